@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.22)
+project(isobit VERSION 0.1.0 LANGUAGES CXX)
+
+option(ISOBIT_TESTS "Build the C++ tests" OFF)
+option(ISOBIT_PYTHON "Build the Python extension" OFF)
+option(ISOBIT_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Only the CPU kernels gain from more optimisation, and they ask for it themselves.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+
+include(cmake/dependencies.cmake)
+
+# The contract needs every operation rounded as written, whatever flags the user adds.
+add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math -Wall -Wextra
+                    $<$<BOOL:${ISOBIT_WERROR}>:-Werror>)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(isobit STATIC ${sources})
+target_include_directories(isobit PUBLIC include src kernels)
+target_link_libraries(isobit PUBLIC isobit_dependencies)
+
+if(ISOBIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(ISOBIT_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,161 @@
+// isobit's C++ API: build an engine from a model, save and load it, and run it. Failures throw isobit::Error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "isobit/error.hpp"
+#include "isobit/tensor.hpp"
+
+namespace isobit {
+
+enum class Precision : std::uint8_t { model, fp16, bf16 };
+enum class Tune : std::uint8_t { none, fast, full };
+enum class Severity : std::uint8_t { note, warning };
+
+/// The shapes that one input may take. Kernels are tuned for `opt`.
+struct ShapeRange {
+  std::vector<std::int64_t> min, opt, max;
+};
+/// Ranges by input name. An input that is left out takes every shape that the model allows.
+using Profile = std::map<std::string, ShapeRange>;
+
+/// Called on the thread that builds or loads. An exception from either ends the build and reaches its caller.
+struct Observer {
+  std::function<void(Severity, std::string_view text)> message{};
+  std::function<void(std::string_view stage, int done, int total)> progress{};
+};
+
+struct BuildOptions {
+  /// "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU.
+  std::string target = "auto";
+  /// "sm_90" gives that GPU's bits on the CPU.
+  std::string emulate{};
+  Precision precision = Precision::model;
+  std::vector<Profile> shapes{};
+  /// Inner tensors to return beside the model's outputs.
+  std::vector<std::string> outputs{};
+  bool all_outputs = false;
+  Tune tune = Tune::fast;
+  /// Picks a random legal schedule instead of a fast one. No seed changes a bit of any result.
+  std::optional<std::uint64_t> schedule_seed{};
+  /// The cache folder; empty for the user's own.
+  std::filesystem::path cache{};
+  bool use_cache = true;
+  /// "ieee" gives up tensor cores for 16-bit results that are the same everywhere. Empty: the target's own.
+  std::string arithmetic{};
+  /// Names of nodes, or operator types, that `precision` leaves in float32.
+  std::vector<std::string> keep_fp32{};
+  int device = 0;
+  /// The most bytes that a context may use for inner tensors; 0 for no limit.
+  std::size_t workspace = 0;
+  /// CPU threads for building and running; 0 for all that the process may use.
+  int threads = 0;
+  /// Where compiled GPU kernels come from: NVRTC libraries to try before the system's.
+  std::vector<std::filesystem::path> nvrtc{};
+  Observer observer{};
+};
+
+struct LoadOptions {
+  std::string target = "auto";
+  /// Replaces the stored arithmetic, and so the bits of 16-bit results. Empty keeps it.
+  std::string arithmetic{};
+  /// Refuse to compile GPU code: the file must hold code for this GPU.
+  bool strict = false;
+  std::filesystem::path cache{};
+  bool use_cache = true;
+  int device = 0;
+  int threads = 0;
+  std::vector<std::filesystem::path> nvrtc{};
+  Observer observer{};
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype;
+  /// -1 where a size varies between runs.
+  std::vector<std::int64_t> shape;
+};
+
+/// A CUstream or cudaStream_t. CPU engines ignore it.
+using Stream = void*;
+
+/// The memory and the bindings for running an engine. One thread uses it at a time; it keeps its engine alive.
+class ISOBIT_API Context {
+ public:
+  struct State;
+  explicit Context(std::unique_ptr<State> state);
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// Attaches an input or an output until it is bound again. Outputs must not overlap other bound tensors.
+  /// A GPU engine takes host and device memory; a CPU engine takes host memory.
+  void bind(std::string_view name, Tensor tensor);
+  /// Detaches every tensor.
+  void unbind();
+  /// The shape that an output will have for the bound inputs; an upper bound where it depends on their values.
+  [[nodiscard]] std::vector<std::int64_t> output_shape(std::string_view name);
+
+  /// Runs the engine. If every tensor is in device memory, the work is only queued on `stream`; otherwise it is
+  /// complete on return. An output that is not bound gets fresh memory of the kind `fresh`.
+  void enqueue(Stream stream = nullptr, Memory fresh = Memory::host);
+  /// An output of the latest run. No later run overwrites one that was not bound.
+  [[nodiscard]] Tensor output(std::string_view name) const;
+
+  /// Milliseconds per run on the bound inputs: `samples` means, each over `runs` runs, without host transfers.
+  [[nodiscard]] std::vector<double> time(int samples, int runs);
+  /// Milliseconds per kernel on the bound inputs, in the order of Engine::describe().
+  [[nodiscard]] std::vector<double> time_kernels();
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// A compiled model. It never changes, so copies and threads share it freely.
+class ISOBIT_API Engine {
+ public:
+  struct State;
+  explicit Engine(std::shared_ptr<const State> state);
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  /// "cpu", or the GPU architecture, such as "sm_90".
+  [[nodiscard]] const std::string& target() const;
+  [[nodiscard]] const std::string& arithmetic() const;
+  /// Engines with equal fingerprints give equal bits for the model's outputs.
+  [[nodiscard]] const std::string& fingerprint() const;
+  /// JSON: inputs, outputs, kernels with what each fused, and the memory plan.
+  [[nodiscard]] std::string describe() const;
+
+  [[nodiscard]] Context create_context() const;
+  /// Writes the engine file atomically.
+  void save(const std::filesystem::path& path) const;
+  [[nodiscard]] std::string serialize() const;
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+/// Compiles an ONNX model. A model in memory cannot have external data.
+ISOBIT_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});
+ISOBIT_API Engine build(std::span<const std::byte> model, const BuildOptions& options = {});
+
+/// Opens a saved engine. It holds GPU code: trust it as you would a program.
+ISOBIT_API Engine load(const std::filesystem::path& engine, const LoadOptions& options = {});
+ISOBIT_API Engine load(std::span<const std::byte> engine, const LoadOptions& options = {});
+
+/// The architecture of a GPU, such as "sm_90"; nothing without a usable driver or that device.
+ISOBIT_API std::optional<std::string> gpu_architecture(int device = 0);
+ISOBIT_API std::string_view version();
+
+}  // namespace isobit

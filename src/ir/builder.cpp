@@ -1,0 +1,220 @@
+// The builder's bookkeeping. The primitives' constructors are in primitives.cpp.
+#include "ir/builder.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include "base/text.hpp"
+#include "ir/check.hpp"
+
+namespace isobit::ir {
+namespace {
+
+std::uint64_t hash_of(const Node& node) {
+  std::uint64_t hash =
+      mix(mix(static_cast<std::uint64_t>(node.op), static_cast<std::uint64_t>(node.fn)), node.data_hash.low);
+  for (const Id input : node.inputs) hash = mix(hash, input);
+  for (const std::int64_t value : node.ints) hash = mix(hash, value);
+  for (const Expr& size : node.shape) hash = mix(hash, size.hash());
+  for (const Expr& size : node.exprs) hash = mix(hash, size.hash());
+  return hash;
+}
+
+bool same_value(const Node& a, const Node& b) {
+  const auto bits = [](double real) { return std::bit_cast<std::uint64_t>(real); };
+  return a.op == b.op && a.dtype == b.dtype && a.fn == b.fn && a.inputs == b.inputs && a.ints == b.ints &&
+         a.shape == b.shape && a.exprs == b.exprs && std::ranges::equal(a.reals, b.reals, {}, bits, bits) &&
+         a.data_hash == b.data_hash && a.bodies == b.bodies && a.keep_fp32 == b.keep_fp32;
+}
+
+}  // namespace
+
+Builder::Builder(const Graph& source) {
+  graph_.symbols = source.symbols;
+  graph_.origins = source.origins;
+}
+
+void Builder::begin_origin(Origin origin, bool keep_fp32) {
+  origin_ = static_cast<int>(graph_.origins.size());
+  keep_fp32_ = keep_fp32;
+  graph_.origins.push_back(std::move(origin));
+}
+
+void Builder::continue_origin(const Node& node) {
+  origin_ = node.origin;
+  keep_fp32_ = node.keep_fp32;
+}
+
+Expr Builder::new_symbol(std::string name, Bounds bounds) {
+  graph_.symbols.push_back(std::move(name));
+  return Expr::symbol(static_cast<int>(graph_.symbols.size()) - 1, bounds);
+}
+
+void Builder::require(Requirement requirement) {
+  if (requirement.nonnegative.is_nonnegative()) return;
+  if (requirement.nonnegative.bounds().high < 0) throw Error(requirement.message);
+  if (required_.insert(isobit::to_string(requirement.nonnegative)).second)
+    graph_.requirements.push_back(std::move(requirement));
+}
+
+void Builder::require_nonnegative(const Expr& value, const std::string& message) {
+  if (value.is_nonnegative()) return;
+  if (value.bounds().high < 0) throw Error(message);
+  if (origin_ < 0) return require({value, message});
+  const Origin& origin = graph_.origins[origin_];
+  require({value, format("node '{}' ({}): {}", origin.name, origin.type, message)});
+}
+
+void Builder::require_equal(const Expr& a, const Expr& b, const std::string& message) {
+  require_nonnegative(a - b, message);
+  require_nonnegative(b - a, message);
+}
+
+Id Builder::input(std::string name, DType dtype, Shape shape) {
+  for (const Expr& size : shape)
+    invariant(size.constant() || size.variable() != nullptr, "an input's size is a formula");
+  const auto position = static_cast<std::int64_t>(graph_.inputs.size());
+  const Id id = add({.op = Op::input, .dtype = dtype, .shape = std::move(shape), .ints = {position}});
+  graph_.inputs.push_back({std::move(name), id});
+  return id;
+}
+
+void Builder::output(std::string name, Id id) { graph_.outputs.push_back({std::move(name), id}); }
+
+Graph Builder::finish() && {
+  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()), std::make_move_iterator(nodes_.end()));
+  return without_dead_nodes(std::move(graph_));
+}
+
+Graph Builder::extract(const std::vector<Id>& ids) const {
+  std::map<Id, Id> renumbered;
+  for (std::vector<Id> pending = ids; !pending.empty();) {
+    const Id id = pending.back();
+    pending.pop_back();
+    if (renumbered.emplace(id, 0).second)
+      pending.insert(pending.end(), nodes_[id].inputs.begin(), nodes_[id].inputs.end());
+  }
+  Graph part;
+  part.symbols = graph_.symbols;
+  for (auto& [id, new_id] : renumbered) {
+    new_id = part.size();
+    Node& node = part.nodes.emplace_back(nodes_[id]);
+    node.origin = -1;
+    for (Id& input : node.inputs) input = renumbered.at(input);
+    if (node.op != Op::input) continue;
+    part.inputs.push_back({graph_.inputs[node.ints[0]].name, new_id});
+    node.ints[0] = static_cast<std::int64_t>(part.inputs.size()) - 1;
+  }
+  for (const Id id : ids) part.outputs.push_back({"", renumbered.at(id)});
+  return part;
+}
+
+std::optional<Id> Builder::simplified_view(const Node& node) {
+  if (!is_view(node.op) && node.op != Op::pad && node.op != Op::concat && !node.is(Fn::cast)) return std::nullopt;
+  const Id x = node.inputs[0];
+  const Node& source = nodes_[x];
+  const bool same_shape = node.shape == source.shape;
+  const auto all_zero = [&] { return std::ranges::all_of(node.exprs, [](const Expr& e) { return e == 0; }); };
+  switch (node.op) {
+    case Op::map:
+      if (node.dtype == source.dtype) return x;
+      break;
+    case Op::reshape:
+      if (same_shape) return x;
+      if (source.op == Op::reshape) return reshape(source.inputs[0], node.shape);
+      break;
+    case Op::permute:
+      if (std::ranges::is_sorted(node.ints) && same_shape) return x;
+      if (source.op == Op::permute) {
+        Ints order;
+        for (const std::int64_t axis : node.ints) order.push_back(source.ints[axis]);
+        return permute(source.inputs[0], order);
+      }
+      break;
+    case Op::broadcast:
+      if (same_shape) return x;
+      if (source.op == Op::broadcast) return broadcast(source.inputs[0], node.shape);
+      break;
+    case Op::slice:
+      if (same_shape && all_zero() && std::ranges::count(node.ints, 1) == node.rank()) return x;
+      break;
+    case Op::pad:
+      if (same_shape && all_zero()) return x;
+      break;
+    case Op::concat:
+      if (same_shape && node.inputs.size() == 1) return x;
+      break;
+    default: break;
+  }
+  return std::nullopt;
+}
+
+Id Builder::add(Node node) {
+  std::vector<const Node*> inputs;
+  for (const Id input : node.inputs) {
+    invariant(input >= 0 && input < size(), "a node comes before its input");
+    inputs.push_back(&nodes_[input]);
+  }
+  check_node(node, inputs, graph_.symbols, [this](const Expr& value, const std::function<std::string()>& message) {
+    if (!value.is_nonnegative()) require_nonnegative(value, message());
+  });
+  if (const std::optional<Id> simpler = simplified_view(node)) return *simpler;
+  node.origin = origin_;
+  node.keep_fp32 = keep_fp32_ && !node.inputs.empty() && !is_view(node.op);
+  if (node.op == Op::map && is_commutative(node.fn)) std::ranges::sort(node.inputs);
+
+  const std::uint64_t hash = hash_of(node);
+  for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
+    if (same_value(nodes_[match->second], node)) return match->second;
+  }
+  by_hash_.emplace(hash, size());
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& rule,
+              const std::function<Expr(const Expr&)>& resize) {
+  Builder builder(graph);
+  for (const Requirement& requirement : graph.requirements) {
+    builder.require({resize ? resize(requirement.nonnegative) : requirement.nonnegative, requirement.message});
+  }
+  std::vector<Id> replaced(graph.nodes.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    for (Id& input : node.inputs) input = replaced[input];
+    if (resize) {
+      for (Expr& size : node.shape) size = resize(size);
+      for (Expr& size : node.exprs) size = resize(size);
+    }
+    builder.continue_origin(node);
+    replaced[id] = node.op == Op::input ? builder.add(std::move(node)) : rule(builder, std::move(node), id);
+  }
+  for (const Port& port : graph.inputs) builder.graph_.inputs.push_back({port.name, replaced[port.id]});
+  for (const Port& port : graph.outputs) builder.output(port.name, replaced[port.id]);
+  return std::move(builder).finish();
+}
+
+std::optional<double> uniform_value(const Builder& builder, Id id) {
+  while (is_view(builder[id].op)) id = builder[id].inputs[0];
+  const Node& node = builder[id];
+  if (node.op != Op::constant || node.data.elements() != 1) return std::nullopt;
+  return real_at(node.data, 0);
+}
+
+Ints moved_axis(int rank, int from, int to) {
+  Ints order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return order;
+}
+
+Ints inverse_order(const Ints& order) {
+  Ints inverse(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<std::int64_t>(i);
+  return inverse;
+}
+
+}  // namespace isobit::ir

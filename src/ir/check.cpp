@@ -1,0 +1,368 @@
+#include "ir/check.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace isobit::ir {
+namespace {
+
+constexpr std::int64_t kLongestStride = std::int64_t{1} << 31;
+
+bool is_reduction(Fn fn) { return fn == Fn::add || fn == Fn::mul || fn == Fn::min || fn == Fn::max; }
+
+class Checker {
+ public:
+  Checker(const Node& node, std::span<const Node* const> inputs, std::span<const std::string> symbols,
+          const RequirementSink& require)
+      : node_(node), inputs_(inputs), symbols_(symbols), require_(require), rank_(node.shape.size()) {}
+
+  void run() {
+    if (rank_ > kHighestRank) fail("a tensor has {} axes, and the limit is {}", rank_, kHighestRank);
+    for (const Expr& size : node_.shape) at_least_zero(size, "a size is negative");
+    for (const Node* input : inputs_)
+      expect((input->op == Op::control) == (node_.op == Op::result), "misplaced result");
+    switch (node_.op) {
+      case Op::input: return attributes(0, 1);
+      case Op::constant: return constant();
+      case Op::sizes:
+        expect(product(node_.shape) == static_cast<std::int64_t>(node_.exprs.size()), "wrong element count");
+        expect(node_.dtype == DType::i64, "sizes are int64");
+        return attributes(0, 0, node_.exprs.size());
+      case Op::iota: expect(rank_ == 1 && node_.dtype == DType::i64, "not an int64 vector"); return attributes(0, 0);
+      case Op::map: return map();
+      case Op::reshape:
+        view(0, 0, false);
+        return equal(product(node_.shape), product(in().shape), "the element count changes");
+      case Op::permute: return permute();
+      case Op::broadcast: return broadcast();
+      case Op::slice: return slice();
+      case Op::window: return window();
+      case Op::pad: return pad();
+      case Op::concat: return concat();
+      case Op::gather: expect(inputs_.size() >= 2, "no index"); return selection(node_, 1);
+      case Op::copy:
+        view(1, 0);
+        expect(node_.ints[0] >= 1 && node_.ints[0] <= 1024, "bad alignment");
+        return same_shape(in());
+      case Op::scatter: return scatter();
+      case Op::reduce: return reduce();
+      case Op::scan:
+        view(0, 0);
+        expect(rank_ >= 1 && is_reduction(node_.fn), "bad scan");
+        return same_shape(in());
+      case Op::sort:
+        attributes(1, 1);
+        expect(rank_ >= 1 && node_.dtype == DType::i64, "bad sort");
+        return same_shape(in());
+      case Op::matmul: return matmul();
+      case Op::conv: return conv();
+      case Op::attention: return attention();
+      case Op::measure:
+        attributes(1, 1, 2);
+        return expect(rank_ == 0 && in().rank() == 0 && in().dtype == DType::i64, "not an int64 scalar");
+      case Op::control: return control();
+      case Op::result: return result();
+      case Op::softmax:
+      case Op::layer_norm:
+      case Op::batch_norm: return normalisation();
+    }
+  }
+
+ private:
+  [[nodiscard]] const Node& in(std::size_t position = 0) const { return *inputs_[position]; }
+
+  [[nodiscard]] std::string describe(std::string_view problem) const {
+    const auto show = [this](const Node* node) {
+      return format("{} {}", name_of(node->dtype), to_string(node->shape, symbols_));
+    };
+    return format("{} in the {} of {} to {}", problem, node_.op == Op::map ? name_of(node_.fn) : name_of(node_.op),
+                  inputs_.empty() ? "nothing" : join(inputs_, " and ", show), show(&node_));
+  }
+  void expect(bool holds, std::string_view problem) const {
+    if (!holds) throw Error(describe(problem));
+  }
+  void at_least_zero(const Expr& value, std::string_view problem) const {
+    require_(value, [&] { return describe(problem); });
+  }
+  void equal(const Expr& a, const Expr& b, std::string_view problem = "sizes differ") const {
+    if (a == b) return;
+    at_least_zero(a - b, problem);
+    at_least_zero(b - a, problem);
+  }
+  void same_shape(const Node& other) const {
+    expect(other.shape.size() == rank_, "ranks differ");
+    for (std::size_t axis = 0; axis < rank_; ++axis) equal(node_.shape[axis], other.shape[axis]);
+  }
+  void attributes(std::size_t inputs, std::size_t ints, std::size_t exprs = 0) const {
+    expect(inputs_.size() == inputs && node_.ints.size() == ints && node_.exprs.size() == exprs, "wrong operand count");
+  }
+  void view(std::size_t ints, std::size_t exprs, bool same_rank = true) const {
+    attributes(1, ints, exprs);
+    expect(node_.dtype == in().dtype && (!same_rank || in().shape.size() == rank_), "types or ranks differ");
+  }
+  void axis_in_range(std::int64_t axis, std::size_t rank) const {
+    expect(axis >= 0 && static_cast<std::size_t>(axis) < rank, "an axis is out of range");
+  }
+  void positive_step(std::int64_t step) const {
+    expect(step >= 1 && step <= kLongestStride, "a stride or dilation is out of range");
+  }
+  void ascending_axes() const {
+    for (const std::int64_t axis : node_.ints) axis_in_range(axis, rank_);
+    expect(std::ranges::adjacent_find(node_.ints, std::greater_equal<>()) == node_.ints.end(), "an axis is repeated");
+  }
+  /// `position` lies in [0, size), unless the node has no element to read it for.
+  void inside(const Expr& position, const Expr& size, const Expr& count) const {
+    for (const Expr& slack : {position, size - 1 - position}) {
+      if (!slack.is_nonnegative()) at_least_zero(max(slack, -count), "a position is out of range");
+    }
+  }
+
+  void constant() const {
+    attributes(0, 0);
+    expect(node_.data.data != nullptr && node_.data.dtype == node_.dtype && to_shape(node_.data.shape) == node_.shape,
+           "wrong data");
+  }
+
+  void map() const {
+    const Fn fn = node_.fn;
+    attributes(arity(fn), 0);
+    for (const Node* input : inputs_) same_shape(*input);
+    if (fn == Fn::cast) return;
+    if (fn == Fn::bitcast) return expect(size_of(node_.dtype) == size_of(in().dtype), "element sizes differ");
+    if (fn == Fn::select) expect(in().dtype == DType::boolean, "the condition is not bool");
+    const DType type = inputs_.back()->dtype;
+    for (const Node* input : inputs_.subspan(fn == Fn::select ? 1 : 0)) {
+      expect(is_float(type) ? compute_type(input->dtype) == compute_type(type) : input->dtype == type, "types differ");
+    }
+    expect(is_float(type) ? !needs_integers(fn) : !needs_floats(fn), "the type is not supported");
+    expect(yields_bool(fn) ? node_.dtype == DType::boolean : compute_type(node_.dtype) == compute_type(type),
+           "wrong result type");
+  }
+
+  void permute() const {
+    view(rank_, 0);
+    std::vector<bool> seen(rank_);
+    for (std::size_t axis = 0; axis < rank_; ++axis) {
+      const std::int64_t source = node_.ints[axis];
+      axis_in_range(source, rank_);
+      expect(!seen[source], "an axis is repeated");
+      seen[source] = true;
+      equal(node_.shape[axis], in().shape[source]);
+    }
+  }
+
+  void broadcast() const {
+    view(0, 0);
+    for (std::size_t axis = 0; axis < rank_; ++axis) {
+      const Expr& from = in().shape[axis];
+      const Expr& to = node_.shape[axis];
+      if (from == to || from == 1) continue;
+      at_least_zero(max(min(from - to, to - from), min(from - 1, 1 - from)), "sizes do not broadcast");
+    }
+  }
+
+  void slice() const {
+    view(rank_, rank_);
+    for (std::size_t axis = 0; axis < rank_; ++axis) {
+      const Expr& start = node_.exprs[axis];
+      const Expr& count = node_.shape[axis];
+      if (start == 0 && node_.ints[axis] == 1 && count == in().shape[axis]) continue;
+      inside(start, in().shape[axis], count);
+      inside(start + (count - 1) * node_.ints[axis], in().shape[axis], count);
+    }
+  }
+
+  void window() const {
+    view(3, 0, false);
+    expect(in().shape.size() + 1 == rank_, "ranks differ");
+    axis_in_range(node_.ints[0], in().shape.size());
+    positive_step(node_.ints[1]);
+    positive_step(node_.ints[2]);
+    const auto axis = static_cast<std::size_t>(node_.ints[0]);
+    for (std::size_t i = 0; i < in().shape.size(); ++i) {
+      if (i != axis) equal(in().shape[i], node_.shape[i < axis ? i : i + 1]);
+    }
+    const Expr& count = node_.shape[axis];
+    const Expr& size = node_.shape[axis + 1];
+    const Expr last = (count - 1) * node_.ints[1] + (size - 1) * node_.ints[2];
+    at_least_zero(max(in().shape[axis] - 1 - last, -min(count, size)), "the window does not fit");
+  }
+
+  void pad() const {
+    attributes(2, 0, rank_);
+    expect(in().shape.size() == rank_ && in(1).rank() == 0, "ranks differ");
+    expect(in().dtype == node_.dtype && in(1).dtype == node_.dtype, "types differ");
+  }
+
+  void concat() const {
+    attributes(std::max<std::size_t>(inputs_.size(), 1), 1);
+    axis_in_range(node_.ints[0], rank_);
+    const auto joined = static_cast<std::size_t>(node_.ints[0]);
+    Expr total;
+    for (const Node* part : inputs_) {
+      expect(part->dtype == node_.dtype && part->shape.size() == rank_, "types or ranks differ");
+      for (std::size_t axis = 0; axis < rank_; ++axis) {
+        if (axis != joined) equal(part->shape[axis], node_.shape[axis]);
+      }
+      total = total + part->shape[joined];
+    }
+    equal(total, node_.shape[joined]);
+  }
+
+  /// `selected` has the shape of the indices, which start at input `first`, followed by the axes that they leave.
+  void selection(const Node& selected, std::size_t first) const {
+    const std::size_t count = inputs_.size() - first;
+    expect(count <= in().shape.size(), "there are more indices than axes");
+    Shape shape = in(first).shape;
+    for (const Node* index : inputs_.subspan(first)) {
+      expect(index->dtype == DType::i64 && index->shape.size() == shape.size(), "indices differ in type or rank");
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) equal(index->shape[axis], shape[axis]);
+    }
+    shape.insert(shape.end(), in().shape.begin() + static_cast<std::ptrdiff_t>(count), in().shape.end());
+    expect(selected.dtype == in().dtype && selected.shape.size() == shape.size(), "types or ranks differ");
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) equal(selected.shape[axis], shape[axis]);
+  }
+
+  void scatter() const {
+    expect(inputs_.size() >= 3 && (node_.fn == Fn::cast || is_reduction(node_.fn)) && node_.dtype == in().dtype,
+           "bad scatter");
+    same_shape(in());
+    selection(in(1), 2);
+  }
+
+  void reduce() const {
+    attributes(1, node_.ints.size());
+    expect(
+        is_reduction(node_.fn) && in().shape.size() == rank_ && compute_type(node_.dtype) == compute_type(in().dtype),
+        "bad reduction");
+    ascending_axes();
+    for (std::size_t axis = 0; axis < rank_; ++axis) {
+      equal(node_.shape[axis],
+            std::ranges::count(node_.ints, static_cast<std::int64_t>(axis)) != 0 ? Expr(1) : in().shape[axis]);
+    }
+  }
+
+  void contraction_types() const {
+    expect(in().dtype == in(1).dtype, "types differ");
+    expect(compute_type(in().dtype) == DType::f32 && compute_type(node_.dtype) == DType::f32,
+           "the type is not supported");
+    expect(node_.ints[0] == 0 || (node_.ints[0] == 1 && is_half(in().dtype)), "bad summation");
+  }
+
+  void matmul() const {
+    attributes(2, 1);
+    contraction_types();
+    const Shape& a = in().shape;
+    const Shape& b = in(1).shape;
+    expect(rank_ >= 2 && a.size() == rank_ && (b.size() == 2 || b.size() == rank_), "ranks differ");
+    for (std::size_t axis = 0; axis + 1 < rank_; ++axis) equal(a[axis], node_.shape[axis]);
+    for (std::size_t axis = 0; axis + 2 < b.size(); ++axis) equal(b[axis], node_.shape[axis]);
+    equal(a.back(), b[b.size() - 2], "the summed sizes differ");
+    equal(b.back(), node_.shape.back());
+  }
+
+  void conv() const {
+    expect(rank_ >= 3, "there is no spatial axis");
+    const std::size_t spatial = rank_ - 2;
+    attributes(2, 2 + 2 * spatial, spatial);
+    contraction_types();
+    for (std::size_t i = 1; i < node_.ints.size(); ++i) positive_step(node_.ints[i]);
+    expect(in().shape.size() == rank_ && in(1).shape.size() == rank_, "ranks differ");
+    const std::optional<Ints> filter = static_sizes(in(1).shape);
+    expect(filter.has_value(), "the filter's shape is not fixed");
+    const std::int64_t groups = node_.ints[1];
+    expect(in(1).shape[0].constant().value_or(0) % groups == 0, "the groups do not divide the filters");
+    equal(in().shape.back(), in(1).shape.back() * groups, "the channel counts differ");
+    equal(in().shape[0], node_.shape[0]);
+    equal(in(1).shape[0], node_.shape.back());
+  }
+
+  void attention() const {
+    attributes(std::clamp<std::size_t>(inputs_.size(), 3, 4), 1);
+    expect(rank_ >= 2 && node_.reals.size() == 1 && is_half(node_.dtype), "bad attention");
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      expect(in(i).shape.size() == rank_, "ranks differ");
+      expect(i < 3 ? in(i).dtype == node_.dtype : compute_type(in(i).dtype) == DType::f32, "types differ");
+      for (std::size_t axis = 0; axis + 2 < rank_; ++axis) equal(in(i).shape[axis], node_.shape[axis]);
+    }
+    const std::size_t row = rank_ - 2;
+    equal(in().shape[row], node_.shape[row]);
+    equal(in().shape.back(), in(1).shape.back());
+    equal(in(1).shape[row], in(2).shape[row]);
+    equal(in(2).shape.back(), node_.shape.back());
+    expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
+    if (inputs_.size() == 4) {
+      equal(in(3).shape[row], node_.shape[row]);
+      equal(in(3).shape.back(), in(1).shape[row]);
+    }
+  }
+
+  void control() const {
+    expect(!inputs_.empty() && in().dtype == DType::boolean && in().rank() == 0, "the condition is not a bool scalar");
+    const bool branch = !node_.ints.empty() && node_.ints[0] == static_cast<std::int64_t>(Control::branch);
+    expect(!node_.ints.empty() && node_.bodies.size() == (branch ? 2U : 1U), "wrong number of bodies");
+    const auto alike = [](const Node& a, const Node& b) { return a.dtype == b.dtype && a.rank() == b.rank(); };
+    const std::span<const Node* const> arguments = inputs_.subspan(branch ? 1 : 0);
+    const Graph& first = *node_.bodies[0];
+    for (const std::shared_ptr<const Graph>& body : node_.bodies) {
+      expect(body->inputs.size() == arguments.size() && body->outputs.size() == first.outputs.size(),
+             "a body has the wrong number of inputs or outputs");
+      expect(branch || (!body->outputs.empty() && body->outputs.size() <= arguments.size()),
+             "a body has the wrong number of outputs");
+      for (std::size_t i = 0; i < arguments.size(); ++i) {
+        expect(alike((*body)[body->inputs[i].id], *arguments[i]), "a body's input has another type or rank");
+      }
+      for (std::size_t i = 0; i < body->outputs.size(); ++i) {
+        expect(alike((*body)[body->outputs[i].id], branch ? first[first.outputs[i].id] : *arguments[i]),
+               "a result changes its type or rank");
+      }
+    }
+    std::size_t dimensions = 0;
+    for (const Port& output : first.outputs) dimensions += first[output.id].shape.size();
+    expect(node_.exprs.size() == dimensions, "wrong number of result sizes");
+  }
+
+  void result() const {
+    attributes(1, 1);
+    const Graph& body = *in().bodies[0];
+    axis_in_range(node_.ints[0], body.outputs.size());
+    expect(node_.dtype == body[body.outputs[node_.ints[0]].id].dtype, "types differ");
+    expect(node_.shape == result_shape(in(), node_.ints[0]), "sizes differ");
+  }
+
+  void normalisation() const {
+    expect(!inputs_.empty() && rank_ >= (node_.op == Op::batch_norm ? 2U : 1U), "there are too few axes");
+    same_shape(in());
+    for (const Node* input : inputs_) {
+      expect(is_float(input->dtype) && compute_type(input->dtype) == compute_type(node_.dtype), "types differ");
+    }
+    if (node_.op == Op::softmax) return attributes(1, 0);
+    expect(node_.reals.size() == 1, "no epsilon");
+    if (node_.op == Op::layer_norm) {
+      expect(inputs_.size() <= 3, "wrong operand count");
+      for (const Node* input : inputs_) same_shape(*input);
+      return ascending_axes();
+    }
+    attributes(5, 0);
+    for (const Node* vector : inputs_.subspan(1)) {
+      expect(vector->rank() == 1, "a parameter is not a vector");
+      equal(vector->shape[0], node_.shape[1]);
+    }
+  }
+
+  const Node& node_;
+  std::span<const Node* const> inputs_;
+  std::span<const std::string> symbols_;
+  const RequirementSink& require_;
+  std::size_t rank_;
+};
+
+}  // namespace
+
+void check_node(const Node& node, std::span<const Node* const> inputs, std::span<const std::string> symbols,
+                const RequirementSink& require) {
+  Checker(node, inputs, symbols, require).run();
+}
+
+}  // namespace isobit::ir

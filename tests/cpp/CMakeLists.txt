@@ -1,0 +1,5 @@
+find_package(GTest REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(isobit_tests ${sources})
+target_link_libraries(isobit_tests PRIVATE isobit GTest::gtest_main)
+add_test(NAME isobit_tests COMMAND isobit_tests)
