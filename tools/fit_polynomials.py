@@ -16,8 +16,8 @@ from mpmath import mp, mpf
 Function = Callable[[mpf], mpf]
 
 mp.prec = 400
-LAWSON_STEPS = 30
-NODES_PER_COEFFICIENT = 12
+LAWSON_STEPS = 50
+NODE_COUNT = 200
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def fit(problem: Problem, fmt: Format) -> tuple[list[mpf], list[mpf], mpf]:
     """
     p_degree, q_degree = problem.degrees[fmt]
     powers = [*range(p_degree + 1), *range(1, q_degree + 1)]
-    nodes = chebyshev_nodes(problem.interval, NODES_PER_COEFFICIENT * max(len(powers), 8))
+    nodes = chebyshev_nodes(problem.interval, NODE_COUNT)
     targets = [problem.target(x) for x in nodes]
     weights = [problem.weight(x) for x in nodes]
     columns = [
@@ -237,7 +237,7 @@ PROBLEMS = [
         lambda x: (mp.log(mp.ncdf(-x), 2) + 1) / x,
         coarse_gelu_weight,
         (0, 13.75),
-        {FLOAT: (6, 0)},
+        {FLOAT: (7, 0)},
     ),
 ]
 
@@ -257,8 +257,8 @@ COARSE_TANH = Problem(
 )
 
 
-def horner(coefficients: Sequence[mpf], fmt: Format) -> str:
-    return f"polynomial(x, {', '.join(map(fmt.literal, coefficients))})"
+def horner(coefficients: Sequence[mpf], fmt: Format, scheme: str = "polynomial") -> str:
+    return f"{scheme}(x, {', '.join(map(fmt.literal, coefficients))})"
 
 
 def function(name: str, body: str, fmt: Format) -> str:
@@ -274,7 +274,9 @@ def approximations() -> Iterator[str]:
     for problem in PROBLEMS:
         for fmt in problem.degrees:
             p, q, error = fit(problem, fmt)
-            body = horner(p, fmt) if len(q) == 1 else f"{horner(p, fmt)} / {horner(q, fmt)}"
+            # In a long quotient no term dominates, so the rounding errors of all steps would add up.
+            scheme = "compensated_polynomial" if len(q) > 8 else "polynomial"
+            body = horner(p, fmt) if len(q) == 1 else f"{horner(p, fmt, scheme)} / {horner(q, fmt, scheme)}"
             yield f"{comment(problem, error)}\n{function(problem.name, body, fmt)}"
 
     # In two parts, since the coarse forms do not divide.

@@ -52,10 +52,10 @@ ISOBIT_FN Factors scaled_reciprocal(float x, i32 shift) {
   return {estimate, fma(-x, estimate, reciprocal_step * scale)};
 }
 
-// sigmoid(z) for z = a * b * ln(2) * sigmoid_span, with no regard for NaN.
-constexpr int sigmoid_span = 192;
+constexpr int sigmoid_span = 192;  // Binades between the two clamps.
 constexpr float sigmoid_unit = Constants<float>::log2_e / sigmoid_span;
 
+// sigmoid(z), given a * b = z * sigmoid_unit. A NaN gives a number, so the caller must bring it back.
 ISOBIT_FN Factors coarse_sigmoid(float a, float b) {
   // Clamps exp(-z) to [2^-24, 2^168], and carries it times 2^-100 so that bfloat16's subnormals stay within reach.
   constexpr int below_one = 24;

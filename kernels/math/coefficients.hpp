@@ -63,9 +63,9 @@ ISOBIT_FN float exp_series(float x) {
 
 // exp(r) = 1 + r + r^2 f(r), for x = r in [-0.3467, 0.3467]. Weighted error 3.0e-19.
 ISOBIT_FN double exp_series(double x) {
-  return polynomial(x, 0x1p-1, 0x1.5555555555559p-3, 0x1.555555555554dp-5, 0x1.111111110f654p-7, 0x1.6c16c16c1ab03p-10,
-                    0x1.a01a01b003fe7p-13, 0x1.a01a018e0c612p-16, 0x1.71ddf80de6645p-19, 0x1.27e5134134b19p-22,
-                    0x1.af5f2f46aa8e2p-26, 0x1.1f1a28c8419b1p-29);
+  return polynomial(x, 0x1p-1, 0x1.5555555555559p-3, 0x1.555555555554dp-5, 0x1.111111110f654p-7, 0x1.6c16c16c1ab04p-10,
+                    0x1.a01a01b003fe9p-13, 0x1.a01a018e0bd57p-16, 0x1.71ddf80de5ac6p-19, 0x1.27e51342b9685p-22,
+                    0x1.af5f2f489c5dp-26, 0x1.1f1a260f0fdeap-29);
 }
 
 // 2 atanh(s) = 2 s + s^3 f(x), for x = s^2 in [0, 0.02944]. Weighted error 8.1e-10.
@@ -73,14 +73,14 @@ ISOBIT_FN float log_series(float x) { return polynomial(x, 0x1.55557ap-1f, 0x1.9
 
 // 2 atanh(s) = 2 s + s^3 f(x), for x = s^2 in [0, 0.02944]. Weighted error 1.2e-18.
 ISOBIT_FN double log_series(double x) {
-  return polynomial(x, 0x1.5555555555592p-1, 0x1.999999997ff1ap-2, 0x1.24924941e18f9p-2, 0x1.c71c5213d872bp-3,
-                    0x1.74663d158035ep-3, 0x1.39a1e340b12cap-3, 0x1.2f04003afb1bfp-3);
+  return polynomial(x, 0x1.5555555555592p-1, 0x1.999999997ff1ap-2, 0x1.24924941e18ffp-2, 0x1.c71c5213d7d71p-3,
+                    0x1.74663d15ad60ap-3, 0x1.39a1e33b13e7fp-3, 0x1.2f04007bf9135p-3);
 }
 
 // 2 atanh(s) = 2 s + 2/3 s^3 + s^5 f(x), for x = s^2 in [0, 0.02944]. Weighted error 7.7e-23.
 ISOBIT_FN double wide_log_series(double x) {
-  return polynomial(x, 0x1.9999999999996p-2, 0x1.2492492492f48p-2, 0x1.c71c71c59816bp-3, 0x1.745d182883b8fp-3,
-                    0x1.3b136503785cfp-3, 0x1.11206673661dep-3, 0x1.de3ecbd5e6cfp-4, 0x1.eabac8b463894p-4);
+  return polynomial(x, 0x1.9999999999996p-2, 0x1.2492492492f48p-2, 0x1.c71c71c59817p-3, 0x1.745d1828836a3p-3,
+                    0x1.3b13650395e73p-3, 0x1.1120666e1488bp-3, 0x1.de3eccc2a0d8dp-4, 0x1.eabac0b862bbfp-4);
 }
 
 // tanh(a) = a + a^3 f(x), for x = a^2 in [0, 0.3906]. Weighted error 4.5e-09.
@@ -90,9 +90,9 @@ ISOBIT_FN float tanh_series(float x) {
 
 // tanh(a) = a + a^3 f(x), for x = a^2 in [0, 0.3906]. Weighted error 3.8e-19.
 ISOBIT_FN double tanh_series(double x) {
-  return polynomial(x, -0x1.5555555555552p-2, 0x1.1111111110c55p-3, -0x1.ba1ba1b9d1ca1p-5, 0x1.664f4870ce838p-6,
-                    -0x1.226e32d0f7962p-7, 0x1.d6d35a6c1888ap-9, -0x1.7d9c35894131ep-10, 0x1.350b9b7d7a4bcp-11,
-                    -0x1.f1142136c2e03p-13, 0x1.801e4fec272a3p-14, -0x1.fad047452d4b2p-16, 0x1.9617847a9741dp-18);
+  return polynomial(x, -0x1.5555555555552p-2, 0x1.1111111110c56p-3, -0x1.ba1ba1b9d1db9p-5, 0x1.664f4870d265fp-6,
+                    -0x1.226e32d16ffc5p-7, 0x1.d6d35a7df6f23p-9, -0x1.7d9c3665094ccp-10, 0x1.350ba27903212p-11,
+                    -0x1.f1146bded31cp-13, 0x1.801f4c543b0bbp-14, -0x1.fad41a386dd1dp-16, 0x1.961e00411f74ep-18);
 }
 
 // erf(a) = a + a f(x), for x = a^2 in [0, 1]. Weighted error 1.5e-09.
@@ -104,36 +104,36 @@ ISOBIT_FN float erf_series(float x) {
 // erf(a) = a + a f(x), for x = a^2 in [0, 1]. Weighted error 1.4e-17.
 ISOBIT_FN double erf_series(double x) {
   return polynomial(x, 0x1.06eba8214db68p-3, -0x1.812746b0379b2p-2, 0x1.ce2f21a0408dp-4, -0x1.b82ce311ee02fp-6,
-                    0x1.565bccf7e16cap-8, -0x1.c02db0146dbccp-11, 0x1.f9a2b7506019fp-14, -0x1.f4ca1fff0b6a9p-17,
-                    0x1.b97e4117c46aap-20, -0x1.5bfe633076b6bp-23, 0x1.d6e3598d1b234p-27, -0x1.ab143996f6392p-31);
+                    0x1.565bccf7e16c9p-8, -0x1.c02db0146db67p-11, 0x1.f9a2b7505f152p-14, -0x1.f4ca1ffef4effp-17,
+                    0x1.b97e4116a4d89p-20, -0x1.5bfe632818ba9p-23, 0x1.d6e35949acb3bp-27, -0x1.ab1438b382ba4p-31);
 }
 
-// Phi(-x) = exp(-x^2 / 2) f(x) in [0, 15]. Weighted error 1.8e-08.
+// Phi(-x) = exp(-x^2 / 2) f(x) in [0, 15]. Weighted error 1.5e-08.
 ISOBIT_FN float normal_tail_ratio(float x) {
-  return polynomial(x, 0x1p-1f, 0x1.c138dep-2f, 0x1.77d3a2p-3f, 0x1.4d929p-5f, 0x1.0e7a04p-8f) /
-         polynomial(x, 0x1p+0f, 0x1.acde9ep+0f, 0x1.3424dep+0f, 0x1.e178fap-2f, 0x1.a218bep-4f, 0x1.52fd0ap-7f);
+  return polynomial(x, 0x1p-1f, 0x1.c12f38p-2f, 0x1.77be16p-3f, 0x1.4d6caap-5f, 0x1.0e3696p-8f) /
+         polynomial(x, 0x1p+0f, 0x1.acd9cap+0f, 0x1.341ba8p+0f, 0x1.e15b72p-2f, 0x1.a1e936p-4f, 0x1.52a88ap-7f);
 }
 
-// Phi(-x) = exp(-x^2 / 2) f(x) in [0, 39]. Weighted error 7.6e-17.
+// Phi(-x) = exp(-x^2 / 2) f(x) in [0, 39]. Weighted error 1.0e-16.
 ISOBIT_FN double normal_tail_ratio(double x) {
-  return polynomial(x, 0x1p-1, 0x1.8c9cae6e342a5p-1, 0x1.2ff8217842c96p-1, 0x1.2802dff8cc832p-2, 0x1.8fb0eee2d43aep-4,
-                    0x1.826cb7a2d9347p-6, 0x1.0b78b854962c9p-8, 0x1.007ef6a1e021bp-11, 0x1.3793467a212cbp-15,
-                    0x1.72953e65985a7p-20) /
-         polynomial(x, 0x1p+0, 0x1.2c6f6c066aed8p+1, 0x1.47b280631b3a7p+1, 0x1.b695f10af4b9fp+0, 0x1.9006d13bfbb8bp-1,
-                    0x1.04c120999cf27p-2, 0x1.ee4cfe4eda5a7p-5, 0x1.5246d4d6480a2p-7, 0x1.42608c7de8edfp-10,
-                    0x1.868070c9441ecp-14, 0x1.d074f6e12aac3p-19);
+  return compensated_polynomial(x, 0x1.fffffffffffffp-2, 0x1.8ce169bd14adcp-1, 0x1.305da6b7221a7p-1,
+                                0x1.289674df66e8fp-2, 0x1.90bea661b23f9p-4, 0x1.83bcaaa41e5f8p-6, 0x1.0c9c3c216e579p-8,
+                                0x1.01d8800cf4ff7p-11, 0x1.399838989355cp-15, 0x1.7592a926cd24bp-20) /
+         compensated_polynomial(x, 0x1p+0, 0x1.2c91c9addb2e3p+1, 0x1.4800ae85b3e02p+1, 0x1.b73a1fc72927ep+0,
+                                0x1.90d8718989aacp-1, 0x1.05753f9b27cadp-2, 0x1.efff75a2de141p-5, 0x1.53b940b498766p-7,
+                                0x1.44137d1420d92p-10, 0x1.89085605859d8p-14, 0x1.d43445b7a74a5p-19);
 }
 
 // sin(r) = r + r^3 f(x), for x = r^2 in [0, 0.617]. Weighted error 3.8e-18.
 ISOBIT_FN double sin_series(double x) {
-  return polynomial(x, -0x1.5555555555548p-3, 0x1.111111110f75cp-7, -0x1.a01a019bf1f9dp-13, 0x1.71de355ee03e4p-19,
-                    -0x1.ae5e545594546p-26, 0x1.5d8e2d3ee52e7p-33);
+  return polynomial(x, -0x1.5555555555548p-3, 0x1.111111110f75cp-7, -0x1.a01a019bf1f9dp-13, 0x1.71de355ee03e5p-19,
+                    -0x1.ae5e54559471cp-26, 0x1.5d8e2d3ef284dp-33);
 }
 
 // cos(r) = 1 - r^2 / 2 + r^4 f(x), for x = r^2 in [0, 0.617]. Weighted error 5.7e-20.
 ISOBIT_FN double cos_series(double x) {
-  return polynomial(x, 0x1.555555555554bp-5, -0x1.6c16c16c15019p-10, 0x1.a01a019c8fb04p-16, -0x1.27e4f7f1fe24fp-22,
-                    0x1.1ee9dc183c8f6p-29, -0x1.8fa6a863da9dcp-37);
+  return polynomial(x, 0x1.555555555554bp-5, -0x1.6c16c16c15019p-10, 0x1.a01a019c8fb04p-16, -0x1.27e4f7f1fe24dp-22,
+                    0x1.1ee9dc183c55ep-29, -0x1.8fa6a863a74dcp-37);
 }
 
 // atan(t) = t + t^3 f(x), for x = t^2 in [0, 0.25]. Weighted error 5.4e-09.
@@ -143,30 +143,30 @@ ISOBIT_FN float atan_series(float x) {
 
 // atan(t) = t + t^3 f(x), for x = t^2 in [0, 0.25]. Weighted error 4.0e-18.
 ISOBIT_FN double atan_series(double x) {
-  return polynomial(x, -0x1.5555555555516p-2, 0x1.9999999991141p-3, -0x1.249249215ddcp-3, 0x1.c71c7090e5fe3p-4,
-                    -0x1.745cf4caecc89p-4, 0x1.3b113dbc91199p-4, -0x1.10f31eed8a9bcp-4, 0x1.dfe97545f9dffp-5,
-                    -0x1.a3985a02f16e8p-5, 0x1.56f5a26049d7cp-5, -0x1.c17f599f2fcep-6, 0x1.4b835e0c91ed7p-7);
+  return polynomial(x, -0x1.5555555555516p-2, 0x1.9999999991141p-3, -0x1.249249215ddc8p-3, 0x1.c71c7090e653p-4,
+                    -0x1.745cf4caf8449p-4, 0x1.3b113dbd69e6p-4, -0x1.10f31ef73f06bp-4, 0x1.dfe975d33ca3ep-5,
+                    -0x1.a3985c9467de9p-5, 0x1.56f5a9c9ba3d5p-5, -0x1.c17f71cd30adap-6, 0x1.4b83802486477p-7);
 }
 
 // 2^x = 1 + x f(x) in [-0.5, 0.5]. Weighted error 1.0e-04.
-ISOBIT_FN float coarse_exp2_series(float x) { return polynomial(x, 0x1.62f5fcp-1f, 0x1.f00c52p-3f, 0x1.c2a1bap-5f); }
+ISOBIT_FN float coarse_exp2_series(float x) { return polynomial(x, 0x1.62f5fcp-1f, 0x1.f00c4ep-3f, 0x1.c2a1bap-5f); }
 
 // erf(a) = a f(x), for x = a^2 in [0, 7.562]. Weighted error 4.3e-05.
 ISOBIT_FN float coarse_erf_series(float x) {
-  return polynomial(x, 0x1.20da42p+0f, -0x1.8061b8p-2f, 0x1.c5cd82p-4f, -0x1.938b04p-6f, 0x1.02c526p-8f,
-                    -0x1.bc162ap-12f, 0x1.c0629p-16f, -0x1.8db662p-21f);
+  return polynomial(x, 0x1.20da42p+0f, -0x1.8061bep-2f, 0x1.c5cdbap-4f, -0x1.938bb6p-6f, 0x1.02c62ep-8f,
+                    -0x1.bc194ap-12f, 0x1.c06742p-16f, -0x1.8dbbfp-21f);
 }
 
-// Phi(-x) = 2^(x f(x) - 1) in [0, 13.75]. Weighted error 1.3e+00.
+// Phi(-x) = 2^(x f(x) - 1) in [0, 13.75]. Weighted error 2.2e-01.
 ISOBIT_FN float coarse_gelu_series(float x) {
-  return polynomial(x, -0x1.2627f4p+0f, -0x1.db395cp-2f, -0x1.92de36p-5f, 0x1.b3a7ap-8f, -0x1.294fdep-11f,
-                    0x1.c1b27cp-16f, -0x1.1c3628p-21f);
+  return polynomial(x, -0x1.269d3ep+0f, -0x1.d68f6p-2f, -0x1.b282e4p-5f, 0x1.0b7fd6p-7f, -0x1.cb23f4p-11f,
+                    0x1.f9d5c4p-15f, -0x1.3d299cp-19f, 0x1.55826cp-25f);
 }
 
 // tanh(a) = a reciprocal_gain f(x), for x = a^2 in [0, 25]. Weighted error 5.2e-05.
 ISOBIT_FN float coarse_tanh_numerator(float x) {
-  return polynomial(x, 0x1.f0d8ccp-2f, 0x1.971b6ap-5f, 0x1.552d4ap-12f);
+  return polynomial(x, 0x1.f0d8ccp-2f, 0x1.971ba6p-5f, 0x1.552e3ap-12f);
 }
-ISOBIT_FN float coarse_tanh_denominator(float x) { return polynomial(x, 0x1p+0f, 0x1.bde1ecp-2f, 0x1.a41424p-7f); }
+ISOBIT_FN float coarse_tanh_denominator(float x) { return polynomial(x, 0x1p+0f, 0x1.bde1fcp-2f, 0x1.a414cp-7f); }
 
 }  // namespace isobit::math::detail
