@@ -135,7 +135,8 @@ class MathAccuracy : public testing::Test {
         << testing::PrintToString(worst_.x) << ", " << testing::PrintToString(worst_.y);
   }
 
-  void check(T (*function)(T), Exact (*reference)(Exact), Bounds ulps) {
+  // Not inlined: at -O1, g++ rejects a call to an always_inline function whose target it learns too late.
+  [[gnu::noinline]] void check(T (*function)(T), Exact (*reference)(Exact), Bounds ulps) {
     static const std::vector<T> values = arguments<T>();
     for (const T x : values) observe(ulp_error(function(x), reference(x)), x);
     expect_within(ulps);

@@ -39,7 +39,8 @@ double ulp_error(float actual, Exact expected, const HalfType& type) {
       std::ldexp(std::abs(std::min<Exact>(std::abs(actual), overflow) - magnitude), type.fraction_bits - exponent));
 }
 
-void expect_within_one_ulp(float (*function)(float), Exact (*reference)(Exact)) {
+// Not inlined: at -O1, g++ rejects a call to an always_inline function whose target it learns too late.
+[[gnu::noinline]] void expect_within_one_ulp(float (*function)(float), Exact (*reference)(Exact)) {
   for (const HalfType& type : half_types) {
     double worst = 0;
     float worst_at = 0;

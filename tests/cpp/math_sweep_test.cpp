@@ -26,7 +26,8 @@ double ulp_error(float actual, double expected) {
 using Function = float (*)(float);
 
 // A NaN from a function stays in `worst`, and fails the test.
-void sweep(Function accurate, Function coarse, double (*reference)(double), double ulps) {
+// Not inlined: at -O1, g++ rejects a call to an always_inline function whose target it learns too late.
+[[gnu::noinline]] void sweep(Function accurate, Function coarse, double (*reference)(double), double ulps) {
   double worst = 0;
   double worst_f16 = 0;
   double worst_bf16 = 0;
