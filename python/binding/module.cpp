@@ -1,0 +1,184 @@
+// isobit._core: the C++ API, one to one. python/isobit makes it convenient.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "dlpack.hpp"
+#include "isobit/isobit.hpp"
+
+namespace isobit::python {
+namespace {
+
+namespace nb = nanobind;
+using Path = std::filesystem::path;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// Text that quotes a damaged file need not be valid UTF-8.
+nb::str to_text(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+std::span<const std::byte> span_of(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
+
+/// The callables are borrowed: they outlive the call that they observe, and no engine keeps them alive.
+template <class Options>
+Options observed(Options options, nb::handle message, nb::handle progress) {
+  options.observer.message = [message](Severity severity, std::string_view text) {
+    const nb::gil_scoped_acquire gil;
+    message(severity == Severity::warning, to_text(text));
+  };
+  options.observer.progress = [progress](std::string_view stage, int done, int total) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!progress.is_none()) progress(to_text(stage), done, total);
+  };
+  return options;
+}
+
+/// Calls `action` without the GIL on `source`, which is bytes or a path.
+template <class Action>
+auto with_source(nb::handle source, const Action& action) {
+  if (nb::isinstance<nb::bytes>(source)) {
+    const auto bytes = span_of(nb::borrow<nb::bytes>(source));
+    const nb::gil_scoped_release released;
+    return action(bytes);
+  }
+  const auto path = nb::cast<Path>(source);
+  const nb::gil_scoped_release released;
+  return action(path);
+}
+
+void bind_error(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "isobit.Error", "Every failure that isobit reports. It names the node, input or file, and the remedy.",
+      PyExc_RuntimeError, nullptr);
+  module.attr("Error") = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* error_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          PyErr_SetObject(static_cast<PyObject*>(error_type), to_text(error.what()).ptr());
+        }
+      },
+      type);
+}
+
+void bind_tensors(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static("view", &import_tensor)
+      .def_ro("shape", &Tensor::shape)
+      .def_prop_ro("dtype", [](const Tensor& self) { return name_of(self.dtype); })
+      .def_prop_ro("on_gpu", [](const Tensor& self) { return self.memory == Memory::cuda; })
+      .def("as_bfloat16",
+           [](Tensor self) {
+             if (self.dtype != DType::u16) throw Error("only uint16 elements can be read as bfloat16");
+             self.dtype = DType::bf16;
+             return self;
+           })
+      .def("capsule", &export_tensor)
+      .def("numpy", &to_numpy);
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_prop_ro("name", [](const TensorInfo& self) { return to_text(self.name); })
+      .def_prop_ro("dtype", [](const TensorInfo& self) { return name_of(self.dtype); })
+      .def_ro("shape", &TensorInfo::shape);
+}
+
+template <class Options>
+nb::class_<Options> bind_shared_options(nb::module_& module, const char* name) {
+  return nb::class_<Options>(module, name)
+      .def(nb::init<>())
+      .def_rw("target", &Options::target)
+      .def_rw("arithmetic", &Options::arithmetic)
+      .def_rw("cache", &Options::cache)
+      .def_rw("use_cache", &Options::use_cache)
+      .def_rw("device", &Options::device)
+      .def_rw("threads", &Options::threads)
+      .def_rw("nvrtc", &Options::nvrtc);
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("model", Precision::model)
+      .value("fp16", Precision::fp16)
+      .value("bf16", Precision::bf16);
+  nb::enum_<Tune>(module, "Tune").value("none", Tune::none).value("fast", Tune::fast).value("full", Tune::full);
+  using Sizes = std::vector<std::int64_t>;
+  nb::class_<ShapeRange>(module, "ShapeRange").def(nb::init<Sizes, Sizes, Sizes>());
+  bind_shared_options<LoadOptions>(module, "LoadOptions").def_rw("strict", &LoadOptions::strict);
+  bind_shared_options<BuildOptions>(module, "BuildOptions")
+      .def_rw("emulate", &BuildOptions::emulate)
+      .def_rw("precision", &BuildOptions::precision)
+      .def_rw("shapes", &BuildOptions::shapes)
+      .def_rw("outputs", &BuildOptions::outputs)
+      .def_rw("all_outputs", &BuildOptions::all_outputs)
+      .def_rw("tune", &BuildOptions::tune)
+      .def_rw("schedule_seed", &BuildOptions::schedule_seed)
+      .def_rw("keep_fp32", &BuildOptions::keep_fp32)
+      .def_rw("workspace", &BuildOptions::workspace);
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Context>(module, "Context")
+      .def("bind", &Context::bind)
+      .def("unbind", &Context::unbind)
+      .def("output", &Context::output)
+      .def(
+          "enqueue",
+          [](Context& self, std::uintptr_t stream, bool keep_on_gpu) {
+            self.enqueue(reinterpret_cast<Stream>(stream), keep_on_gpu ? Memory::cuda : Memory::host);
+          },
+          WithoutGil())
+      .def("time", &Context::time, WithoutGil())
+      .def("time_kernels", &Context::time_kernels, WithoutGil());
+  nb::class_<Engine>(module, "Engine")
+      .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
+      .def_prop_ro("target", &Engine::target)
+      .def_prop_ro("arithmetic", &Engine::arithmetic)
+      .def_prop_ro("fingerprint", &Engine::fingerprint)
+      .def("describe", [](const Engine& self) { return to_text(self.describe()); })
+      .def("create_context", &Engine::create_context, WithoutGil())
+      .def("save", &Engine::save, WithoutGil())
+      .def("serialize", [](const Engine& self) {
+        const std::string bytes = self.serialize();
+        return nb::bytes(bytes.data(), bytes.size());
+      });
+}
+
+Engine build_engine(nb::handle model, const BuildOptions& options, nb::handle message, nb::handle progress) {
+  const BuildOptions watched = observed(options, message, progress);
+  return with_source(model, [&](const auto& source) { return build(source, watched); });
+}
+
+Engine load_engine(nb::handle engine, const LoadOptions& options, nb::handle message, nb::handle progress) {
+  const LoadOptions watched = observed(options, message, progress);
+  return with_source(engine, [&](const auto& source) { return load(source, watched); });
+}
+
+void bind_functions(nb::module_& module) {
+  using nb::arg;
+  module.def("build", &build_engine, arg("model"), arg("options"), arg("message"), arg("progress").none());
+  module.def("load", &load_engine, arg("engine"), arg("options"), arg("message"), arg("progress").none());
+  module.def("gpu_architecture", &gpu_architecture, arg("device") = 0, WithoutGil());
+  module.def("version", &version);
+}
+
+}  // namespace
+}  // namespace isobit::python
+
+NB_MODULE(_core, module) {
+  // An engine in a global or on a daemon thread is still alive at exit, which is no leak.
+  nanobind::set_leak_warnings(false);
+  isobit::python::bind_error(module);
+  isobit::python::bind_tensors(module);
+  isobit::python::bind_options(module);
+  isobit::python::bind_engine(module);
+  isobit::python::bind_functions(module);
+}

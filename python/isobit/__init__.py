@@ -1,0 +1,10 @@
+"""isobit compiles a trained network into an engine for a GPU or a CPU that gives the same bits every time."""
+
+from isobit._build import build, load
+from isobit._core import Error, gpu_architecture
+from isobit._core import version as _version
+from isobit._engine import Engine, TensorInfo
+from isobit._tensors import DeviceTensor
+
+__all__ = ["DeviceTensor", "Engine", "Error", "TensorInfo", "build", "gpu_architecture", "load"]
+__version__ = _version()

@@ -1,0 +1,114 @@
+"""The two ways to get an engine."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Literal, Protocol
+
+from isobit import _core, _options
+from isobit._core import Error
+from isobit._engine import Engine
+from isobit._options import Cache, PathLike, Profile
+
+Progress = Callable[[str, int, int], None]
+
+
+class _ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+def build(
+    model: PathLike | bytes | _ModelProto,
+    *,
+    target: str = "auto",
+    emulate: str | None = None,
+    precision: str = "model",
+    shapes: Profile | Sequence[Profile] | None = None,
+    outputs: Iterable[str] | Literal["all"] | None = None,
+    tune: str = "fast",
+    schedule_seed: int | None = None,
+    cache: Cache = None,
+    arithmetic: str | None = None,
+    keep_fp32: Iterable[str] | None = None,
+    device: int = 0,
+    workspace: int | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Compiles an ONNX model. Only `precision`, `keep_fp32` and the arithmetic change the bits of its results.
+
+    Args:
+        model: A path, the bytes of a file, or an `onnx.ModelProto`. Only a path can have external data.
+        target: "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU.
+        emulate: "sm_90" gives that GPU's bits on the CPU.
+        precision: "model", "fp16" or "bf16". Inputs and outputs keep their types.
+        shapes: By input name, one shape or (min, opt, max); or a list of such profiles.
+        outputs: Inner tensors to return beside the model's outputs, or "all".
+        tune: "none", "fast" or "full".
+        schedule_seed: Picks a random legal schedule instead of a fast one.
+        cache: A folder, None for the user's cache folder, or False for no cache.
+        arithmetic: "ieee" gives up tensor cores for 16-bit results that are the same everywhere.
+        keep_fp32: Names of nodes, or operator types, that `precision` leaves in float32.
+        device: The number of the GPU.
+        workspace: The most bytes that a run may use for inner tensors.
+        threads: CPU threads for building and running; all by default.
+        progress: Called with (stage, done, total). An exception from it ends the build.
+    """
+    options = _core.BuildOptions()
+    _options.set_shared(options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads)
+    options.emulate = _options.text("emulate", emulate)
+    options.precision = _options.choice("precision", precision, _core.Precision)
+    options.shapes = _options.profiles(shapes)
+    options.all_outputs = isinstance(outputs, str) and outputs == "all"
+    options.outputs = [] if options.all_outputs else _options.names("outputs", outputs)
+    options.tune = _options.choice("tune", tune, _core.Tune)
+    options.keep_fp32 = _options.names("keep_fp32", keep_fp32)
+    if schedule_seed is not None:
+        options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)
+    if workspace is not None:
+        options.workspace = _options.integer("workspace", workspace, bits=63, least=1)
+    source = _source(model.SerializeToString() if hasattr(model, "SerializeToString") else model, "model")
+    return Engine(_core.build(source, options, _report, progress), options.device)
+
+
+def load(
+    engine: PathLike | bytes,
+    *,
+    target: str = "auto",
+    arithmetic: str | None = None,
+    strict: bool = False,
+    cache: Cache = None,
+    device: int = 0,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Opens a saved engine. It holds GPU code: trust it as you would a program.
+
+    Args:
+        engine: A path, or the bytes of a file.
+        arithmetic: Replaces the stored arithmetic, and so the bits of 16-bit results.
+        strict: Refuse to compile GPU code: the file must hold code for this GPU.
+
+    The other arguments are those of `build`.
+    """
+    options = _core.LoadOptions()
+    _options.set_shared(options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads)
+    options.strict = bool(strict)
+    return Engine(_core.load(_source(engine, "engine"), options, _report, progress), options.device)
+
+
+def _source(given: object, what: str) -> Path | bytes:
+    if isinstance(given, bytes | bytearray | memoryview):
+        return bytes(given)
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    raise Error(f"the {what} is of type {type(given).__name__}; pass the path or the bytes of its file")
+
+
+def _report(is_warning: bool, text: str) -> None:
+    if is_warning:
+        warnings.warn(text, stacklevel=3)
+    else:
+        logging.getLogger("isobit").info("%s", text)

@@ -1,0 +1,165 @@
+"""A compiled model, and how to run it."""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from isobit import _core, _options, _streams, _tensors
+from isobit._core import Error
+from isobit._options import PathLike
+
+_STREAMS_PER_THREAD = 4
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    dtype: str
+    """NumPy's name for the type: "float32", "bfloat16", "bool"."""
+    shape: tuple[int, ...]
+    """-1 where a size varies between runs."""
+
+
+class _Contexts(threading.local):
+    """A thread's contexts. Runs on two streams may overlap, so each stream needs a workspace of its own."""
+
+    def __init__(self) -> None:
+        self._by_stream: dict[int, _core.Context] = {}
+
+    def get(self, engine: _core.Engine, stream: int) -> _core.Context:
+        context = self._by_stream.pop(stream, None) or engine.create_context()
+        self._by_stream[stream] = context
+        if len(self._by_stream) > _STREAMS_PER_THREAD:
+            del self._by_stream[next(iter(self._by_stream))]
+        return context
+
+
+class Engine:
+    """A compiled model, from `build` or `load`. It never changes, and threads share it freely."""
+
+    def __init__(self, engine: _core.Engine, device: int) -> None:
+        self._engine, self._device = engine, device
+        self._contexts = _Contexts()
+        self._inputs = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.inputs}
+        self._outputs = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.outputs}
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(self._inputs.values())
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(self._outputs.values())
+
+    @property
+    def target(self) -> str:
+        """Either "cpu" or a GPU architecture, such as "sm_90"."""
+        return self._engine.target
+
+    @property
+    def arithmetic(self) -> str:
+        return self._engine.arithmetic
+
+    @property
+    def fingerprint(self) -> str:
+        """Engines with equal fingerprints give equal bits for the model's outputs."""
+        return self._engine.fingerprint
+
+    def run(
+        self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None, stream: Any = None
+    ) -> dict[str, Any]:
+        """Returns every output by name: on the GPU if an input is there, and as PyTorch tensors if an input is one.
+
+        With every tensor on the GPU the work is only queued, and they must stay alive until it is done.
+
+        Args:
+            inputs: NumPy arrays or DLPack tensors, by name.
+            out: Contiguous tensors to write outputs into, by name.
+            stream: A CUDA stream or its handle. By default PyTorch's current one for its tensors, else the default one.
+        """
+        out = {} if out is None else out
+        self._check_names(inputs, self._inputs, "input")
+        self._check_names(out, self._outputs, "output")
+        handle = self._stream_for(stream, [*inputs.values(), *out.values()])
+        as_torch = any(map(_tensors.is_torch, inputs.values()))
+        sources, targets = self._views(inputs, "input", handle), self._views(out, "output", handle)
+        with self._bound(targets | sources, handle) as context:
+            context.enqueue(handle, any(tensor.on_gpu for tensor in sources.values()))
+            results = {}
+            for name in self._outputs:
+                tensor = context.output(name)
+                if name in targets and targets[name].shape == tensor.shape:
+                    results[name] = out[name]
+                else:
+                    results[name] = _tensors.to_user(tensor, as_torch=as_torch, device=self._device, stream=handle)
+            return results
+
+    def time(self, inputs: Mapping[str, Any], *, samples: int = 15, runs: int = 10) -> list[float]:
+        """Milliseconds per run: `samples` means, each over `runs` runs, without transfers to or from a GPU."""
+        samples = _options.integer("samples", samples, bits=31, least=1)
+        runs = _options.integer("runs", runs, bits=31, least=1)
+        with self._bound_for_timing(inputs) as context:
+            return context.time(samples, runs)
+
+    def time_kernels(self, inputs: Mapping[str, Any]) -> list[float]:
+        """Milliseconds per kernel, in the order of `describe()["kernels"]`."""
+        with self._bound_for_timing(inputs) as context:
+            return context.time_kernels()
+
+    def describe(self) -> dict[str, Any]:
+        """The inputs, outputs and shape profiles, the kernels with what each fused, and the memory plan."""
+        description: dict[str, Any] = json.loads(self._engine.describe())
+        return description
+
+    def save(self, path: PathLike) -> None:
+        """Writes the engine file atomically."""
+        self._engine.save(Path(path))
+
+    def serialize(self) -> bytes:
+        """The bytes of the engine file, for `load`."""
+        return self._engine.serialize()
+
+    def __repr__(self) -> str:
+        return f"<isobit.Engine for {self.target}, arithmetic {self.arithmetic}, fingerprint {self.fingerprint}>"
+
+    @staticmethod
+    def _check_names(given: Mapping[str, Any], known: Mapping[str, TensorInfo], role: str) -> None:
+        if not isinstance(given, Mapping):
+            raise Error(f"the {role}s are of type {type(given).__name__}; pass a dict with keys from {list(known)}")
+        for name in given:
+            if name not in known:
+                raise Error(f"the engine has no {role} {name!r}; its {role}s are {list(known)}")
+
+    def _stream_for(self, stream: Any, values: list[Any]) -> int:
+        if stream is not None:
+            return _streams.handle_of(stream)
+        if any(_tensors.is_torch(value) and value.is_cuda for value in values):
+            return _streams.current_in_torch(self._device)
+        return _streams.DEFAULT
+
+    def _views(self, values: Mapping[str, Any], role: str, stream: int) -> dict[str, _core.Tensor]:
+        views = {}
+        for name, value in values.items():
+            try:
+                views[name] = _tensors.view(value, writable=role == "output", device=self._device, stream=stream)
+            except Error as error:
+                raise Error(f"{role} {name!r}: {error}") from None
+        return views
+
+    @contextmanager
+    def _bound(self, tensors: Mapping[str, _core.Tensor], stream: int) -> Iterator[_core.Context]:
+        context = self._contexts.get(self._engine, stream)
+        try:
+            for name, tensor in tensors.items():
+                context.bind(name, tensor)
+            yield context
+        finally:
+            context.unbind()
+
+    @contextmanager
+    def _bound_for_timing(self, inputs: Mapping[str, Any]) -> Iterator[_core.Context]:
+        self._check_names(inputs, self._inputs, "input")
+        with self._bound(self._views(inputs, "input", _streams.DEFAULT), _streams.DEFAULT) as context:
+            yield context
