@@ -1,0 +1,63 @@
+// Softmax, attention and the normalisations, as their textbook formulas.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "reference/primitives.hpp"
+
+namespace isobit::reference {
+namespace {
+
+using ir::Fn;
+
+Array unary(Fn fn, const Array& x) { return map(fn, {x}, x.dtype); }
+Array binary(Fn fn, const Array& a, const Array& b) { return map(fn, {a, b}, a.dtype); }
+Array binary(Fn fn, const Array& a, double b) { return binary(fn, a, Array::filled(a.dtype, Ints(a.shape.size(), 1), cell_of(b))); }
+
+Array mean(const Array& x, const Ints& axes) {
+  double count = 1;
+  for (const std::int64_t axis : axes) count *= static_cast<double>(x.shape[axis]);
+  return binary(Fn::div, reduce(Fn::add, x, axes, x.dtype), count);
+}
+
+Array standardised(const Array& centred, const Array& variance, double epsilon) {
+  return binary(Fn::div, centred, unary(Fn::sqrt, binary(Fn::add, variance, epsilon)));
+}
+
+}  // namespace
+
+Array softmax(const Array& x) {
+  const Ints last{std::ssize(x.shape) - 1};
+  const Array weights = unary(Fn::exp, binary(Fn::sub, x, reduce(Fn::max, x, last, x.dtype)));
+  return binary(Fn::div, weights, reduce(Fn::add, weights, last, x.dtype));
+}
+
+Array attention(const Arrays& operands, double scale, bool nan_guard) {
+  Ints transposed(operands[1].shape.size());
+  std::iota(transposed.begin(), transposed.end(), 0);
+  std::reverse(transposed.end() - 2, transposed.end());
+  Array scores = binary(Fn::mul, matmul(operands[0], permuted(operands[1], transposed)), scale);
+  if (operands.size() > 3) scores = binary(Fn::add, scores, operands[3]);
+  const Array weights = softmax(scores);
+  if (nan_guard) {
+    std::replace_if(weights.cells, weights.cells + weights.elements(), [](Cell p) { return std::isnan(real_of(p)); }, cell_of(0));
+  }
+  return matmul(weights, operands[2]);
+}
+
+Array layer_norm(const Arrays& operands, const Ints& axes, double epsilon) {
+  const Array centred = binary(Fn::sub, operands[0], mean(operands[0], axes));
+  Array y = standardised(centred, mean(binary(Fn::mul, centred, centred), axes), epsilon);
+  if (operands.size() > 1) y = binary(Fn::mul, y, operands[1]);
+  return operands.size() > 2 ? binary(Fn::add, y, operands[2]) : y;
+}
+
+Array batch_norm(const Arrays& operands, double epsilon) {
+  Ints shape(operands[0].shape.size(), 1);
+  shape[1] = operands[0].shape[1];
+  const auto vector = [&](std::size_t position) { return reshaped(operands[position], shape); };
+  const Array y = standardised(binary(Fn::sub, operands[0], vector(3)), vector(4), epsilon);
+  return binary(Fn::add, binary(Fn::mul, y, vector(1)), vector(2));
+}
+
+}  // namespace isobit::reference
