@@ -34,6 +34,9 @@ class Builder {
   /// Later nodes and requirements come from this node of the model.
   void begin_origin(Origin origin, bool keep_fp32 = false);
   void continue_origin(const Node& node);
+  /// Whether the precision setting leaves later nodes in float32.
+  [[nodiscard]] bool keeps_fp32() const { return keep_fp32_; }
+  void keep_fp32(bool keep) { keep_fp32_ = keep; }
 
   Expr new_symbol(std::string name, Bounds bounds = {0, kLargestSize});
   /// Throws now if the condition cannot hold, and otherwise has runs check it unless it always holds.

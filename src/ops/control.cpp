@@ -1,0 +1,217 @@
+#include "ops/control.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "ops/layout.hpp"
+
+namespace isobit::ops {
+namespace {
+
+std::vector<ir::Id> ids_of(const Values& values) {
+  std::vector<ir::Id> ids;
+  for (const Value value : values) ids.push_back(value.id());
+  return ids;
+}
+
+/// A tensor without elements that carries sizes across the edge of a body.
+Value size_carrier(Builder& builder, const Shape& sizes) { return full(builder, DType::u8, joined({0}, sizes), 0); }
+
+/// Gives a result's axes the outer sizes that they are known to have, in place of new symbols.
+Value with_known_sizes(Value result, const std::vector<std::optional<Expr>>& known) {
+  Shape shape = result.shape();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = known[axis].value_or(shape[axis]);
+  return reshape(result, shape);
+}
+
+std::vector<std::optional<Expr>> outside_sizes(const Body& body, const Shape& shape) {
+  std::vector<std::optional<Expr>> sizes;
+  for (const Expr& size : shape) sizes.push_back(body.outside(size));
+  return sizes;
+}
+
+/// Marks the axes on which an iteration changes the state. False if there is no new one.
+bool find_varying(const Values& before, const Values& after, std::vector<std::vector<bool>>& varying) {
+  if (before.size() != after.size()) fail("a loop's body takes {} values and returns {}", before.size(), after.size());
+  bool found = false;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    if (before[i].rank() != after[i].rank()) {
+      fail("a loop changes a value from {} to {} axes. Export the model so that the rank stays fixed.", before[i].rank(), after[i].rank());
+    }
+    for (int axis = 0; axis < before[i].rank(); ++axis) {
+      if (varying[i][axis] || before[i].size(axis) == after[i].size(axis)) continue;
+      varying[i][axis] = found = true;
+    }
+  }
+  return found;
+}
+
+Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step, const std::optional<Expr>& count) {
+  Builder& outer = proceed.builder();
+  const Value zero = full(outer, DType::i64, {}, 0);
+  std::vector<std::vector<bool>> varying;
+  for (const Value value : state) varying.emplace_back(value.rank());
+  while (true) {
+    Body body(outer);
+    Builder& inner = body.builder();
+    Values carried{body.parameter(limit ? proceed & less(zero, *limit) : proceed), body.parameter(zero)};
+    for (std::size_t i = 0; i < state.size(); ++i) carried.push_back(body.parameter(state[i], varying[i]));
+    const Value iteration = carried[1];
+    const Values before(carried.begin() + 2, carried.end());
+    const Step made = step(body, iteration, before);
+    if (find_varying(before, made.state, varying)) continue;
+
+    Value again = made.proceed ? reshape(*made.proceed, {}) : full(inner, DType::boolean, {}, 1);
+    if (limit) again = again & less(iteration + 1, body.capture(*limit));
+    Values next{again, iteration + 1};
+    next.insert(next.end(), made.state.begin(), made.state.end());
+    // Slices pile up in a vector, as their shape may be known only inside. An empty tensor brings out the shape.
+    for (const Value slice : made.slices) {
+      Shape initial{0};
+      for (const Expr& size : slice.shape()) initial.push_back(body.outside(size).value_or(0));
+      std::vector<bool> free(initial.size() + 1, true);
+      free[0] = false;
+      const Value pile = body.parameter(full(outer, slice.dtype(), {0}, 0), {true});
+      const Value shape = body.parameter(size_carrier(outer, initial), free);
+      carried.insert(carried.end(), {pile, shape});
+      next.push_back(pile.sibling(inner.concat({pile.id(), reshape(slice, {-1}).id()}, 0)));
+      next.push_back(size_carrier(inner, joined({shape.size(1) + 1}, slice.shape())));
+    }
+
+    std::vector<std::vector<std::optional<Expr>>> known;
+    for (const Value value : before) known.push_back(outside_sizes(body, value.shape()));
+    for (const Value slice : made.slices) {
+      known.push_back(outside_sizes(body, slice.shape()));
+      known.back().insert(known.back().begin(), count);
+    }
+    ir::Graph graph = body.finish(next, carried);
+    const std::vector<ir::Id> results = outer.loop(ids_of(body.arguments()), std::move(graph));
+    Step result;
+    for (std::size_t i = 0; i < state.size(); ++i) result.state.push_back(with_known_sizes({outer, results[2 + i]}, known[i]));
+    for (std::size_t i = 0; i < known.size() - state.size(); ++i) {
+      const std::size_t pile = 2 + state.size() + 2 * i;
+      const Value shape(outer, results[pile + 1]);
+      result.slices.push_back(with_known_sizes(reshape({outer, results[pile]}, shape.sizes(1, shape.rank())), known[state.size() + i]));
+    }
+    return result;
+  }
+}
+
+}  // namespace
+
+Body::Body(Builder& outer) : outer_(outer) { inner_.keep_fp32(outer.keeps_fp32()); }
+
+Expr Body::symbol_for(const Expr& outer) {
+  if (outer.constant()) return outer;
+  for (const auto& [size, symbol] : symbols_) {
+    if (size == outer) return symbol;
+  }
+  return symbols_.emplace_back(outer, inner_.new_symbol(to_string(outer, outer_.symbols()))).second;
+}
+
+Value Body::parameter(Value outer, const std::vector<bool>& varying) {
+  invariant(&outer.builder() == &outer_, "a body takes a value of another graph");
+  Shape shape;
+  for (int axis = 0; axis < outer.rank(); ++axis) {
+    const bool free = axis < std::ssize(varying) && varying[axis];
+    shape.push_back(free ? inner_.new_symbol(format("carried{}", inner_.symbols().size())) : symbol_for(outer.size(axis)));
+  }
+  arguments_.push_back(outer);
+  return {inner_, inner_.input(format("argument{}", arguments_.size()), outer.dtype(), shape)};
+}
+
+Expr Body::capture(const Expr& outer) {
+  if (outer.constant()) return outer;
+  for (const auto& [size, symbol] : symbols_) {
+    if (size == outer) return symbol;
+  }
+  // The size of an axis is never negative, but any other formula may be.
+  const auto carried = [&](const Expr& size) { return capture(size_carrier(outer_, {size})).size(1); };
+  return outer.is_nonnegative() ? carried(outer) : carried(max(outer, 0)) - carried(max(-outer, 0));
+}
+
+Value Body::capture(Value outer) {
+  if (const auto found = captured_.find(outer.id()); found != captured_.end()) return {inner_, found->second};
+  const auto bring_in = [&]() -> Value {
+    ir::Node node = outer.node();
+    const bool view_of_constant = ir::is_view(node.op) && node.op != ir::Op::broadcast && static_sizes(joined(node.shape, node.exprs)) &&
+                                  outer_[node.inputs[0]].op == ir::Op::constant;
+    const bool cast_of_sizes = node.is(Fn::cast) && outer_[node.inputs[0]].op == ir::Op::sizes;
+    if (node.op != ir::Op::constant && node.op != ir::Op::sizes && !view_of_constant && !cast_of_sizes) return parameter(outer);
+    for (ir::Id& input : node.inputs) input = capture(outer.sibling(input)).id();
+    for (Expr& size : node.exprs) size = capture(size);
+    return {inner_, inner_.add(std::move(node))};
+  };
+  const Value inner = bring_in();
+  captured_[outer.id()] = inner.id();
+  return inner;
+}
+
+std::optional<Expr> Body::outside(const Expr& inner) const {
+  bool known = true;
+  const Expr outer = inner.substitute([&](const Atom& atom) -> std::optional<Expr> {
+    for (const auto& [size, symbol] : symbols_) {
+      if (symbol.variable()->id == atom.id) return size;
+    }
+    known = false;
+    return 1;
+  });
+  return known ? std::optional(outer) : std::nullopt;
+}
+
+ir::Graph Body::finish(const Values& outputs, const Values& leading) {
+  Ints order;
+  for (const Value input : leading) order.push_back(input.node().ints[0]);
+  for (std::int64_t position = 0; position < std::ssize(arguments_); ++position) {
+    if (std::ranges::count(order, position) == 0) order.push_back(position);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) inner_.output(format("result{}", i), outputs[i].id());
+  ir::Graph graph = std::move(inner_).finish();
+  const std::vector<ir::Port> ports = graph.inputs;
+  const Values arguments = arguments_;
+  for (std::int64_t i = 0; i < std::ssize(order); ++i) {
+    graph.inputs[i] = ports[order[i]];
+    graph.nodes[graph.inputs[i].id].ints[0] = i;
+    arguments_[i] = arguments[order[i]];
+  }
+  return graph;
+}
+
+Values branch(Value condition, const std::function<Values(Body&)>& if_true, const std::function<Values(Body&)>& if_false) {
+  Builder& outer = condition.builder();
+  Body first(outer);
+  Body second(outer);
+  const Values first_results = if_true(first);
+  // Both bodies take every argument of either, in one order.
+  for (const Value argument : first.arguments()) second.capture(argument);
+  const Values second_results = if_false(second);
+  for (std::size_t i = first.arguments().size(); i < second.arguments().size(); ++i) first.parameter(second.arguments()[i]);
+  if (first_results.size() != second_results.size()) fail("the two branches have different numbers of outputs");
+
+  std::vector<std::vector<std::optional<Expr>>> known;
+  for (std::size_t i = 0; i < first_results.size(); ++i) {
+    if (first_results[i].rank() != second_results[i].rank()) {
+      fail("a result has {} axes in one branch and {} in the other. Export the model with fixed sizes where the condition tests them.",
+           first_results[i].rank(), second_results[i].rank());
+    }
+    std::vector<std::optional<Expr>>& sizes = known.emplace_back(outside_sizes(first, first_results[i].shape()));
+    for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+      if (sizes[axis] != second.outside(second_results[i].size(axis))) sizes[axis].reset();
+    }
+  }
+  Values results;
+  for (const ir::Id id : outer.branch(reshape(condition, {}).id(), ids_of(first.arguments()), first.finish(first_results), second.finish(second_results))) {
+    results.push_back(with_known_sizes({outer, id}, known[results.size()]));
+  }
+  return results;
+}
+
+Step loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step) {
+  return run_loop(reshape(proceed, {}), limit ? OptionalValue(reshape(*limit, {})) : std::nullopt, state, step, std::nullopt);
+}
+
+Step repeat(Builder& builder, const Expr& count, const Values& state, const StepBuilder& step) {
+  return run_loop(full(builder, DType::boolean, {}, 1), full(builder, DType::i64, {}, count), state, step, count);
+}
+
+}  // namespace isobit::ops

@@ -1,0 +1,107 @@
+#include "ops/indexing.hpp"
+
+#include "base/text.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/layout.hpp"
+#include "ops/sizes.hpp"
+
+namespace isobit::ops {
+namespace {
+
+std::vector<ir::Id> index_ids(const Values& indices) {
+  std::vector<ir::Id> ids;
+  for (const Value index : indices) {
+    if (!is_integer(index.dtype())) fail("indices are {}, not integers", name_of(index.dtype()));
+    ids.push_back(cast(index, DType::i64).id());
+  }
+  return ids;
+}
+
+Values indices_along(Value data, Value indices, std::int64_t axis) {
+  indices.expect_rank(data.rank(), data.rank());
+  const int chosen = data.axis(axis);
+  Values all;
+  for (int i = 0; i < data.rank(); ++i) all.push_back(i == chosen ? indices : positions(indices, i));
+  return all;
+}
+
+Values indices_at(Value coordinates, std::int64_t batch_axes) {
+  const int rank = coordinates.axis(-1);
+  Values all;
+  for (int axis = 0; axis < in_range(batch_axes, 0, rank, "the number of batch axes"); ++axis) {
+    all.push_back(broadcast(iota(coordinates.builder(), coordinates.size(axis), rank - 1 - axis), coordinates.sizes(0, rank)));
+  }
+  const std::int64_t count = in_range(coordinates.fixed_size(-1), 0, ir::kHighestRank, "the number of coordinates");
+  for (std::int64_t i = 0; i < count; ++i) all.push_back(pick(coordinates, -1, i));
+  return all;
+}
+
+/// A vector along one axis of x.
+Value along(Value vector, Value x, std::int64_t axis) {
+  vector.expect_rank(1, 1);
+  return with_trailing_axes(cast(vector, DType::i64), x.rank() - 1 - x.axis(axis));
+}
+
+}  // namespace
+
+Value gather(Value data, const Values& indices) { return data.sibling(data.builder().gather(data.id(), index_ids(indices))); }
+
+Value scatter(Value data, const Values& indices, Value updates, Fn combine) {
+  return data.sibling(data.builder().scatter(data.id(), index_ids(indices), updates.id(), combine));
+}
+
+Value take(Value data, Value indices, std::int64_t axis) {
+  const int at = data.axis(axis);
+  const std::optional<std::int64_t> size = data.size(at).constant();
+  if (const std::optional<Shape> known = size && product(indices.shape()) == 1 ? known_integers(indices) : std::nullopt) {
+    const std::int64_t index = known->front().constant().value_or(*size);
+    if (index >= -*size && index < *size) {
+      return reshape_axes(narrow(data, at, index < 0 ? index + *size : index, 1), at, at + 1, indices.shape());
+    }
+  }
+  const Value rows = gather(move_axis(data, at, 0), {indices});
+  Ints order = axis_range(indices.rank(), rows.rank());
+  const Ints index_axes = axis_range(0, indices.rank());
+  order.insert(order.begin() + at, index_axes.begin(), index_axes.end());
+  return permute(rows, order);
+}
+
+Value take_along(Value data, Value indices, std::int64_t axis) { return gather(data, indices_along(data, indices, axis)); }
+
+Value put_along(Value data, Value indices, Value updates, std::int64_t axis, Fn combine) {
+  return scatter(data, indices_along(data, indices, axis), updates, combine);
+}
+
+Value take_at(Value data, Value coordinates, std::int64_t batch_axes) {
+  const Values indices = indices_at(coordinates, batch_axes);
+  if (indices.empty()) return broadcast(data, joined(coordinates.sizes(0, coordinates.rank() - 1), data.shape()));
+  return gather(data, indices);
+}
+
+Value put_at(Value data, Value coordinates, Value updates, Fn combine) {
+  const Values indices = indices_at(coordinates, 0);
+  if (!indices.empty()) return scatter(data, indices, updates, combine);
+  const Value whole = full(data.builder(), DType::i64, coordinates.sizes(0, coordinates.rank() - 1), 0);
+  return squeeze(scatter(unsqueeze(data, {0}), {whole}, updates, combine), {0});
+}
+
+Value one_hot(Value indices, const Expr& depth, std::int64_t axis) {
+  const Value index = unsqueeze(cast(indices, DType::i64), {axis});
+  return equal(select(less(index, 0), index + depth, index), iota(indices.builder(), depth, index.rank() - 1 - index.axis(axis)));
+}
+
+Value reverse_prefixes(Value x, Value lengths, std::int64_t batch_axis, std::int64_t time_axis) {
+  const Value length = along(lengths, x, batch_axis);
+  const Value time = positions(x, time_axis);
+  return take_along(x, broadcast(select(less(time, length), length - 1 - time, time), x.shape()), time_axis);
+}
+
+Value write_cache(Value cache, Value update, const OptionalValue& starts, std::int64_t axis, bool circular) {
+  Value source = positions(cache, axis);
+  if (starts) source = source - along(*starts, cache, 0);
+  if (circular) source = floor_mod(source, cache.size(axis));
+  const Value written = less_equal(0, source) & less(source, update.size(axis));
+  return select(written, take_along(update, broadcast(source, cache.shape()), axis), cache);
+}
+
+}  // namespace isobit::ops

@@ -1,0 +1,103 @@
+#include "ops/reduction.hpp"
+
+#include "ops/indexing.hpp"
+#include "ops/layout.hpp"
+
+namespace isobit::ops {
+namespace {
+
+/// rounded_once, for formulas that need floats whatever x is.
+template <class Formula>
+Value in_floats(Value x, const Formula& formula) {
+  return cast(rounded_once(is_float(x.dtype()) ? x : cast(x, DType::f64), formula), x.dtype());
+}
+
+}  // namespace
+
+Value reduce(Fn fn, Value x, Ints axes, std::optional<DType> dtype) {
+  for (std::int64_t& axis : axes) axis = x.axis(axis);
+  return x.sibling(x.builder().reduce(fn, x.id(), std::move(axes), dtype));
+}
+
+Value sum(Value x, const Ints& axes) { return reduce(Fn::add, x, axes); }
+
+Value mean(Value x, const Ints& axes) {
+  Expr count = 1;
+  for (const std::int64_t axis : axes) count = count * x.size(axis);
+  return map(Fn::div, {reduce(Fn::add, x, axes, compute_type(x.dtype())), count}, x.dtype());
+}
+
+Value sum_of_squares(Value x, const Ints& axes) {
+  return rounded_once(x, [&](Value v) { return sum(v * v, axes); });
+}
+
+Value norm(Value x, const Ints& axes, std::int64_t p) {
+  if (positive(p, "the norm's order") == 1) return sum(abs(x), axes);
+  return in_floats(x, [&](Value v) {
+    if (p == 2) return sqrt(sum(v * v, axes));
+    return map(Fn::pow, {sum(map(Fn::pow, {abs(v), p}), axes), 1 / static_cast<double>(p)});
+  });
+}
+
+Value log_sum(Value x, const Ints& axes) {
+  return in_floats(x, [&](Value v) { return log(sum(v, axes)); });
+}
+
+Value log_sum_exp(Value x, const Ints& axes) {
+  return in_floats(x, [&](Value v) {
+    const Value largest = reduce(Fn::max, v, axes);
+    const Value shift = select(less(abs(largest), kInfinity), largest, 0);
+    return log(sum(exp(v - shift), axes)) + shift;
+  });
+}
+
+Value position_of(Fn fn, Value x, std::int64_t axis, bool last) {
+  Value wins = equal(x, reduce(fn, x, {axis}));
+  if (is_float(x.dtype())) wins = wins | map(Fn::is_nan, {x});
+  return reduce(last ? Fn::max : Fn::min, select(wins, positions(x, axis), last ? Expr(0) : x.size(axis)), {axis});
+}
+
+Value cumulative(Fn fn, Value x, std::int64_t axis, bool exclusive, bool reverse) {
+  if (reverse) return flip(cumulative(fn, flip(x, axis), axis, exclusive), axis);
+  if (exclusive) x = pad_axis(x, axis, 1, -1, fn == Fn::mul ? 1 : 0);
+  return move_axis(x.sibling(x.builder().scan(fn, move_axis(x, axis, -1).id())), -1, axis);
+}
+
+Value sort_order(Value x, std::int64_t axis, bool descending) {
+  return move_axis(x.sibling(x.builder().sort(move_axis(x, axis, -1).id(), descending)), -1, axis);
+}
+
+TopK top_k(Value x, const Expr& k, std::int64_t axis, bool largest) {
+  x.builder().require_nonnegative(x.size(axis) - k, "k is larger than the axis");
+  const Value indices = narrow(sort_order(x, axis, largest), axis, 0, k);
+  return {take_along(x, indices, axis), indices};
+}
+
+Value softmax(Value x, std::int64_t axis) { return move_axis(x.sibling(x.builder().softmax(move_axis(x, axis, -1).id())), -1, axis); }
+
+Value log_softmax(Value x, std::int64_t axis) {
+  return rounded_once(x, [&](Value v) {
+    const Value shifted = v - reduce(Fn::max, v, {axis});
+    return shifted - log(sum(exp(shifted), {axis}));
+  });
+}
+
+Value hardmax(Value x, std::int64_t axis) { return cast(equal(position_of(Fn::max, x, axis), positions(x, axis)), x.dtype()); }
+
+Value likelihood_loss(Value log_probabilities, Value target, const OptionalValue& weights,
+                      std::optional<std::int64_t> ignored_target, LossReduction reduction) {
+  return rounded_once(log_probabilities, [&](Value scores) {
+    Value weight = weights ? gather(widen(*weights), {target}) : full(scores.builder(), scores.dtype(), target.shape(), 1);
+    Value loss = -squeeze(take_along(scores, unsqueeze(target, {1}), 1), {1}) * weight;
+    if (ignored_target) {
+      const Value ignored = equal(cast(target, DType::i64), *ignored_target);
+      weight = select(ignored, 0, weight);
+      loss = select(ignored, 0, loss);
+    }
+    if (reduction == LossReduction::none) return loss;
+    const Ints all = axis_range(0, loss.rank());
+    return reshape(reduction == LossReduction::sum ? sum(loss, all) : sum(loss, all) / sum(weight, all), {});
+  });
+}
+
+}  // namespace isobit::ops
