@@ -1,0 +1,49 @@
+// The table of operators. Each entry maps a node's inputs, attributes and opset to functions of src/ops.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+
+#include "onnx/call.hpp"
+
+namespace isobit::onnx {
+
+constexpr std::int64_t kNewestOpset = 29;
+
+struct Operator {
+  std::variant<Value (*)(const Call&), Values (*)(const Call&), Items (*)(const Call&)> function;
+  /// Its limits, for docs/operators.md.
+  std::string_view remark;
+
+  [[nodiscard]] Items translate(const Call& call) const;
+};
+
+class OperatorTable {
+ public:
+  using Function = decltype(Operator::function);
+
+  /// Outside the default domain, `name` is "domain.Type".
+  void add(std::string_view name, Function function, std::string_view remark = "");
+  /// Null if the operator is unknown.
+  [[nodiscard]] const Operator* find(std::string_view domain, std::string_view type) const;
+  [[nodiscard]] std::string to_markdown() const;
+
+ private:
+  std::map<std::string, Operator> operators_;
+};
+
+const OperatorTable& operators();
+
+std::string qualified_name(std::string_view domain, std::string_view type);
+/// Why an unknown operator is left out on purpose, or nothing.
+std::string_view reason_for_refusal(std::string_view domain, std::string_view type);
+
+// One for each file in operators/.
+void add_elementwise(OperatorTable& table);
+void add_layout(OperatorTable& table);
+void add_indexing(OperatorTable& table);
+void add_reductions(OperatorTable& table);
+void add_layers(OperatorTable& table);
+
+}  // namespace isobit::onnx

@@ -1,0 +1,198 @@
+// Constants, shapes and the operators that only move elements.
+#include "ops/layout.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "onnx/operators.hpp"
+
+namespace isobit::onnx {
+namespace {
+
+constexpr Bounds kSigned{-kLargestSize, kLargestSize};
+
+Value constant(const Call& c) {
+  ir::Builder& builder = c.builder();
+  if (c.has("value")) return c.tensor("value");
+  if (c.has("sparse_value")) return c.tensor("sparse_value");
+  if (c.has("value_int")) return {builder, builder.integer(DType::i64, c.integer("value_int"))};
+  if (c.has("value_float")) return {builder, builder.scalar(DType::f32, c.real("value_float"))};
+  if (c.has("value_ints")) return ops::size_vector(builder, to_shape(c.integers("value_ints")));
+  if (!c.has("value_floats")) fail("it holds no numbers, and strings are out of scope. Export the model without them.");
+  const std::vector<double> reals = c.reals("value_floats");
+  const Tensor tensor = Tensor::allocate(DType::f32, {std::ssize(reals)});
+  for (std::int64_t i = 0; i < std::ssize(reals); ++i) set_real(tensor, i, reals[i]);
+  return {builder, builder.constant(tensor)};
+}
+
+Value constant_of_shape(const Call& c) {
+  return broadcast(c.has("value") ? reshape(c.tensor("value"), {}) : ops::full(c.builder(), DType::f32, {}, 0), c.sizes(0));
+}
+
+Value shape(const Call& c) {
+  const int rank = c.input().rank();
+  const auto clamped = [&](std::int64_t axis) { return static_cast<int>(std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank)); };
+  const int first = clamped(c.integer("start", 0));
+  return ops::size_vector(c.builder(), c.input().sizes(first, std::max(first, clamped(c.integer("end", rank)))));
+}
+
+Value reshape(const Call& c) {
+  const Value x = c.input();
+  const bool zero_copies = !c.flag("allowzero");
+  if (std::optional<Shape> shape = known_elements(c.input(1))) {
+    for (int axis = 0; zero_copies && axis < std::ssize(*shape); ++axis) {
+      if ((*shape)[axis] == 0) (*shape)[axis] = x.size(axis);
+    }
+    return ops::reshape(x, *shape);
+  }
+  // The shape depends on data. What is not known of it may turn out to be 0 or -1.
+  Shape shape = c.sizes(1, {-1, kLargestSize});
+  Shape missing;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    Expr& size = shape[axis];
+    const bool measured = size.bounds().low == -1 || size == 0;
+    missing.push_back(measured ? max(-size, 0) : 0);
+    if (measured && zero_copies && axis < x.rank()) size = size + (1 - min(max(size, -size), 1)) * x.size(axis);
+    if (measured) size = max(size, missing.back());
+  }
+  const Expr rest = floordiv(product(x.shape()), max(product(shape), 1));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = max(shape[axis] - missing[axis], missing[axis] * rest);
+  return ops::reshape(x, shape);
+}
+
+Value flatten(const Call& c) {
+  const Value x = c.input();
+  const std::int64_t axis = c.integer("axis", 1);
+  const int first = axis == x.rank() ? x.rank() : x.axis(axis);
+  return ops::reshape(x, {product(x.sizes(0, first)), product(x.sizes(first, x.rank()))});
+}
+
+Value squeeze(const Call& c) {
+  const Value x = c.input();
+  if (const std::optional<Ints> axes = c.integers_from("axes", 1); axes && !axes->empty()) return ops::squeeze(x, *axes);
+  Ints axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Expr& size = x.size(axis);
+    if (size == 1) {
+      axes.push_back(axis);
+    } else {
+      c.builder().require_nonnegative(max(size - 2, -size), "a dynamic size is 1, which would change the rank of a Squeeze without axes");
+    }
+  }
+  return ops::squeeze(x, axes);
+}
+
+Value unsqueeze(const Call& c) { return ops::unsqueeze(c.input(), c.has("axes") ? c.integers("axes") : c.constant_integers(1)); }
+
+Value transpose(const Call& c) {
+  Ints reversed = ops::axis_range(0, c.input().rank());
+  std::ranges::reverse(reversed);
+  return permute(c.input(), c.integers("perm", reversed));
+}
+
+Value slice(const Call& c) {
+  const auto positions = [&](std::string_view attribute, std::size_t position) {
+    if (c.has(attribute)) return to_shape(c.integers(attribute));
+    return c.sizes(c.input(position), kSigned, Call::Outside::clamp);
+  };
+  const Shape starts = positions("starts", 1);
+  const Shape ends = positions("ends", 2);
+  const Ints axes = c.integers_from("axes", 3).value_or(ops::axis_range(0, static_cast<int>(starts.size())));
+  const Ints steps = c.integers_from("steps", 4).value_or(Ints(starts.size(), 1));
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
+    fail("starts, ends, axes and steps differ in length");
+  }
+  Value x = c.input();
+  for (std::size_t i = 0; i < axes.size(); ++i) x = ops::slice(x, axes[i], starts[i], ends[i], steps[i]);
+  return x;
+}
+
+Values split(const Call& c) {
+  const std::int64_t axis = c.integer("axis", 0);
+  const auto parts = static_cast<std::int64_t>(c.output_count());
+  if (c.integer("num_outputs", parts) != parts) fail("num_outputs is not the number of outputs");
+  if (c.has("split")) return ops::split(c.input(), axis, to_shape(c.integers("split")));
+  return c.has_input(1) ? ops::split(c.input(), axis, c.sizes(1)) : split_evenly(c.input(), axis, parts);
+}
+
+Value pad(const Call& c) {
+  using ops::Border;
+  const Value x = c.input();
+  const Shape amounts = c.has("pads") ? to_shape(c.integers("pads")) : c.sizes(1, kSigned);
+  const Ints axes = c.integers_from("axes", 3).value_or(ops::axis_range(0, x.rank()));
+  if (amounts.size() != 2 * axes.size()) fail("there are {} pads for {} axes", amounts.size(), axes.size());
+  Shape before(x.rank());
+  Shape after(x.rank());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    before[x.axis(axes[i])] = amounts[i];
+    after[x.axis(axes[i])] = amounts[axes.size() + i];
+  }
+  const double fill = c.real("value", 0);
+  const auto border = c.choice<std::optional<Border>>("mode", {{"constant", {}}, {"edge", Border::edge}, {"reflect", Border::reflect}, {"wrap", Border::wrap}});
+  if (border) return pad_with_border(x, before, after, *border);
+  return ops::pad(x, before, after, c.has_input(2) ? ops::Operand(c.input(2)) : fill);
+}
+
+Value centre_crop_pad(const Call& c) {
+  Value x = c.input();
+  const Ints axes = c.integers("axes", ops::axis_range(0, x.rank()));
+  const Shape sizes = c.sizes(1);
+  if (sizes.size() != axes.size()) fail("there are {} sizes for {} axes", sizes.size(), axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) x = centre_to(x, axes[i], sizes[i]);
+  return x;
+}
+
+ops::BlockOrder block_order(const Call& c) {
+  return c.choice<ops::BlockOrder>("mode", {{"DCR", ops::BlockOrder::block_first}, {"CRD", ops::BlockOrder::channel_first}});
+}
+
+Value eye_like(const Call& c) {
+  const Value x = c.input();
+  x.expect_rank(2, 2);
+  return ops::eye(c.builder(), x.size(0), x.size(1), c.integer("k", 0), c.dtype("dtype", x.dtype()));
+}
+
+Value range(const Call& c) {
+  c.ignore({"stash_type"});
+  const Value start = ops::reshape(c.input(0), {});
+  const Value limit = ops::reshape(c.input(1), {});
+  const Value step = ops::reshape(c.input(2), {});
+  const auto steps_between = [&] {
+    if (is_float(start.dtype())) return ops::map(Fn::ceil, {(cast(limit, DType::f64) - cast(start, DType::f64)) / cast(step, DType::f64)});
+    const Value span = cast(limit, DType::i64) - cast(start, DType::i64);
+    const Value stride = abs(cast(step, DType::i64));
+    return (maximum(select(less(step, 0), -span, span), 0) + stride - 1) / stride;
+  };
+  return progression(start, step, c.sizes(maximum(cast(steps_between(), DType::i64), 0)).at(0));
+}
+
+}  // namespace
+
+void add_layout(OperatorTable& table) {
+  table.add("CenterCropPad", centre_crop_pad);
+  table.add("Concat", [](const Call& c) { return concat(c.inputs(), c.integer("axis")); });
+  table.add("Constant", constant);
+  table.add("ConstantOfShape", constant_of_shape);
+  table.add("DepthToSpace", [](const Call& c) { return depth_to_space(c.input(), c.integer("blocksize"), block_order(c)); });
+  table.add("Expand", [](const Call& c) { return expand(c.input(), c.sizes(1)); });
+  table.add("EyeLike", eye_like);
+  table.add("Flatten", flatten);
+  table.add("Identity", [](const Call& c) { return Items{c.item(0)}; });
+  table.add("Pad", pad, "Constant `axes`.");
+  table.add("Range", range);
+  table.add("Reshape", reshape);
+  table.add("Shape", shape);
+  table.add("Size", [](const Call& c) { return ops::full(c.builder(), DType::i64, {}, product(c.input().shape())); });
+  table.add("Slice", slice, "Constant `axes` and `steps`.");
+  table.add("SpaceToDepth", [](const Call& c) { return space_to_depth(c.input(), c.integer("blocksize"), block_order(c)); });
+  table.add("Split", split);
+  table.add("Squeeze", squeeze, "Constant `axes`. Without them, a run fails if a dynamic size is 1.");
+  table.add("Tile", [](const Call& c) { return tile(c.input(), c.sizes(1)); });
+  table.add("Transpose", transpose);
+  table.add("Trilu", [](const Call& c) {
+    return triangle(c.input(), c.flag("upper", true), c.has_input(1) ? ops::Operand(ops::reshape(c.input(1), {})) : 0);
+  });
+  table.add("Unsqueeze", unsqueeze, "Constant `axes`.");
+}
+
+}  // namespace isobit::onnx

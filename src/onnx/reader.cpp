@@ -1,0 +1,132 @@
+#include "onnx/reader.hpp"
+
+#include <set>
+
+#include "base/text.hpp"
+#include "base/thread_pool.hpp"
+#include "onnx/operators.hpp"
+
+namespace isobit::onnx {
+namespace {
+
+/// Finds the operators that a graph uses, in its subgraphs and functions too, and that the table lacks.
+class UnknownOperators {
+ public:
+  UnknownOperators(const Translation& translation, const proto::Graph& graph) {
+    for (std::vector<const std::vector<proto::Node>*> pending{&graph.nodes}; !pending.empty();) {
+      const std::vector<proto::Node>& nodes = *pending.back();
+      pending.pop_back();
+      const auto visit_graphs = [&](const std::vector<proto::Attribute>& attributes) {
+        for (const proto::Attribute& attribute : attributes) {
+          if (attribute.graph) pending.push_back(&attribute.graph->nodes);
+        }
+      };
+      for (const proto::Node& node : nodes) {
+        visit_graphs(node.attributes);
+        const proto::Function* function = translation.function_of(node);
+        if (function == nullptr) {
+          check(node);
+        } else if (visited_.insert(function).second) {
+          pending.push_back(&function->nodes);
+          visit_graphs(function->defaults);
+        }
+      }
+    }
+  }
+
+  void expect_none() const {
+    if (found_.empty()) return;
+    fail("the model has operators that isobit does not support: {}. Export it without them, or define them as functions in the model; docs/operators.md lists the supported ones.",
+         join(found_, ", ", [](const auto& entry) { return entry.first + entry.second; }));
+  }
+
+ private:
+  void check(const proto::Node& node) {
+    if (operators().find(node.domain, node.type) != nullptr) return;
+    const std::string_view name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+    const std::string_view reason = reason_for_refusal(node.domain, node.type);
+    found_.emplace(qualified_name(node.domain, node.type), format(" (node '{}'{}{})", name, reason.empty() ? "" : ": ", reason));
+  }
+
+  std::set<const proto::Function*> visited_;
+  std::map<std::string, std::string> found_;
+};
+
+void define_inputs(Scope& scope, const proto::Graph& graph) {
+  ir::Builder& builder = scope.builder();
+  std::map<std::string_view, Expr> named;
+  const auto size_of = [&](const proto::Dimension& dimension, const std::string& own_name) -> Expr {
+    if (dimension.size >= 0) return ops::in_range(dimension.size, 0, kLargestSize, "a dimension");
+    if (dimension.name.empty() || dimension.name == "?" || dimension.name == "None") return builder.new_symbol(own_name);
+    if (!named.contains(dimension.name)) named[dimension.name] = builder.new_symbol(valid_utf8(dimension.name));
+    return named[dimension.name];
+  };
+  for (const proto::ValueInfo& input : graph.inputs) {
+    if (scope.has(input.name)) continue;
+    const std::string name = valid_utf8(input.name);
+    try {
+      if (!input.is_tensor) fail("it is not a tensor. Export the model with tensors as inputs.");
+      const DType dtype = to_dtype(input.type);
+      if (!input.shape) fail("its rank is unknown. Give it a shape in the model; the sizes may be names.");
+      Shape shape;
+      for (const proto::Dimension& dimension : *input.shape) shape.push_back(size_of(dimension, format("{}[{}]", name, shape.size())));
+      scope.define(input.name, Value(builder, builder.input(name, dtype, shape)));
+    } catch (const Error& error) {
+      fail("input '{}': {}", name, error.what());
+    }
+  }
+}
+
+void add_outputs(Scope& scope, const proto::Graph& graph, const ReadOptions& options) {
+  std::set<std::string_view> added;
+  const auto add = [&](std::string_view name) {
+    const Item item = scope.find(name);
+    if (!std::holds_alternative<Value>(item)) fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name);
+    scope.builder().output(valid_utf8(name), std::get<Value>(item).id());
+    added.insert(name);
+  };
+  for (const proto::ValueInfo& output : graph.outputs) add(output.name);
+  for (const std::string& name : options.outputs) {
+    if (!scope.has(name)) fail("outputs names '{}', which is no tensor of the model's main graph. Check the spelling.", name);
+    if (!added.contains(name)) add(name);
+  }
+  if (!options.all_outputs) return;
+  for (const proto::Node& node : graph.nodes) {
+    for (const std::string_view name : node.outputs) {
+      if (!added.contains(name) && std::holds_alternative<Value>(scope.find(name))) add(name);
+    }
+  }
+}
+
+Model translate(const proto::Model& model, const ReadOptions& options) {
+  Translation translation(model, options.folder, options.keep_fp32);
+  UnknownOperators(translation, model.graph).expect_none();
+  if (const auto opset = model.opsets.find(""); opset != model.opsets.end() && opset->second > kNewestOpset) {
+    translation.notes.insert(format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second, kNewestOpset));
+  }
+
+  ir::Builder builder;
+  const Attributes no_arguments;
+  Scope scope(translation, builder, model.opsets, no_arguments);
+  scope.define_initializers(model.graph);
+  define_inputs(scope, model.graph);
+  scope.translate(model.graph.nodes);
+  add_outputs(scope, model.graph, options);
+  for (const auto& [entry, matched] : translation.fp32_matches) {
+    if (!matched) fail("keep_fp32 names '{}', which is neither a node nor an operator of the model. Check the spelling.", entry);
+  }
+  return {std::move(builder).finish(), model.graph.outputs.size(), {translation.notes.begin(), translation.notes.end()}};
+}
+
+}  // namespace
+
+Model read(std::string_view bytes, const ReadOptions& options) {
+  const IeeeMode ieee;
+  try {
+    return translate(proto::parse(bytes), options);
+  } catch (const Error& error) {
+    throw Error(with_remedy(error.what()));
+  }
+}
+
+}  // namespace isobit::onnx

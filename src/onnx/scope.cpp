@@ -1,0 +1,160 @@
+#include "onnx/scope.hpp"
+
+#include "base/text.hpp"
+#include "onnx/call.hpp"
+#include "onnx/operators.hpp"
+#include "ops/sizes.hpp"
+
+namespace isobit::onnx {
+namespace {
+
+constexpr std::int64_t kMostExpandedNodes = 1 << 20;
+constexpr int kDeepestCall = 64;
+
+std::string name_of(const proto::Node& node) { return valid_utf8(!node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0]); }
+
+}  // namespace
+
+ops::Value as_tensor(const Item& item) {
+  if (const auto* value = std::get_if<ops::Value>(&item)) return *value;
+  if (std::holds_alternative<std::monostate>(item)) fail("a tensor is missing");
+  fail("a sequence stands where only a tensor is supported. Join it with ConcatFromSequence first.");
+}
+
+std::string with_remedy(std::string_view message) {
+  if (message.ends_with('.')) return valid_utf8(message);
+  return valid_utf8(message) + ". Check the model with onnx.checker, or export it again.";
+}
+
+Translation::Translation(const proto::Model& model, const std::filesystem::path& folder, const std::vector<std::string>& keep_fp32)
+    : tensors(folder), nodes_left(std::ssize(model.graph.nodes) + kMostExpandedNodes) {
+  for (const proto::Function& function : model.functions) functions[{function.domain, function.name, function.overload}] = &function;
+  for (const std::string& entry : keep_fp32) fp32_matches[entry] = false;
+}
+
+const proto::Function* Translation::function_of(const proto::Node& node) const {
+  const auto found = functions.find({node.domain, node.type, node.overload});
+  return found == functions.end() ? nullptr : found->second;
+}
+
+bool Translation::keeps_fp32(const ir::Origin& origin) {
+  bool keep = false;
+  for (const std::string& key : {origin.name, origin.type}) {
+    if (const auto entry = fp32_matches.find(key); entry != fp32_matches.end()) keep = entry->second = true;
+  }
+  return keep;
+}
+
+Scope::Scope(Translation& translation, ir::Builder& builder, const proto::Opsets& opsets, const Attributes& arguments)
+    : translation_(translation), builder_(builder), opsets_(opsets), arguments_(arguments) {}
+
+Scope::Scope(Scope& parent, ops::Body* body)
+    : translation_(parent.translation_),
+      builder_(body != nullptr ? body->builder() : parent.builder_),
+      opsets_(parent.opsets_),
+      arguments_(parent.arguments_),
+      parent_(&parent),
+      body_(body) {}
+
+void Scope::define(std::string_view name, Item item) {
+  if (!name.empty() && !items_.emplace(name, std::move(item)).second) fail("the name '{}' is defined twice", name);
+}
+
+void Scope::define_initializers(const proto::Graph& graph) {
+  for (const proto::Tensor& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
+}
+
+bool Scope::has(std::string_view name) const { return items_.contains(name) || initializers_.contains(name); }
+
+Item Scope::find(std::string_view name) {
+  if (name.empty()) return {};
+  if (const auto found = items_.find(name); found != items_.end()) return found->second;
+  if (const auto found = initializers_.find(name); found != initializers_.end()) {
+    return items_[name] = translation_.tensors.load(builder_, *found->second);
+  }
+  if (parent_ == nullptr) fail("'{}' is not an input, an initializer or the output of an earlier node", name);
+  Item item = parent_->find(name);
+  if (body_ == nullptr) return item;
+  if (auto* value = std::get_if<ops::Value>(&item)) *value = body_->capture(*value);
+  if (auto* sequence = std::get_if<Sequence>(&item)) {
+    for (ops::Value& value : sequence->tensors) value = body_->capture(value);
+  }
+  return item;
+}
+
+void Scope::translate(const std::vector<proto::Node>& nodes) {
+  translation_.nodes_left -= std::ssize(nodes) + 1;
+  if (translation_.nodes_left < -1 || ++translation_.depth > kDeepestCall) {
+    fail("the model's functions and loops expand too far. Check it for a function that calls itself.");
+  }
+  const bool inherited_fp32 = builder_.keeps_fp32();
+  for (const proto::Node& node : nodes) {
+    const ir::Origin origin{name_of(node), valid_utf8(node.type)};
+    builder_.begin_origin(origin, translation_.keeps_fp32(origin) || inherited_fp32);
+    try {
+      translate(node);
+    } catch (const Error& error) {
+      fail("node '{}' ({}): {}", origin.name, origin.type, with_remedy(error.what()));
+    }
+  }
+  builder_.keep_fp32(inherited_fp32);
+  --translation_.depth;
+}
+
+Items Scope::run(const proto::Graph& graph, const Items& inputs) {
+  if (graph.inputs.size() != inputs.size()) fail("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
+  define_initializers(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].name, inputs[i]);
+  translate(graph.nodes);
+  Items outputs;
+  for (const proto::ValueInfo& output : graph.outputs) outputs.push_back(find(output.name));
+  return outputs;
+}
+
+Attributes Scope::attributes_of(const proto::Node& node) const {
+  Attributes attributes;
+  for (const proto::Attribute& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes[attribute.name] = &attribute;
+    } else if (const auto argument = arguments_.find(attribute.reference); argument != arguments_.end()) {
+      attributes[attribute.name] = argument->second;
+    }
+  }
+  return attributes;
+}
+
+void Scope::translate(const proto::Node& node) {
+  Items inputs;
+  for (const std::string_view name : node.inputs) inputs.push_back(find(name));
+  Items outputs;
+  if (const proto::Function* function = translation_.function_of(node)) {
+    outputs = call(*function, inputs, attributes_of(node));
+  } else {
+    const auto opset = opsets_.find(node.domain);
+    if (opset == opsets_.end()) fail("the model imports no opset of the domain '{}'", node.domain);
+    const Call call(*this, node, opset->second, std::move(inputs), attributes_of(node));
+    outputs = operators().find(node.domain, node.type)->translate(call);
+    call.expect_attributes_read();
+  }
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    if (i >= outputs.size()) fail("its output {}, '{}', is not supported. Export the model for inference, without it.", i, node.outputs[i]);
+    if (auto* value = std::get_if<ops::Value>(&outputs[i])) *value = fold_sizes(*value);
+    define(node.outputs[i], std::move(outputs[i]));
+  }
+}
+
+Items Scope::call(const proto::Function& function, const Items& inputs, Attributes arguments) {
+  if (inputs.size() > function.inputs.size()) fail("the function takes {} inputs, but gets {}", function.inputs.size(), inputs.size());
+  for (const proto::Attribute& attribute : function.defaults) arguments.emplace(attribute.name, &attribute);
+  proto::Opsets opsets = function.opsets;
+  opsets.insert(opsets_.begin(), opsets_.end());
+  Scope inside(translation_, builder_, opsets, arguments);
+  for (std::size_t i = 0; i < function.inputs.size(); ++i) inside.define(function.inputs[i], i < inputs.size() ? inputs[i] : Item());
+  inside.translate(function.nodes);
+  Items outputs;
+  for (const std::string_view name : function.outputs) outputs.push_back(inside.find(name));
+  return outputs;
+}
+
+}  // namespace isobit::onnx

@@ -1,0 +1,87 @@
+// Translates the nodes of a graph or a function, and keeps the names that they define.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <variant>
+
+#include "onnx/proto.hpp"
+#include "onnx/tensors.hpp"
+#include "ops/control.hpp"
+
+namespace isobit::onnx {
+
+/// A list of tensors whose length is known when the model is read.
+struct Sequence {
+  ops::Values tensors;
+};
+
+/// What a name stands for. An optional is its content, or nothing.
+using Item = std::variant<std::monostate, ops::Value, Sequence>;
+using Items = std::vector<Item>;
+
+/// Throws unless the item is a tensor.
+ops::Value as_tensor(const Item& item);
+
+using Attributes = std::map<std::string_view, const proto::Attribute*>;
+
+/// What all scopes of one model share.
+struct Translation {
+  Translation(const proto::Model& model, const std::filesystem::path& folder, const std::vector<std::string>& keep_fp32);
+
+  /// The model's function that a node calls, or null.
+  [[nodiscard]] const proto::Function* function_of(const proto::Node& node) const;
+  /// Whether a node is to stay in float32. Records the entries that it matches.
+  bool keeps_fp32(const ir::Origin& origin);
+
+  TensorLoader tensors;
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const proto::Function*> functions;
+  std::map<std::string, bool> fp32_matches;
+  std::set<std::string> notes;
+  /// Functions and loops can make a small file expand without end.
+  std::int64_t nodes_left;
+  int depth = 0;
+};
+
+class Scope {
+ public:
+  /// Of the main graph or of a function's body, which see no outer names.
+  Scope(Translation& translation, ir::Builder& builder, const proto::Opsets& opsets, const Attributes& arguments);
+  /// Of a subgraph. It is built into `body`, or inline if that is null.
+  Scope(Scope& parent, ops::Body* body);
+
+  [[nodiscard]] Translation& translation() const { return translation_; }
+  [[nodiscard]] ir::Builder& builder() const { return builder_; }
+
+  void define(std::string_view name, Item item);
+  /// Weights are loaded when they are first used.
+  void define_initializers(const proto::Graph& graph);
+  [[nodiscard]] bool has(std::string_view name) const;
+  Item find(std::string_view name);
+
+  void translate(const std::vector<proto::Node>& nodes);
+  /// Translates a whole subgraph on these inputs.
+  Items run(const proto::Graph& graph, const Items& inputs);
+
+ private:
+  void translate(const proto::Node& node);
+  Items call(const proto::Function& function, const Items& inputs, Attributes arguments);
+  [[nodiscard]] Attributes attributes_of(const proto::Node& node) const;
+
+  Translation& translation_;
+  ir::Builder& builder_;
+  const proto::Opsets& opsets_;
+  const Attributes& arguments_;  // of the function that this scope is in
+  Scope* parent_ = nullptr;
+  ops::Body* body_ = nullptr;
+  std::unordered_map<std::string_view, Item> items_;
+  std::unordered_map<std::string_view, const proto::Tensor*> initializers_;
+};
+
+/// A message that ends without a full stop lacks a remedy, and gets the one for malformed models.
+std::string with_remedy(std::string_view message);
+
+}  // namespace isobit::onnx

@@ -1,0 +1,33 @@
+// Decodes a model's tensors, from its own bytes or from the files beside it.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+
+#include "base/file.hpp"
+#include "onnx/proto.hpp"
+#include "ops/value.hpp"
+
+namespace isobit::onnx {
+
+/// The type with this number in TensorProto.DataType. Throws if it is out of scope.
+DType to_dtype(std::int64_t type);
+
+class TensorLoader {
+ public:
+  /// External data must lie in `folder`. If that is empty, there may be none.
+  explicit TensorLoader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// Copies the elements, once it has found that they are all there.
+  ops::Value load(ir::Builder& builder, const proto::Tensor& tensor);
+
+ private:
+  Tensor decode(const proto::Tensor& tensor);
+  std::string_view external_bytes(const proto::Tensor& tensor, std::size_t size);
+
+  std::filesystem::path folder_;
+  std::map<std::string_view, std::unique_ptr<MappedFile>> files_;
+};
+
+}  // namespace isobit::onnx
