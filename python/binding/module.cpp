@@ -9,6 +9,7 @@
 
 #include "dlpack.hpp"
 #include "isobit/isobit.hpp"
+#include "reference.hpp"
 
 namespace isobit::python {
 namespace {
@@ -168,6 +169,7 @@ void bind_functions(nb::module_& module) {
   module.def("load", &load_engine, arg("engine"), arg("options"), arg("message"), arg("progress").none());
   module.def("gpu_architecture", &gpu_architecture, arg("device") = 0, WithoutGil());
   module.def("version", &version);
+  module.def("reference", &run_reference, arg("model"), arg("inputs"));
 }
 
 }  // namespace
