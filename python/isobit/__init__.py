@@ -3,8 +3,9 @@
 from isobit._build import build, load
 from isobit._core import Error, gpu_architecture
 from isobit._core import version as _version
+from isobit._digest import digest
 from isobit._engine import Engine, TensorInfo
 from isobit._tensors import DeviceTensor
 
-__all__ = ["DeviceTensor", "Engine", "Error", "TensorInfo", "build", "gpu_architecture", "load"]
+__all__ = ["DeviceTensor", "Engine", "Error", "TensorInfo", "build", "digest", "gpu_architecture", "load"]
 __version__ = _version()

@@ -1,0 +1,3 @@
+from isobit.cli import main
+
+main()
