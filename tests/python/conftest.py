@@ -1,0 +1,43 @@
+import os
+
+import pytest
+
+import isobit
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+pytest.register_assert_rewrite("bits")
+
+
+def _available(target):
+    if target == "cuda" and isobit.gpu_architecture() is None:
+        pytest.skip("no GPU")
+    return target
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request):
+    """Runs a test on each back end. `-k cuda` selects the GPU's tests."""
+    return _available(request.param)
+
+
+@pytest.fixture(params=["cuda"])
+def gpu(request):
+    """For a test that only makes sense on a GPU."""
+    return _available(request.param)
+
+
+@pytest.fixture
+def hopper(gpu):
+    if isobit.gpu_architecture() != "sm_90":
+        pytest.skip("only the tensor cores of sm_90 are emulated")
+    return gpu
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keeps isobit out of the user's cache. Downloaded models stay where they are."""
+    user_cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))  # noqa: PTH111
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{user_cache}/huggingface"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield

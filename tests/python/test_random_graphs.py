@@ -1,0 +1,10 @@
+"""A quick sample of what fuzz.py runs at length."""
+
+import pytest
+
+import fuzz
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_random_graph(target, seed):
+    fuzz.check(seed, target)
