@@ -1,0 +1,73 @@
+# Each target does its own set-up: system packages, a virtual environment in .venv, and a build in build/.
+#   make demo [MODEL=x.onnx]   compile a model, run it, and compare the bits of different builds
+#   make test                  the C++ tests and the quick Python tests
+#   make test-full             also the large models, downloaded ones, and installation from a wheel and from git
+#   make lint                  clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+JOBS ?= $(shell nproc)
+
+bin := $(abspath $(VENV))/bin
+python_path := $(shell command -v $(PYTHON) || echo /usr/bin/python3)
+export PYTHONPATH := $(CURDIR)/python:$(CURDIR)
+
+# Debian's own Python comes without its headers and without venv.
+system_packages := g++ libfmt-dev libprotozero-dev libxxhash-dev \
+                   $(if $(filter /usr/bin/% /bin/%,$(python_path)),python3-dev python3-venv)
+configure := $(bin)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
+             -DISOBIT_PYTHON=ON -DPython_EXECUTABLE=$(bin)/python $(CMAKE_ARGS)
+pytest := $(bin)/pytest --numprocesses $(JOBS) $(PYTEST_ARGS)
+cpp_files = $(shell find examples include kernels python src tests -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh')
+
+.PHONY: demo test test-full lint format clean system-packages configure-tests build-tests
+.NOTPARALLEL:
+
+demo: $(VENV)/has-build $(if $(shell command -v nvidia-smi),$(VENV)/has-nvrtc)
+	$(configure)
+	$(bin)/ninja -C $(BUILD) -j $(JOBS) _core
+	@$(bin)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
+
+test: build-tests
+	$(bin)/ctest --test-dir $(BUILD) --output-on-failure
+	$(pytest)
+
+test-full: test
+	$(pytest) -m full
+
+lint: configure-tests $(VENV)/has-lint
+	$(bin)/ruff format --check
+	$(bin)/ruff check
+	$(bin)/mypy
+	@$(bin)/clang-format --dry-run --Werror $(cpp_files)
+	$(bin)/python $(bin)/run-clang-tidy.py -quiet -hide-progress -j $(JOBS) -p $(BUILD) \
+	    -clang-tidy-binary $(bin)/clang-tidy '^$(CURDIR)/(examples|kernels|python|src|tests)/'
+
+format: $(VENV)/has-lint
+	$(bin)/ruff format
+	@$(bin)/clang-format -i $(cpp_files)
+
+clean:
+	rm -rf $(BUILD) $(VENV) python/isobit/*.so
+
+build-tests: configure-tests $(VENV)/has-test
+	$(bin)/ninja -C $(BUILD) -j $(JOBS)
+
+configure-tests: $(VENV)/has-build
+	@tools/install-system-packages libgtest-dev
+	$(configure) -DISOBIT_TESTS=ON
+
+system-packages:
+	@tools/install-system-packages $(system_packages)
+
+$(VENV)/has-pip: | system-packages
+	$(PYTHON) -m venv $(VENV)
+	$(bin)/pip install --quiet 'pip>=25.1'
+	@touch $@
+
+$(VENV)/has-%: pyproject.toml $(VENV)/has-pip
+	@echo "Installing the dependency group '$*' of pyproject.toml into $(VENV)"
+	$(bin)/pip install --no-compile --progress-bar off --group $* > $(VENV)/$*.log
+	@grep '^Successfully installed' $(VENV)/$*.log || true
+	@touch $@
