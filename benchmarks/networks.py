@@ -59,7 +59,7 @@ class YoloV5(nn.Module):
 
 class _TemporalShift(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        clip = x.unflatten(0, (-1, 8))
+        clip = x.reshape(-1, 8, *x.shape[1:])  # the TorchScript exporter fixes the batch size at an unflatten
         fold = clip.shape[2] // 8
         out = torch.zeros_like(clip)
         out[:, :-1, :fold] = clip[:, 1:, :fold]
@@ -79,7 +79,7 @@ class Tsm(nn.Module):
                 block.conv1 = nn.Sequential(_TemporalShift(), block.conv1)
 
     def forward(self, clips: Tensor) -> Tensor:
-        return self.net(clips.flatten(0, 1)).unflatten(0, (-1, 8)).mean(1)
+        return self.net(clips.flatten(0, 1)).reshape(-1, 8, 1000).mean(1)
 
 
 class Bert(nn.Module):
@@ -91,6 +91,17 @@ class Bert(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         return self.net(input_ids=ids, attention_mask=mask).last_hidden_state
+
+
+class Transformer(nn.Module):
+    """Hides the optional arguments of nn.Transformer, which the TorchScript exporter would turn into tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = nn.Transformer(batch_first=True)
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        return self.net(source, target)
 
 
 def lenet5() -> nn.Module:

@@ -58,7 +58,7 @@ MODELS = {
     "tsm": Model(networks.Tsm, _normal(x=(8, 3, 224, 224)), 16),
     "swin3d_t": Model(lambda: networks.from_torchvision("swin3d_t"), _normal(x=(3, 16, 224, 224)), 4),
     "bert_base": Model(networks.Bert, _tokens(128, 1000, 30000), 32),
-    "transformer": Model(lambda: nn.Transformer(batch_first=True), _normal(source=(128, 512), target=(128, 512)), 32),
+    "transformer": Model(networks.Transformer, _normal(source=(128, 512), target=(128, 512)), 32),
     # For quick tests; not a benchmark.
     "bert_small": Model(_small_bert, _tokens(48, 1, 1000), 32),
 }
