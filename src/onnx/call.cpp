@@ -69,10 +69,10 @@ Values Call::inputs(std::size_t first) const {
   return values;
 }
 
-const Values& Call::sequence(std::size_t position) const {
+const Sequence& Call::sequence(std::size_t position) const {
   const auto* sequence = std::get_if<Sequence>(&item(position));
   if (sequence == nullptr) fail("input {} is not a sequence", position);
-  return sequence->tensors;
+  return *sequence;
 }
 
 Tensor Call::constant(std::size_t position) const {

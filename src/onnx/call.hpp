@@ -31,7 +31,7 @@ class Call {
   [[nodiscard]] OptionalValue optional_input(std::size_t position) const;
   /// The inputs from `first` on.
   [[nodiscard]] Values inputs(std::size_t first = 0) const;
-  [[nodiscard]] const Values& sequence(std::size_t position = 0) const;
+  [[nodiscard]] const Sequence& sequence(std::size_t position = 0) const;
 
   /// An input that decides the graph's structure, so that it must not depend on the model's inputs.
   [[nodiscard]] Ints constant_integers(std::size_t position) const;

@@ -29,7 +29,7 @@ std::string OperatorTable::to_markdown() const {
 const OperatorTable& operators() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
-    for (const auto add : {add_elementwise, add_layout, add_indexing, add_reductions, add_layers}) add(table);
+    for (const auto add : {add_attention, add_control, add_elementwise, add_indexing, add_layers, add_layout, add_microsoft, add_quantisation, add_recurrent, add_reductions, add_sampling, add_sequences, add_signal}) {add(table);}
     return table;
   }();
   return kTable;

@@ -40,10 +40,18 @@ std::string qualified_name(std::string_view domain, std::string_view type);
 std::string_view reason_for_refusal(std::string_view domain, std::string_view type);
 
 // One for each file in operators/.
+void add_attention(OperatorTable& table);
+void add_control(OperatorTable& table);
 void add_elementwise(OperatorTable& table);
-void add_layout(OperatorTable& table);
 void add_indexing(OperatorTable& table);
-void add_reductions(OperatorTable& table);
 void add_layers(OperatorTable& table);
+void add_layout(OperatorTable& table);
+void add_microsoft(OperatorTable& table);
+void add_quantisation(OperatorTable& table);
+void add_recurrent(OperatorTable& table);
+void add_reductions(OperatorTable& table);
+void add_sampling(OperatorTable& table);
+void add_sequences(OperatorTable& table);
+void add_signal(OperatorTable& table);
 
 }  // namespace isobit::onnx

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "onnx/call.hpp"
 #include "onnx/operators.hpp"
+#include "ops/layout.hpp"
 #include "ops/sizes.hpp"
 
 namespace isobit::onnx {
@@ -14,6 +15,17 @@ constexpr int kDeepestCall = 64;
 std::string name_of(const proto::Node& node) { return valid_utf8(!node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0]); }
 
 }  // namespace
+
+const ops::Values& Sequence::as_list() const {
+  if (!is_list()) fail("the sequence's length is not fixed. Export the model with fixed sizes and trip counts.");
+  return tensors;
+}
+
+ops::Value Sequence::as_stack() const {
+  if (carried_as != nullptr) fail("a loop of unknown length may only append to a sequence. Export the model with a fixed trip count.");
+  if (!stacked) return stack(tensors, 0);
+  return tensors.empty() ? *stacked : ops::concat({*stacked, stack(tensors, 0)}, 0);
+}
 
 ops::Value as_tensor(const Item& item) {
   if (const auto* value = std::get_if<ops::Value>(&item)) return *value;
@@ -77,7 +89,8 @@ Item Scope::find(std::string_view name) {
   if (body_ == nullptr) return item;
   if (auto* value = std::get_if<ops::Value>(&item)) *value = body_->capture(*value);
   if (auto* sequence = std::get_if<Sequence>(&item)) {
-    for (ops::Value& value : sequence->tensors) value = body_->capture(value);
+    if (sequence->stacked) sequence->stacked = body_->capture(*sequence->stacked);
+for (ops::Value& value : sequence->tensors) value = body_->capture(value);
   }
   return item;
 }

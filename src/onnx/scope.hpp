@@ -14,9 +14,19 @@
 
 namespace isobit::onnx {
 
-/// A list of tensors whose length is known when the model is read.
+/// A list of tensors. If its length is not known when the model is read, they all have one shape.
 struct Sequence {
-  ops::Values tensors;
+  /// In a loop's body: the identity of the carried sequence whose elements, which cannot be read, come first.
+  const void* carried_as = nullptr;
+  /// The next elements, along the first axis.
+  ops::OptionalValue stacked{};
+  /// The last elements.
+  ops::Values tensors{};
+
+  [[nodiscard]] bool is_list() const { return carried_as == nullptr && !stacked; }
+  /// All elements. These throw if the sequence does not have that form.
+  [[nodiscard]] const ops::Values& as_list() const;
+  [[nodiscard]] ops::Value as_stack() const;
 };
 
 /// What a name stands for. An optional is its content, or nothing.

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "ops/layout.hpp"
+#include "ops/sizes.hpp"
 
 namespace isobit::ops {
 namespace {
@@ -46,7 +47,14 @@ bool find_varying(const Values& before, const Values& after, std::vector<std::ve
   return found;
 }
 
-Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step, const std::optional<Expr>& count) {
+/// How often a loop runs, if nothing but its limit can stop it.
+std::optional<Expr> trip_count(Value proceed, const OptionalValue& again, const OptionalValue& limit) {
+  if (!limit || known_integers(proceed) != Shape{1} || (again && known_integers(*again) != Shape{1})) return std::nullopt;
+  const std::optional<Shape> known = known_integers(*limit);
+  return known ? std::optional(max(known->front(), 0)) : std::nullopt;
+}
+
+Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step) {
   Builder& outer = proceed.builder();
   const Value zero = full(outer, DType::i64, {}, 0);
   std::vector<std::vector<bool>> varying;
@@ -82,7 +90,7 @@ Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, co
     for (const Value value : before) known.push_back(outside_sizes(body, value.shape()));
     for (const Value slice : made.slices) {
       known.push_back(outside_sizes(body, slice.shape()));
-      known.back().insert(known.back().begin(), count);
+      known.back().insert(known.back().begin(), trip_count(proceed, made.proceed, limit));
     }
     ir::Graph graph = body.finish(next, carried);
     const std::vector<ir::Id> results = outer.loop(ids_of(body.arguments()), std::move(graph));
@@ -207,11 +215,11 @@ Values branch(Value condition, const std::function<Values(Body&)>& if_true, cons
 }
 
 Step loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step) {
-  return run_loop(reshape(proceed, {}), limit ? OptionalValue(reshape(*limit, {})) : std::nullopt, state, step, std::nullopt);
+  return run_loop(reshape(proceed, {}), limit ? OptionalValue(reshape(*limit, {})) : std::nullopt, state, step);
 }
 
 Step repeat(Builder& builder, const Expr& count, const Values& state, const StepBuilder& step) {
-  return run_loop(full(builder, DType::boolean, {}, 1), full(builder, DType::i64, {}, count), state, step, count);
+  return run_loop(full(builder, DType::boolean, {}, 1), full(builder, DType::i64, {}, count), state, step);
 }
 
 }  // namespace isobit::ops

@@ -85,6 +85,15 @@ Value put_at(Value data, Value coordinates, Value updates, Fn combine) {
   return squeeze(scatter(unsqueeze(data, {0}), {whole}, updates, combine), {0});
 }
 
+Value put_mean(Value data, Value updates, const Put& put) {
+  Builder& builder = data.builder();
+  const KeepFloat32 inside(builder);
+  const DType wide = compute_type(data.dtype());
+  const Value total = put(cast(data, wide), cast(updates, wide), Fn::add);
+  const Value count = cast(put(full(builder, DType::i64, data.shape(), 1), full(builder, DType::i64, updates.shape(), 1), Fn::add), wide);
+  return cast((is_float(wide) ? total : total - floor_mod(total, count)) / count, data.dtype());
+}
+
 Value one_hot(Value indices, const Expr& depth, std::int64_t axis) {
   const Value index = unsqueeze(cast(indices, DType::i64), {axis});
   return equal(select(less(index, 0), index + depth, index), iota(indices.builder(), depth, index.rank() - 1 - index.axis(axis)));

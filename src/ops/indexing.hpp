@@ -2,6 +2,8 @@
 // from the end. Reading clamps an index that is still out of range; writing drops it.
 #pragma once
 
+#include <functional>
+
 #include "ops/value.hpp"
 
 namespace isobit::ops {
@@ -18,6 +20,11 @@ Value put_along(Value data, Value indices, Value updates, std::int64_t axis, Fn 
 /// The last axis of `coordinates` holds positions along the axes of `data` that follow the `batch_axes` shared ones.
 Value take_at(Value data, Value coordinates, std::int64_t batch_axes = 0);
 Value put_at(Value data, Value coordinates, Value updates, Fn combine = Fn::cast);
+
+/// One of the two functions above, with all but the data, the updates and the combination fixed.
+using Put = std::function<Value(Value data, Value updates, Fn combine)>;
+/// The mean of each element of `data` and the updates that `put` sends to it. A mean of integers is rounded down.
+Value put_mean(Value data, Value updates, const Put& put);
 
 /// True where the position along a new axis of size `depth` is the index. An index out of range matches nothing.
 Value one_hot(Value indices, const Expr& depth, std::int64_t axis);

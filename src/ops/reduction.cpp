@@ -1,5 +1,6 @@
 #include "ops/reduction.hpp"
 
+#include "ops/control.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
 
@@ -11,6 +12,15 @@ template <class Formula>
 Value in_floats(Value x, const Formula& formula) {
   return cast(rounded_once(is_float(x.dtype()) ? x : cast(x, DType::f64), formula), x.dtype());
 }
+
+/// log(sum(exp(x))) where the largest x is 0. Leaving that term's 1 to log1p keeps a result near 0 accurate.
+Value log_of_shifted_sum(Value shifted, const Ints& axes) {
+  const Value largest = equal(shifted, 0);
+  const Value ties = cast(sum(cast(largest, DType::i64), axes) - 1, shifted.dtype());
+  return map(Fn::log1p, {sum(select(largest, 0, exp(shifted)), axes) + ties});
+}
+
+Value log_add_exp(Value a, Value b) { return maximum(a, b) + map(Fn::log1p, {exp(select(equal(a, b), 0, -abs(a - b)))}); }
 
 }  // namespace
 
@@ -51,6 +61,18 @@ Value log_sum_exp(Value x, const Ints& axes) {
   });
 }
 
+Value logarithm(Value x) {
+  const auto operand = [](Value y, int position) { return y.sibling(y.node().inputs[position]); };
+  const auto reduces = [&](Value y, Fn fn) { return y.node().op == ir::Op::reduce && y.node().fn == fn && y.node().ints == x.node().ints; };
+  if (!reduces(x, Fn::add) || !operand(x, 0).node().is(Fn::exp)) return log(x);
+  const Value shifted = operand(operand(x, 0), 0);
+  if (!shifted.node().is(Fn::sub)) return log(x);
+  Value shift = operand(shifted, 1);
+  if (shift.node().op == ir::Op::broadcast) shift = operand(shift, 0);
+  if (!reduces(shift, Fn::max) || operand(shift, 0).id() != operand(shifted, 0).id()) return log(x);
+  return cast(rounded_once(shifted, [&](Value v) { return log_of_shifted_sum(v, x.node().ints); }), x.dtype());
+}
+
 Value position_of(Fn fn, Value x, std::int64_t axis, bool last) {
   Value wins = equal(x, reduce(fn, x, {axis}));
   if (is_float(x.dtype())) wins = wins | map(Fn::is_nan, {x});
@@ -61,6 +83,17 @@ Value cumulative(Fn fn, Value x, std::int64_t axis, bool exclusive, bool reverse
   if (reverse) return flip(cumulative(fn, flip(x, axis), axis, exclusive), axis);
   if (exclusive) x = pad_axis(x, axis, 1, -1, fn == Fn::mul ? 1 : 0);
   return move_axis(x.sibling(x.builder().scan(fn, move_axis(x, axis, -1).id())), -1, axis);
+}
+
+Value cumulative_log_sum_exp(Value x, std::int64_t axis) {
+  // Each iteration doubles how far back every element reaches, so a result does not depend on what follows it.
+  const auto double_reach = [axis](Body&, Value iteration, const Values& state) {
+    const Value y = state[0];
+    const Value reach = map(Fn::shift_left, {1, iteration});
+    const Value earlier = take(y, iota(y.builder(), y.size(axis)) - reach, axis);
+    return Step{.state = {select(less(positions(y, axis), reach), y, log_add_exp(y, earlier))}, .proceed = less(reach * 2, y.size(axis))};
+  };
+  return rounded_once(x, [&](Value v) { return loop(full(x.builder(), DType::boolean, {}, 1), std::nullopt, {v}, double_reach).state[0]; });
 }
 
 Value sort_order(Value x, std::int64_t axis, bool descending) {
@@ -78,7 +111,7 @@ Value softmax(Value x, std::int64_t axis) { return move_axis(x.sibling(x.builder
 Value log_softmax(Value x, std::int64_t axis) {
   return rounded_once(x, [&](Value v) {
     const Value shifted = v - reduce(Fn::max, v, {axis});
-    return shifted - log(sum(exp(shifted), {axis}));
+    return shifted - log_of_shifted_sum(shifted, {axis});
   });
 }
 

@@ -14,12 +14,17 @@ Value sum_of_squares(Value x, const Ints& axes);
 Value norm(Value x, const Ints& axes, std::int64_t p);
 Value log_sum(Value x, const Ints& axes);
 Value log_sum_exp(Value x, const Ints& axes);
+/// log(x). Where x is the denominator of a softmax that a model spells out, it is as accurate as log_softmax.
+Value logarithm(Value x);
 
 /// The position of the first or last minimum or maximum, as `fn` says. A NaN wins over every number.
 Value position_of(Fn fn, Value x, std::int64_t axis, bool last = false);
 
 /// The running sum or product. With `exclusive`, each element is left out of its own result.
 Value cumulative(Fn fn, Value x, std::int64_t axis, bool exclusive = false, bool reverse = false);
+
+/// The running log_sum_exp.
+Value cumulative_log_sum_exp(Value x, std::int64_t axis);
 
 /// The positions that sort an axis, as Builder::sort defines them.
 Value sort_order(Value x, std::int64_t axis, bool descending);

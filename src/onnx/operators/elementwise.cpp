@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "ops/layout.hpp"
+#include "ops/reduction.hpp"
 
 namespace isobit::onnx {
 namespace {
@@ -83,7 +84,7 @@ void add_functions(OperatorTable& table) {
   table.add("Erf", unary<Fn::erf>);
   table.add("Exp", unary<Fn::exp>);
   table.add("Expm1", unary<Fn::expm1>);
-  table.add("Log", unary<Fn::log>);
+  table.add("Log", formula<ops::logarithm>);
   table.add("Log1p", unary<Fn::log1p>);
   table.add("Sin", unary<Fn::sin>);
   table.add("Sinh", formula<ops::sinh>);

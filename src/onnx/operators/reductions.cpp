@@ -66,7 +66,8 @@ void add_reductions(OperatorTable& table) {
   table.add("CumProd", cumulative<Fn::mul>, "Constant `axis`.");
   table.add("CumSum", cumulative<Fn::add>, "Constant `axis`.");
   table.add("Hardmax", along_axis<ops::hardmax>);
-  table.add("LogSoftmax", along_axis<ops::log_softmax>);
+  table.add("LogCumSumExp", [](const Call& c) { return cumulative_log_sum_exp(c.input(), c.integer("axis", 0)); });
+table.add("LogSoftmax", along_axis<ops::log_softmax>);
   table.add("NegativeLogLikelihoodLoss", [](const Call& c) { return loss(c, c.input()); });
   table.add("ReduceL1", reduction<norm<1>>, kConstantAxes);
   table.add("ReduceL2", reduction<norm<2>>, kConstantAxes);

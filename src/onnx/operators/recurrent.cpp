@@ -1,0 +1,127 @@
+#include "ops/recurrent.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/text.hpp"
+#include "onnx/operators.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/layout.hpp"
+
+namespace isobit::onnx {
+namespace {
+
+using ops::Activation;
+
+/// Hands out a node's activations in order. Each takes from the lists of alphas and betas only what it needs.
+class Activations {
+ public:
+  explicit Activations(const Call& c)
+      : names_(c.texts("activations")), alphas_(c.reals("activation_alpha")), betas_(c.reals("activation_beta")), limit_(c.real("clip", ops::kInfinity)) {}
+
+  /// The next one, applied after the node's clip.
+  Activation next(std::string_view usual) {
+    if (limit_ == ops::kInfinity) return next_unclipped(usual);
+    return [function = next_unclipped(usual), limit = limit_](Value x) { return function(clamp(x, -limit, limit)); };
+  }
+
+  Activation next_unclipped(std::string_view usual) {
+    std::string name(take(names_, usual));
+    std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+    if (name == "relu") return ops::relu;
+    if (name == "tanh") return [](Value x) { return ops::map(Fn::tanh, {x}); };
+    if (name == "sigmoid") return [](Value x) { return ops::map(Fn::sigmoid, {x}); };
+    if (name == "softsign") return ops::softsign;
+    if (name == "softplus") return ops::softplus;
+    if (name == "leakyrelu") return [a = take(alphas_, 0.01)](Value x) { return leaky_relu(x, a); };
+    if (name == "thresholdedrelu") return [a = take(alphas_, 1.0)](Value x) { return thresholded_relu(x, a); };
+    if (name == "elu") return [a = take(alphas_, 1.0)](Value x) { return elu(x, a); };
+    if (name == "affine") return [a = take(alphas_, 1.0), b = take(betas_, 0.0)](Value x) { return x * a + b; };
+    if (name == "scaledtanh") return [a = take(alphas_, 1.0), b = take(betas_, 1.0)](Value x) { return ops::map(Fn::tanh, {x * b}) * a; };
+    if (name == "hardsigmoid") return [a = take(alphas_, 0.2), b = take(betas_, 0.5)](Value x) { return hard_sigmoid(x, a, b); };
+    fail("the activation '{}' is unknown", name);
+  }
+
+ private:
+  template <class T>
+  static T take(std::vector<T>& list, T otherwise) {
+    if (list.empty()) return otherwise;
+    const T first = list.front();
+    list.erase(list.begin());
+    return first;
+  }
+
+  proto::Names names_;
+  std::vector<double> alphas_, betas_;
+  double limit_;
+};
+
+/// One direction's part of a node's inputs.
+struct Direction {
+  const Call& call;
+  int index;
+  bool batch_first;
+
+  [[nodiscard]] OptionalValue parameter(std::size_t position, int axis = 0) const {
+    return call.has_input(position) ? OptionalValue(pick(call.input(position), axis, index)) : std::nullopt;
+  }
+  [[nodiscard]] OptionalValue state(std::size_t position) const { return parameter(position, batch_first ? 1 : 0); }
+};
+
+using Cell = ops::Recurrence (*)(const ops::RecurrentLayer&, const Direction&, Activations&);
+
+template <Cell Run>
+Values recurrent(const Call& c) {
+  c.ignore({"hidden_size"});
+  const bool batch_first = c.flag("layout");
+  const auto reversed = c.choice<std::vector<bool>>("direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
+  Activations activations(c);
+  std::vector<Values> parts;
+  for (int index = 0; index < std::ssize(reversed); ++index) {
+    const Direction direction{c, index, batch_first};
+    ops::RecurrentLayer layer{.input = move_axis(c.input(0), batch_first ? 1 : 0, 0),
+                              .input_weights = pick(c.input(1), 0, index),
+                              .hidden_weights = pick(c.input(2), 0, index),
+                              .hidden = direction.state(5),
+                              .lengths = c.optional_input(4),
+                              .reverse = reversed[index]};
+    if (const OptionalValue biases = direction.parameter(3)) {
+      const Values halves = split_evenly(*biases, 0, 2);
+      layer.input_bias = halves[0];
+      layer.hidden_bias = halves[1];
+    }
+    const ops::Recurrence made = Run(layer, direction, activations);
+    parts.resize(1 + made.state.size());
+    parts[0].push_back(made.outputs);
+    for (std::size_t i = 0; i < made.state.size(); ++i) parts[1 + i].push_back(made.state[i]);
+  }
+  Values outputs;
+  for (const Values& directions : parts) {
+    const Value both = stack(directions, -3);
+    outputs.push_back(batch_first ? move_axis(both, -2, 0) : both);
+  }
+  return outputs;
+}
+
+ops::Recurrence rnn(const ops::RecurrentLayer& layer, const Direction& /*direction*/, Activations& activations) {
+  return ops::rnn(layer, activations.next("Tanh"));
+}
+
+ops::Recurrence gru(const ops::RecurrentLayer& layer, const Direction& direction, Activations& activations) {
+  return ops::gru(layer, {activations.next("Sigmoid"), activations.next("Tanh"), direction.call.flag("linear_before_reset")});
+}
+
+ops::Recurrence lstm(const ops::RecurrentLayer& layer, const Direction& direction, Activations& activations) {
+  return ops::lstm(layer, {activations.next("Sigmoid"), activations.next("Tanh"), activations.next_unclipped("Tanh"), direction.state(6),
+                           direction.parameter(7), direction.call.flag("input_forget")});
+}
+
+}  // namespace
+
+void add_recurrent(OperatorTable& table) {
+  table.add("GRU", recurrent<gru>, "A loop over time.");
+  table.add("LSTM", recurrent<lstm>, "A loop over time.");
+  table.add("RNN", recurrent<rnn>, "A loop over time.");
+}
+
+}  // namespace isobit::onnx
