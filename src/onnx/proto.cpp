@@ -122,6 +122,7 @@ std::vector<Dimension> read_shape(Reader reader) {
 }
 
 void read_type(Reader reader, ValueInfo& info) {
+  if (!reader) return;
   info.is_tensor = reader.next(1, Wire::length_delimited);
   if (!info.is_tensor) return;
   for (Reader field = reader.get_message(); field.next();) {

@@ -77,11 +77,13 @@ void define_inputs(Scope& scope, const proto::Graph& graph) {
   }
 }
 
+[[noreturn]] void refuse_output(std::string_view name) { fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name); }
+
 void add_outputs(Scope& scope, const proto::Graph& graph, const ReadOptions& options) {
   std::set<std::string_view> added;
   const auto add = [&](std::string_view name) {
     const Item item = scope.find(name);
-    if (!std::holds_alternative<Value>(item)) fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name);
+    if (!std::holds_alternative<Value>(item)) refuse_output(name);
     scope.builder().output(valid_utf8(name), std::get<Value>(item).id());
     added.insert(name);
   };
@@ -105,7 +107,11 @@ Model translate(const proto::Model& model, const ReadOptions& options) {
     translation.notes.insert(format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second, kNewestOpset));
   }
 
-  ir::Builder builder;
+  for (const proto::ValueInfo& output : model.graph.outputs) {
+if (!output.is_tensor) refuse_output(output.name);
+}
+
+ir::Builder builder;
   const Attributes no_arguments;
   Scope scope(translation, builder, model.opsets, no_arguments);
   scope.define_initializers(model.graph);

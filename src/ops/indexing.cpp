@@ -4,6 +4,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/layout.hpp"
 #include "ops/sizes.hpp"
+#include "ops/slice_assignment.hpp"
 
 namespace isobit::ops {
 namespace {
@@ -47,7 +48,11 @@ Value along(Value vector, Value x, std::int64_t axis) {
 Value gather(Value data, const Values& indices) { return data.sibling(data.builder().gather(data.id(), index_ids(indices))); }
 
 Value scatter(Value data, const Values& indices, Value updates, Fn combine) {
-  return data.sibling(data.builder().scatter(data.id(), index_ids(indices), updates.id(), combine));
+  const Value result = data.sibling(data.builder().scatter(data.id(), index_ids(indices), updates.id(), combine));
+if (combine != Fn::cast) return result;
+Values checked_indices;
+for (std::size_t i = 0; i < indices.size(); ++i) checked_indices.push_back(data.sibling(result.node().inputs[2 + i]));
+return as_slice_assignment(data, checked_indices, updates).value_or(result);
 }
 
 Value take(Value data, Value indices, std::int64_t axis) {
