@@ -1,0 +1,93 @@
+"""Operators with dynamic sizes, against ONNX Runtime; and against ONNX's reference where that lacks them."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import isobit
+from bits import assert_same_bits, relative_error
+from graphs import Graph
+from operator_cases import CASES, SIZES, make
+
+
+def from_peer(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return {output.name: result for output, result in zip(model.graph.output, results, strict=True)}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_dynamic_sizes_match_the_peer_and_have_the_bits_of_fixed_ones(name, target):
+    engine = isobit.build(make(name, SIZES[0], dynamic=True)[0], target=target, tune="none")
+    for sizes in SIZES:
+        fixed, inputs = make(name, sizes, dynamic=False)
+        outputs = engine.run(inputs)
+        for key, expected in from_peer(fixed, inputs).items():
+            assert (outputs[key].dtype, outputs[key].shape) == (expected.dtype, expected.shape), key
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(outputs[key], expected, rtol=1e-4, atol=2e-5, err_msg=key)
+            else:
+                np.testing.assert_array_equal(outputs[key], expected, err_msg=key)
+        assert_same_bits(outputs, isobit.build(fixed, target=target, tune="none").run(inputs))
+
+
+@pytest.mark.parametrize("name", [name for name, (_, _, discrete) in CASES.items() if not discrete])
+def test_half_precision_only_rounds(name, target):
+    model, inputs = make(name, SIZES[0], dynamic=True)
+    outputs = isobit.build(model, target=target, precision="fp16", tune="none").run(inputs)
+    for key, expected in from_peer(model, inputs).items():
+        assert (outputs[key].dtype, outputs[key].shape) == (expected.dtype, expected.shape), key
+        assert not expected.any() or relative_error(outputs[key], expected) < 2**-8, key
+
+
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose", "MatMul"])
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_products_keep_wide_types(operator, dtype, target):
+    """The sums need 44 bits."""
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-(2**20), 2**20, shape) for shape in [(2, 4, 5, 3), (4, 4, 3, 3)])
+    attributes = {} if operator == "MatMul" else {"strides": [2, 1], "pads": [1, 0, 1, 2]}
+
+    def model(dtype):
+        g = Graph(dtype=dtype)
+        return g.model(
+            y=g.node(
+                operator, g.input("x", x.shape), (w[:1] if operator == "MatMul" else w).astype(dtype), **attributes
+            )
+        )
+
+    (expected,) = ReferenceEvaluator(model(np.float64)).run(None, {"x": x.astype(np.float64)})
+    np.testing.assert_array_equal(isobit.build(model(dtype), target=target).run({"x": x.astype(dtype)})["y"], expected)
+
+
+@pytest.mark.skipif(not onnx.defs.has("DequantizePacked"), reason="this onnx has no DequantizePacked to compare with")
+@pytest.mark.parametrize(
+    ("layout", "codes", "size"),
+    [
+        ("q4_0", 32, 18),
+        ("q4_1", 32, 20),
+        ("q5_0", 32, 22),
+        ("q5_1", 32, 24),
+        ("q8_0", 32, 34),
+        ("iq4_nl", 32, 18),
+        ("mxfp4", 32, 17),
+        ("q2_k", 256, 84),
+        ("q4_k", 256, 144),
+        ("q6_k", 256, 210),
+    ],
+)
+def test_packed_blocks(layout, codes, size, target):
+    blocks = np.random.default_rng(0).integers(0, 256, (64, size), np.uint8)
+    blocks[:, 0] = np.arange(64) * 4 + np.arange(64) % 2
+    blocks[1, 0] = 1
+    g = Graph(opset=29)
+    model = g.model(
+        y=g.DequantizePacked(g.input("x", [blocks.size], np.uint8), format=f"gguf:{layout}", shape=[64, codes])
+    )
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, {"x": blocks.ravel()})
+    np.testing.assert_array_equal(isobit.build(model, target=target).run({"x": blocks.ravel()})["y"], expected)
