@@ -154,9 +154,10 @@ Expr::Expr(std::vector<Term> terms) {
 Expr Expr::symbol(int id, Bounds bounds) { return make_atom(Kind::symbol, id, {}, {}, bounds); }
 
 Expr Expr::index(int id, const Expr& extent) {
-  const std::int64_t most = extent.bounds().high;
-  return make_atom(Kind::index, id, extent, {},
-                   {0, most == Limits::max() ? most : std::max<std::int64_t>(most, 1) - 1});
+  if (extent == 1) return 0;
+  // An index that may have no value at all stays a variable, so that what uses it is seen to be inside its loop.
+  const std::int64_t most = std::max<std::int64_t>(extent.bounds().high, 2);
+  return make_atom(Kind::index, id, extent, {}, {0, most == Limits::max() ? most : most - 1});
 }
 
 std::optional<std::int64_t> Expr::constant() const {

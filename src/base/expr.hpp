@@ -46,6 +46,8 @@ class Expr {
   /// The symbol or index that this expression is, or null.
   [[nodiscard]] const Atom* variable() const;
   [[nodiscard]] Bounds bounds() const;
+  /// Slower, but it knows that a - c * floordiv(a, c) lies in [0, c).
+  [[nodiscard]] Bounds tight_bounds() const;
   /// True only if the value is certainly not negative.
   [[nodiscard]] bool is_nonnegative() const;
   [[nodiscard]] std::uint64_t hash() const;

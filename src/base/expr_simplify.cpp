@@ -130,6 +130,21 @@ bool is_capped(const Expr& a, const Expr& n) {
 
 }  // namespace
 
+Bounds Expr::tight_bounds() const {
+  Bounds best = bounds();
+  for (const Term& term : terms_) {
+    if (term.factors.size() != 1 || term.factors[0]->kind != Kind::floordiv) continue;
+    const Atom& quotient = *term.factors[0];
+    const std::int64_t divisor = quotient.b.constant().value_or(0);
+    if (divisor == 0 || term.coefficient % divisor != 0) continue;
+    // c * floordiv(a, c) is a minus a remainder, which an index that nothing else uses stands for.
+    const Expr rest = *this - as_expr(term) + (quotient.a - index(-1, divisor)) * (term.coefficient / divisor);
+    const Bounds other = rest.bounds();
+    best = {std::max(best.low, other.low), std::min(best.high, other.high)};
+  }
+  return best;
+}
+
 Expr floordiv(const Expr& a, const Expr& b) {
   if (b == 1) return a;
   if (a == 0 || b.bounds().high <= 0) return 0;

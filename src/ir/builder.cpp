@@ -197,10 +197,17 @@ Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& r
 }
 
 std::optional<double> uniform_value(const Builder& builder, Id id) {
-  while (is_view(builder[id].op)) id = builder[id].inputs[0];
-  const Node& node = builder[id];
+  const Node& node = builder[base_of(builder, id)];
   if (node.op != Op::constant || node.data.elements() != 1) return std::nullopt;
   return real_at(node.data, 0);
+}
+
+Id replay_views(Builder& builder, Id id, Id base, Id replacement) {
+  if (id == base) return replacement;
+  Node view = builder[id];
+  view.inputs[0] = replay_views(builder, view.inputs[0], base, replacement);
+  view.dtype = builder.dtype(replacement);
+  return builder.add(std::move(view));
 }
 
 Ints moved_axis(int rank, int from, int to) {

@@ -104,7 +104,7 @@ class Builder {
   /// Channels last: x[n, space…, c] and filter[out, taps…, c / groups] give [n, out_space…, out]. Positions outside
   /// x count as zeros. Types as for matmul.
   Id conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out_space);
-  /// softmax(scale * q kᵀ + bias) v on tensor cores, for q[batch…, m, d], k[batch…, n, d] and v[batch…, n, e].
+  /// softmax(scale * q kᵀ + bias) v, for q[batch…, m, d], k[batch…, n, d] and v[batch…, n, e].
   /// With `nan_guard`, a row whose probabilities are NaN gives zeros. Only canonicalisation makes this node.
   Id attention(Id q, Id k, Id v, std::optional<Id> bias, float scale, bool nan_guard);
 
@@ -153,6 +153,16 @@ Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& r
 
 /// The value of a tensor that is one constant number, seen through any views of it.
 std::optional<double> uniform_value(const Builder& builder, Id id);
+
+/// The tensor that `id` is, or is a view of.
+template <class Nodes>
+Id base_of(const Nodes& nodes, Id id) {
+  while (is_view(nodes[id].op)) id = nodes[id].inputs[0];
+  return id;
+}
+
+/// Applies to `replacement` the views that lead from `base` to `id`.
+Id replay_views(Builder& builder, Id id, Id base, Id replacement);
 
 /// 0, 1, …, rank - 1, with the axis `from` moved to the position `to`: an order for Builder::permute.
 Ints moved_axis(int rank, int from, int to);

@@ -280,7 +280,7 @@ class Checker {
 
   void attention() const {
     attributes(std::clamp<std::size_t>(inputs_.size(), 3, 4), 1);
-    expect(rank_ >= 2 && node_.reals.size() == 1 && is_half(node_.dtype), "bad attention");
+    expect(rank_ >= 2 && node_.reals.size() == 1 && compute_type(node_.dtype) == DType::f32, "bad attention");
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       expect(in(i).shape.size() == rank_, "ranks differ");
       expect(i < 3 ? in(i).dtype == node_.dtype : compute_type(in(i).dtype) == DType::f32, "types differ");

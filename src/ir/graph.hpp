@@ -103,14 +103,14 @@ struct Requirement {
 
 struct Graph {
   /// Every node comes after its inputs, and after the nodes that define the symbols in its shape and attributes.
-  std::vector<Node> nodes;
+  std::vector<Node> nodes{};
   /// An input's dimension is a constant or a plain symbol, which the input then defines.
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
+  std::vector<Port> inputs{};
+  std::vector<Port> outputs{};
   /// Names by symbol id, for messages.
-  std::vector<std::string> symbols;
-  std::vector<Requirement> requirements;
-  std::vector<Origin> origins;
+  std::vector<std::string> symbols{};
+  std::vector<Requirement> requirements{};
+  std::vector<Origin> origins{};
 
   const Node& operator[](Id id) const { return nodes[id]; }
   [[nodiscard]] Id size() const { return static_cast<Id>(nodes.size()); }

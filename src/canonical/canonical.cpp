@@ -1,0 +1,49 @@
+#include "canonical/canonical.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.hpp"
+#include "canonical/passes.hpp"
+
+namespace isobit::canonical {
+
+void rewrite_bodies(ir::Node& node, const std::function<ir::Graph(const ir::Graph&)>& pass) {
+  for (std::shared_ptr<const ir::Graph>& body : node.bodies) body = std::make_shared<const ir::Graph>(pass(*body));
+}
+
+ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate) {
+  for (ir::Node& node : graph.nodes)
+    rewrite_bodies(node, [&](const ir::Graph& body) { return canonicalise(body, precision, evaluate); });
+  graph = fold_constants(std::move(graph), evaluate, Folding::scalars);
+  graph = recognise_patterns(graph);
+  graph = fold_constants(std::move(graph), evaluate);
+  graph = assign_precision(graph, precision);
+  graph = lower_normalisations(graph);
+  return fold_constants(std::move(graph), evaluate);
+}
+
+Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
+  std::vector<std::string> hashes;
+  std::vector<std::string> symbols(graph.symbols.size());
+  for (std::size_t id = 0; id < symbols.size(); ++id) symbols[id] = format("s{}", id);
+  for (const ir::Node& node : graph.nodes) {
+    std::vector<std::string> operands;
+    for (const ir::Id input : node.inputs) operands.push_back(hashes[input]);
+    if (node.op == ir::Op::map && ir::is_commutative(node.fn)) std::ranges::sort(operands);
+    for (const auto& body : node.bodies) operands.push_back(structural_hash(*body, body->outputs.size()).hex());
+    for (const double real : node.reals) operands.push_back(std::to_string(std::bit_cast<std::uint64_t>(real)));
+    if (node.op == ir::Op::input) operands.push_back(json_string(graph.inputs[node.ints[0]].name));
+    hashes.push_back(
+        hash_text(format("{} {} {} {} {} {} {} {}", name_of(node.op), name_of(node.fn), name_of(node.dtype),
+                         to_string(node.shape, symbols), to_string(node.exprs, symbols), to_string(node.ints),
+                         node.data_hash.hex(), join(operands)))
+            .hex());
+    for (const std::int64_t symbol : ir::symbols_defined_by(node)) symbols[symbol] += hashes.back();
+  }
+  std::string text;
+  for (std::size_t i = 0; i < outputs; ++i) text += json_string(graph.outputs[i].name) + hashes[graph.outputs[i].id];
+  return hash_text(text);
+}
+
+}  // namespace isobit::canonical

@@ -1,0 +1,32 @@
+// The passes that may change values. Each decides from what is upstream of a value and from nothing else.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "isobit/isobit.hpp"
+
+namespace isobit::canonical {
+
+/// The rules for every rounding and every order of summation. An engine file records the version that it follows.
+constexpr int kNumericsVersion = 1;
+
+/// Runs a graph of primitives that has no inputs, under the contract's arithmetic.
+using Evaluator = std::function<std::vector<Tensor>(const ir::Graph&)>;
+
+/// The canonical graph: patterns recognised, types assigned, constants folded, only primitives left.
+ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate);
+
+/// Fixes the order of each sum of products in a canonical graph. Attention that tensor cores will not run is spelt
+/// out. The result is ready for scheduling.
+ir::Graph apply_arithmetic(const ir::Graph& graph, bool tensor_cores);
+
+/// Whether tensor cores would change a canonical graph's results.
+bool uses_tensor_cores(const ir::Graph& graph);
+
+/// A hash of what the first `outputs` outputs compute. The order and the names of nodes do not enter it.
+Hash structural_hash(const ir::Graph& graph, std::size_t outputs);
+
+}  // namespace isobit::canonical

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <map>
+
+#include "base/text.hpp"
+#include "canonical/passes.hpp"
+
+namespace isobit::canonical {
+namespace {
+
+using ir::Builder;
+using ir::Graph;
+using ir::Id;
+using ir::Node;
+using ir::Op;
+
+/// A map of broadcasts is a broadcast of a smaller map.
+Id hoist_broadcasts(Builder& b, Node node, Id /*old*/) {
+  const auto is_broadcast = [&](Id input) { return b[input].op == Op::broadcast; };
+  if (node.op != Op::map || !std::ranges::all_of(node.inputs, is_broadcast)) return b.add(std::move(node));
+  std::vector<Id> sources;
+  for (const Id input : node.inputs) sources.push_back(b[input].inputs[0]);
+  return b.broadcast(b.map(node.fn, sources, node.dtype), node.shape);
+}
+
+bool can_fold(const Graph& graph, const Node& node, Folding folding) {
+  if (node.op == Op::input || node.op == Op::measure || node.op == Op::control) return false;
+  if (!static_sizes(node.shape) || !static_sizes(node.exprs)) return false;
+  if (node.op == Op::constant || ir::is_view(node.op)) return true;
+  // Its bits depend on the arithmetic, which the CPU may not be able to emulate.
+  if (node.op >= Op::matmul && node.op <= Op::attention && is_half(graph[node.inputs[0]].dtype)) return false;
+  // A constant is dense, so it cannot stand for padded rows.
+  if (node.op == Op::copy && node.ints[0] != 1) return false;
+  return folding == Folding::everything || product(node.shape) == 1;
+}
+
+/// The computed constants that the rest of the graph reads, directly or through views.
+std::vector<Id> frontier(const Graph& graph, Folding folding) {
+  std::vector<bool> constant;
+  for (const Node& node : graph.nodes) {
+    constant.push_back(can_fold(graph, node, folding) &&
+                       std::ranges::all_of(node.inputs, [&](Id input) { return static_cast<bool>(constant[input]); }));
+  }
+  std::vector<bool> read(graph.nodes.size());
+  for (const ir::Port& port : graph.outputs) read[port.id] = true;
+  std::vector<Id> ids;
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    if (!constant[id] || (read[id] && ir::is_view(graph[id].op))) {
+      for (const Id input : graph[id].inputs) read[input] = true;
+    } else if (read[id] && graph[id].op != Op::constant) {
+      ids.push_back(id);
+    }
+  }
+  return ids;
+}
+
+/// The values of the measured symbols that are known by now.
+std::map<int, std::int64_t> constant_measures(const Graph& graph, const Evaluator& evaluate) {
+  Graph part{.nodes = graph.nodes, .symbols = graph.symbols, .origins = graph.origins};
+  std::vector<const Node*> measures;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::measure) continue;
+    Id source = node.inputs[0];
+    while (ir::is_view(graph[source].op) && can_fold(graph, graph[source], Folding::everything))
+      source = graph[source].inputs[0];
+    if (graph[source].op != Op::constant) continue;
+    measures.push_back(&node);
+    part.outputs.push_back({"", node.inputs[0]});
+  }
+  std::map<int, std::int64_t> known;
+  if (measures.empty()) return known;
+  const std::vector<Tensor> values = evaluate(ir::without_dead_nodes(std::move(part)));
+  for (std::size_t i = 0; i < measures.size(); ++i) {
+    const std::int64_t value = integer_at(values[i], 0);
+    const Node& measure = *measures[i];
+    if (value < measure.exprs[0].bounds().low || value > measure.exprs[1].bounds().high) {
+      fail("the size '{}' is {}, which is out of range. Check the model's constants and input shapes.",
+           graph.symbols[measure.ints[0]], value);
+    }
+    known[static_cast<int>(measure.ints[0])] = value;
+  }
+  return known;
+}
+
+}  // namespace
+
+Graph fold_in_place(Graph graph, const Evaluator& evaluate, Folding folding) {
+  const std::vector<Id> ids = frontier(graph, folding);
+  if (ids.empty()) return graph;
+  Graph part{.nodes = graph.nodes, .symbols = graph.symbols, .origins = graph.origins};
+  for (const Id id : ids) part.outputs.push_back({"", id});
+  const std::vector<Tensor> values = evaluate(lower_normalisations(ir::without_dead_nodes(std::move(part))));
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    Node& node = graph.nodes[ids[i]];
+    node = {.op = Op::constant,
+            .dtype = node.dtype,
+            .shape = node.shape,
+            .data = values[i],
+            .data_hash = hash_bytes(values[i].data, values[i].bytes())};
+  }
+  return ir::without_dead_nodes(std::move(graph));
+}
+
+Graph substitute_symbols(const Graph& graph, const std::function<std::optional<Expr>(const Atom&)>& value) {
+  const auto rule = [&](Builder& b, Node node, Id) {
+    try {
+      if (node.op == Op::sizes) return b.sizes(node.exprs, isobit::evaluate(node.shape, {}));
+      return b.add(node);
+    } catch (const Error& error) {
+      if (node.origin < 0) throw;
+      fail("node '{}' ({}): {}", graph.origins[node.origin].name, graph.origins[node.origin].type, error.what());
+    }
+  };
+  return ir::rewrite(graph, rule, [&](const Expr& size) { return size.substitute(value); });
+}
+
+Graph fold_constants(Graph graph, const Evaluator& evaluate, Folding folding) {
+  for (;;) {
+    graph = fold_in_place(ir::rewrite(graph, hoist_broadcasts), evaluate, folding);
+    // Building again merges the constants that turned out equal.
+    graph = ir::rewrite(graph, hoist_broadcasts);
+    const std::map<int, std::int64_t> known = constant_measures(graph, evaluate);
+    if (known.empty()) return graph;
+    graph = substitute_symbols(graph, [&](const Atom& symbol) -> std::optional<Expr> {
+      if (const auto found = known.find(symbol.id); found != known.end()) return found->second;
+      return std::nullopt;
+    });
+  }
+}
+
+}  // namespace isobit::canonical

@@ -1,0 +1,67 @@
+// Layer norm as exporters spell it before opset 17, and the scale and shift that follow one.
+#include "canonical/match.hpp"
+
+namespace isobit::canonical {
+namespace {
+
+using ir::Builder;
+using ir::Fn;
+using ir::Id;
+using ir::Op;
+
+Id before_broadcast(const Builder& b, Id id) { return b[id].op == Op::broadcast ? b[id].inputs[0] : id; }
+
+Id before_widening(const Builder& b, Id id) {
+  return b[id].is(Fn::cast) && b.dtype(id) == DType::f32 && is_half(b.dtype(b[id].inputs[0])) ? b[id].inputs[0] : id;
+}
+
+/// The sum that `id` divides by its number of terms.
+const ir::Node* match_mean(const Builder& b, Id id) {
+  if (!b[id].is(Fn::div)) return nullptr;
+  const ir::Node& sum = b[b[id].inputs[0]];
+  if (sum.op != Op::reduce || sum.fn != Fn::add) return nullptr;
+  Expr count = 1;
+  for (const std::int64_t axis : sum.ints) count = count * b.shape(sum.inputs[0])[axis];
+  const std::optional<std::int64_t> terms = count.constant();
+  return terms && is_number(b, b[id].inputs[1], static_cast<double>(*terms)) ? &sum : nullptr;
+}
+
+/// centred / deviation
+std::optional<Id> match_quotient(Builder& b, Id centred, Id deviation, DType dtype) {
+  if (!b[centred].is(Fn::sub) || !b[deviation].is(Fn::sqrt)) return std::nullopt;
+  const Id x = b[centred].inputs[0];
+  const ir::Node* sum = match_mean(b, before_broadcast(b, b[centred].inputs[1]));
+  const auto shifted =
+      match_either(b, b[deviation].inputs[0], Fn::add, [&](Id id) { return ir::uniform_value(b, id).has_value(); });
+  if (sum == nullptr || sum->inputs[0] != x || !shifted) return std::nullopt;
+  const ir::Node* squares = match_mean(b, shifted->second);
+  if (squares == nullptr || squares->ints != sum->ints) return std::nullopt;
+  const ir::Node& square = b[squares->inputs[0]];
+  if (!square.is(Fn::mul) || square.inputs[0] != square.inputs[1] || before_widening(b, square.inputs[0]) != centred)
+    return std::nullopt;
+  if (b.dtype(x) != dtype) return std::nullopt;
+  return b.layer_norm(x, sum->ints, ir::uniform_value(b, shifted->first).value_or(0));
+}
+
+}  // namespace
+
+std::optional<Id> recognise_layer_norm(Builder& b, Id id, Constants& constants) {
+  const ir::Node& node = b[id];
+  if (node.is(Fn::div)) return match_quotient(b, node.inputs[0], before_broadcast(b, node.inputs[1]), node.dtype);
+  if (!node.is(Fn::mul) && !node.is(Fn::add)) return std::nullopt;
+
+  if (const auto product = match_either(b, id, Fn::mul, [&](Id x) { return b[x].is(Fn::sub); })) {
+    const ir::Node& inverse = b[before_broadcast(b, product->second)];
+    if (inverse.is(Fn::div) && is_number(b, inverse.inputs[0], 1))
+      return match_quotient(b, product->first, inverse.inputs[1], node.dtype);
+  }
+  const std::size_t operands_so_far = node.is(Fn::mul) ? 1 : 2;
+  const auto affine = match_either(
+      b, id, node.fn, [&](Id x) { return b[x].op == Op::layer_norm && b[x].inputs.size() == operands_so_far; });
+  if (!affine || !constants.contains(b, affine->second) || b.dtype(affine->first) != node.dtype) return std::nullopt;
+  ir::Node norm = b[affine->first];
+  norm.inputs.push_back(affine->second);
+  return b.add(std::move(norm));
+}
+
+}  // namespace isobit::canonical

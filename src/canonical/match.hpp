@@ -1,0 +1,47 @@
+// Small matchers that the patterns share. None depends on the order of a commutative operation's operands.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/builder.hpp"
+
+namespace isobit::canonical {
+
+/// Answers whether a tensor depends on constants alone, for a graph that is still growing.
+class Constants {
+ public:
+  bool contains(const ir::Builder& b, ir::Id id);
+
+ private:
+  std::vector<bool> known_;
+};
+
+/// Whether `id` is the number `value`, as near as the constant's type can hold it.
+bool is_number(const ir::Builder& b, ir::Id id, double value);
+bool is_close(double found, double wanted, DType dtype);
+
+struct Scaled {
+  ir::Id x;
+  double factor;
+};
+/// x * c or x / c for a constant number c.
+std::optional<Scaled> match_scaled(const ir::Builder& b, ir::Id id);
+
+/// If `id` is the commutative `fn` and `accept` holds for exactly one operand: that operand, then the other.
+template <class Accept>
+std::optional<std::pair<ir::Id, ir::Id>> match_either(const ir::Builder& b, ir::Id id, ir::Fn fn, Accept accept) {
+  if (!b[id].is(fn)) return std::nullopt;
+  const ir::Id first = b[id].inputs[0];
+  const ir::Id second = b[id].inputs[1];
+  const bool takes_first = accept(first);
+  if (takes_first == static_cast<bool>(accept(second))) return std::nullopt;
+  return takes_first ? std::pair{first, second} : std::pair{second, first};
+}
+
+/// Each takes a node that was just added, and returns the single operation that it spells, if any.
+std::optional<ir::Id> recognise_activation(ir::Builder& b, ir::Id id);
+std::optional<ir::Id> recognise_layer_norm(ir::Builder& b, ir::Id id, Constants& constants);
+std::optional<ir::Id> recognise_attention(ir::Builder& b, ir::Id id);
+
+}  // namespace isobit::canonical

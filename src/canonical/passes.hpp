@@ -1,0 +1,43 @@
+// The steps of canonicalisation. canonical.cpp gives their order.
+#pragma once
+
+#include <optional>
+
+#include "canonical/canonical.hpp"
+#include "ir/builder.hpp"
+
+namespace isobit::canonical {
+
+enum class Folding : bool { scalars, everything };
+
+/// Replaces what depends on constants alone by its value, and a measured size by its value if that is constant.
+/// Views stay views, so that no broadcast is spelt out.
+ir::Graph fold_constants(ir::Graph graph, const Evaluator& evaluate, Folding folding = Folding::everything);
+
+/// Only the replacing of computed constants, with no other node altered. Scheduling packs weights with it.
+ir::Graph fold_in_place(ir::Graph graph, const Evaluator& evaluate, Folding folding = Folding::everything);
+
+/// Replaces the symbols for which `value` returns an expression.
+ir::Graph substitute_symbols(const ir::Graph& graph, const std::function<std::optional<Expr>(const Atom&)>& value);
+
+/// Turns spelt-out GELU, SiLU, layer norm and attention into single operations, and removes batch norms.
+ir::Graph recognise_patterns(const ir::Graph& graph);
+
+/// Gives each tensor its type, and makes a product with its bias one operation in float32.
+ir::Graph assign_precision(const ir::Graph& graph, Precision precision);
+
+/// Spells out softmax, layer norm and batch norm in primitives.
+ir::Graph lower_normalisations(const ir::Graph& graph);
+ir::Id lower_softmax(ir::Builder& b, ir::Id x, DType dtype);
+ir::Id lower_batch_norm(ir::Builder& b, const ir::Node& node);
+
+/// A batch norm is x * scale + shift. Both are vectors of the compute type.
+struct ScaleShift {
+  ir::Id scale, shift;
+};
+ScaleShift batch_norm_terms(ir::Builder& b, const ir::Node& node);
+
+/// Applies `pass` to the bodies of a control node.
+void rewrite_bodies(ir::Node& node, const std::function<ir::Graph(const ir::Graph&)>& pass);
+
+}  // namespace isobit::canonical

@@ -1,0 +1,137 @@
+// Chooses which float32 tensors become 16-bit, by the rules in docs/numerics.md.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "canonical/passes.hpp"
+
+namespace isobit::canonical {
+namespace {
+
+using ir::Builder;
+using ir::Fn;
+using ir::Id;
+using ir::Node;
+using ir::Op;
+
+/// What becomes of a float32 tensor. An operation takes the greatest of its operands' widths.
+enum class Width : std::uint8_t {
+  plain,   // float32, but harmless in 16 bits: inputs, most constants, and what is computed from these alone
+  narrow,  // 16 bits
+  wide,    // float32, because its range or its precision may need that
+};
+
+bool fits(const Tensor& constant, DType half) {
+  float largest = 0;
+  const float* values = constant.as<float>();
+  for (std::int64_t i = 0, count = constant.elements(); i < count; ++i) {
+    const float magnitude = std::abs(values[i]);
+    if (magnitude > largest && std::isfinite(magnitude)) largest = magnitude;
+  }
+  if (half == DType::bf16) return largest <= 0x1.fep127F;
+  return largest == 0 || (largest >= 0x1p-14F && largest <= 65504);
+}
+
+bool is_product(Op op) { return op == Op::matmul || op == Op::conv; }
+
+class Assigner {
+ public:
+  Assigner(const ir::Graph& graph, Precision precision)
+      : graph_(graph),
+        lowering_(precision != Precision::model),
+        half_(precision == Precision::bf16 ? DType::bf16 : DType::f16),
+        widths_(graph.nodes.size()) {}
+
+  Id operator()(Builder& b, Node node, Id id) {
+    if (lowering_ && node.dtype == DType::f32) {
+      widths_[id] = width_of(graph_[id]);
+      if (widths_[id] == Width::narrow) node.dtype = half_;
+    }
+    convert_operands(b, node, graph_[id]);
+    if (is_product(node.op)) {
+      const DType stored = std::exchange(node.dtype, DType::f32);
+      return b.cast(b.add(std::move(node)), stored);
+    }
+    if (node.is(Fn::add)) add_bias_before_rounding(b, node, graph_[id]);
+    return b.add(std::move(node));
+  }
+
+ private:
+  [[nodiscard]] bool is_constant(Id id) const { return graph_[ir::base_of(graph_, id)].op == Op::constant; }
+
+  [[nodiscard]] bool can_leave_the_range(const Node& node) const {
+    if (node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter)
+      return node.fn == Fn::add || node.fn == Fn::mul;
+    if (node.is(Fn::cast)) return size_of(graph_[node.inputs[0]].dtype) > 1;
+    if (node.is(Fn::mul)) return node.inputs[0] == node.inputs[1];
+    if (node.is(Fn::div)) return !is_constant(node.inputs[1]);
+    return node.is(Fn::exp) || node.is(Fn::expm1) || node.is(Fn::pow) || node.is(Fn::bitcast) || node.op == Op::result;
+  }
+
+  [[nodiscard]] Width width_of(const Node& node) const {
+    if (node.op == Op::constant) return fits(node.data, half_) ? Width::plain : Width::wide;
+    if (node.keep_fp32 || can_leave_the_range(node)) return Width::wide;
+    if (is_product(node.op) || node.op == Op::attention || node.op == Op::layer_norm) {
+      const std::size_t operands = std::min<std::size_t>(node.inputs.size(), 3);
+      const auto out_of_range = [&](Id input) { return is_constant(input) && widths_[input] == Width::wide; };
+      return std::any_of(node.inputs.begin(), node.inputs.begin() + static_cast<std::ptrdiff_t>(operands), out_of_range)
+                 ? Width::wide
+                 : Width::narrow;
+    }
+    if (node.op == Op::softmax) return Width::narrow;
+    Width width = Width::plain;
+    for (const Id input : node.inputs) width = std::max(width, widths_[input]);
+    return width;
+  }
+
+  /// Maps, reductions and normalisations take any mix of float32 and 16 bits. The others need matching operands.
+  void convert_operands(Builder& b, Node& node, const Node& original) const {
+    const bool keeps_types = node.op == Op::control || node.is(Fn::bitcast);
+    const bool mixes = node.op == Op::map || node.op == Op::reduce || node.op == Op::sort || node.op >= Op::softmax ||
+                       node.op == Op::result;
+    if (mixes && !keeps_types) return;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const bool is_bias = node.op == Op::attention && i == 3;
+      if (graph_[original.inputs[i]].dtype != DType::f32 || is_bias) continue;
+      // Converting below the views converts a shared tensor once, and a broadcast before it is repeated.
+      const Id base = ir::base_of(b, node.inputs[i]);
+      node.inputs[i] = ir::replay_views(b, node.inputs[i], base, b.cast(base, keeps_types ? DType::f32 : node.dtype));
+    }
+  }
+
+  void add_bias_before_rounding(Builder& b, Node& node, const Node& original) const {
+    for (const int side : {0, 1}) {
+      if (!is_product(graph_[ir::base_of(graph_, original.inputs[side])].op) || !is_constant(original.inputs[1 - side]))
+        continue;
+      const Id rounded = ir::base_of(b, node.inputs[side]);
+      if (b[rounded].is(Fn::cast))
+        node.inputs[side] = ir::replay_views(b, node.inputs[side], rounded, b[rounded].inputs[0]);
+    }
+  }
+
+  const ir::Graph& graph_;
+  bool lowering_;
+  DType half_;
+  std::vector<Width> widths_;
+};
+
+}  // namespace
+
+ir::Graph assign_precision(const ir::Graph& graph, Precision precision) {
+  ir::Graph result = ir::rewrite(graph, Assigner(graph, precision));
+  for (std::size_t i = 0; i < result.outputs.size(); ++i) {
+    const DType promised = graph[graph.outputs[i].id].dtype;
+    Id& id = result.outputs[i].id;
+    if (result[id].dtype == promised) continue;
+    result.nodes.push_back({.op = Op::map,
+                            .dtype = promised,
+                            .shape = result[id].shape,
+                            .inputs = {id},
+                            .fn = Fn::cast,
+                            .origin = result[id].origin});
+    id = result.size() - 1;
+  }
+  return result;
+}
+
+}  // namespace isobit::canonical
