@@ -1,0 +1,285 @@
+#include "schedule/fusion.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "schedule/operands.hpp"
+
+namespace isobit::schedule {
+namespace {
+
+using ir::Id;
+using ir::Node;
+using ir::Op;
+using Kind = Kernel::Kind;
+
+/// A loose tensor is stored once it costs more than this: if several read each element, and in any case.
+constexpr std::int64_t kSharedCostLimit = 6;
+constexpr std::int64_t kCostLimit = 48;
+/// Bounds a kernel's program and its list of buffers.
+constexpr int kMostMembers = 48;
+constexpr std::int64_t kLargestIndex = 256;
+
+struct Readers {
+  int count = 0;
+  bool repeat_elements = false;
+  bool need_memory = false;
+  bool only_reduce = true;
+};
+
+class Fuser {
+ public:
+  Fuser(const ir::Graph& graph, Layouts<ir::Graph>& layouts, std::optional<std::uint64_t> seed)
+      : graph_(graph), layouts_(layouts), seed_(seed), readers_(graph.nodes.size()), placements_(graph.nodes.size()) {}
+
+  Fusion run() && {
+    find_readers();
+    for (Id id = 0; id < graph_.size(); ++id) place(id);
+    barrier_ = 0;
+    for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
+      const Id id = graph_.outputs[port].id;
+      add_store({.value = id,
+                 .index = {},
+                 .layout = dense_layout(graph_[id].shape, row_major(graph_[id].rank())),
+                 .port = port});
+    }
+    return {std::move(groups_), std::move(placements_)};
+  }
+
+ private:
+  [[nodiscard]] bool reads_memory(const Node& node, std::size_t position) const {
+    if (node.op == Op::gather) return position == 0;
+    return node.op > Op::copy && node.op != Op::reduce;
+  }
+
+  /// A view's readers count as its input's.
+  void find_readers() {
+    for (const ir::Port& port : graph_.outputs) {
+      ++readers_[port.id].count;
+      readers_[port.id].only_reduce = false;
+    }
+    for (Id id = graph_.size() - 1; id >= 0; --id) {
+      const Node& node = graph_[id];
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        if (i > 0 && node.op == Op::map && node.inputs[i] == node.inputs[i - 1]) continue;
+        Readers added{.count = 1,
+                      .need_memory = reads_memory(node, i),
+                      .only_reduce = node.op == Op::reduce && !is_unrolled(graph_, node)};
+        if (ir::is_view(node.op)) added = readers_[id];
+        Readers& readers = readers_[node.inputs[i]];
+        readers.count += added.count;
+        readers.repeat_elements |= added.repeat_elements || node.op == Op::broadcast || node.op == Op::window;
+        readers.need_memory |= added.need_memory;
+        readers.only_reduce &= added.only_reduce;
+      }
+    }
+  }
+
+  void place(Id id) {
+    const Node& node = graph_[id];
+    Placement& placement = placements_[id];
+    for (const Id input : node.inputs) placement.ready = std::max(placement.ready, placements_[input].ready);
+    if (ir::is_view(node.op)) return place_view(id);
+    if (is_unrolled(graph_, node)) return place_loose(id);
+    switch (node.op) {
+      case Op::constant: placement.cost = node.data.elements() == 1 ? 0 : 1; [[fallthrough]];
+      case Op::input:
+      case Op::result: placement.stored = true; return;
+      case Op::map:
+        if (!join(id)) place_loose(id);
+        return;
+      case Op::copy:
+        placement.stored = true;
+        placement.ready = add_store({.value = node.inputs[0], .index = {}, .layout = layouts_.of(id), .owner = id});
+        return;
+      case Op::concat:
+        if (!concatenate_in_place(id)) place_loose(id);
+        return;
+      case Op::reduce: return place_reduction(id);
+      case Op::matmul: return start(id, Kind::contraction, node.shape, index_variables(node.shape));
+      case Op::attention: return start(id, Kind::attention, node.shape, index_variables(node.shape));
+      case Op::conv: return place_conv(id);
+      case Op::scan: return place_whole(id, Kind::scan);
+      case Op::sort: return place_whole(id, Kind::sort);
+      case Op::scatter: return place_whole(id, Kind::scatter);
+      case Op::measure: return place_whole(id, Kind::measure);
+      case Op::control: return place_whole(id, Kind::control);
+      default: return place_loose(id);
+    }
+  }
+
+  void make_member(Id id, int group, Index index) {
+    placements_[id] = {.group = group, .index = std::move(index), .ready = group};
+    if (!ir::is_view(graph_[id].op)) ++groups_[group].members;
+  }
+
+  int new_group(Id root, Kind kind, Shape extents) {
+    groups_.push_back({.kind = kind, .root = root, .extents = std::move(extents)});
+    return static_cast<int>(groups_.size()) - 1;
+  }
+
+  void start(Id id, Kind kind, Shape extents, Index index) {
+    make_member(id, new_group(id, kind, std::move(extents)), std::move(index));
+  }
+
+  /// A group takes no more work once a later step has defined symbols, which that work might use.
+  [[nodiscard]] bool is_open(int group) const { return group >= barrier_ && groups_[group].members < kMostMembers; }
+
+  void place_whole(Id id, Kind kind) {
+    placements_[id] = {.stored = true, .ready = new_group(id, kind, {})};
+    if (kind == Kind::measure || kind == Kind::control) barrier_ = static_cast<int>(groups_.size());
+  }
+
+  void place_conv(Id id) {
+    const Shape& shape = graph_[id].shape;
+    const Shape pixels(shape.begin(), shape.end() - 1);
+    const std::int64_t groups = ir::geometry_of(graph_[id]).groups;
+    const Shape extents{groups, product(pixels), floordiv(shape.back(), groups)};
+    const Index variables = index_variables(extents);
+    Index index = unflatten(variables[kRowIndex], pixels);
+    index.push_back(variables[kBatchIndex] * extents[kColumnIndex] + variables[kColumnIndex]);
+    start(id, Kind::contraction, extents, index);
+  }
+
+  void place_view(Id id) {
+    const Node& node = graph_[id];
+    const Node& input = graph_[node.inputs[0]];
+    const Placement& source = placements_[node.inputs[0]];
+    placements_[id].cost = source.cost;
+    if (source.group < barrier_) return;
+    Index index;
+    if (node.op == Op::reshape) {
+      index = reshape_index(source.index, input.shape, node.shape);
+    } else if (node.op == Op::permute) {
+      for (const std::int64_t axis : node.ints) index.push_back(source.index[axis]);
+    } else if (node.op == Op::broadcast && spreads_over_its_row(node, source)) {
+      index = groups_[source.group].element;
+    } else {
+      return;
+    }
+    std::int64_t complexity = 0;
+    for (const Expr& position : index) complexity += position.complexity();
+    if (complexity <= kLargestIndex) make_member(id, source.group, std::move(index));
+  }
+
+  [[nodiscard]] bool spreads_over_its_row(const Node& broadcast, const Placement& source) const {
+    const Group& group = groups_[source.group];
+    if (group.kind != Kind::reduction) return false;
+    const Node& root = graph_[group.root];
+    return source.index == placements_[group.root].index && graph_[broadcast.inputs[0]].shape == root.shape &&
+           broadcast.shape == graph_[root.inputs[0]].shape;
+  }
+
+  [[nodiscard]] bool is_cut(Id id) const { return seed_ && mix(*seed_, id) % 5 == 0; }
+
+  bool join(Id id) {
+    const Node& node = graph_[id];
+    const int group = placements_[id].ready;
+    if (!is_open(group) || is_cut(id)) return false;
+    const Index* index = nullptr;
+    bool narrows = false;
+    for (const Id input : node.inputs) {
+      const Placement& operand = placements_[input];
+      if (operand.ready != group) continue;
+      if (operand.group != group || (index != nullptr && *index != operand.index)) return false;
+      index = &operand.index;
+      narrows = narrows || size_of(graph_[input].dtype) > size_of(node.dtype);
+    }
+    // The reduction can compute it as it reads, which saves storing one more tensor or a wider one.
+    if (readers_[id].only_reduce && readers_[id].count == 1 && !narrows && groups_[group].kind != Kind::reduction)
+      return false;
+    if (index != nullptr) make_member(id, group, *index);
+    return index != nullptr;
+  }
+
+  void place_loose(Id id) {
+    const Node& node = graph_[id];
+    std::int64_t cost = 1 + std::ssize(node.exprs) * (node.op == Op::sizes ? 1 : 0);
+    if (node.op == Op::map && (ir::needs_floats(node.fn) || node.fn == ir::Fn::pow)) cost = kSharedCostLimit;
+    for (const Id input : node.inputs) cost += placements_[input].cost;
+    placements_[id].cost = cost;
+    const Readers& readers = readers_[id];
+    const bool shared = readers.count > 1 || readers.repeat_elements;
+    if (readers.need_memory || is_unrolled(graph_, node) || cost > (shared ? kSharedCostLimit : kCostLimit) ||
+        is_cut(-id)) {
+      start(id, Kind::pointwise, node.shape, index_variables(node.shape));
+    }
+  }
+
+  void place_reduction(Id id) {
+    const Node& node = graph_[id];
+    const Shape& shape = graph_[node.inputs[0]].shape;
+    const Placement& operand = placements_[node.inputs[0]];
+    const int latest = static_cast<int>(groups_.size()) - 1;
+    const int candidate = operand.group >= 0 && groups_[operand.group].kind == Kind::reduction ? operand.group : latest;
+    if (is_open(candidate) && groups_[candidate].kind == Kind::reduction && !is_cut(id)) {
+      const Group& group = groups_[candidate];
+      const Node& root = graph_[group.root];
+      const bool at_hand = operand.ready < candidate || (operand.group == candidate && operand.index == group.element);
+      if (at_hand && root.ints == node.ints && graph_[root.inputs[0]].shape == shape)
+        return make_member(id, candidate, placements_[group.root].index);
+    }
+
+    Shape padded;
+    for (const std::int64_t axis : node.ints) {
+      const auto size = static_cast<std::uint64_t>(shape[axis].constant().value_or(0));
+      padded.push_back(padded.empty() ? shape[axis] : static_cast<std::int64_t>(std::bit_ceil(size)));
+    }
+    Shape extents = node.shape;
+    extents.push_back(product(padded));
+    start(id, Kind::reduction, extents, index_variables(node.shape));
+    Group& group = groups_.back();
+    group.element = placements_[id].index;
+    const Index positions = unflatten(Expr::index(node.rank(), extents.back()), padded);
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      const std::int64_t axis = node.ints[i];
+      group.element[axis] = positions[i];
+      if (padded[i] != shape[axis]) group.guards.push_back(shape[axis] - 1 - positions[i]);
+    }
+  }
+
+  /// Has the group that holds the value write it, or else a new one. Returns the group.
+  int add_store(Store store) {
+    const Placement& source = placements_[store.value];
+    const Shape& shape = graph_[store.value].shape;
+    const bool held = is_open(source.group);
+    store.index = held ? source.index : index_variables(shape);
+    const int group = held ? source.group : new_group(store.value, Kind::pointwise, shape);
+    ++groups_[group].members;
+    groups_[group].stores.push_back(std::move(store));
+    return group;
+  }
+
+  /// Each part is written straight into its place, if that takes no more kernels than copying the whole would.
+  bool concatenate_in_place(Id id) {
+    const Node& node = graph_[id];
+    const auto unheld = std::ranges::count_if(node.inputs, [&](Id part) { return !is_open(placements_[part].group); });
+    if (!readers_[id].need_memory || unheld > 1 || is_cut(id)) {
+      if (std::ssize(node.inputs) <= kCostLimit) return false;
+    }
+    Layout layout = layouts_.of(id);
+    placements_[id] = {.stored = true};
+    for (const Id part : node.inputs) {
+      placements_[id].ready =
+          std::max(placements_[id].ready, add_store({.value = part, .index = {}, .layout = layout, .owner = id}));
+      layout.start = layout.start + graph_[part].shape[node.ints[0]] * layout.strides[node.ints[0]];
+    }
+    return true;
+  }
+
+  const ir::Graph& graph_;
+  Layouts<ir::Graph>& layouts_;
+  std::optional<std::uint64_t> seed_;
+  std::vector<Readers> readers_;
+  std::vector<Placement> placements_;
+  std::vector<Group> groups_;
+  int barrier_ = 0;
+};
+
+}  // namespace
+
+Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, std::optional<std::uint64_t> seed) {
+  return Fuser(graph, layouts, seed).run();
+}
+
+}  // namespace isobit::schedule

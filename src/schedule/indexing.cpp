@@ -1,0 +1,193 @@
+#include "schedule/indexing.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text.hpp"
+
+namespace isobit::schedule {
+namespace {
+
+using ir::Id;
+using ir::Node;
+using ir::Op;
+
+std::vector<Expr> part(const std::vector<Expr>& whole, std::size_t begin, std::size_t end) {
+  return {whole.begin() + static_cast<std::ptrdiff_t>(begin), whole.begin() + static_cast<std::ptrdiff_t>(end)};
+}
+
+Ints reshaped_order(const Ints& order, const Shape& from, const Shape& to) {
+  const Ints depth = ir::inverse_order(order);
+  Ints keys(to.size(), -1);
+  for (const AxisRun& run : matching_runs(from, to)) {
+    std::int64_t innermost = -1;
+    for (std::size_t axis = run.from_begin; axis < run.from_end; ++axis) {
+      if (from[axis] != 1) innermost = std::max(innermost, depth[axis]);
+    }
+    for (std::size_t axis = run.to_begin; axis < run.to_end; ++axis) keys[axis] = innermost;
+  }
+  Ints result = row_major(static_cast<int>(to.size()));
+  std::ranges::stable_sort(result, {}, [&](std::int64_t axis) { return keys[axis]; });
+  return result;
+}
+
+}  // namespace
+
+Index index_variables(const Shape& shape, int first) {
+  Index index;
+  for (const Expr& size : shape) index.push_back(Expr::index(first++, size));
+  return index;
+}
+
+Expr flatten(const Index& index, const Shape& shape) {
+  Expr flat;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + index[axis];
+  return flat;
+}
+
+Index unflatten(const Expr& flat, const Shape& shape) {
+  Index index(shape.size());
+  std::size_t outermost = 0;
+  while (outermost < shape.size() && shape[outermost] == 1) ++outermost;
+  Expr rest = flat;
+  for (std::size_t axis = shape.size(); axis-- > outermost;) {
+    const Expr above = axis == outermost ? Expr(0) : floordiv(rest, shape[axis]);
+    index[axis] = rest - above * shape[axis];
+    rest = above;
+  }
+  return index;
+}
+
+std::vector<AxisRun> matching_runs(const Shape& from, const Shape& to) {
+  std::vector<AxisRun> runs;
+  AxisRun run{0, 0, 0, 0};
+  while (run.from_begin < from.size() || run.to_begin < to.size()) {
+    // The shortest pair of runs with equal products, or else all that is left.
+    run.from_end = from.size();
+    run.to_end = to.size();
+    Expr left = 1;
+    for (std::size_t i = run.from_begin; i < from.size() && run.to_end == to.size(); ++i) {
+      left = left * from[i];
+      Expr right = 1;
+      for (std::size_t j = run.to_begin; j + 1 < to.size() && left != 0; ++j) {
+        right = right * to[j];
+        if (left != right) continue;
+        run.from_end = i + 1;
+        run.to_end = j + 1;
+        break;
+      }
+    }
+    runs.push_back(run);
+    run.from_begin = run.from_end;
+    run.to_begin = run.to_end;
+  }
+  return runs;
+}
+
+Index reshape_index(const Index& index, const Shape& from, const Shape& to) {
+  Index result;
+  for (const AxisRun& run : matching_runs(from, to)) {
+    const Expr flat = flatten(part(index, run.from_begin, run.from_end), part(from, run.from_begin, run.from_end));
+    for (Expr& position : unflatten(flat, part(to, run.to_begin, run.to_end))) result.push_back(std::move(position));
+  }
+  return result;
+}
+
+Index source_index(const Node& view, const Shape& source, const Index& index) {
+  if (view.op == Op::reshape) return reshape_index(index, view.shape, source);
+  Index result = index;
+  if (view.op == Op::window) {
+    const auto axis = result.begin() + view.ints[0];
+    *axis = *axis * view.ints[1] + *(axis + 1) * view.ints[2];
+    result.erase(axis + 1);
+    return result;
+  }
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    if (view.op == Op::permute) {
+      result[view.ints[axis]] = index[axis];
+    } else if (view.op == Op::slice) {
+      result[axis] = view.exprs[axis] + index[axis] * view.ints[axis];
+    } else if (source[axis] != view.shape[axis]) {
+      // A symbolic size may turn out to be 1 or the whole, and the factor is then 0 or 1.
+      result[axis] = index[axis] * min(max(source[axis] - 1, 0), 1);
+    }
+  }
+  return result;
+}
+
+Expr Layout::offset_of(const Index& index) const {
+  Expr offset = start;
+  for (std::size_t axis = 0; axis < index.size(); ++axis) offset = offset + index[axis] * strides[axis];
+  return offset;
+}
+
+Layout dense_layout(const Shape& shape, const Ints& order, std::int64_t alignment) {
+  Layout layout{.strides = Shape(shape.size()), .elements = 1};
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    layout.strides[*axis] = layout.elements;
+    layout.elements =
+        layout.elements * (axis == order.rbegin() ? ceildiv(shape[*axis], alignment) * alignment : shape[*axis]);
+  }
+  return layout;
+}
+
+Ints row_major(int rank) {
+  Ints order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+bool is_multiple(const Expr& value, std::int64_t factor) {
+  return std::ranges::all_of(value.terms(), [&](const Expr::Term& term) { return term.coefficient % factor == 0; });
+}
+
+template <class Nodes>
+typename Layouts<Nodes>::Preference Layouts<Nodes>::prefer(const Node& node) const {
+  Preference best{row_major(node.rank()), node.op == Op::input ? 0 : -1};
+  if (node.inputs.empty()) return best;
+  const Preference& first = preferences_[node.inputs[0]];
+  switch (node.op) {
+    case Op::reshape: return {reshaped_order(first.order, nodes_[node.inputs[0]].shape, node.shape), first.strength};
+    case Op::permute: {
+      const Ints destination = ir::inverse_order(node.ints);
+      for (std::size_t i = 0; i < first.order.size(); ++i) best.order[i] = destination[first.order[i]];
+      return {best.order, first.strength};
+    }
+    case Op::window:
+      best.order = {node.ints[0] + 1};
+      for (const std::int64_t axis : first.order) best.order.push_back(axis > node.ints[0] ? axis + 1 : axis);
+      return {best.order, first.strength};
+    case Op::broadcast: return {first.order, std::min(first.strength, 0)};
+    case Op::slice:
+    case Op::pad:
+    case Op::reduce: return first;
+    case Op::map:
+    case Op::concat:
+      for (const Id input : node.inputs) {
+        if (preferences_[input].strength > best.strength) best = preferences_[input];
+      }
+      return best;
+    default:
+      for (const Id input : node.inputs) best.strength = std::max(best.strength, preferences_[input].strength + 1);
+      return best;
+  }
+}
+
+template <class Nodes>
+Layout Layouts<Nodes>::of(Id id) {
+  while (std::ssize(preferences_) <= id) preferences_.push_back(prefer(nodes_[static_cast<Id>(preferences_.size())]));
+  const Node& node = nodes_[id];
+  return dense_layout(node.shape, preferences_[id].order, node.op == Op::copy ? node.ints[0] : 1);
+}
+
+template <class Nodes>
+Expr Layouts<Nodes>::offset_in_base(Id id, Index index) {
+  for (; ir::is_view(nodes_[id].op); id = nodes_[id].inputs[0])
+    index = source_index(nodes_[id], nodes_[nodes_[id].inputs[0]].shape, index);
+  return of(id).offset_of(index);
+}
+
+template class Layouts<ir::Graph>;
+template class Layouts<ir::Builder>;
+
+}  // namespace isobit::schedule

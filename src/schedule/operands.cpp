@@ -1,0 +1,257 @@
+#include "schedule/operands.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace isobit::schedule {
+namespace {
+
+using ir::Builder;
+using ir::Fn;
+using ir::Id;
+using ir::Node;
+using ir::Op;
+
+constexpr std::int64_t kHalvesIn16Bytes = 8;
+
+/// The stride of an index in `offset`, if that is the same everywhere.
+std::optional<Expr> uniform_stride(const Expr& offset, int index) {
+  std::optional<Expr> stride = offset.stride_of(index);
+  bool uniform = stride.has_value();
+  if (stride)
+    stride->for_each_variable([&](const Atom& variable) { uniform = uniform && variable.kind == Atom::Kind::symbol; });
+  return uniform ? stride : std::nullopt;
+}
+
+class Preparer {
+ public:
+  Preparer(Builder& builder, const Traits& traits) : b_(builder), traits_(traits), layouts_(builder) {}
+
+  Id prepare(Node node) {
+    switch (node.op) {
+      case Op::matmul: return matmul(std::move(node));
+      case Op::conv: return conv(std::move(node));
+      case Op::attention: return attention(std::move(node));
+      case Op::reduce: return reduce(node);
+      case Op::gather:
+        if (!leading_strides(b_, layouts_, node.inputs[0], node.inputs.size() - 1))
+          node.inputs[0] = b_.copy(node.inputs[0]);
+        break;
+      case Op::scatter:
+      case Op::scan:
+      case Op::sort:
+      case Op::measure:
+      case Op::control:
+        for (Id& input : node.inputs) input = dense(input);
+        break;
+      default: break;
+    }
+    return b_.add(std::move(node));
+  }
+
+ private:
+  Id dense(Id x) {
+    const Index index = index_variables(b_.shape(x));
+    return layouts_.offset_in_base(x, index) == flatten(index, b_.shape(x)) ? x : b_.copy(x);
+  }
+
+  static bool is_tensor_core_sum(const Node& node) { return ir::summation_of(node) == ir::Summation::tensor_core; }
+
+  Id widened(Id x) {
+    const Id base = ir::base_of(b_, x);
+    return ir::replay_views(b_, x, base, b_.cast(base, DType::f32));
+  }
+
+  /// `x` with adjacent channels, in the type and the alignment that `user` needs.
+  Id streamed(Id x, const Node& user, std::int64_t groups = 0) {
+    if (!is_tensor_core_sum(user)) return with_adjacent_channels(widened(x), groups, 1);
+    return with_adjacent_channels(x, groups, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
+  }
+
+  Id with_adjacent_channels(Id x, std::int64_t groups, std::int64_t alignment) {
+    const Shape shape = b_.shape(x);
+    const Expr channels = floordiv(shape.back(), std::max<std::int64_t>(groups, 1));
+    if (const std::optional<Operand> operand = strided_operand(b_, layouts_, x, groups)) {
+      const auto aligned = [&](const Expr& value) { return is_multiple(value, alignment); };
+      const bool adjacent = operand->strides.back() == 1 || channels == 1;
+      if (adjacent && aligned(operand->offset) &&
+          std::all_of(operand->strides.begin(), operand->strides.end() - 1, aligned))
+        return x;
+    }
+    if (groups <= 1 || is_multiple(channels, alignment))
+      return b_.copy(x, is_multiple(channels, alignment) ? 1 : alignment);
+    Shape split = shape;
+    split.back() = groups;
+    split.push_back(channels);
+    return b_.reshape(b_.copy(b_.reshape(x, split), alignment), shape);
+  }
+
+  /// Stores weights[batch, column, tap, channel] as Traits describes, and returns a view of that with their shape.
+  Id packed(Id weights, const Node& user) {
+    const bool rows = traits_.tensor_cores && is_tensor_core_sum(user);
+    if (!is_tensor_core_sum(user)) weights = widened(weights);
+    const Shape shape = b_.shape(weights);
+    const std::int64_t width = rows ? kRowGroup : traits_.panel_width;
+    const Expr blocks = ceildiv(shape[1], width);
+    const Expr channels = rows ? ceildiv(shape[3], kTensorCoreBlock) * kTensorCoreBlock : shape[3];
+    const Id padded = b_.pad(weights, Shape(4, 0), {0, blocks * width - shape[1], 0, channels - shape[3]},
+                             b_.scalar(b_.dtype(weights), 0));
+    const Shape split = rows ? Shape{shape[0], blocks, 4, 4, 2, shape[2], channels}
+                             : Shape{shape[0], blocks, width, shape[2], channels};
+    const Ints order = rows ? Ints{0, 1, 3, 2, 4, 5, 6} : Ints{0, 1, 3, 4, 2};
+    const Id stored = b_.copy(b_.permute(b_.reshape(padded, split), order));
+    return b_.slice(b_.reshape(b_.permute(stored, ir::inverse_order(order)), b_.shape(padded)), Shape(4, 0), shape,
+                    Ints(4, 1));
+  }
+
+  /// Merges all but the last two axes.
+  Id with_one_batch_axis(Id x) {
+    const Shape& shape = b_.shape(x);
+    return b_.reshape(x, {product(std::span(shape).first(shape.size() - 2)), shape[shape.size() - 2], shape.back()});
+  }
+
+  Id matmul(Node node) {
+    const Shape result = node.shape;
+    Id a = node.inputs[0];
+    if (b_.rank(node.inputs[1]) == 2)
+      a = b_.reshape(a, {product(std::span(result).first(result.size() - 1)), b_.shape(a).back()});
+    a = streamed(with_one_batch_axis(a), node);
+    const Id columns = b_.permute(with_one_batch_axis(node.inputs[1]), {0, 2, 1});
+    const Shape shape = b_.shape(columns);
+    const Id weights = packed(b_.reshape(columns, {shape[0], shape[1], 1, shape[2]}), node);
+    node.inputs = {a, b_.permute(b_.reshape(weights, shape), {0, 2, 1})};
+    node.shape = {b_.shape(a)[0], b_.shape(a)[1], result.back()};
+    return b_.reshape(b_.add(std::move(node)), result);
+  }
+
+  Id conv(Node node) {
+    const Id filter = node.inputs[1];
+    const Shape shape = b_.shape(filter);
+    const int last = node.rank() - 1;
+    const ir::ConvGeometry geometry = ir::geometry_of(node);
+    if (is_unrolled(b_, node)) {
+      const Ints order = ir::moved_axis(node.rank(), 0, last);
+      node.inputs = {with_adjacent_channels(node.inputs[0], 1, 1),
+                     b_.permute(b_.copy(b_.permute(filter, order)), ir::inverse_order(order))};
+      return b_.add(std::move(node));
+    }
+    const Expr taps = product(std::span(shape).subspan(1, last - 1));
+    const bool same_space = std::equal(node.shape.begin(), node.shape.end() - 1, b_.shape(node.inputs[0]).begin());
+    const bool unmoved = std::ranges::count(geometry.strides, 1) == last - 1 && geometry.padding == Shape(last - 1, 0);
+    if (taps == 1 && geometry.groups == 1 && same_space && unmoved) {
+      const Id weights = b_.permute(b_.reshape(filter, {shape[0], shape[last]}), {1, 0});
+      return matmul({.op = Op::matmul,
+                     .dtype = node.dtype,
+                     .shape = node.shape,
+                     .inputs = {node.inputs[0], weights},
+                     .ints = {node.ints[0]}});
+    }
+    const Id weights =
+        packed(b_.reshape(filter, {geometry.groups, floordiv(shape[0], geometry.groups), taps, shape[last]}), node);
+    node.inputs = {streamed(node.inputs[0], node, geometry.groups), b_.reshape(weights, shape)};
+    return b_.add(std::move(node));
+  }
+
+  Id attention(Node node) {
+    const Shape result = node.shape;
+    for (Id& input : node.inputs) input = with_one_batch_axis(input);
+    for (std::size_t i = 0; i < 3; ++i)
+      node.inputs[i] = with_adjacent_channels(node.inputs[i], 0, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
+    if (node.inputs.size() == 4 && !strided_operand(b_, layouts_, node.inputs[3], 0))
+      node.inputs[3] = b_.copy(node.inputs[3]);
+    node.shape = b_.shape(node.inputs[0]);
+    node.shape.back() = result.back();
+    return b_.reshape(b_.add(std::move(node)), result);
+  }
+
+  /// One kernel takes several axes by padding the inner ones to powers of two, which needs their sizes now.
+  Id reduce(const Node& node) {
+    constexpr double kMostPadding = 3;
+    const Id x = node.inputs[0];
+    Ints axes = node.ints;
+    std::erase_if(axes, [&](std::int64_t axis) { return b_.shape(x)[axis] == 1; });
+    if (axes.empty()) {
+      const bool float_sum = node.fn == Fn::add && is_float(node.dtype);
+      return float_sum ? b_.map(Fn::add, {x, b_.scalar(b_.dtype(x), 0)}, node.dtype) : b_.cast(x, node.dtype);
+    }
+    double padding = 1;
+    for (std::size_t i = axes.size() - 1; i > 0; --i) {
+      const auto size = static_cast<std::uint64_t>(b_.shape(x)[axes[i]].constant().value_or(0));
+      padding *= size == 0 ? 2 * kMostPadding : static_cast<double>(std::bit_ceil(size)) / static_cast<double>(size);
+      if (padding <= kMostPadding) continue;
+      const auto inner = axes.begin() + static_cast<std::ptrdiff_t>(i);
+      Node outer = node;
+      outer.inputs = {
+          b_.reduce(node.fn, x, {inner, axes.end()}, is_float(node.dtype) ? compute_type(node.dtype) : node.dtype)};
+      return reduce(outer);
+    }
+    return b_.reduce(node.fn, x, axes, node.dtype);
+  }
+
+  Builder& b_;
+  const Traits& traits_;
+  Layouts<Builder> layouts_;
+};
+
+}  // namespace
+
+ir::Graph prepare_operands(const ir::Graph& graph, const Traits& traits) {
+  std::optional<Preparer> preparer;
+  return ir::rewrite(graph, [&](Builder& b, Node node, Id) {
+    if (!preparer) preparer.emplace(b, traits);
+    return preparer->prepare(std::move(node));
+  });
+}
+
+template <class Nodes>
+bool is_unrolled(const Nodes& nodes, const Node& node) {
+  constexpr std::int64_t kMostTerms = 49;
+  const auto is_few = [](const Expr& terms, std::int64_t most) {
+    return terms.constant() && terms != 0 && terms.bounds().high <= most;
+  };
+  if (node.op == Op::conv) {
+    const Shape& filter = nodes[node.inputs[1]].shape;
+    return node.ints[1] > 1 && filter.back() == 1 && is_few(product(std::span(filter).subspan(1)), kMostTerms);
+  }
+  if (node.op != Op::reduce) return false;
+  Expr terms = 1;
+  for (const std::int64_t axis : node.ints) terms = terms * nodes[node.inputs[0]].shape[axis];
+  bool pools = false;
+  for (Id id = node.inputs[0]; ir::is_view(nodes[id].op); id = nodes[id].inputs[0])
+    pools = pools || nodes[id].op == Op::window;
+  return is_few(terms, pools ? 32 : 4);
+}
+
+template <class Nodes>
+std::optional<Operand> strided_operand(const Nodes& nodes, Layouts<Nodes>& layouts, Id id, std::int64_t groups) {
+  Shape shape = nodes[id].shape;
+  if (groups > 0) shape.back() = floordiv(shape.back(), groups);
+  Index index = index_variables(shape, groups > 0 ? 1 : 0);
+  if (groups > 0) index.back() = index.back() + Expr::index(kBatchIndex, groups) * shape.back();
+  Operand operand{.offset = layouts.offset_in_base(id, index)};
+  for (int variable = 1; variable < std::ssize(shape) + (groups > 0 ? 1 : 0); ++variable) {
+    const std::optional<Expr> stride = uniform_stride(operand.offset, variable);
+    if (!stride) return std::nullopt;
+    operand.strides.push_back(*stride);
+    operand.offset = operand.offset.with_index(variable, 0);
+  }
+  return operand;
+}
+
+template <class Nodes>
+std::optional<Shape> leading_strides(const Nodes& nodes, Layouts<Nodes>& layouts, Id id, std::size_t count) {
+  const Expr offset = layouts.offset_in_base(id, index_variables(nodes[id].shape));
+  Shape strides;
+  for (std::size_t axis = 0; axis < count; ++axis) {
+    const std::optional<Expr> stride = uniform_stride(offset, static_cast<int>(axis));
+    if (!stride) return std::nullopt;
+    strides.push_back(*stride);
+  }
+  return strides;
+}
+
+template bool is_unrolled(const ir::Graph&, const Node&);
+template std::optional<Operand> strided_operand(const ir::Graph&, Layouts<ir::Graph>&, Id, std::int64_t);
+template std::optional<Shape> leading_strides(const ir::Graph&, Layouts<ir::Graph>&, Id, std::size_t);
+
+}  // namespace isobit::schedule

@@ -1,0 +1,166 @@
+// What scheduling produces and a back end runs: kernels over buffers. No choice recorded here can change a bit.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace isobit::schedule {
+
+struct Buffer {
+  enum class Kind : std::uint8_t { input, output, constant, temporary, result };
+
+  Kind kind;
+  DType dtype;
+  Expr elements;
+  /// The position among the graph's inputs or outputs, or among a control step's results.
+  int port = -1;
+  Tensor data{};  // of a constant
+  /// The kernels that touch it first and last.
+  int first = -1, last = -1;
+};
+
+/// One step of a scalar program. Its value has the compute type of `dtype`, and is already rounded to `dtype`.
+struct Instruction {
+  enum class Kind : std::uint8_t {
+    literal,      // `value`
+    position,     // the value of `offset`
+    accumulator,  // the float32 result of the kernel's product or attention
+    load,         // buffer `slot` at `offset`, plus operand 0 if there is one; 0 unless the guards hold
+    map,          // `fn` of the operands
+    choose,       // operand 0 if the guards hold, else operand 1
+    reduce,       // `fn` of operand 0 over the last index, as a balanced tree; a float sum ends by adding +0;
+                  // `value` stands in for missing terms
+    store,        // writes operand 0 to buffer `slot` at `offset`, if the guards hold
+  };
+
+  Kind kind;
+  DType dtype;
+  ir::Fn fn = ir::Fn::cast;
+  std::vector<int> operands{};
+  int slot = -1;
+  Expr offset{};
+  /// They hold if none is negative.
+  std::vector<Expr> guards{};
+  Tensor value{};
+};
+
+using Program = std::vector<Instruction>;
+
+/// The indices of a product's or an attention's program.
+enum MatrixIndex : std::uint8_t { kBatchIndex, kRowIndex, kColumnIndex };
+
+/// A strided operand. Its offset may depend on kBatchIndex in any way.
+struct Operand {
+  int slot = -1;
+  Expr offset{};
+  Shape strides{};
+};
+
+/// result[batch, row, column] = Σ over taps, then channels, of a[batch, pixel(row, tap), channel] * b[…].
+/// A row is an image and a position in `out_space`. A matmul has no spatial axis, and so one tap; the batch of a
+/// convolution is its groups.
+struct Contraction {
+  ir::Summation summation = ir::Summation::fma;
+  DType dtype = DType::f32;  // of both operands
+  Expr images, channels;
+  Shape in_space, out_space, padding;
+  Ints taps, strides, dilations;
+  /// Its strides are the image's, then the spatial ones. Channels are adjacent.
+  Operand a;
+  /// Packed as schedule/traits.hpp describes.
+  int b = -1;
+
+  [[nodiscard]] std::int64_t tap_count() const {
+    std::int64_t count = 1;
+    for (const std::int64_t size : taps) count *= size;
+    return count;
+  }
+};
+
+/// The rows of the result are the queries. q, k and v have a row stride and adjacent columns; the bias has both.
+struct Attention {
+  DType dtype = DType::f16, bias_dtype = DType::f32;
+  Expr keys;
+  std::int64_t depth = 0;
+  float scale = 1;
+  bool nan_guard = false;
+  Operand q, k, v;
+  std::optional<Operand> bias;
+};
+
+struct Plan;
+
+struct Kernel {
+  enum class Kind : std::uint8_t {
+    pointwise,    // runs the program at every index
+    reduction,    // the same; what does not vary with the last index runs once for all its values
+    contraction,  // extents: batch, rows, columns; the program is the epilogue
+    attention,    // likewise
+    scan,         // extents: rows, length; buffers: x, result
+    sort,         // likewise
+    scatter,      // extents: updates, run length, then the indexed sizes; buffers: data, updates, indices…, result
+    measure,      // buffers: x
+    control,      // buffers: the node's inputs, then its results
+  };
+
+  Kind kind = Kind::pointwise;
+  /// The plan's buffers, by slot.
+  std::vector<int> buffers;
+  /// The range of each index, outermost first.
+  Shape extents;
+  Program program;
+  Contraction contraction;
+  Attention attention;
+  /// For the kinds that have no program: the node itself, and the type of its first input.
+  ir::Node node;
+  DType element = DType::f32;
+  /// Of a control step.
+  std::vector<Shape> argument_shapes;
+  std::vector<std::shared_ptr<const Plan>> bodies;
+  /// The model's nodes that it computes, as positions in Plan::origins.
+  std::vector<int> origins;
+
+  /// The host takes these steps, between stretches of kernels that the back end runs.
+  [[nodiscard]] bool is_host_step() const { return kind == Kind::measure || kind == Kind::control; }
+};
+
+std::string_view name_of(Kernel::Kind kind);
+
+struct PortPlan {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  int buffer;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+  std::vector<PortPlan> inputs, outputs;
+  std::vector<std::string> symbols;
+  std::vector<ir::Requirement> requirements;
+  std::vector<ir::Origin> origins;
+};
+
+/// A kernel's sizes, for people.
+std::string shape_text(const Kernel& kernel, std::span<const std::int64_t> symbols);
+
+/// For each instruction, a mask of the indices on which its value depends.
+std::vector<std::uint32_t> index_masks(const Kernel& kernel);
+
+/// The positions of a kernel's instructions of one kind.
+std::vector<int> instructions_of(const Kernel& kernel, Instruction::Kind kind);
+inline std::vector<int> stores_of(const Kernel& kernel) { return instructions_of(kernel, Instruction::Kind::store); }
+/// A reduction's stores that run at each position, or those that run once per row.
+std::vector<int> reduction_stores(const Kernel& kernel, bool at_each_position);
+
+/// Marks the instructions that `roots` need. It does not look behind a reduction that is not itself a root.
+std::vector<bool> needed_for(const Program& program, const std::vector<int>& roots);
+
+/// Whether a reduction's loads run along the reduced axis, rather than along the last axis that it keeps.
+bool reduces_adjacent_elements(const Kernel& kernel);
+
+}  // namespace isobit::schedule

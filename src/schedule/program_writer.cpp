@@ -1,0 +1,269 @@
+#include "schedule/program_writer.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/text.hpp"
+#include "schedule/operands.hpp"
+
+namespace isobit::schedule {
+
+using ir::Fn;
+using ir::Id;
+using ir::Node;
+using ir::Op;
+using Kind = Instruction::Kind;
+
+Tensor identity_of(Fn fn, DType dtype) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  Tensor value = Tensor::allocate(dtype, {});
+  const double lowest = dtype == DType::boolean ? 0 : -kInfinity;
+  set_real(value, 0, fn == Fn::add ? 0 : fn == Fn::mul ? 1 : fn == Fn::min ? kInfinity : lowest);
+  return value;
+}
+
+ProgramWriter::ProgramWriter(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Fusion& fusion, int group,
+                             Kernel& kernel, std::function<int(Id)> slot_of)
+    : graph_(graph), layouts_(layouts), fusion_(fusion), group_(group), kernel_(kernel), slot_of_(std::move(slot_of)) {}
+
+void ProgramWriter::write(const Store& store, int slot) {
+  const int value = value_of(store.value, store.index, {});
+  append({.kind = Kind::store,
+          .dtype = graph_[store.value].dtype,
+          .operands = {value},
+          .slot = slot,
+          .offset = store.layout.offset_of(store.index),
+          .guards = guards_at(store.index)});
+}
+
+ProgramWriter::Guards ProgramWriter::guards_at(const Index& index) const {
+  const Group& group = fusion_.groups[group_];
+  const auto varies_along_row = [&](const Expr& position) {
+    return position.uses_index(static_cast<int>(group.extents.size()) - 1);
+  };
+  return std::ranges::any_of(index, varies_along_row) ? group.guards : Guards{};
+}
+
+int ProgramWriter::append(Instruction instruction) {
+  kernel_.program.push_back(std::move(instruction));
+  return static_cast<int>(kernel_.program.size()) - 1;
+}
+
+int ProgramWriter::literal(DType dtype, double value) {
+  const Tensor scalar = Tensor::allocate(dtype, {});
+  set_real(scalar, 0, value);
+  return append({.kind = Kind::literal, .dtype = dtype, .value = scalar});
+}
+
+int ProgramWriter::position(const Expr& value) {
+  return append({.kind = Kind::position, .dtype = DType::i64, .offset = value});
+}
+
+int ProgramWriter::map(Fn fn, DType dtype, std::vector<int> operands) {
+  return append({.kind = Kind::map, .dtype = dtype, .fn = fn, .operands = std::move(operands)});
+}
+
+int ProgramWriter::choose(DType dtype, Guards conditions, const Guards& guards,
+                          const std::function<int(const Guards&)>& inside, const std::function<int()>& outside) {
+  if (std::ranges::any_of(conditions, [](const Expr& condition) { return condition.bounds().high < 0; }))
+    return outside();
+  std::erase_if(conditions, [](const Expr& condition) { return condition.is_nonnegative(); });
+  Guards all = guards;
+  all.insert(all.end(), conditions.begin(), conditions.end());
+  const int first = inside(all);
+  if (conditions.empty()) return first;
+  const int second = outside();
+  // A load already gives +0 where its guards fail.
+  const Instruction& other = kernel_.program[second];
+  const bool is_zero =
+      other.kind == Kind::literal && std::all_of(other.value.as<char>(), other.value.as<char>() + other.value.bytes(),
+                                                 [](char byte) { return byte == 0; });
+  if (is_zero && kernel_.program[first].kind == Kind::load && kernel_.program[first].guards == all) return first;
+  return append({.kind = Kind::choose, .dtype = dtype, .operands = {first, second}, .guards = std::move(conditions)});
+}
+
+int ProgramWriter::value_of(Id id, const Index& index, const Guards& guards) {
+  const Node& node = graph_[id];
+  const Placement& placement = fusion_.placements[id];
+  if (placement.group == group_) return member(id);
+  if (ir::is_view(node.op))
+    return value_of(node.inputs[0], source_index(node, graph_[node.inputs[0]].shape, index), guards);
+  const bool is_literal = node.op == Op::constant && node.data.elements() == 1;
+  const std::pair key{id, is_literal ? "" : to_string(index) + to_string(guards)};
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  if (is_literal) return known_[key] = append({.kind = Kind::literal, .dtype = node.dtype, .value = node.data});
+  if (placement.stored || placement.group >= 0) return known_[key] = load(id, layouts_.of(id).offset_of(index), guards);
+  return known_[key] = compute(id, index, guards);
+}
+
+int ProgramWriter::member(Id id) {
+  const Node& node = graph_[id];
+  if (ir::is_view(node.op)) return member(node.inputs[0]);
+  const std::pair key{id, std::string()};
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const Index& index = fusion_.placements[id].index;
+  return known_[key] = compute(id, index, guards_at(index));
+}
+
+int ProgramWriter::load(Id id, const Expr& offset, const Guards& guards, std::vector<int> extra_offset) {
+  return append({.kind = Kind::load,
+                 .dtype = graph_[id].dtype,
+                 .operands = std::move(extra_offset),
+                 .slot = slot_of_(id),
+                 .offset = offset,
+                 .guards = guards});
+}
+
+int ProgramWriter::compute(Id id, const Index& index, const Guards& guards) {
+  const Node& node = graph_[id];
+  if (node.origin >= 0) kernel_.origins.push_back(node.origin);
+  switch (node.op) {
+    case Op::iota: return position(index[0]);
+    case Op::sizes: {
+      const Expr flat = flatten(index, node.shape);
+      int value = position(node.exprs.back());
+      for (auto i = std::ssize(node.exprs) - 2; i >= 0; --i) {
+        value = choose(
+            DType::i64, {i - flat}, guards, [&](const Guards&) { return position(node.exprs[i]); },
+            [&] { return value; });
+      }
+      return value;
+    }
+    case Op::map: {
+      std::vector<int> operands;
+      for (const Id input : node.inputs) operands.push_back(value_of(input, index, guards));
+      return map(node.fn, node.dtype, operands);
+    }
+    case Op::pad: return pad(node, index, guards);
+    case Op::concat: return concat(node, index, guards);
+    case Op::gather: return gather(node, index, guards);
+    case Op::reduce: {
+      if (!is_unrolled(graph_, node)) return reduction(node);
+      const DType wide = compute_type(node.dtype);
+      const int total = unrolled_reduction(node, index, 0, guards);
+      return node.fn == Fn::add ? map(Fn::add, node.dtype, {total, literal(wide, 0)})
+                                : map(Fn::cast, node.dtype, {total});
+    }
+    default: {
+      invariant(node.op >= Op::matmul && node.op <= Op::attention,
+                "a kernel's program holds a node that is not a primitive");
+      const int sum = is_unrolled(graph_, node) ? unrolled_conv(node, index, guards)
+                                                : append({.kind = Kind::accumulator, .dtype = DType::f32});
+      return node.dtype == DType::f32 ? sum : map(Fn::cast, node.dtype, {sum});
+    }
+  }
+}
+
+int ProgramWriter::pad(const Node& node, const Index& index, const Guards& guards) {
+  const Shape& inner = graph_[node.inputs[0]].shape;
+  Index source = index;
+  Guards inside;
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    const Expr& before = node.exprs[axis];
+    source[axis] = index[axis] - before;
+    if (!(-before).is_nonnegative()) inside.push_back(source[axis]);
+    if (!(before + inner[axis] - node.shape[axis]).is_nonnegative()) inside.push_back(inner[axis] - 1 - source[axis]);
+  }
+  return choose(
+      node.dtype, inside, guards, [&](const Guards& all) { return value_of(node.inputs[0], source, all); },
+      [&] { return value_of(node.inputs[1], {}, {}); });
+}
+
+int ProgramWriter::concat(const Node& node, const Index& index, const Guards& guards) {
+  const std::int64_t axis = node.ints[0];
+  std::optional<int> value;
+  Index source = index;
+  Expr start;
+  for (const Id part : node.inputs) {
+    const Expr& size = graph_[part].shape[axis];
+    if (size == 0) continue;
+    source[axis] = index[axis] - start;
+    Guards inside;
+    if (start != 0) inside.push_back(source[axis]);
+    start = start + size;
+    if (start != node.shape[axis]) inside.push_back(size - 1 - source[axis]);
+    value = choose(
+        node.dtype, inside, guards, [&](const Guards& all) { return value_of(part, source, all); },
+        [&] { return value ? *value : literal(node.dtype, 0); });
+  }
+  return value ? *value : literal(node.dtype, 0);
+}
+
+int ProgramWriter::gather(const Node& node, const Index& index, const Guards& guards) {
+  const Id data = node.inputs[0];
+  const std::size_t count = node.inputs.size() - 1;
+  const auto rest = index.begin() + graph_[node.inputs[1]].rank();
+  const Shape strides = leading_strides(graph_, layouts_, data, count).value_or(Shape{});
+  invariant(strides.size() == count, "a gather's data is not strided");
+
+  const auto integer = [&](Fn fn, std::vector<int> operands) { return map(fn, DType::i64, std::move(operands)); };
+  const int zero = position(0);
+  int offset = zero;
+  Guards not_empty = guards;
+  for (std::size_t axis = 0; axis < count; ++axis) {
+    const Expr& size = graph_[data].shape[axis];
+    if (!(size - 1).is_nonnegative()) not_empty.push_back(size - 1);
+    const int given = value_of(node.inputs[axis + 1], {index.begin(), rest}, guards);
+    const int wrapped = integer(
+        Fn::select, {map(Fn::less, DType::boolean, {given, zero}), integer(Fn::add, {given, position(size)}), given});
+    const int clamped = integer(Fn::max, {integer(Fn::min, {wrapped, position(size - 1)}), zero});
+    offset = integer(Fn::fma, {clamped, position(strides[axis]), offset});
+  }
+  Index source(count, 0);
+  source.insert(source.end(), rest, index.end());
+  return load(ir::base_of(graph_, data), layouts_.offset_in_base(data, source), not_empty, {offset});
+}
+
+int ProgramWriter::reduction(const Node& node) {
+  const Group& group = fusion_.groups[group_];
+  const DType dtype = graph_[node.inputs[0]].dtype;
+  const Tensor identity = identity_of(node.fn, dtype);
+  const int term = choose(
+      dtype, group.guards, {}, [&](const Guards& all) { return value_of(node.inputs[0], group.element, all); },
+      [&] { return append({.kind = Kind::literal, .dtype = dtype, .value = identity}); });
+  const int total = append(
+      {.kind = Kind::reduce, .dtype = compute_type(dtype), .fn = node.fn, .operands = {term}, .value = identity});
+  return node.dtype == compute_type(dtype) ? total : map(Fn::cast, node.dtype, {total});
+}
+
+int ProgramWriter::unrolled_reduction(const Node& node, Index index, std::size_t level, const Guards& guards) {
+  if (level == node.ints.size()) return value_of(node.inputs[0], index, guards);
+  const std::int64_t axis = node.ints[level];
+  std::vector<int> terms;
+  for (std::int64_t i = 0; i < graph_[node.inputs[0]].shape[axis].bounds().high; ++i) {
+    index[axis] = i;
+    terms.push_back(unrolled_reduction(node, index, level + 1, guards));
+  }
+  for (std::size_t width = 1; width < terms.size(); width *= 2) {
+    for (std::size_t i = 0; i + width < terms.size(); i += 2 * width)
+      terms[i] = map(node.fn, compute_type(node.dtype), {terms[i], terms[i + width]});
+  }
+  return terms[0];
+}
+
+int ProgramWriter::unrolled_conv(const Node& node, const Index& index, const Guards& guards) {
+  const ir::ConvGeometry geometry = ir::geometry_of(node);
+  const Node& x = graph_[node.inputs[0]];
+  const Shape& filter = graph_[node.inputs[1]].shape;
+  const Shape taps(filter.begin() + 1, filter.end());
+  const int zero = literal(DType::f32, 0);
+  int sum = zero;
+  for (std::int64_t flat = 0; flat < product(taps).bounds().high; ++flat) {
+    Index tap = unflatten(flat, taps);
+    Index source = index;
+    source.back() = floordiv(index.back(), floordiv(filter[0], geometry.groups));
+    Guards inside;
+    for (std::size_t i = 0; i < geometry.strides.size(); ++i) {
+      source[i + 1] = index[i + 1] * geometry.strides[i] + tap[i] * geometry.dilations[i] - geometry.padding[i];
+      inside.insert(inside.end(), {source[i + 1], x.shape[i + 1] - 1 - source[i + 1]});
+    }
+    tap.insert(tap.begin(), index.back());
+    const int pixel = choose(
+        x.dtype, inside, guards, [&](const Guards& all) { return value_of(node.inputs[0], source, all); },
+        [&] { return zero; });
+    sum = map(Fn::fma, DType::f32, {pixel, value_of(node.inputs[1], tap, guards), sum});
+  }
+  return map(Fn::add, DType::f32, {sum, zero});
+}
+
+}  // namespace isobit::schedule

@@ -1,0 +1,43 @@
+#include "schedule/schedule.hpp"
+
+#include <utility>
+
+#include "canonical/passes.hpp"
+#include "schedule/lowering.hpp"
+#include "schedule/operands.hpp"
+
+namespace isobit::schedule {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+/// Stores some tensors with their axes in a random order.
+ir::Graph scramble_layouts(const ir::Graph& graph, std::uint64_t seed) {
+  return ir::rewrite(graph, [&](ir::Builder& b, ir::Node node, Id old) {
+    const bool computed = node.op >= Op::map && node.op <= Op::attention && !ir::is_view(node.op);
+    const Id id = b.add(std::move(node));
+    std::uint64_t random = mix(~seed, old);
+    if (!computed || random % 8 != 0) return id;
+    Ints order = row_major(b.rank(id));
+    for (std::size_t size = order.size(); size > 1; --size)
+      std::swap(order[size - 1], order[(random = mix(random, size)) % size]);
+    return b.permute(b.copy(b.permute(id, order)), ir::inverse_order(order));
+  });
+}
+
+}  // namespace
+
+Plan make_plan(const ir::Graph& graph, const Options& options) {
+  ir::Graph prepared = prepare_operands(options.seed ? scramble_layouts(graph, *options.seed) : graph, options.traits);
+  if (options.evaluate) prepared = canonical::fold_in_place(std::move(prepared), options.evaluate);
+  Layouts layouts(prepared);
+  Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.seed));
+  for (Kernel& kernel : plan.kernels) {
+    for (const auto& body : kernel.node.bodies)
+      kernel.bodies.push_back(std::make_shared<const Plan>(make_plan(*body, options)));
+  }
+  return plan;
+}
+
+}  // namespace isobit::schedule
