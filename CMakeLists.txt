@@ -28,6 +28,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(isobit STATIC ${sources})
 target_include_directories(isobit PUBLIC include src kernels)
 target_link_libraries(isobit PUBLIC isobit_dependencies)
+set_property(SOURCE src/engine/engine.cpp PROPERTY COMPILE_DEFINITIONS ISOBIT_VERSION="${PROJECT_VERSION}")
+include(cmake/kernels.cmake)
 
 if(ISOBIT_TESTS)
   enable_testing()

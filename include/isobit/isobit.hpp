@@ -20,7 +20,7 @@ namespace isobit {
 
 enum class Precision : std::uint8_t { model, fp16, bf16 };
 enum class Tune : std::uint8_t { none, fast, full };
-enum class Severity : std::uint8_t { note, warning };
+enum class Severity : std::uint8_t { detail, note, warning };
 
 /// The shapes that one input may take. Kernels are tuned for `opt`.
 struct ShapeRange {

@@ -32,7 +32,7 @@ template <class Options>
 Options observed(Options options, nb::handle message, nb::handle progress) {
   options.observer.message = [message](Severity severity, std::string_view text) {
     const nb::gil_scoped_acquire gil;
-    message(severity == Severity::warning, to_text(text));
+    message(static_cast<int>(severity), to_text(text));
   };
   options.observer.progress = [progress](std::string_view stage, int done, int total) {
     const nb::gil_scoped_acquire gil;

@@ -107,8 +107,9 @@ def _source(given: object, what: str) -> Path | bytes:
     raise Error(f"the {what} is of type {type(given).__name__}; pass the path or the bytes of its file")
 
 
-def _report(is_warning: bool, text: str) -> None:
-    if is_warning:
+def _report(severity: int, text: str) -> None:
+    level = (logging.DEBUG, logging.INFO, logging.WARNING)[severity]
+    if level == logging.WARNING:
         warnings.warn(text, stacklevel=3)
     else:
-        logging.getLogger("isobit").info("%s", text)
+        logging.getLogger("isobit").log(level, "%s", text)

@@ -1,0 +1,173 @@
+// Elementwise loops over tiles that fit the first-level cache. They are plain loops, written to vectorise.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/isa.hpp"
+#include "cpu/vector.hpp"
+
+namespace isobit::cpu {
+namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
+
+using ir::Fn;
+
+template <class T>
+ISOBIT_FN const T* row_of(const Rows& rows, std::int64_t row) {
+  return static_cast<const T*>(rows.data) + row * rows.stride;
+}
+
+/// `Function` takes a First and then up to two T.
+template <class Function, int kArity, class T, class First = T>
+void map_loop(void* result, const Rows* operands, std::int64_t rows, std::int64_t columns) {
+  const auto call = [](auto... x) __attribute__((always_inline)) { return Function{}(x...); };
+  bool dense = true;
+  for (int i = 0; i < kArity; ++i) dense = dense && operands[i].stride == columns;
+  if (dense) {
+    columns *= rows;
+    rows = 1;
+  }
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto* a = row_of<First>(operands[0], row);
+    const auto* b = row_of<T>(operands[kArity > 1 ? 1 : 0], row);
+    const auto* c = row_of<T>(operands[kArity - 1], row);
+    const auto at = [&](std::int64_t i) __attribute__((always_inline)) {
+      if constexpr (kArity == 1) {
+        return call(a[i]);
+      } else if constexpr (kArity == 2) {
+        return call(a[i], b[i]);
+      } else {
+        return call(a[i], b[i], c[i]);
+      }
+    };
+    auto* out = static_cast<decltype(at(0))*>(result) + row * columns;
+#pragma GCC ivdep
+    for (std::int64_t i = 0; i < columns; ++i) out[i] = at(i);
+  }
+}
+
+#define ISOBIT_LOOP(operands, expression)                                                      \
+  {                                                                                            \
+    const auto function = [](auto... x) __attribute__((always_inline)) { return expression; }; \
+    return map_loop<decltype(function), operands, T>;                                          \
+  }
+#define ISOBIT_CASE(name) \
+  case Fn::name: ISOBIT_LOOP(ir::arity(Fn::name), math::name(x...))
+#define ISOBIT_COARSE_CASE(name) \
+  case Fn::name: ISOBIT_LOOP(1, math::coarse::name(x...))
+#define ISOBIT_PREDICATE_CASE(name) \
+  case Fn::name: ISOBIT_LOOP(ir::arity(Fn::name), i64{math::name(x...)})
+
+/// Calls `select` with a value of the element type that `dtype` names.
+template <class Select>
+auto with_element(DType dtype, Select select) {
+  int position = 0;
+#define ISOBIT_TRY(Element) \
+  if (position++ == static_cast<int>(dtype)) return select(math::Element{});
+  ISOBIT_ELEMENTS(ISOBIT_TRY)
+#undef ISOBIT_TRY
+  __builtin_unreachable();
+}
+
+template <class T>
+MapLoop select_map(Fn fn, DType result) {
+  if (fn == Fn::cast) return with_element(result, []<class To>(To)->MapLoop ISOBIT_LOOP(1, To::from(x...)));
+  if (fn == Fn::select) {
+    const auto pick = [](i64 condition, T a, T b) { return condition != 0 ? a : b; };
+    return map_loop<decltype(pick), 3, T, i64>;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (result == DType::f16 || result == DType::bf16) {
+      switch (fn) {
+        ISOBIT_COARSE_FUNCTIONS(ISOBIT_COARSE_CASE)
+        default: break;
+      }
+    }
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    switch (fn) {
+      ISOBIT_COARSE_FUNCTIONS(ISOBIT_CASE)
+      ISOBIT_FLOAT_FUNCTIONS(ISOBIT_CASE)
+      ISOBIT_PREDICATE_CASE(is_nan)
+      default: break;
+    }
+  } else {
+    switch (fn) {
+      ISOBIT_BIT_FUNCTIONS(ISOBIT_CASE)
+      default: break;
+    }
+  }
+  switch (fn) {
+    ISOBIT_UNARY_FUNCTIONS(ISOBIT_CASE)
+    ISOBIT_BINARY_FUNCTIONS(ISOBIT_CASE)
+    ISOBIT_CASE(fma)
+    ISOBIT_COMPARISONS(ISOBIT_PREDICATE_CASE)
+    default: return nullptr;
+  }
+}
+
+/// Calls `select` with a value of the compute type that `dtype` is.
+template <class Select>
+auto with_compute_type(DType dtype, Select select) {
+  if (dtype == DType::f32) return select(float{});
+  if (dtype == DType::f64) return select(double{});
+  return dtype == DType::u64 ? select(math::u64{}) : select(i64{});
+}
+
+template <class T>
+void spread_loop(void* result, const Rows* operands, std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const T value = *row_of<T>(operands[0], row);
+    T* out = static_cast<T*>(result) + row * columns;
+    for (std::int64_t i = 0; i < columns; ++i) out[i] = value;
+  }
+}
+
+template <class Element>
+void load_loop(void* values, const void* memory, std::int64_t stride, std::int64_t count) {
+  auto* __restrict out = static_cast<typename Element::Value*>(values);
+  const auto* in = static_cast<const typename Element::Stored*>(memory);
+  if (stride == 1) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = Element::decode(in[i]);
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = Element::decode(in[i * stride]);
+  }
+}
+
+template <class Element>
+void store_loop(void* memory, std::int64_t stride, const void* values, std::int64_t count) {
+  auto* __restrict out = static_cast<typename Element::Stored*>(memory);
+  const auto* in = static_cast<const typename Element::Value*>(values);
+  if (stride == 1) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = Element::encode(in[i]);
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) out[i * stride] = Element::encode(in[i]);
+  }
+}
+
+template <class T, class Combine>
+void tree_loop(void* result, const void* values, std::int64_t count, void* scratch) {
+  const T* in = static_cast<const T*>(values);
+  T* halves[2] = {static_cast<T*>(scratch), static_cast<T*>(scratch) + (count + 1) / 2};
+  for (int level = 0; count > 1; ++level) {
+    T* __restrict out = halves[level % 2];
+    for (std::int64_t i = 0; i < count / 2; ++i) out[i] = Combine{}(in[2 * i], in[2 * i + 1]);
+    if (count % 2 != 0) out[count / 2] = in[count - 1];
+    count = (count + 1) / 2;
+    in = out;
+  }
+  *static_cast<T*>(result) = in[0];
+}
+
+template <class T>
+TreeLoop select_tree(Fn fn) {
+  const auto add = [](T a, T b) { return math::add(a, b); };
+  const auto mul = [](T a, T b) { return math::mul(a, b); };
+  const auto min = [](T a, T b) { return math::min(a, b); };
+  const auto max = [](T a, T b) { return math::max(a, b); };
+  if (fn == Fn::add) return tree_loop<T, decltype(add)>;
+  if (fn == Fn::mul) return tree_loop<T, decltype(mul)>;
+  return fn == Fn::min ? tree_loop<T, decltype(min)> : tree_loop<T, decltype(max)>;
+}
+
+}  // namespace
+}  // namespace isobit::cpu

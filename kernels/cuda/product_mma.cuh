@@ -1,0 +1,85 @@
+// A 16-bit product by mma.sync: one ascending chain of blocks of 16. It takes any geometry and any strides.
+#pragma once
+
+#include "cuda/async_copy.cuh"
+#include "cuda/mma.cuh"
+#include "cuda/tiles.cuh"
+
+namespace isobit {
+
+template <class Problem>
+ISOBIT_INLINE void run(const Problem& problem) {
+  constexpr int kRows = Problem::kRows, kColumns = Problem::kColumns, kDepth = Problem::kDepth;
+  constexpr int kSlabs = Problem::kOwnRows / 16, kGroups = Problem::kOwnColumns / 32;
+  constexpr int kWarpsAcross = kColumns / Problem::kOwnColumns;
+  constexpr int kPitch = kDepth + 8;  // spreads the rows of a matrix over the banks
+  struct Stage {
+    alignas(16) u16 a[kRows][kPitch];
+    alignas(16) u16 b[kColumns][kPitch];
+  };
+  Stage* stages = reinterpret_cast<Stage*>(dynamic_shared_memory());
+  const TileOrigin origin = tile_origin<kRows, kColumns>(problem, blockIdx.x);
+  const Index padded_channels = ceil_quotient(problem.channels(), 16) * 16;
+  const Index depth = Problem::kTaps * padded_channels;
+
+  constexpr int kLoadersDown = Problem::kThreads / (kDepth / 8);
+  const int line = threadIdx.x / (kDepth / 8), column = threadIdx.x % (kDepth / 8) * 8;
+  typename Problem::Pixel pixels[kRows / kLoadersDown];
+#pragma unroll
+  for (int i = 0; i < kRows / kLoadersDown; ++i) {
+    pixels[i] = problem.pixel(origin.batch, smaller(origin.row + line + i * kLoadersDown, problem.rows() - 1));
+  }
+  const auto load_a = [&](Index step, int stage) {
+    const Index k = step * kDepth + column;
+    const Index tap = Problem::kTaps == 1 ? 0 : quotient(k, padded_channels);
+    const Index channel = k - tap * padded_channels;
+    const Index offset = problem.tap_offset(tap) + channel;
+    const int bytes = k < depth ? 2 * larger(smaller(problem.channels() - channel, 8), 0) : 0;
+#pragma unroll
+    for (int i = 0; i < kRows / kLoadersDown; ++i) {
+      const bool inside = bytes != 0 && problem.inside(pixels[i], tap);
+      copy_async<16>(&stages[stage].a[line + i * kLoadersDown][column],
+                     problem.a() + (inside ? pixels[i].offset + offset : 0), inside ? bytes : 0);
+    }
+  };
+
+  const Index packed_rows = ceil_quotient(problem.columns(), 32) * 32;
+  const u16* b = problem.b() + origin.batch * packed_rows * depth;
+  const auto load_b = [&](Index step, int stage) {
+    const Index k = step * kDepth + column;
+#pragma unroll
+    for (int i = 0; i < kColumns; i += kLoadersDown) {
+      const Index row = smaller(origin.column + line + i, packed_rows - 1);
+      copy_async<16>(&stages[stage].b[line + i][column], b + row * depth + (k < depth ? k : 0), k < depth ? 16 : 0);
+    }
+  };
+
+  const int warp_row = threadIdx.x / 32 / kWarpsAcross * Problem::kOwnRows;
+  const int warp_column = threadIdx.x / 32 % kWarpsAcross * Problem::kOwnColumns;
+  FragmentEpilogue<Problem, kSlabs, 16, kGroups> epilogue(
+      problem, {origin.batch, origin.row + warp_row, origin.column + warp_column});
+  float sums[kSlabs][kGroups * 16] = {};
+  run_pipeline<Problem::kStages, Problem::kConstantWeights>(
+      ceil_quotient(depth, kDepth), load_a, load_b, [&](Index, int stage) {
+#pragma unroll
+        for (int k = 0; k < kDepth; k += 16) {
+          Array<u32, 4> left[kSlabs];
+#pragma unroll
+          for (int slab = 0; slab < kSlabs; ++slab)
+            left[slab] = load_left<kPitch>(&stages[stage].a[warp_row + slab * 16][k]);
+#pragma unroll
+          for (int pair = 0; pair < kGroups * 2; ++pair) {
+            const Array<u32, 4> right = load_right<kPitch>(&stages[stage].b[warp_column + pair * 16][k]);
+#pragma unroll
+            for (int slab = 0; slab < kSlabs; ++slab) {
+              multiply_block(typename Problem::Element(), &sums[slab][pair * 8], left[slab], right[0], right[1]);
+              multiply_block(typename Problem::Element(), &sums[slab][pair * 8 + 4], left[slab], right[2], right[3]);
+            }
+          }
+        }
+      });
+  epilogue.start();
+  epilogue.finish(sums);
+}
+
+}  // namespace isobit

@@ -1,0 +1,220 @@
+// A 16-bit product by wgmma: the same chain of blocks of 16 as product_mma.cuh, at Hopper's full rate.
+//
+// Blocks are persistent. One thread keeps a ring of stages filled through TMA, running ahead into the next tile.
+// A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies the next.
+// The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
+#pragma once
+
+#include "cuda/tiles.cuh"
+#include "cuda/tma.cuh"
+#include "cuda/wgmma.cuh"
+
+namespace isobit {
+
+template <class Problem>
+class HopperProduct {
+ public:
+  ISOBIT_INLINE HopperProduct(const Problem& problem)
+      : problem_(problem),
+        memory_(shared_address(dynamic_shared_memory())),
+        rank_(blockIdx.x % kCluster),
+        chunks_(ceil_quotient(problem.channels(), kDepth)),
+        tiles_(problem.batch() * ceil_quotient(problem.rows(), kRows * kCluster) *
+               ceil_quotient(problem.columns(), kColumns)) {}
+
+  ISOBIT_INLINE void run(const TensorMap& a, const TensorMap& b) const {
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    if (warp == kConsumerWarps && elect_one()) {
+      prefetch(a);
+      prefetch(b);
+    }
+    if (threadIdx.x < kStages) {
+      full(threadIdx.x).initialise(1);
+      empty(threadIdx.x).initialise(kTeamWarps * kCluster);
+      publish_barriers();
+    }
+    __syncthreads();
+    if (kCluster > 1) synchronise_cluster();
+    admit_next_kernel();
+
+    if (warp >= kConsumerWarps) {
+      if (Problem::kLendRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (warp == kConsumerWarps && elect_one()) produce(a, b);
+    } else {
+      if (Problem::kLendRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      consume(warp / kTeamWarps, warp % kTeamWarps);
+    }
+    // No block may leave while another can still signal its barriers.
+    if (kCluster > 1) synchronise_cluster();
+  }
+
+ private:
+  static constexpr int kRows = Problem::kRows, kColumns = Problem::kColumns, kDepth = Problem::kDepth;
+  static constexpr int kStages = Problem::kStages, kCluster = Problem::kCluster, kTeams = Problem::kTeams;
+  static constexpr int kSlabs = Problem::kOwnRows / 64;
+  static constexpr int kTeamWarps = kRows / Problem::kOwnRows * 4, kConsumerWarps = kTeams * kTeamWarps;
+  static constexpr int kRowBytes = 2 * kDepth;
+  static constexpr int kStageBytes = (kRows + kColumns) * kRowBytes;
+
+  // A stage of the ring, and the parity of the lap.
+  struct Cursor {
+    int stage = 0;
+    u32 lap = 0;
+
+    ISOBIT_INLINE void advance() {
+      if (++stage < kStages) return;
+      stage = 0;
+      lap ^= 1;
+    }
+    ISOBIT_INLINE void skip(int count) {
+      lap ^= u32(stage + count) / kStages & 1;
+      stage = u32(stage + count) % kStages;
+    }
+  };
+
+  ISOBIT_INLINE u32 a_tile(int stage) const { return memory_ + stage * kStageBytes; }
+  ISOBIT_INLINE u32 b_tile(int stage) const { return a_tile(stage) + kRows * kRowBytes; }
+  ISOBIT_INLINE Barrier full(int stage) const { return {a_tile(kStages) + 8 * stage}; }
+  ISOBIT_INLINE Barrier empty(int stage) const { return full(kStages + stage); }
+
+  ISOBIT_INLINE int steps() const { return Problem::kTaps * chunks_; }
+  ISOBIT_INLINE Index first_tile() const { return blockIdx.x / kCluster; }
+  ISOBIT_INLINE Index tile_stride() const { return gridDim.x / kCluster; }
+
+  ISOBIT_INLINE TileOrigin origin_of(Index tile) const {
+    TileOrigin origin = tile_origin<kRows * kCluster, kColumns>(problem_, tile);
+    origin.row += rank_ * kRows;
+    return origin;
+  }
+
+  ISOBIT_INLINE Index packed_rows() const { return ceil_quotient(problem_.columns(), 32) * 32; }
+
+  ISOBIT_INLINE void load_weights(const TensorMap& b, const TileOrigin& origin, int tap, int chunk, int stage) const {
+    constexpr int kShare = kColumns / kCluster;
+    const int row = origin.batch * packed_rows() + origin.column + rank_ * kShare;
+    full(stage).arrive_expecting(kStageBytes);
+    if constexpr (kCluster == 1) {
+      load_box(b_tile(stage), b, full(stage), chunk * kDepth, tap, row);
+    } else {
+      broadcast_box<kCluster>(b_tile(stage) + rank_ * kShare * kRowBytes, b, full(stage), chunk * kDepth, tap, row);
+    }
+  }
+
+  // Weights do not depend on the kernel before, so their first stages load while it runs. Returns how many.
+  ISOBIT_INLINE int load_weights_early(const TensorMap& b) const {
+    if (!Problem::kConstantWeights) return 0;
+    const TileOrigin origin = origin_of(first_tile());
+    const int count = smaller(steps(), kStages);
+#pragma unroll 1
+    for (int step = 0; step < count; ++step) load_weights(b, origin, step / chunks_, step % chunks_, step);
+    if (count < steps() && origin.row == 0) {
+      const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
+      const Index rows = smaller(kColumns, packed_rows() - origin.column);
+      if (Problem::kPrefetchWeights)
+        prefetch(problem_.b() + (origin.batch * packed_rows() + origin.column) * depth, 2 * rows * depth);
+    }
+    return count;
+  }
+
+  ISOBIT_INLINE void produce(const TensorMap& a, const TensorMap& b) const {
+    int loaded = load_weights_early(b);
+    wait_for_previous_kernel();
+    Cursor cursor;
+    for (Index tile = first_tile(); tile < tiles_; tile += tile_stride()) {
+      const TileOrigin origin = origin_of(tile);
+      // A block whose rows lie past the end still fetches weights for its cluster.
+      const Index row = smaller(origin.row, problem_.rows() - 1);
+      const auto pixel = problem_.pixel(0, row);
+#pragma unroll 1
+      for (int tap = 0; tap < Problem::kTaps; ++tap) {
+        const auto distance = problem_.tap_distance(tap);
+#pragma unroll 1
+        for (int chunk = 0; chunk < chunks_; ++chunk, cursor.advance()) {
+          if (loaded > 0) {
+            --loaded;
+          } else {
+            empty(cursor.stage).wait(cursor.lap ^ 1);
+            load_weights(b, origin, tap, chunk, cursor.stage);
+          }
+          if constexpr (Problem::kRank == 0) {
+            load_box(a_tile(cursor.stage), a, full(cursor.stage), chunk * kDepth, row, origin.batch);
+          } else {
+            load_pixels<Problem::kRank>(a_tile(cursor.stage), a, full(cursor.stage), chunk * kDepth, pixel.image,
+                                        pixel.at, distance.items);
+          }
+        }
+      }
+    }
+  }
+
+  ISOBIT_INLINE void release(int stage) const {
+    const int lane = threadIdx.x % 32;
+    if (kCluster == 1 && lane == 0) empty(stage).arrive();
+    if (kCluster > 1 && lane < kCluster) empty(stage).arrive_in_block(lane);
+  }
+
+  // The teams take turns at the ring, since a barrier's parity cannot tell laps that are two apart.
+  static ISOBIT_INLINE void await_turn(int team) {
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kConsumerWarps * 32) : "memory");
+  }
+  static ISOBIT_INLINE void give_turn(int team) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kConsumerWarps * 32) : "memory");
+  }
+
+  ISOBIT_INLINE void consume(int team, int warp) const {
+    const int own_row = warp / 4 * Problem::kOwnRows;
+    const u64 a = describe_tile<kRowBytes>(a_tile(0) + own_row * kRowBytes);
+    const u64 b = describe_tile<kRowBytes>(b_tile(0));
+    Cursor cursor;
+    cursor.skip(team * steps());
+    wait_for_previous_kernel();
+    for (Index tile = first_tile() + team * tile_stride(); tile < tiles_; tile += kTeams * tile_stride()) {
+      TileOrigin origin = origin_of(tile);
+      origin.row += own_row + warp % 4 * 16;
+      FragmentEpilogue<Problem, kSlabs, 64, kColumns / 32> epilogue(problem_, origin);
+      epilogue.start();
+
+      if (kTeams > 1 && tile != first_tile()) await_turn(team);
+      float sums[kSlabs][kColumns / 2];
+      int previous = 0;
+#pragma unroll 1
+      for (int step = 0; step < steps(); ++step, cursor.advance()) {
+        const u32 offset = cursor.stage * (kStageBytes / 16);
+        full(cursor.stage).wait(cursor.lap);
+        begin_products();
+#pragma unroll
+        for (int k = 0; k < kDepth / 16; ++k) {
+#pragma unroll
+          for (int slab = 0; slab < kSlabs; ++slab) {
+            multiply_tiles(typename Problem::Element(), sums[slab], a + offset + slab * 4 * kRowBytes + 2 * k,
+                           b + offset + 2 * k, k > 0 || step > 0);
+          }
+        }
+        commit_products();
+        await_products<1>();
+        if (step > 0) release(previous);
+        previous = cursor.stage;
+      }
+      if (kTeams > 1 && tile + tile_stride() < tiles_) give_turn(1 - team);
+      await_products<0>();
+      release(previous);
+      if (kTeams > 1) cursor.skip(steps());
+
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+      epilogue.finish(sums);
+    }
+  }
+
+  const Problem& problem_;
+  u32 memory_;
+  int rank_, chunks_;
+  Index tiles_;
+};
+
+template <class Problem>
+ISOBIT_INLINE void run(const Problem& problem, const TensorMap& a, const TensorMap& b) {
+  HopperProduct<Problem>(problem).run(a, b);
+}
+
+}  // namespace isobit

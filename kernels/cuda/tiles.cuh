@@ -1,0 +1,77 @@
+// How a product's result is divided among blocks, and how tensor cores' accumulators reach the epilogue.
+#pragma once
+
+#include "cuda/common.cuh"
+
+namespace isobit {
+
+struct TileOrigin {
+  Index batch, row, column;
+};
+
+// Columns come fastest, so that blocks which run together read the same rows.
+template <int kRows, int kColumns, class Problem>
+ISOBIT_INLINE TileOrigin tile_origin(const Problem& problem, Index tile) {
+  const Index across = ceil_quotient(problem.columns(), kColumns);
+  const Index down = ceil_quotient(problem.rows(), kRows);
+  const Index stripe = quotient(tile, across);
+  const Index batch = problem.batch() == 1 ? 0 : quotient(stripe, down);
+  return {batch, (stripe - batch * down) * kRows, (tile - stripe * across) * kColumns};
+}
+
+// A warp's accumulators: kSlabs slabs of 16 rows, kSlabStride rows apart, by kGroups groups of 32 columns. Because of
+// how the weights' rows are packed, a thread has 8 adjacent columns of each group, in two rows of each slab.
+//
+// What the epilogue reads is fetched Problem::kFetchAhead groups before it is needed.
+template <class Problem, int kSlabs, int kSlabStride, int kGroups>
+class FragmentEpilogue {
+ public:
+  ISOBIT_INLINE FragmentEpilogue(const Problem& problem, TileOrigin warp)
+      : problem_(problem),
+        batch_(warp.batch),
+        row_(warp.row + threadIdx.x % 32 / 4),
+        vector_(warp.column / 8 + threadIdx.x % 4) {}
+
+  ISOBIT_INLINE void start() {
+#pragma unroll
+    for (int group = 0; group < kAhead; ++group) fetch(group);
+  }
+
+  ISOBIT_INLINE void finish(const float (&sums)[kSlabs][kGroups * 16]) {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+#pragma unroll
+      for (int line = 0; line < 2 * kSlabs; ++line) {
+        float values[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) values[i] = sums[line / 2][group * 16 + i / 2 * 4 + line % 2 * 2 + i % 2];
+        if (row(line) < problem_.rows() && vector(group) < vectors()) {
+          problem_.finish(batch_, row(line), vector(group), fetched_[group % kAhead][line], values);
+        }
+      }
+      if (group + kAhead < kGroups) fetch(group + kAhead);
+    }
+  }
+
+ private:
+  static constexpr int kAhead = Problem::kFetchAhead < kGroups ? Problem::kFetchAhead : kGroups;
+
+  ISOBIT_INLINE Index row(int line) const { return row_ + line / 2 * kSlabStride + line % 2 * 8; }
+  ISOBIT_INLINE Index vector(int group) const { return vector_ + group * 4; }
+  ISOBIT_INLINE Index vectors() const { return ceil_quotient(problem_.columns(), 8); }
+
+  // Clamping instead of branching lets the compiler fetch a bias once for all rows.
+  ISOBIT_INLINE void fetch(int group) {
+#pragma unroll
+    for (int line = 0; line < 2 * kSlabs; ++line) {
+      fetched_[group % kAhead][line] =
+          problem_.fetch(batch_, smaller(row(line), problem_.rows() - 1), smaller(vector(group), vectors() - 1));
+    }
+  }
+
+  const Problem& problem_;
+  Index batch_, row_, vector_;
+  typename Problem::Fetched fetched_[kAhead][2 * kSlabs];
+};
+
+}  // namespace isobit

@@ -1,0 +1,72 @@
+// A warpgroup's tensor-core instructions, on Hopper.
+#pragma once
+
+#include "cuda/common.cuh"
+
+namespace isobit {
+
+// Describes a tile in shared memory whose rows have kRowBytes (32, 64 or 128), swizzled as TMA writes them.
+// Adding n to it moves the tile by 16 n bytes.
+template <int kRowBytes>
+ISOBIT_INLINE u64 describe_tile(u32 address) {
+  constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  constexpr u64 kEightRows = 8 * kRowBytes / 16;
+  return kSwizzle << 62 | kEightRows << 32 | u64(1) << 16 | (address & 0x3ffff) >> 4;
+}
+
+ISOBIT_INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+ISOBIT_INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+ISOBIT_INLINE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from reading accumulators before this point.
+template <int kCount>
+ISOBIT_INLINE void pin(float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// clang-format off
+#define ISOBIT_TEXT_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define ISOBIT_TEXT_32 ISOBIT_TEXT_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define ISOBIT_TEXT_48 ISOBIT_TEXT_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define ISOBIT_TEXT_64 ISOBIT_TEXT_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define ISOBIT_TEXT_80 ISOBIT_TEXT_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define ISOBIT_TEXT_96 ISOBIT_TEXT_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define ISOBIT_TEXT_112 ISOBIT_TEXT_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define ISOBIT_TEXT_128 ISOBIT_TEXT_112 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define ISOBIT_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+                        "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define ISOBIT_SUMS_16 ISOBIT_EIGHT(0), ISOBIT_EIGHT(8)
+#define ISOBIT_SUMS_32 ISOBIT_SUMS_16, ISOBIT_EIGHT(16), ISOBIT_EIGHT(24)
+#define ISOBIT_SUMS_48 ISOBIT_SUMS_32, ISOBIT_EIGHT(32), ISOBIT_EIGHT(40)
+#define ISOBIT_SUMS_64 ISOBIT_SUMS_48, ISOBIT_EIGHT(48), ISOBIT_EIGHT(56)
+#define ISOBIT_SUMS_80 ISOBIT_SUMS_64, ISOBIT_EIGHT(64), ISOBIT_EIGHT(72)
+#define ISOBIT_SUMS_96 ISOBIT_SUMS_80, ISOBIT_EIGHT(80), ISOBIT_EIGHT(88)
+#define ISOBIT_SUMS_112 ISOBIT_SUMS_96, ISOBIT_EIGHT(96), ISOBIT_EIGHT(104)
+#define ISOBIT_SUMS_128 ISOBIT_SUMS_112, ISOBIT_EIGHT(112), ISOBIT_EIGHT(120)
+
+// d[64×n] = a[64×16] b[n×16]ᵀ, plus d if `accumulate`.
+#define ISOBIT_DEFINE_WGMMA(Element, type, n, count, a_at, b_at, flag_at)                                 \
+  ISOBIT_INLINE void multiply_tiles(Element, float (&d)[count], u64 a, u64 b, bool accumulate) {          \
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #flag_at ", 0;\n"                                   \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                          \
+                 " {" ISOBIT_TEXT_##count "}, %" #a_at ", %" #b_at ", p, 1, 1, 0, 0;\n}"                  \
+                 : ISOBIT_SUMS_##count : "l"(a), "l"(b), "r"(int(accumulate)));                           \
+  }
+#define ISOBIT_DEFINE_WGMMA_TYPES(...) \
+  ISOBIT_DEFINE_WGMMA(F16, "f16", __VA_ARGS__) ISOBIT_DEFINE_WGMMA(BF16, "bf16", __VA_ARGS__)
+ISOBIT_DEFINE_WGMMA_TYPES(32, 16, 16, 17, 18)
+ISOBIT_DEFINE_WGMMA_TYPES(64, 32, 32, 33, 34)
+ISOBIT_DEFINE_WGMMA_TYPES(96, 48, 48, 49, 50)
+ISOBIT_DEFINE_WGMMA_TYPES(128, 64, 64, 65, 66)
+ISOBIT_DEFINE_WGMMA_TYPES(160, 80, 80, 81, 82)
+ISOBIT_DEFINE_WGMMA_TYPES(192, 96, 96, 97, 98)
+ISOBIT_DEFINE_WGMMA_TYPES(224, 112, 112, 113, 114)
+ISOBIT_DEFINE_WGMMA_TYPES(256, 128, 128, 129, 130)
+// clang-format on
+
+}  // namespace isobit

@@ -1,0 +1,168 @@
+#include "cpu/backend.hpp"
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "base/text.hpp"
+#include "cpu/kernel.hpp"
+
+namespace isobit::cpu {
+namespace {
+
+using Kind = schedule::Kernel::Kind;
+
+std::vector<const Isa*> supported_isas() {
+  std::vector<const Isa*> isas{&kPortable};
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  isas.push_back(&kAvx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl"))
+    isas.push_back(&kAvx512);
+#endif
+  return isas;
+}
+
+double milliseconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::unique_ptr<Kernel> prepare(const schedule::Kernel& kernel, const KernelOptions& options) {
+  switch (kernel.kind) {
+    case Kind::pointwise: return prepare_pointwise(kernel, options);
+    case Kind::reduction: return prepare_reduction(kernel, options);
+    case Kind::contraction: return prepare_contraction(kernel, options);
+    case Kind::attention: return prepare_attention(kernel, options);
+    default: return kernel.is_host_step() ? nullptr : prepare_sequential(kernel);
+  }
+}
+
+class Executable : public schedule::Executable {
+ public:
+  Executable(const schedule::Plan& plan, const Isa& isa, ThreadPool& pool, std::optional<std::uint64_t> seed)
+      : plan_(plan), pool_(pool) {
+    for (const schedule::Kernel& kernel : plan.kernels) {
+      KernelOptions options{.isa = isa, .tile_size = 2048, .block_rows = 144};
+      if (seed) {
+        const std::uint64_t random = mix(*seed, kernels_.size());
+        options.tile_size = std::int64_t{64} << (random % 6);
+        options.block_rows = 7 + static_cast<std::int64_t>((random >> 8U) % 200);
+      }
+      kernels_.push_back(prepare(kernel, options));
+      configurations_.push_back(format("{}, tiles of {}", isa.name, options.tile_size));
+      if (kernel.kind == Kind::contraction)
+        configurations_.back() += format(", blocks of {}x{}", options.block_rows, isa.panel_width);
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<schedule::Launcher> create_launcher() const override {
+    return std::make_unique<Launcher>(*this);
+  }
+  [[nodiscard]] std::string configuration(int kernel) const override { return configurations_[kernel]; }
+
+ private:
+  class Launcher : public schedule::Launcher {
+   public:
+    explicit Launcher(const Executable& executable) : executable_(executable), workers_(executable.pool_.size()) {}
+
+    void launch(const schedule::Stretch& stretch) override {
+      for (int step = stretch.first; step < stretch.end; ++step) {
+        slots_.clear();
+        for (const int buffer : executable_.plan_.kernels[step].buffers) slots_.push_back(stretch.buffers[buffer]);
+        executable_.kernels_[step]->run({slots_, stretch.symbols, executable_.pool_, workers_});
+      }
+    }
+
+    std::vector<double> profile(const schedule::Stretch& stretch) override {
+      constexpr int kRounds = 5;
+      std::vector<double> times(stretch.end - stretch.first, std::numeric_limits<double>::infinity());
+      for (int round = 0; round < kRounds; ++round) {
+        for (int step = stretch.first; step < stretch.end; ++step) {
+          double& least = times[step - stretch.first];
+          least = std::min(least,
+                           milliseconds([&] { launch({step, step + 1, stretch.buffers, stretch.symbols, nullptr}); }));
+        }
+      }
+      return times;
+    }
+
+   private:
+    const Executable& executable_;
+    std::vector<Worker> workers_;
+    std::vector<void*> slots_;
+  };
+
+  const schedule::Plan& plan_;
+  ThreadPool& pool_;
+  std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<std::string> configurations_;
+};
+
+class Backend : public schedule::Backend {
+ public:
+  Backend(const Isa& isa, std::shared_ptr<ThreadPool> pool, std::optional<std::uint64_t> seed)
+      : isa_(isa), pool_(std::move(pool)), seed_(seed) {}
+
+  std::unique_ptr<schedule::Executable> compile(const schedule::Plan& plan,
+                                                std::span<const std::int64_t> /*typical*/) override {
+    return std::make_unique<Executable>(plan, isa_, *pool_, seed_);
+  }
+
+  [[nodiscard]] bool can_run() const override { return true; }
+  [[nodiscard]] Memory memory() const override { return Memory::host; }
+
+  [[nodiscard]] bool can_address(const Tensor& tensor) const override {
+    if (tensor.memory != Memory::host)
+      fail("it is in GPU memory, and the engine runs on the CPU. Move it to the host, or build with target=\"cuda\"");
+    return reinterpret_cast<std::uintptr_t>(tensor.data) % size_of(tensor.dtype) == 0;
+  }
+
+  [[nodiscard]] Tensor allocate(DType dtype, Ints shape, Stream /*stream*/) const override {
+    return Tensor::allocate(dtype, std::move(shape));
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) const override {
+    if (bytes != 0) std::memcpy(to, from, bytes);
+  }
+
+  [[nodiscard]] Tensor allocate_lasting(std::int64_t bytes) const override {
+    return Tensor::allocate(DType::u8, {bytes});
+  }
+  void synchronize(Stream /*stream*/) const override {}
+  [[nodiscard]] bool drain(Stream /*next*/) const override { return false; }
+
+  [[nodiscard]] double time(Stream /*stream*/, const std::function<void()>& work) const override {
+    return milliseconds(work);
+  }
+
+ private:
+  const Isa& isa_;
+  std::shared_ptr<ThreadPool> pool_;
+  std::optional<std::uint64_t> seed_;
+};
+
+}  // namespace
+
+const Isa& select_isa() {
+  const std::vector<const Isa*> isas = supported_isas();
+  const char* wanted = std::getenv("ISOBIT_CPU_ISA");  // NOLINT(concurrency-mt-unsafe): nothing here sets variables
+  if (wanted == nullptr || *wanted == '\0') return *isas.back();
+  for (const Isa* isa : isas) {
+    if (std::string_view(wanted) == isa->name) return *isa;
+  }
+  fail("ISOBIT_CPU_ISA is '{}', which this CPU does not have. Unset it, or set it to one of: {}.", wanted,
+       join(isas, ", ", [](const Isa* isa) { return isa->name; }));
+}
+
+schedule::Traits traits_of(const Isa& isa) { return {.tensor_cores = false, .panel_width = isa.panel_width}; }
+
+std::unique_ptr<schedule::Backend> create_backend(const Isa& isa, std::shared_ptr<ThreadPool> pool,
+                                                  std::optional<std::uint64_t> seed) {
+  return std::make_unique<Backend>(isa, std::move(pool), seed);
+}
+
+}  // namespace isobit::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/thread_pool.hpp"
+#include "schedule/backend.hpp"
+#include "schedule/traits.hpp"
+
+namespace isobit::cpu {
+
+struct Isa;
+
+/// The best instruction set that this CPU has, or the one that the variable ISOBIT_CPU_ISA names.
+const Isa& select_isa();
+
+schedule::Traits traits_of(const Isa& isa);
+
+/// Tensor-core sums get Hopper's bits. With a seed, tile sizes are random.
+std::unique_ptr<schedule::Backend> create_backend(const Isa& isa, std::shared_ptr<ThreadPool> pool,
+                                                  std::optional<std::uint64_t> seed);
+
+}  // namespace isobit::cpu

@@ -1,0 +1,235 @@
+// Pointwise kernels and reductions: how their indices are cut into tiles.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "cpu/tile_program.hpp"
+
+namespace isobit::cpu {
+namespace {
+
+using schedule::Instruction;
+
+/// Numbers the tiles of an index space, the last index fastest.
+class Tiling {
+ public:
+  Tiling(std::span<const Expr> extents, std::span<const std::int64_t> symbols)
+      : rank_(static_cast<int>(extents.size())) {
+    for (int i = 0; i < rank_; ++i) extents_[i] = extents[i].evaluate(symbols);
+    steps_.fill(1);
+  }
+
+  [[nodiscard]] std::int64_t extent(int index) const { return index < 0 ? 1 : extents_[index]; }
+
+  /// Tiles take up to `most` values of an index. Returns how many they do take.
+  std::int64_t cut(int index, std::int64_t most) {
+    if (index < 0 || extents_[index] == 0) return 1;
+    return steps_[index] = std::min(most, extents_[index]);
+  }
+
+  [[nodiscard]] std::int64_t count() const {
+    std::int64_t count = 1;
+    for (int i = 0; i < rank_; ++i) count *= ceil_div(extents_[i], steps_[i]);
+    return count;
+  }
+
+  [[nodiscard]] Tile start_of(std::int64_t number) const {
+    Tile tile;
+    for (int i = rank_ - 1; i >= 0; --i) {
+      const std::int64_t tiles = ceil_div(extents_[i], steps_[i]);
+      tile.index[i] = number % tiles * steps_[i];
+      number /= tiles;
+    }
+    return tile;
+  }
+
+  [[nodiscard]] std::int64_t length(const Tile& tile, int index) const {
+    return index < 0 ? 1 : std::min(steps_[index], extents_[index] - tile.index[index]);
+  }
+
+ private:
+  int rank_;
+  decltype(Tile::index) extents_{}, steps_{};
+};
+
+/// The last index runs along the columns. The rows take the index along which a load is adjacent, if that is another
+/// one: a transposition then reads and writes whole cache lines.
+TileAxes pointwise_axes(const schedule::Kernel& kernel) {
+  const int last = static_cast<int>(kernel.extents.size()) - 1;
+  for (const Instruction& instruction : kernel.program) {
+    if (instruction.kind != Instruction::Kind::load || !instruction.offset.uses_index(last)) continue;
+    for (int index = 0; index < last; ++index) {
+      if (instruction.offset.stride_of(index) == Expr(1)) return {index, last};
+    }
+  }
+  return {last - 1, last};
+}
+
+class Pointwise : public Kernel {
+ public:
+  Pointwise(const schedule::Kernel& kernel, const KernelOptions& options)
+      : kernel_(kernel),
+        tile_size_(options.tile_size),
+        axes_(pointwise_axes(kernel)),
+        program_(kernel, schedule::stores_of(kernel), axes_, options) {}
+
+  void run(const Invocation& invocation) const override {
+    constexpr std::int64_t kRowsWorthHaving = 16;
+    Tiling tiling(kernel_.extents, invocation.symbols);
+    const std::int64_t least_rows = std::bit_ceil<std::uint64_t>(std::min(tiling.extent(axes_.row), kRowsWorthHaving));
+    tiling.cut(axes_.row, tile_size_ / tiling.cut(axes_.column, tile_size_ / least_rows));
+    invocation.pool.run(tiling.count(), [&](std::int64_t number, int worker) {
+      Tile tile = tiling.start_of(number);
+      tile.rows = tiling.length(tile, axes_.row);
+      tile.columns = tiling.length(tile, axes_.column);
+      program_.run(tile, invocation, invocation.workers[worker], nullptr);
+    });
+  }
+
+ private:
+  const schedule::Kernel& kernel_;
+  std::int64_t tile_size_;
+  TileAxes axes_;
+  TileProgram program_;
+};
+
+/// A task takes some values of the last kept index, its lanes, through every reduction and then through the stores.
+/// Positions come in aligned chunks of a power of two, each of which is a whole subtree of the sum.
+class Reduction : public Kernel {
+ public:
+  Reduction(const schedule::Kernel& kernel, const KernelOptions& options)
+      : kernel_(kernel),
+        options_(options),
+        position_(static_cast<int>(kernel.extents.size()) - 1),
+        along_columns_(schedule::reduces_adjacent_elements(kernel)) {
+    const TileAxes axes = along_columns_ ? TileAxes{position_ - 1, position_} : TileAxes{position_, position_ - 1};
+    const std::vector<int> per_element = schedule::reduction_stores(kernel, true);
+    const std::vector<int> per_lane = schedule::reduction_stores(kernel, false);
+    for (const int i : schedule::instructions_of(kernel, Instruction::Kind::reduce)) {
+      const Instruction& instruction = kernel.program[i];
+      stages_.push_back({i, TileProgram(kernel, {i}, axes, options),
+                         options.isa.map(instruction.fn, instruction.dtype, instruction.dtype),
+                         options.isa.tree(instruction.fn, instruction.dtype)});
+    }
+    if (!per_element.empty()) element_stores_.emplace(kernel, per_element, axes, options);
+    if (!per_lane.empty()) lane_stores_.emplace(kernel, per_lane, axes, options);
+  }
+
+  void run(const Invocation& invocation) const override {
+    constexpr std::int64_t kMostLanes = 64;
+    const std::int64_t length = kernel_.extents.back().evaluate(invocation.symbols);
+    Tiling tiling(std::span(kernel_.extents).first(position_), invocation.symbols);
+    const std::int64_t room = along_columns_
+                                  ? options_.tile_size / std::clamp<std::int64_t>(length, 1, options_.tile_size)
+                                  : std::min(kMostLanes, options_.tile_size);
+    const std::int64_t lanes = tiling.cut(position_ - 1, room);
+    const auto chunk = static_cast<std::int64_t>(
+        along_columns_ ? options_.tile_size : std::bit_floor<std::uint64_t>(options_.tile_size / lanes));
+    invocation.pool.run(tiling.count(), [&](std::int64_t number, int worker) {
+      const Tile start = tiling.start_of(number);
+      run_task({start, tiling.length(start, position_ - 1), length, chunk, invocation, invocation.workers[worker]});
+    });
+  }
+
+ private:
+  struct Stage {
+    int instruction;
+    TileProgram terms;
+    MapLoop combine;
+    TreeLoop tree;
+  };
+  struct Task {
+    Tile start;
+    std::int64_t lanes, length, chunk;
+    const Invocation& invocation;
+    Worker& worker;
+  };
+
+  static constexpr std::int64_t kWidestValue = 8;
+  static constexpr std::int64_t kDeepestTree = 48;
+
+  [[nodiscard]] Tile tile_at(const Task& task, std::int64_t first, std::int64_t count) const {
+    Tile tile{task.start.index, along_columns_ ? task.lanes : count, along_columns_ ? count : task.lanes};
+    tile.index[position_] = first;
+    return tile;
+  }
+
+  void run_task(const Task& task) const {
+    Rows* given = task.worker.pointers.get<Rows>(std::ssize(kernel_.program));
+    const std::int64_t pitch = task.lanes * kWidestValue;
+    // The stages' totals, and after the current one its unfinished subtrees.
+    char* total = task.worker.results.get<char>((std::ssize(stages_) + kDeepestTree) * pitch);
+    for (const Stage& stage : stages_) {
+      reduce(stage, task, given, total);
+      given[stage.instruction] = {total, along_columns_ ? 1 : 0};
+      total += pitch;
+    }
+    if (lane_stores_) lane_stores_->run(tile_at(task, 0, 1), task.invocation, task.worker, given);
+    for (std::int64_t first = 0; element_stores_ && first < task.length; first += task.chunk) {
+      element_stores_->run(tile_at(task, first, std::min(task.chunk, task.length - first)), task.invocation,
+                           task.worker, given);
+    }
+  }
+
+  void reduce(const Stage& stage, const Task& task, const Rows* given, char* stack) const {
+    const Instruction& instruction = kernel_.program[stage.instruction];
+    const std::int64_t pitch = task.lanes * kWidestValue;
+    std::int64_t depth = 0;
+    const auto merge_top = [&] {
+      char* left = stack + (--depth - 1) * pitch;
+      const std::array<Rows, 2> operands{{{left, 0}, {left + pitch, 0}}};
+      stage.combine(left, operands.data(), 1, task.lanes);
+    };
+    const auto push_identity = [&] {
+      options_.isa.load(instruction.value.dtype)(stack + depth++ * pitch, instruction.value.data, 0, task.lanes);
+    };
+    for (std::int64_t first = 0, number = 0; first < task.length; first += task.chunk, ++number) {
+      const std::int64_t count = std::min(task.chunk, task.length - first);
+      const Rows terms = stage.terms.run(tile_at(task, first, count), task.invocation, task.worker, given);
+      fold(stage, task, terms, count, stack + depth++ * pitch);
+      for (int carries = std::countr_one<std::uint64_t>(number); carries > 0; --carries) merge_top();
+    }
+    while (depth > 1) merge_top();
+    push_identity();
+    if (depth > 1) merge_top();
+  }
+
+  /// The tree over one chunk, for each lane.
+  void fold(const Stage& stage, const Task& task, Rows terms, std::int64_t count, char* result) const {
+    const auto size = static_cast<std::int64_t>(size_of(kernel_.program[stage.instruction].dtype));
+    char* scratch = task.worker.operands.get<char>((options_.tile_size + 2 * task.lanes) * size);
+    const auto row = [&](std::int64_t number) {
+      return static_cast<const char*>(terms.data) + number * terms.stride * size;
+    };
+    if (along_columns_) {
+      for (std::int64_t lane = 0; lane < task.lanes; ++lane)
+        stage.tree(result + lane * size, row(lane), count, scratch);
+      return;
+    }
+    for (; count > 1; count = (count + 1) / 2) {
+      const std::array<Rows, 2> pairs{{{row(0), 2 * terms.stride}, {row(1), 2 * terms.stride}}};
+      stage.combine(scratch, pairs.data(), count / 2, task.lanes);
+      if (count % 2 != 0) std::memcpy(scratch + count / 2 * task.lanes * size, row(count - 1), task.lanes * size);
+      terms = {scratch, task.lanes};
+    }
+    std::memcpy(result, terms.data, task.lanes * size);
+  }
+
+  const schedule::Kernel& kernel_;
+  KernelOptions options_;
+  int position_;
+  bool along_columns_;
+  std::vector<Stage> stages_;
+  std::optional<TileProgram> element_stores_, lane_stores_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const KernelOptions& options) {
+  return std::make_unique<Pointwise>(kernel, options);
+}
+std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options) {
+  return std::make_unique<Reduction>(kernel, options);
+}
+
+}  // namespace isobit::cpu

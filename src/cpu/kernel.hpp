@@ -1,0 +1,65 @@
+// A plan's kernel, prepared for the CPU. Threads divide its results among them, and never a sum.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/thread_pool.hpp"
+#include "cpu/isa.hpp"
+#include "schedule/plan.hpp"
+
+namespace isobit::cpu {
+
+/// Memory that only grows, so that a steady run allocates nothing. Growing loses the contents.
+class Scratch {
+ public:
+  template <class T>
+  T* get(std::int64_t count) {
+    const auto bytes = static_cast<std::int64_t>(count * sizeof(T));
+    if (memory_.data == nullptr || bytes > memory_.shape[0]) memory_ = Tensor::allocate(DType::u8, {bytes});
+    return memory_.as<T>();
+  }
+
+ private:
+  Tensor memory_;
+};
+
+/// One thread's working memory.
+struct alignas(64) Worker {
+  Scratch registers, values, offsets;   // of a tile program
+  Scratch results, operands, pointers;  // of the kernel around it
+};
+
+struct Invocation {
+  std::span<void* const> slots;
+  std::span<const std::int64_t> symbols;
+  ThreadPool& pool;
+  std::span<Worker> workers;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void run(const Invocation& invocation) const = 0;
+};
+
+struct KernelOptions {
+  const Isa& isa;
+  /// A power of two: the most elements in one tile of a program.
+  std::int64_t tile_size;
+  /// The most rows of a product that one task takes.
+  std::int64_t block_rows;
+};
+
+/// The result refers to `kernel`.
+std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const KernelOptions& options);
+std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options);
+std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options);
+std::unique_ptr<Kernel> prepare_attention(const schedule::Kernel& kernel, const KernelOptions& options);
+/// Scan, sort and scatter.
+std::unique_ptr<Kernel> prepare_sequential(const schedule::Kernel& kernel);
+
+}  // namespace isobit::cpu

@@ -1,0 +1,276 @@
+#include "cpu/tile_program.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.hpp"
+
+namespace isobit::cpu {
+namespace {
+
+using ir::Fn;
+using schedule::Instruction;
+
+constexpr std::int64_t kWidestValue = 8;
+/// Keeps registers from sharing cache sets.
+constexpr std::int64_t kRegisterGap = 192;
+
+std::int64_t value_size(DType dtype) { return compute_type(dtype) == DType::f32 ? 4 : 8; }
+
+const char* element(const Rows& rows, std::int64_t row, std::int64_t column, std::int64_t size) {
+  return static_cast<const char*>(rows.data) + (row * rows.stride + column) * size;
+}
+
+}  // namespace
+
+/// What one step works with. The tile is cut down to the axes along which the step varies.
+struct TileProgram::Frame {
+  Tile tile;
+  const Invocation& invocation;
+  Worker& worker;
+  const Rows* values;
+  const std::vector<Step>& steps;
+  char* target;
+  const char* registers_begin;
+  const char* registers_end;
+};
+
+TileProgram::TileProgram(const schedule::Kernel& kernel, const std::vector<int>& roots, TileAxes axes,
+                         const KernelOptions& options)
+    : options_(options), axes_(axes) {
+  const std::vector<bool> needed = schedule::needed_for(kernel.program, roots);
+  const std::vector<std::uint32_t> masks = schedule::index_masks(kernel);
+  std::vector<int> step_of(kernel.program.size(), -1);
+  for (int i = 0; i < std::ssize(kernel.program); ++i) {
+    if (!needed[i]) continue;
+    const Instruction& instruction = kernel.program[i];
+    if (instruction.kind == Instruction::Kind::reduce && roots[0] == i) {
+      result_ = with_columns(step_of[instruction.operands[0]]);
+      break;
+    }
+    const auto varies = [&](int index) { return index >= 0 && (masks[i] >> static_cast<unsigned>(index) & 1U) != 0; };
+    Step step{.kind = Step::Kind::given,
+              .dtype = instruction.dtype,
+              .by_row = varies(axes.row),
+              .by_column = varies(axes.column),
+              .source = i};
+    if (instruction.kind != Instruction::Kind::reduce) {
+      const bool spreads = step.by_column && instruction.kind != Instruction::Kind::load;
+      for (const int operand : instruction.operands)
+        step.operands.push_back(spreads ? with_columns(step_of[operand]) : step_of[operand]);
+    }
+    step_of[i] = add_instruction(instruction, std::move(step), kernel.program);
+  }
+  assign_registers();
+}
+
+int TileProgram::add(Step step) {
+  steps_.push_back(std::move(step));
+  spread_.push_back(-1);
+  return static_cast<int>(steps_.size()) - 1;
+}
+
+int TileProgram::with_columns(int step) {
+  const DType dtype = compute_type(steps_[step].dtype);
+  if (steps_[step].by_column || steps_[step].kind == Step::Kind::literal) return step;
+  if (spread_[step] < 0) {
+    const int spread = add({.kind = Step::Kind::loop,
+                            .dtype = dtype,
+                            .by_row = steps_[step].by_row,
+                            .by_column = true,
+                            .operands = {step},
+                            .loop = options_.isa.spread(dtype)});
+    spread_[step] = spread;
+  }
+  return spread_[step];
+}
+
+int TileProgram::add_instruction(const Instruction& instruction, Step step, const schedule::Program& program) {
+  using Kind = Instruction::Kind;
+  const Isa& isa = options_.isa;
+  const DType wide = compute_type(instruction.dtype);
+  step.load = isa.load(instruction.dtype);
+  step.store = isa.store(instruction.dtype);
+  switch (instruction.kind) {
+    case Kind::accumulator: step.source = 0; [[fallthrough]];
+    case Kind::reduce: return add(std::move(step));
+    case Kind::literal:
+      step.kind = Step::Kind::literal;
+      step.row = Tensor::allocate(wide, {options_.tile_size});
+      step.load(step.row.data, instruction.value.data, 0, options_.tile_size);
+      return add(std::move(step));
+    case Kind::map: break;
+    default:
+      step.kind = instruction.kind == Kind::position ? Step::Kind::position
+                  : instruction.kind == Kind::load   ? Step::Kind::load
+                  : instruction.kind == Kind::choose ? Step::Kind::choose
+                                                     : Step::Kind::store;
+      step.source = instruction.slot;
+      step.access.emplace(instruction, axes_);
+      return add(std::move(step));
+  }
+
+  const DType operand = program[instruction.operands.back()].dtype;
+  if (instruction.fn == Fn::bitcast) {
+    step.kind = Step::Kind::reinterpret;
+    step.store = isa.store(operand);
+    return add(std::move(step));
+  }
+  if (instruction.fn == Fn::cast && instruction.dtype == compute_type(operand)) return step.operands[0];
+  step.kind = Step::Kind::loop;
+  step.loop = isa.map(instruction.fn, compute_type(operand), instruction.dtype);
+  invariant(step.loop != nullptr, "the CPU has no loop for a function");
+  if (instruction.fn == Fn::cast || ir::yields_bool(instruction.fn) || instruction.dtype == wide)
+    return add(std::move(step));
+  Step rounding = step;
+  rounding.loop = isa.map(Fn::cast, wide, instruction.dtype);
+  rounding.operands = {add(std::move(step))};
+  return add(std::move(rounding));
+}
+
+void TileProgram::assign_registers() {
+  std::vector<int> last_use(steps_.size(), -1);
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    for (const int operand : steps_[i].operands) last_use[operand] = i;
+  }
+  if (result_ >= 0) last_use[result_] = static_cast<int>(steps_.size());
+  std::vector<int> free;
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    Step& step = steps_[i];
+    if (step.kind != Step::Kind::literal && step.kind != Step::Kind::given && step.kind != Step::Kind::store) {
+      if (free.empty()) free.push_back(registers_++);
+      step.target = free.back();
+      free.pop_back();
+    }
+    for (const int operand : step.operands) {
+      if (last_use[operand] != i || steps_[operand].target < 0) continue;
+      free.push_back(steps_[operand].target);
+      last_use[operand] = -1;
+    }
+  }
+}
+
+Rows TileProgram::load(const Step& step, const Frame& frame) {
+  const Tile& tile = frame.tile;
+  const auto stored = static_cast<std::int64_t>(size_of(step.dtype));
+  const std::int64_t size = value_size(step.dtype);
+  const auto* memory = static_cast<const char*>(frame.invocation.slots[step.source]);
+  const std::optional<Grid::Plane> plane = step.access->whole_plane(tile, frame.invocation.symbols);
+  if (plane && step.operands.empty()) {
+    memory += plane->first * stored;
+    if (step.dtype == compute_type(step.dtype) && (plane->column_step == 1 || tile.columns == 1))
+      return {memory, plane->row_step};
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      step.load(frame.target + row * tile.columns * size, memory + row * plane->row_step * stored, plane->column_step,
+                tile.columns);
+    }
+    return {frame.target, tile.columns};
+  }
+  if (!plane) std::memset(frame.target, 0, tile.rows * tile.columns * size);
+  const Rows* extra = step.operands.empty() ? nullptr : &frame.values[step.operands[0]];
+  step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, extra,
+                            extra != nullptr && frame.steps[step.operands[0]].by_column, [&](const Run& run) {
+                              step.load(frame.target + (run.row * tile.columns + run.begin) * size,
+                                        memory + run.offset * stored, run.step, run.end - run.begin);
+                            });
+  return {frame.target, tile.columns};
+}
+
+void TileProgram::store(const Step& step, const Frame& frame) {
+  const auto stored = static_cast<std::int64_t>(size_of(step.dtype));
+  const Rows& values = frame.values[step.operands[0]];
+  auto* memory = static_cast<char*>(frame.invocation.slots[step.source]);
+  const auto write = [&](const Run& run) {
+    step.store(memory + run.offset * stored, run.step, element(values, run.row, run.begin, value_size(step.dtype)),
+               run.end - run.begin);
+  };
+  const Tile& tile = frame.tile;
+  const std::optional<Grid::Plane> plane = step.access->whole_plane(tile, frame.invocation.symbols);
+  if (!plane)
+    return step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false, write);
+  if (plane->row_step == tile.columns * plane->column_step && values.stride == tile.columns) {
+    return write({0, 0, tile.rows * tile.columns, plane->first, plane->column_step});
+  }
+  for (std::int64_t row = 0; row < tile.rows; ++row)
+    write({row, 0, tile.columns, plane->first + row * plane->row_step, plane->column_step});
+}
+
+Rows TileProgram::choose(const Step& step, const Frame& frame) {
+  const Tile& tile = frame.tile;
+  const std::int64_t size = value_size(step.dtype);
+  const Rows& inside = frame.values[step.operands[0]];
+  const bool in_memory = inside.data < frame.registers_begin || inside.data >= frame.registers_end;
+  if (in_memory && step.access->whole_plane(tile, frame.invocation.symbols)) return inside;
+  const auto copy = [&](const Rows& source, std::int64_t row, std::int64_t begin, std::int64_t end) {
+    std::memcpy(frame.target + (row * tile.columns + begin) * size, element(source, row, begin, size),
+                (end - begin) * size);
+  };
+  for (std::int64_t row = 0; row < tile.rows; ++row) copy(frame.values[step.operands[1]], row, 0, tile.columns);
+  step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false,
+                            [&](const Run& run) { copy(inside, run.row, run.begin, run.end); });
+  return {frame.target, tile.columns};
+}
+
+Rows TileProgram::position(const Step& step, const Frame& frame) {
+  auto* values = reinterpret_cast<std::int64_t*>(frame.target);
+  step.access->for_each_run(frame.tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false,
+                            [&](const Run& run) {
+                              for (std::int64_t i = run.begin; i < run.end; ++i)
+                                values[run.row * frame.tile.columns + i] = run.offset + (i - run.begin) * run.step;
+                            });
+  return {values, frame.tile.columns};
+}
+
+Rows TileProgram::run(const Tile& tile, const Invocation& invocation, Worker& worker, const Rows* given) const {
+  const std::int64_t pitch = options_.tile_size * kWidestValue + kRegisterGap;
+  char* registers = worker.registers.get<char>((registers_ + 1) * pitch);
+  char* spare = registers + registers_ * pitch;
+  Rows* values = worker.values.get<Rows>(std::ssize(steps_));
+  Frame frame{tile, invocation, worker, values, steps_, nullptr, registers, spare};
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const Step& step = steps_[i];
+    const std::int64_t rows = frame.tile.rows = step.by_row ? tile.rows : 1;
+    const std::int64_t columns = frame.tile.columns = step.by_column ? tile.columns : 1;
+    frame.target = registers + std::max(step.target, 0) * pitch;
+    values[i] = {frame.target, columns};
+    switch (step.kind) {
+      case Step::Kind::literal: values[i].data = step.row.data; break;
+      case Step::Kind::given: values[i] = given[step.source]; break;
+      case Step::Kind::position: values[i] = position(step, frame); break;
+      case Step::Kind::load: values[i] = load(step, frame); break;
+      case Step::Kind::choose: values[i] = choose(step, frame); break;
+      case Step::Kind::store: store(step, frame); break;
+      case Step::Kind::loop: {
+        std::array<Rows, 3> operands{};
+        for (std::size_t j = 0; j < step.operands.size(); ++j) operands[j] = values[step.operands[j]];
+        step.loop(frame.target, operands.data(), rows, columns);
+        break;
+      }
+      case Step::Kind::reinterpret:
+        for (std::int64_t row = 0; row < rows; ++row) {
+          step.store(spare, 1, element(values[step.operands[0]], row, 0, value_size(steps_[step.operands[0]].dtype)),
+                     columns);
+          step.load(frame.target + row * columns * value_size(step.dtype), spare, 1, columns);
+        }
+        break;
+    }
+    if (!step.by_row) values[i].stride = 0;
+  }
+  return result_ < 0 ? Rows{} : values[result_];
+}
+
+void TileProgram::run_epilogue(Tile block, Rows sums, const Invocation& invocation, Worker& worker) const {
+  const std::int64_t columns = std::min(block.columns, options_.tile_size);
+  const std::int64_t rows = options_.tile_size / columns;
+  for (std::int64_t row = 0; row < block.rows; row += rows) {
+    for (std::int64_t column = 0; column < block.columns; column += columns) {
+      Tile tile{block.index, std::min(rows, block.rows - row), std::min(columns, block.columns - column)};
+      tile.index[axes_.row] += row;
+      tile.index[axes_.column] += column;
+      const Rows part{element(sums, row, column, sizeof(float)), sums.stride};
+      run(tile, invocation, worker, &part);
+    }
+  }
+}
+
+}  // namespace isobit::cpu

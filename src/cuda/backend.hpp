@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/thread_pool.hpp"
+#include "cuda/device.hpp"
+#include "cuda/variant.hpp"
+#include "schedule/backend.hpp"
+#include "schedule/traits.hpp"
+
+namespace isobit::cuda {
+
+struct Options {
+  Target target;
+  /// Null to compile for a GPU that is not here. Nothing is then tuned, and nothing can run.
+  std::shared_ptr<const Device> device;
+  Tune tune;
+  std::optional<std::uint64_t> seed;
+  bool may_compile;
+  std::vector<std::filesystem::path> nvrtc;
+  /// These three are used only during Backend::compile.
+  schedule::Artifacts* artifacts;
+  ThreadPool* pool;
+  const Observer* observer;
+};
+
+constexpr schedule::Traits kTraits{.tensor_cores = true, .panel_width = kPanelWidth};
+
+std::unique_ptr<schedule::Backend> create_backend(Options options);
+
+}  // namespace isobit::cuda

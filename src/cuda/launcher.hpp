@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "cuda/selection.hpp"
+
+namespace isobit::cuda {
+
+/// The first run at a shape launches its kernels one by one, and so does a run inside the caller's own capture.
+/// Later ones launch one graph.
+std::unique_ptr<schedule::Launcher> create_launcher(const Device& device, const schedule::Plan& plan,
+                                                    std::span<const CompiledKernel> kernels);
+
+}  // namespace isobit::cuda

@@ -1,0 +1,188 @@
+// The variants of products that fill their stages with cp.async: by FMA and by mma.sync.
+#include "cuda/product.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.hpp"
+#include "cuda/program_text.hpp"
+#include "schedule/indexing.hpp"
+#include "schedule/traits.hpp"
+
+namespace isobit::cuda {
+namespace {
+
+using schedule::Contraction;
+using schedule::kBatchIndex;
+using schedule::kColumnIndex;
+using schedule::kRowIndex;
+
+void add_geometry(Source& source, const Contraction& product) {
+  const std::size_t rank = product.taps.size();
+  Shape pixels = product.out_space;
+  pixels.insert(pixels.begin(), product.images);
+  const schedule::Index output =
+      schedule::unflatten(Expr::index(kRowIndex, source.task().kernel.extents[kRowIndex]), pixels);
+  const schedule::Index tap = schedule::unflatten(Expr::index(0, product.tap_count()), to_shape(product.taps));
+  Expr offset = product.a.offset + output[0] * product.a.strides[0];
+  Expr tap_offset;
+  std::vector<std::string> corner;
+  std::vector<std::string> distance;
+  std::string inside = "true";
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    const Expr at = output[axis + 1] * product.strides[axis] - product.padding[axis];
+    const Expr step = tap[axis] * product.dilations[axis];
+    offset = offset + at * product.a.strides[axis + 1];
+    tap_offset = tap_offset + step * product.a.strides[axis + 1];
+    corner.push_back(source.text(at));
+    distance.push_back(source.text(step));
+    inside += format(" && pixel.at[{0}] + {1} >= 0 && pixel.at[{0}] + {1} < {2}", axis, distance.back(),
+                     source.text(product.in_space[axis]));
+  }
+  source.add_constant("kRank", static_cast<std::int64_t>(rank));
+  source.add_constant("kTaps", product.tap_count());
+  source.add_member("struct Pixel { Index offset, image, at[kRank + 1]; };");
+  source.add_method("Pixel pixel(Index i0, Index i1)",
+                    format("return {{{}, {}, {{{}}}}};", source.text(offset), source.text(output[0]), join(corner)));
+  source.add_method("Array<Index, kRank + 1> tap_distance(Index i0)", format("return {{{{{}}}}};", join(distance)));
+  source.add_method("Index tap_offset(Index i0)", format("return {};", source.text(tap_offset)));
+  source.add_method("bool inside(const Pixel& pixel, Index i0)", format("return {};", inside));
+}
+
+/// Cycles for the whole kernel, from those that one block needs per stage alone and of its multiprocessor's time.
+double pipeline_cost(const Task& task, const TileShape& tile, double depth, double latency, double occupancy) {
+  const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
+  const double epilogue = tile.rows * tile.columns * epilogue_bytes(task.kernel) / 24;
+  return 2000 + std::ceil(depth / tile.depth) * std::max(latency, waves * occupancy) + waves * epilogue;
+}
+
+Variant fma_product(const Task& task, const TileShape& tile) {
+  constexpr int kStages = 3;
+  const Contraction& product = task.kernel.contraction;
+  const auto aligned = [](const Expr& value) { return schedule::is_multiple(value, 4); };
+  const bool vectors =
+      aligned(product.channels) && aligned(product.a.offset) && std::ranges::all_of(product.a.strides, aligned);
+  Source source(task);
+  add_contraction(source, tile, kStages);
+  add_epilogue(source, 4, 1, 0);
+  source.add_constant("kLoadWidth", vectors ? 4 : 1);
+  source.add_constant("kPanelWidth", kPanelWidth);
+  source.add_constant("kChainLength", schedule::kChainLength);
+  const int stage_bytes = 4 * (tile.rows * (tile.depth + 4) + tile.depth * tile.columns);
+  return source.finish(
+      "product_fma",
+      {.threads = tile.owners(), .shared_bytes = kStages * stage_bytes, .blocks = tile_count(task.kernel, tile)});
+}
+
+int mma_stage_bytes(const TileShape& tile) { return 2 * (tile.rows + tile.columns) * (tile.depth + 8); }
+
+Variant mma_product(const Task& task, const TileShape& tile, int stages) {
+  Source source(task);
+  add_contraction(source, tile, stages);
+  add_epilogue(source, 8, tile.own_rows / 8, 64);
+  return source.finish("product_mma", {.threads = 32 * tile.owners(),
+                                       .shared_bytes = stages * mma_stage_bytes(tile),
+                                       .blocks = tile_count(task.kernel, tile)});
+}
+
+}  // namespace
+
+std::string TileShape::name() const { return format("{}x{}x{} in {}x{}", rows, columns, depth, own_rows, own_columns); }
+
+void add_epilogue(Source& source, int lanes, int lines, int spare_registers) {
+  const schedule::Kernel& kernel = source.task().kernel;
+  source.add_size("batch", kernel.extents[kBatchIndex]);
+  source.add_size("rows", kernel.extents[kRowIndex]);
+  source.add_size("columns", kernel.extents[kColumnIndex]);
+  const ProgramText program(source, schedule::stores_of(kernel), kColumnIndex, lanes);
+  source.add_member(format("struct Fetched {{\n{}}};", program.fetched_members()));
+  source.add_method("Fetched fetch(Index i0, Index i1, Index i2)",
+                    format("Fetched fetched;\n{}return fetched;", program.fetch()));
+  source.add_method("void finish(Index i0, Index i1, Index i2, const Fetched& fetched, const float* sums)",
+                    program.finish());
+  const int registers =
+      program.fetched_registers(kRowIndex, false) + lines * program.fetched_registers(kRowIndex, true);
+  source.add_constant("kFetchAhead", std::max(spare_registers / std::max(registers, 1), 1));
+}
+
+void add_contraction(Source& source, const TileShape& tile, int stages) {
+  const Contraction& product = source.task().kernel.contraction;
+  source.add_constant("kRows", tile.rows);
+  source.add_constant("kColumns", tile.columns);
+  source.add_constant("kDepth", tile.depth);
+  source.add_constant("kOwnRows", tile.own_rows);
+  source.add_constant("kOwnColumns", tile.own_columns);
+  source.add_constant("kStages", stages);
+  source.add_constant("kConstantWeights",
+                      source.task().buffer(product.b).kind == schedule::Buffer::Kind::constant ? 1 : 0);
+  source.add_member(format("using Element = {};", element_name(product.dtype)));
+  source.add_size("channels", product.channels);
+  for (const auto& [name, slot] : {std::pair{"a", product.a.slot}, std::pair{"b", product.b}}) {
+    source.add_method(format("const Element::Stored* {}()", name),
+                      format("return static_cast<const Element::Stored*>(buffers[{}]);", slot));
+  }
+  add_geometry(source, product);
+}
+
+Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked) {
+  return kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kRowIndex], std::int64_t{tile.rows} * stacked) *
+         ceildiv(kernel.extents[kColumnIndex], tile.columns);
+}
+
+double epilogue_bytes(const schedule::Kernel& kernel) {
+  std::size_t bytes = 0;
+  for (const schedule::Instruction& instruction : kernel.program) {
+    if (instruction.slot >= 0 && instruction.offset.uses_index(kRowIndex)) bytes += size_of(instruction.dtype);
+  }
+  return static_cast<double>(bytes);
+}
+
+std::vector<Candidate> fma_candidates(const Task& task) {
+  const double depth = task.estimate(task.kernel.contraction.channels * task.kernel.contraction.tap_count());
+  std::vector<Candidate> candidates;
+  for (const TileShape tile : {TileShape{64, 64, 16, 4, 4},
+                               {128, 128, 16, 8, 8},
+                               {128, 64, 16, 8, 8},
+                               {64, 128, 16, 8, 8},
+                               {64, 64, 16, 8, 4},
+                               {128, 32, 16, 8, 4},
+                               {32, 64, 32, 4, 4},
+                               {32, 32, 32, 2, 4},
+                               {16, 32, 32, 1, 4}}) {
+    const double per_term = tile.own_rows * tile.own_columns + 2.0 * (tile.own_rows + tile.own_columns) / 4;
+    const double warps = tile.owners() / 32.0;
+    const double busy = tile.depth * std::max(per_term * warps / 4, warps * (tile.own_rows + tile.own_columns) * 0.6);
+    candidates.push_back({"fma " + tile.name(),
+                          pipeline_cost(task, tile, depth, tile.depth * (1.3 * per_term + 4) + 100, busy),
+                          [=] { return fma_product(task, tile); }});
+  }
+  return candidates;
+}
+
+std::vector<Candidate> mma_candidates(const Task& task) {
+  const Contraction& product = task.kernel.contraction;
+  const double depth = task.estimate(ceildiv(product.channels, schedule::kTensorCoreBlock) *
+                                     schedule::kTensorCoreBlock * product.tap_count());
+  std::vector<Candidate> candidates;
+  for (const TileShape tile : {TileShape{64, 64, 32, 32, 32},
+                               {128, 128, 32, 64, 64},
+                               {128, 64, 32, 32, 64},
+                               {128, 32, 32, 32, 32},
+                               {64, 32, 64, 16, 32},
+                               {32, 32, 64, 16, 32},
+                               {16, 32, 64, 16, 32}}) {
+    const int budget = std::min(task.target.shared_bytes, 96 << 10);
+    const int stages = std::clamp(std::min(budget / mma_stage_bytes(tile), static_cast<int>(depth) / tile.depth + 2), 2,
+                                  tile.depth == 32 ? 4 : 8);
+    const double busy =
+        std::max(tile.rows * tile.columns * tile.depth / 1600.0, (tile.rows + tile.columns) * tile.depth / 16.0);
+    const double latency = 100 + tile.depth / 16.0 * std::max(35.0, tile.own_rows * tile.own_columns / 12.0) +
+                           (tile.rows + tile.columns) * tile.depth / (32.0 * tile.owners());
+    candidates.push_back({format("mma {}, {} stages", tile.name(), stages),
+                          pipeline_cost(task, tile, depth, latency, busy),
+                          [=] { return mma_product(task, tile, stages); }});
+  }
+  return candidates;
+}
+
+}  // namespace isobit::cuda

@@ -1,0 +1,31 @@
+// What the variants of products and of attention share.
+#pragma once
+
+#include <string>
+
+#include "cuda/source.hpp"
+
+namespace isobit::cuda {
+
+/// A block's tile of the result, the depth of one stage, and the part that a thread, warp or warpgroup owns.
+struct TileShape {
+  int rows, columns, depth, own_rows, own_columns;
+
+  [[nodiscard]] int owners() const { return rows / own_rows * (columns / own_columns); }
+  [[nodiscard]] std::string name() const;
+};
+
+/// Adds batch(), rows(), columns(), and the epilogue as Fetched, fetch() and finish(), for vectors of `lanes`.
+/// kFetchAhead is how many vectors in each of `lines` rows fit into `spare_registers`.
+void add_epilogue(Source& source, int lanes, int lines, int spare_registers);
+
+/// Adds the tile's constants, the operands and the geometry of the taps.
+void add_contraction(Source& source, const TileShape& tile, int stages);
+
+/// The number of tiles, where `stacked` of them are taken together.
+Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked = 1);
+
+/// The bytes that the epilogue reads and writes per element.
+double epilogue_bytes(const schedule::Kernel& kernel);
+
+}  // namespace isobit::cuda

@@ -1,0 +1,173 @@
+// The variants of products by wgmma and TMA.
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.hpp"
+#include "cuda/product.hpp"
+#include "schedule/traits.hpp"
+
+namespace isobit::cuda {
+namespace {
+
+using schedule::Contraction;
+using schedule::kBatchIndex;
+using schedule::kColumnIndex;
+using schedule::kRowIndex;
+
+struct Configuration {
+  TileShape tile;
+  int teams, cluster, resident, stages;
+
+  [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
+  [[nodiscard]] int accumulators() const { return tile.own_rows * tile.columns / 128; }
+  [[nodiscard]] int stage_bytes() const { return 2 * (tile.rows + tile.columns) * tile.depth; }
+  /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
+  [[nodiscard]] bool lends_registers() const { return warpgroups() == 2 && resident == 1 && accumulators() > 64; }
+  [[nodiscard]] int threads() const { return 128 * warpgroups() + (lends_registers() ? 128 : 32); }
+  /// A multiprocessor's registers are split four ways, and so are its warps.
+  [[nodiscard]] int registers() const {
+    return lends_registers()
+               ? 232
+               : std::min(255, static_cast<int>(512 / ceil_div(std::int64_t{resident} * threads() / 32, 4)) / 8 * 8);
+  }
+  [[nodiscard]] int spare_registers() const { return registers() - accumulators() - 40; }
+};
+
+constexpr int kBarrierBytes = 16;
+/// What the driver keeps of a multiprocessor's shared memory for each block.
+constexpr int kReservedBytes = 1024;
+
+/// The left operand as TMA takes it, but for its box; nothing if TMA cannot.
+std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
+  const Contraction& product = kernel.contraction;
+  const int rank = static_cast<int>(product.taps.size());
+  const std::optional<Expr> batch_stride = product.a.offset.stride_of(kBatchIndex);
+  if (!batch_stride || rank > 3 || (rank > 0 && kernel.extents[kBatchIndex] != 1) || product.channels.bounds().low < 1)
+    return std::nullopt;
+  TensorMapSpec map{.slot = product.a.slot,
+                    .offset = product.a.offset.with_index(kBatchIndex, 0),
+                    .sizes = {product.channels},
+                    .strides = {},
+                    .box = {}};
+  bool reachable = true;
+  const auto add_axis = [&](const Expr& size, const Expr& stride) {
+    map.sizes.push_back(size);
+    map.strides.push_back(size == 1 ? 8 : stride);
+    reachable = reachable && map.strides.back() != 0 && map.strides.back().is_nonnegative();
+  };
+  // The corners and the taps' distances have this many bits.
+  const std::int64_t reach = rank == 1 ? 1 << 14 : rank == 2 ? 1 << 7 : 1 << 4;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    add_axis(product.in_space[axis], product.a.strides[axis + 1]);
+    const std::int64_t stride = product.strides[axis];
+    map.lower.push_back(-product.padding[axis]);
+    map.upper.push_back(map.lower.back() + (product.out_space[axis] - 1) * stride - (product.in_space[axis] - 1));
+    map.steps.push_back(stride);
+    for (const Expr& corner : {map.lower.back(), map.upper.back()}) {
+      const Bounds bounds = corner.tight_bounds();
+      reachable = reachable && bounds.low >= -reach && bounds.high < reach;
+    }
+    reachable = reachable && stride <= 8 && (product.taps[axis] - 1) * product.dilations[axis] < reach;
+  }
+  add_axis(product.images, product.a.strides[0]);
+  if (rank == 0) add_axis(kernel.extents[kBatchIndex], *batch_stride);
+  return reachable ? std::optional(map) : std::nullopt;
+}
+
+TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& config) {
+  const Contraction& product = kernel.contraction;
+  const Expr channels = ceildiv(product.channels, schedule::kTensorCoreBlock) * schedule::kTensorCoreBlock;
+  const Expr rows =
+      kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kColumnIndex], schedule::kRowGroup) * schedule::kRowGroup;
+  return {.slot = product.b,
+          .offset = 0,
+          .sizes = {channels, product.tap_count(), rows},
+          .strides = {channels, channels * product.tap_count()},
+          .box = {config.tile.depth, 1, config.tile.columns / config.cluster}};
+}
+
+Variant generate(const Task& task, const Configuration& config, TensorMapSpec input) {
+  Source source(task);
+  add_contraction(source, config.tile, config.stages);
+  add_epilogue(source, 8, config.tile.own_rows / 32, config.spare_registers());
+  source.add_constant("kTeams", config.teams);
+  source.add_constant("kCluster", config.cluster);
+  source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
+  source.add_constant("kPrefetchWeights", 1);
+  input.box = {config.tile.depth, config.tile.rows};
+  if (input.steps.empty()) input.box.push_back(1);
+  return source.finish("product_wgmma",
+                       {.threads = config.threads(),
+                        .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes),
+                        .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
+                        .resident_blocks = config.resident,
+                        .cluster = config.cluster,
+                        .maps = {input, weight_map(task.kernel, config)}},
+                       config.resident);
+}
+
+/// Cycles, from the rates of a multiprocessor's tensor cores, its shared memory and its path to the second-level cache.
+double cost_of(const Task& task, const Configuration& config, double steps, double waves) {
+  const TileShape& tile = config.tile;
+  const double blocks_of_16 = tile.depth / 16.0;
+  const double multiply = blocks_of_16 * tile.rows / 64 * std::max(tile.columns / 2.0, (64 + tile.columns) / 4.0);
+  const double load = (tile.rows + tile.columns / (config.cluster == 1 ? 1 : 1.6)) * tile.depth * 2 / 48;
+  const double main_loop = steps * (std::max(multiply, load) + 0.1 * std::min(multiply, load) + 10);
+  const double epilogue =
+      300 + tile.rows * tile.columns *
+                std::max(epilogue_bytes(task.kernel) / 32, static_cast<double>(task.kernel.program.size()) / 100);
+  const bool overlaps = config.teams > 1 || config.resident > 1;
+  const double steady =
+      overlaps ? std::max(main_loop, epilogue) + 0.2 * std::min(main_loop, epilogue) : main_loop + epilogue;
+  return 1500 + (config.cluster > 1 ? 500 : 0) + (config.resident == 1 ? 300 : 0) + main_loop + epilogue +
+         (waves - 1) * steady;
+}
+
+/// The widest stage that wastes no more than a third on the last channels of each tap.
+int stage_depth(double channels) {
+  int depth = 64;
+  while (depth > 16 && std::ceil(channels / depth) * depth > 1.34 * std::ceil(channels / 16) * 16) depth /= 2;
+  return depth;
+}
+
+}  // namespace
+
+std::vector<Candidate> wgmma_candidates(const Task& task) {
+  constexpr int kMostStages = 16;
+  const std::optional<TensorMapSpec> input = task.target.has_wgmma() ? input_map(task.kernel) : std::nullopt;
+  std::vector<Candidate> candidates;
+  if (!input) return candidates;
+  const double channels = task.estimate(task.kernel.contraction.channels);
+  const int depth = stage_depth(channels);
+  const double steps = std::ceil(channels / depth) * static_cast<double>(task.kernel.contraction.tap_count());
+
+  const auto consider = [&](Configuration config) {
+    const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
+    const double waves = std::ceil(tiles / task.target.multiprocessors);
+    const int room = ((task.target.shared_bytes + kReservedBytes) / config.resident - kReservedBytes) /
+                     (config.stage_bytes() + kBarrierBytes);
+    if (config.accumulators() > 128 || config.spare_registers() < 16 || room < 3 || (config.teams > 1 && waves == 1))
+      return;
+    if (config.cluster > 1 && task.estimate(task.kernel.extents[kRowIndex]) <= config.tile.rows) return;
+    config.stages =
+        std::clamp(static_cast<int>(std::min(steps * std::ceil(waves / config.resident), 1.0 * kMostStages)), 2, room);
+    candidates.push_back({format("wgmma {}, {} stages, {} teams, clusters of {}, {} resident", config.tile.name(),
+                                 config.stages, config.teams, config.cluster, config.resident),
+                          cost_of(task, config, steps, waves), [=] { return generate(task, config, *input); }});
+  };
+  for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
+       columns += 32) {
+    for (const int cluster : {1, 2}) {
+      const auto tile = [&](int rows, int own_rows) { return TileShape{rows, columns, depth, own_rows, columns}; };
+      consider({tile(64, 64), 1, cluster, 2, 0});
+      consider({tile(64, 64), 2, cluster, 1, 0});
+      consider({tile(128, 64), 1, cluster, 2, 0});
+      consider({tile(128, 64), 1, cluster, 1, 0});
+      consider({tile(128, 128), 2, cluster, 1, 0});
+      consider({tile(256, 128), 1, cluster, 1, 0});
+    }
+  }
+  return candidates;
+}
+
+}  // namespace isobit::cuda

@@ -1,0 +1,211 @@
+#include "cuda/selection.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+
+#include "base/text.hpp"
+#include "cuda/nvrtc.hpp"
+#include "cuda/tuner.hpp"
+
+namespace isobit::cuda {
+namespace {
+
+/// Kernels that differ only in their buffers, like the layers of a transformer, are one problem.
+struct Problem {
+  int kernel;
+  Hash key;
+  /// Those still in the running, the plain one first if there are several.
+  std::vector<Candidate> candidates;
+  std::vector<Variant> variants{};
+};
+
+class Selector {
+ public:
+  Selector(const schedule::Plan& plan, std::span<const std::int64_t> typical, const Options& options)
+      : plan_(plan),
+        options_(options),
+        typical_(typical.begin(), typical.end()),
+        can_time_(options.device && options.tune != Tune::none && typical.size() == plan.symbols.size()) {
+    constexpr std::int64_t kGuess = 64;
+    typical_.resize(plan.symbols.size(), kGuess);
+  }
+
+  std::vector<CompiledKernel> run() {
+    std::vector<std::size_t> problem_of;
+    for (int step = 0; step < std::ssize(plan_.kernels); ++step)
+      problem_of.push_back(plan_.kernels[step].is_host_step() ? 0 : find_problem(step));
+    for (Problem& problem : problems_) {
+      for (const Candidate& candidate : problem.candidates)
+        require_code(problem.variants.emplace_back(candidate.generate()).source);
+    }
+    const bool tunes =
+        std::ranges::any_of(problems_, [](const Problem& problem) { return problem.candidates.size() > 1; });
+    if (tunes) require_code(Tuner::source());
+    compile_missing();
+    if (tunes) tune();
+
+    std::vector<CompiledKernel> kernels(plan_.kernels.size());
+    std::map<Hash, Owned> functions;
+    for (int step = 0; step < std::ssize(kernels); ++step) {
+      if (plan_.kernels[step].is_host_step()) continue;
+      const Problem& problem = problems_[problem_of[step]];
+      const std::string& name = problem.candidates[0].name;
+      // A problem's kernels share their text, but each has its own sizes and symbols.
+      Variant variant =
+          problem.kernel == step ? problem.variants[0] : named(candidates_for(task(step)), name).at(0).generate();
+      const Hash key = require_code(variant.source);
+      compile_missing();
+      options_.artifacts->keep(problem.key, name);
+      options_.artifacts->keep(key, code_.at(key));
+      if (options_.device && !functions[key])
+        functions[key] = options_.device->load_kernel(code_.at(key), variant.shared_bytes);
+      kernels[step] = {name, std::move(variant), functions[key]};
+    }
+    return kernels;
+  }
+
+ private:
+  [[nodiscard]] Task task(int step) const { return {plan_, plan_.kernels[step], options_.target, typical_}; }
+
+  static std::vector<Candidate> named(std::vector<Candidate> candidates, const std::optional<std::string>& name) {
+    std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.name != name; });
+    return candidates;
+  }
+
+  [[nodiscard]] Hash tuning_key(const Hash& problem) const {
+    return hash_text(
+        format("tuned {} on {} at level {}", problem.hex(), options_.device->name(), static_cast<int>(options_.tune)));
+  }
+
+  std::size_t find_problem(int step) {
+    std::vector<Candidate> candidates = candidates_for(task(step));
+    const Variant plain = candidates[0].generate();
+    std::string identity = code_key(plain.source, options_.target).hex() +
+                           join(candidates, ";", [](const Candidate& candidate) { return candidate.name; });
+    for (const int symbol : plain.symbols) identity += format(" {}", typical_[symbol]);
+    const Hash key = hash_text(identity);
+    const auto [position, is_new] = positions_.emplace(key, problems_.size());
+    if (is_new) problems_.push_back({step, key, shortlist(std::move(candidates), key, plain)});
+    return position->second;
+  }
+
+  [[nodiscard]] std::vector<Candidate> shortlist(std::vector<Candidate> candidates, const Hash& key,
+                                                 const Variant& plain) const {
+    if (auto stored = named(candidates, options_.artifacts->kept(key)); !stored.empty()) return stored;
+    if (options_.seed) return {candidates[mix(*options_.seed, key.low) % candidates.size()]};
+    const Candidate first = candidates[0];
+    std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+    if (!can_time_ || candidates.size() == 1 ||
+        std::ranges::any_of(plain.symbols, [&](int symbol) { return is_found_while_running(symbol); }))
+      return {candidates[0]};
+    if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key))); !tuned.empty()) return tuned;
+
+    const bool full = options_.tune == Tune::full;
+    const double worst = candidates[0].cost * (full ? 3 : 1.4);
+    candidates.resize(std::min<std::size_t>(candidates.size(), full ? 32 : 6));
+    std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.cost > worst; });
+    if (candidates.size() == 1) return candidates;
+    std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.name == first.name; });
+    candidates.insert(candidates.begin(), first);
+    return candidates;
+  }
+
+  /// Such a size has no typical value for which the kernel is known to stay inside its buffers.
+  [[nodiscard]] bool is_found_while_running(int symbol) const {
+    return std::ranges::any_of(plan_.kernels, [&](const schedule::Kernel& kernel) {
+      return std::ranges::count(ir::symbols_defined_by(kernel.node), symbol) != 0;
+    });
+  }
+
+  Hash require_code(const std::string& source) {
+    const Hash key = code_key(source, options_.target);
+    if (code_.contains(key)) return key;
+    std::optional<std::string> code = options_.artifacts->kept(key);
+    if (!code && options_.may_compile) code = options_.artifacts->cached(key);
+    if (!code) missing_.emplace_back(key, source);
+    code_[key] = code.value_or("");
+    return key;
+  }
+
+  void report(std::string_view stage, std::size_t done, std::size_t total) const {
+    if (options_.observer->progress)
+      options_.observer->progress(stage, static_cast<int>(done), static_cast<int>(total));
+  }
+
+  void compile_missing() {
+    if (missing_.empty()) return;
+    if (!options_.may_compile) {
+      fail(
+          "the engine file holds no code for this GPU ({}) and this release of isobit, and strict=True forbids "
+          "compiling. Load it without strict, and save it again.",
+          options_.target.name());
+    }
+    const int driver_version = options_.device ? driver().version : 0;
+    std::atomic<std::size_t> next = 0;
+    std::atomic<std::size_t> done = 0;
+    report("compiling kernels", 0, missing_.size());
+    options_.pool->run(std::ssize(missing_), [&](std::int64_t, int worker) {
+      const auto& [key, source] = missing_[next++];
+      std::string& code = code_.at(key);
+      code = compile(source, options_.target, options_.nvrtc, driver_version);
+      options_.artifacts->cache(key, code);
+      ++done;
+      if (worker == 0) report("compiling kernels", done, missing_.size());
+    });
+    report("compiling kernels", missing_.size(), missing_.size());
+    missing_.clear();
+  }
+
+  void tell(Severity severity, const std::string& text) const {
+    if (options_.observer->message) options_.observer->message(severity, text);
+  }
+
+  void tune() {
+    Tuner tuner(*options_.device, code_.at(require_code(Tuner::source())));
+    for (std::size_t done = 0; done < problems_.size(); report("tuning", ++done, problems_.size())) {
+      Problem& problem = problems_[done];
+      if (problem.candidates.size() == 1) continue;
+      std::vector<const std::string*> code;
+      for (const Variant& variant : problem.variants) code.push_back(&code_.at(require_code(variant.source)));
+      const std::vector<Tuner::Result> results = tuner.measure(task(problem.kernel), problem.variants, code);
+      const schedule::Kernel& kernel = plan_.kernels[problem.kernel];
+      std::size_t best = 0;
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        const Candidate& candidate = problem.candidates[i];
+        const std::string subject =
+            format("{} {} as '{}'", name_of(kernel.kind), schedule::shape_text(kernel, typical_), candidate.name);
+        tell(Severity::detail,
+             format("{}: {:.2f} us, estimated {:.0f}", subject, results[i].microseconds, candidate.cost));
+        if (results[i].checksum != results[0].checksum) {
+          tell(Severity::warning, format("{} gives other bits than the plain kernel, and is not used. This is a bug in "
+                                         "isobit: please report it.",
+                                         subject));
+        } else if (results[i].microseconds < results[best].microseconds) {
+          best = i;
+        }
+      }
+      problem.candidates = {problem.candidates[best]};
+      problem.variants = {problem.variants[best]};
+      options_.artifacts->cache(tuning_key(problem.key), problem.candidates[0].name);
+    }
+  }
+
+  const schedule::Plan& plan_;
+  const Options& options_;
+  Ints typical_;
+  bool can_time_;
+  std::vector<Problem> problems_;
+  std::map<Hash, std::size_t> positions_;
+  std::map<Hash, std::string> code_;
+  std::vector<std::pair<Hash, std::string>> missing_;
+};
+
+}  // namespace
+
+std::vector<CompiledKernel> select_kernels(const schedule::Plan& plan, std::span<const std::int64_t> typical,
+                                           const Options& options) {
+  return Selector(plan, typical, options).run();
+}
+
+}  // namespace isobit::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace isobit::cuda {
+
+/// What kernels are written and compiled for.
+struct Target {
+  /// 10 * major + minor. Code is compiled for this one.
+  int architecture = 0;
+  /// The architecture whose instructions kernels use. It is lower only where ISOBIT_FORCE_GPU_PATH says so.
+  int features = 0;
+  int shared_bytes = 0;
+  int multiprocessors = 0;
+
+  [[nodiscard]] std::string name() const { return "sm_" + std::to_string(architecture); }
+  [[nodiscard]] bool has_tensor_cores() const { return features >= 80; }
+  [[nodiscard]] bool has_wgmma() const { return features == 90; }
+  /// Whether a kernel may start before the one before it has ended.
+  [[nodiscard]] bool overlaps_launches() const { return features >= 90; }
+};
+
+/// The limits of a typical GPU of the architecture `name`, such as "sm_90". Throws on a name that is not one.
+Target target_named(std::string_view name);
+
+}  // namespace isobit::cuda

@@ -1,0 +1,28 @@
+#include "cuda/variant.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+namespace isobit::cuda {
+
+double Task::estimate(const Expr& size) const {
+  return static_cast<double>(std::max<std::int64_t>(size.evaluate(typical), 1));
+}
+
+std::vector<Candidate> candidates_for(const Task& task) {
+  using Kind = schedule::Kernel::Kind;
+  switch (task.kernel.kind) {
+    case Kind::pointwise: return pointwise_candidates(task);
+    case Kind::reduction: return reduction_candidates(task);
+    case Kind::attention: return attention_candidates(task);
+    case Kind::contraction: {
+      if (task.kernel.contraction.summation == ir::Summation::fma) return fma_candidates(task);
+      std::vector<Candidate> candidates = mma_candidates(task);
+      std::ranges::move(wgmma_candidates(task), std::back_inserter(candidates));
+      return candidates;
+    }
+    default: return sequential_candidates(task);
+  }
+}
+
+}  // namespace isobit::cuda

@@ -1,0 +1,76 @@
+// The ways in which a GPU can run one kernel of a plan. All of them give the same bits.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/target.hpp"
+#include "schedule/plan.hpp"
+
+namespace isobit::cuda {
+
+constexpr std::int64_t kPanelWidth = 64;
+
+/// A tensor of 16-bit values as TMA sees it, innermost axis first.
+struct TensorMapSpec {
+  int slot;
+  Expr offset;
+  Shape sizes;
+  /// Of all axes but the innermost, in elements.
+  Shape strides;
+  /// What one copy takes. For a convolution's input: channels, then pixels.
+  Ints box;
+  /// For a convolution's input, by spatial axis: the first and last corner of a window, relative to the first and
+  /// last pixel, and the distance between windows.
+  Shape lower{}, upper{};
+  Ints steps{};
+};
+
+struct Variant {
+  std::string source{};
+  /// The symbols that the kernel takes, in order.
+  std::vector<int> symbols{};
+  int threads = 0;
+  int shared_bytes = 0;
+  Expr blocks;
+  /// If not 0, blocks loop over their work, and at most this many per multiprocessor are launched.
+  int resident_blocks = 0;
+  int cluster = 1;
+  std::vector<TensorMapSpec> maps{};
+};
+
+struct Candidate {
+  /// Unique among a kernel's candidates.
+  std::string name;
+  /// Estimated, in any unit that a kernel's candidates share.
+  double cost;
+  std::function<Variant()> generate;
+};
+
+/// A kernel in its setting.
+struct Task {
+  const schedule::Plan& plan;
+  const schedule::Kernel& kernel;
+  const Target& target;
+  /// Typical values of the symbols, for estimates.
+  std::span<const std::int64_t> typical;
+
+  [[nodiscard]] const schedule::Buffer& buffer(int slot) const { return plan.buffers[kernel.buffers[slot]]; }
+  [[nodiscard]] double estimate(const Expr& size) const;
+};
+
+/// The first is the plain one, against which the tuner checks the others. They refer to what `task` refers to.
+std::vector<Candidate> candidates_for(const Task& task);
+
+std::vector<Candidate> pointwise_candidates(const Task& task);
+std::vector<Candidate> reduction_candidates(const Task& task);
+std::vector<Candidate> fma_candidates(const Task& task);
+std::vector<Candidate> mma_candidates(const Task& task);
+/// None where TMA cannot reach the operands.
+std::vector<Candidate> wgmma_candidates(const Task& task);
+std::vector<Candidate> attention_candidates(const Task& task);
+std::vector<Candidate> sequential_candidates(const Task& task);
+
+}  // namespace isobit::cuda

@@ -1,0 +1,114 @@
+// An engine's description as JSON, with figures at its typical shape.
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+#include "engine/state.hpp"
+#include "schedule/memory.hpp"
+
+namespace isobit {
+namespace {
+
+using schedule::Buffer;
+using schedule::Kernel;
+using schedule::Plan;
+
+template <class Range, class Show>
+std::string json_list(const Range& items, Show show) {
+  return "[" + join(items, ", ", show) + "]";
+}
+
+std::string describe_ports(const std::vector<schedule::PortPlan>& ports, const Plan& plan) {
+  const auto size_text = [&](const Expr& size) {
+    return size.constant() ? to_string(size) : json_string(to_string(size, plan.symbols));
+  };
+  return json_list(ports, [&](const schedule::PortPlan& port) {
+    return format(R"({{"name": {}, "dtype": "{}", "shape": {}}})", json_string(port.name), name_of(port.dtype),
+                  json_list(port.shape, size_text));
+  });
+}
+
+std::string describe_profile(const Profile& profile) {
+  return "{" +
+         join(profile, ", ",
+              [](const auto& entry) {
+                const auto& [name, range] = entry;
+                return format(R"({}: {{"min": {}, "opt": {}, "max": {}}})", json_string(name), to_string(range.min),
+                              to_string(range.opt), to_string(range.max));
+              }) +
+         "}";
+}
+
+double value_of(const Expr& size, const Ints& symbols) {
+  return static_cast<double>(std::max<std::int64_t>(size.evaluate(symbols), 0));
+}
+
+double operations_of(const Kernel& kernel, const Ints& symbols) {
+  double results = 1;
+  for (const Expr& extent : kernel.extents) results *= value_of(extent, symbols);
+  if (kernel.kind == Kernel::Kind::contraction)
+    return 2 * results * value_of(kernel.contraction.channels * kernel.contraction.tap_count(), symbols);
+  if (kernel.kind != Kernel::Kind::attention) return 0;
+  const double width = value_of(kernel.extents.back(), symbols);
+  return 2 * results / width * value_of(kernel.attention.keys, symbols) *
+         (width + static_cast<double>(kernel.attention.depth));
+}
+
+/// Each buffer once, but of one that the program reads or writes no more than an element per access.
+double bytes_moved(const Plan& plan, const Kernel& kernel, const Ints& symbols) {
+  double iterations = 1;
+  for (const Expr& extent : kernel.extents) iterations *= value_of(extent, symbols);
+  double bytes = 0;
+  for (int slot = 0; slot < std::ssize(kernel.buffers); ++slot) {
+    const Buffer& buffer = plan.buffers[kernel.buffers[slot]];
+    const auto accesses = static_cast<double>(std::ranges::count(kernel.program, slot, &schedule::Instruction::slot));
+    const double elements = value_of(buffer.elements, symbols);
+    const bool is_operand =
+        accesses == 0 || (kernel.kind == Kernel::Kind::contraction && slot == kernel.contraction.a.slot);
+    bytes += (is_operand ? elements : std::min(elements, accesses * iterations)) *
+             static_cast<double>(size_of(buffer.dtype));
+  }
+  return bytes;
+}
+
+std::string describe_memory(const Plan& plan, const engine::TypicalSizes& typical) {
+  std::size_t weights = 0;
+  for (const Buffer& buffer : plan.buffers) weights += buffer.kind == Buffer::Kind::constant ? buffer.data.bytes() : 0;
+  // What comes after a host step is laid out only once that step has found its sizes.
+  const auto end = std::ranges::find_if(plan.kernels, &Kernel::is_host_step) - plan.kernels.begin();
+  const schedule::MemoryPlan memory =
+      schedule::plan_memory(plan, 0, typical.valid ? static_cast<int>(end) : 0, typical.symbols);
+  return format(R"({{"weights": {}, "workspace": {}, "buffers": {}}})", weights, memory.bytes,
+                json_list(memory.entries, [&](const schedule::MemoryPlan::Entry& entry) {
+                  const Buffer& buffer = plan.buffers[entry.buffer];
+                  return format(R"({{"offset": {}, "bytes": {}, "first": {}, "last": {}}})", entry.offset, entry.bytes,
+                                buffer.first, buffer.last);
+                }));
+}
+
+}  // namespace
+
+std::string Engine::describe() const {
+  static constexpr std::array<std::string_view, 3> kPrecisions{"model", "fp16", "bf16"};
+  const Plan& plan = state_->plan();
+  const Ints& symbols = state_->typical.symbols;
+  int step = 0;
+  const std::string kernels = json_list(plan.kernels, [&](const Kernel& kernel) {
+    const std::string fused = json_list(kernel.origins, [&](int origin) {
+      return format(R"({{"name": {}, "type": {}}})", json_string(plan.origins[origin].name),
+                    json_string(plan.origins[origin].type));
+    });
+    const std::string configuration = state_->compiled->executable->configuration(step++);
+    return format(R"({{"kind": "{}", "config": {}, "shape": "{}", "fused": {}, "flops": {:.0f}, "bytes": {:.0f}}})",
+                  name_of(kernel.kind), json_string(kernel.is_host_step() ? "on the host" : configuration),
+                  schedule::shape_text(kernel, symbols), fused, operations_of(kernel, symbols),
+                  bytes_moved(plan, kernel, symbols));
+  });
+  return format(
+      R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "profiles": {}, "kernels": {}, "memory": {}}})",
+      target(), json_string(arithmetic()), kPrecisions.at(static_cast<std::size_t>(state_->module.precision)),
+      fingerprint(), describe_ports(plan.inputs, plan), describe_ports(plan.outputs, plan),
+      json_list(state_->module.profiles, describe_profile), kernels, describe_memory(plan, state_->typical));
+}
+
+}  // namespace isobit

@@ -1,0 +1,255 @@
+#include "engine/graph_format.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "base/text.hpp"
+#include "ir/builder.hpp"
+
+namespace isobit::engine {
+namespace {
+
+using ir::Node;
+using protozero::pbf_reader;
+using protozero::pbf_wire_type;
+using protozero::pbf_writer;
+
+// Field numbers. A number, once released, keeps its meaning.
+enum GraphField : std::uint8_t { kSymbol = 1, kOrigin, kNode, kInput, kOutput, kRequirement };
+enum NodeField : std::uint8_t {
+  kOp = 1,
+  kType,
+  kFn,
+  kSize,
+  kOperand,
+  kInt,
+  kExpr,
+  kReal,
+  kDataHash,
+  kBody,
+  kNodeOrigin
+};
+enum PairField : std::uint8_t { kFirst = 1, kSecond };
+
+constexpr int kDeepestNesting = 64;
+
+void expect(bool holds) {
+  if (!holds) fail("its graph is malformed");
+}
+
+std::string_view bytes_of(pbf_reader& message) {
+  expect(message.wire_type() == pbf_wire_type::length_delimited);
+  const protozero::data_view view = message.get_view();
+  return {view.data(), view.size()};
+}
+
+std::int64_t integer_of(pbf_reader& message) {
+  expect(message.wire_type() == pbf_wire_type::varint);
+  return message.get_sint64();
+}
+
+/// Operations and functions are stored by name, so that their enumerations may change.
+template <class Enumeration>
+Enumeration by_name(std::string_view name, int count) {
+  for (int i = 0; i < count; ++i) {
+    if (name_of(static_cast<Enumeration>(i)) == name) return static_cast<Enumeration>(i);
+  }
+  fail("it uses '{}', which this release does not know", valid_utf8(name));
+}
+
+/// In prefix order: the number of terms, and for each its coefficient, its number of factors and those.
+void flatten(const Expr& expr, Ints& numbers) {
+  numbers.push_back(std::ssize(expr.terms()));
+  for (const Expr::Term& term : expr.terms()) {
+    numbers.insert(numbers.end(), {term.coefficient, std::ssize(term.factors)});
+    for (const AtomPtr& factor : term.factors) {
+      numbers.push_back(static_cast<std::int64_t>(factor->kind));
+      if (factor->kind == Atom::Kind::symbol) {
+        numbers.insert(numbers.end(), {factor->id, factor->bounds.low, factor->bounds.high});
+      } else {
+        flatten(factor->a, numbers);
+        flatten(factor->b, numbers);
+      }
+    }
+  }
+}
+
+void add_expr(pbf_writer& writer, int field, const Expr& expr) {
+  Ints numbers;
+  flatten(expr, numbers);
+  writer.add_packed_sint64(field, numbers.begin(), numbers.end());
+}
+
+class ExprReader {
+ public:
+  ExprReader(std::string_view packed, std::size_t symbols)
+      : next_(packed.begin()), end_(packed.end()), symbols_(symbols) {}
+
+  Expr read(int depth = 0) {
+    expect(depth < 16 * kDeepestNesting);
+    Expr sum;
+    for (std::int64_t terms = number(); terms > 0; --terms) {
+      Expr term = number();
+      for (std::int64_t factors = number(); factors > 0; --factors) term = term * atom(depth);
+      sum = sum + term;
+    }
+    return sum;
+  }
+
+ private:
+  std::int64_t number() { return protozero::decode_zigzag64(protozero::decode_varint(&next_, end_)); }
+
+  Expr atom(int depth) {
+    const std::int64_t kind = number();
+    if (kind == static_cast<std::int64_t>(Atom::Kind::symbol)) {
+      const std::int64_t id = number();
+      const Bounds bounds{number(), number()};
+      expect(static_cast<std::size_t>(id) < symbols_ && bounds.low <= bounds.high);
+      return Expr::symbol(static_cast<int>(id), bounds);
+    }
+    expect(kind >= static_cast<std::int64_t>(Atom::Kind::floordiv) &&
+           kind <= static_cast<std::int64_t>(Atom::Kind::common));
+    const Expr a = read(depth + 1);
+    return apply(static_cast<Atom::Kind>(kind), a, read(depth + 1));
+  }
+
+  const char* next_;
+  const char* end_;
+  std::size_t symbols_;
+};
+
+void encode_node(pbf_writer writer, const Node& node, std::vector<std::string_view>& weights) {
+  writer.add_string(kOp, std::string(name_of(node.op)));
+  writer.add_sint64(kType, static_cast<std::int64_t>(node.dtype));
+  writer.add_string(kFn, std::string(name_of(node.fn)));
+  for (const Expr& size : node.shape) add_expr(writer, kSize, size);
+  for (const ir::Id input : node.inputs) writer.add_sint64(kOperand, input);
+  for (const std::int64_t value : node.ints) writer.add_sint64(kInt, value);
+  for (const Expr& expr : node.exprs) add_expr(writer, kExpr, expr);
+  for (const double real : node.reals) writer.add_double(kReal, real);
+  for (const auto& body : node.bodies) writer.add_message(kBody, encode_graph(*body, weights));
+  writer.add_sint64(kNodeOrigin, node.origin);
+  if (node.op != ir::Op::constant) return;
+  writer.add_string(kDataHash, node.data_hash.hex());
+  weights.emplace_back(node.data.as<char>(), node.data.bytes());
+}
+
+void take_weights(Node& node, std::string_view hash, std::string_view& weights) {
+  const std::optional<Ints> sizes = static_sizes(node.shape);
+  expect(sizes.has_value());
+  const Tensor wanted{.dtype = node.dtype, .shape = sizes.value_or(Ints{})};
+  if (wanted.bytes() > weights.size()) fail("it ends before its weights do");
+  node.data = Tensor::allocate(wanted.dtype, wanted.shape);
+  std::memcpy(node.data.data, weights.data(), wanted.bytes());
+  weights.remove_prefix(wanted.bytes());
+  node.data_hash = hash_bytes(node.data.data, wanted.bytes());
+  if (node.data_hash.hex() != hash) fail("its weights do not match their checksum");
+}
+
+Node decode_node(pbf_reader message, const ir::Graph& graph, std::string_view& weights, int depth) {
+  Node node;
+  const auto below = [&](std::int64_t least, std::int64_t end) {
+    const std::int64_t value = integer_of(message);
+    expect(value >= least && value < end);
+    return static_cast<int>(value);
+  };
+  while (message.next()) {
+    switch (message.tag()) {
+      case kOp: node.op = by_name<ir::Op>(bytes_of(message), ir::kOpCount); break;
+      case kType: node.dtype = static_cast<DType>(below(0, kDTypeCount)); break;
+      case kFn: node.fn = by_name<ir::Fn>(bytes_of(message), ir::kFnCount); break;
+      case kSize: node.shape.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
+      case kOperand: node.inputs.push_back(below(0, graph.size())); break;
+      case kInt: node.ints.push_back(integer_of(message)); break;
+      case kExpr: node.exprs.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
+      case kReal:
+        expect(message.wire_type() == pbf_wire_type::fixed64);
+        node.reals.push_back(message.get_double());
+        break;
+      case kDataHash: take_weights(node, bytes_of(message), weights); break;
+      case kBody:
+        node.bodies.push_back(std::make_shared<const ir::Graph>(decode_graph(bytes_of(message), weights, depth + 1)));
+        break;
+      case kNodeOrigin: node.origin = below(-1, std::ssize(graph.origins)); break;
+      default: expect(false);
+    }
+  }
+  expect(node.op != ir::Op::control || !node.ints.empty());
+  for (const std::int64_t symbol : ir::symbols_defined_by(node))
+    expect(static_cast<std::size_t>(symbol) < graph.symbols.size());
+  return node;
+}
+
+/// Moves to the next field, which must be `field`.
+pbf_reader& at(pbf_reader& message, int field) {
+  expect(message.next() && static_cast<int>(message.tag()) == field);
+  return message;
+}
+
+}  // namespace
+
+std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& weights) {
+  std::string bytes;
+  pbf_writer writer(bytes);
+  for (const std::string& symbol : graph.symbols) writer.add_string(kSymbol, symbol);
+  for (const ir::Origin& origin : graph.origins) {
+    pbf_writer pair(writer, kOrigin);
+    pair.add_string(kFirst, origin.name);
+    pair.add_string(kSecond, origin.type);
+  }
+  for (const Node& node : graph.nodes) encode_node(pbf_writer(writer, kNode), node, weights);
+  for (const auto& [field, ports] : {std::pair{kInput, &graph.inputs}, {kOutput, &graph.outputs}}) {
+    for (const ir::Port& port : *ports) {
+      pbf_writer pair(writer, field);
+      pair.add_string(kFirst, port.name);
+      pair.add_sint64(kSecond, port.id);
+    }
+  }
+  for (const ir::Requirement& requirement : graph.requirements) {
+    pbf_writer pair(writer, kRequirement);
+    pair.add_string(kFirst, requirement.message);
+    add_expr(pair, kSecond, requirement.nonnegative);
+  }
+  return bytes;
+}
+
+ir::Graph decode_graph(std::string_view message, std::string_view& weights, int depth) {
+  expect(depth < kDeepestNesting);
+  ir::Graph graph;
+  for (pbf_reader reader(message.data(), message.size()); reader.next();) {
+    const auto field = reader.tag();
+    const std::string_view bytes = bytes_of(reader);
+    pbf_reader inner(bytes.data(), bytes.size());
+    if (field == kSymbol) {
+      graph.symbols.emplace_back(bytes);
+      continue;
+    }
+    if (field == kNode) {
+      graph.nodes.push_back(decode_node(inner, graph, weights, depth));
+      continue;
+    }
+    std::string text(bytes_of(at(inner, kFirst)));
+    at(inner, kSecond);
+    if (field == kOrigin) {
+      graph.origins.push_back({std::move(text), std::string(bytes_of(inner))});
+    } else if (field == kRequirement) {
+      graph.requirements.push_back({ExprReader(bytes_of(inner), graph.symbols.size()).read(), std::move(text)});
+    } else {
+      const std::int64_t id = integer_of(inner);
+      expect((field == kInput || field == kOutput) && id >= 0 && id < graph.size());
+      (field == kInput ? graph.inputs : graph.outputs).push_back({std::move(text), static_cast<ir::Id>(id)});
+    }
+  }
+  std::int64_t inputs = 0;
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != ir::Op::input) continue;
+    expect(inputs < std::ssize(graph.inputs) && graph.inputs[inputs].id == id && graph[id].ints == Ints{inputs});
+    ++inputs;
+  }
+  expect(inputs == std::ssize(graph.inputs));
+  return ir::rewrite(graph, [](ir::Builder& b, Node node, ir::Id) { return b.add(std::move(node)); });
+}
+
+}  // namespace isobit::engine
