@@ -35,9 +35,7 @@ def hopper(gpu):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """Keeps isobit out of the user's cache. Downloaded models stay where they are."""
-    user_cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))  # noqa: PTH111
+    """Keeps isobit out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{user_cache}/huggingface"))
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ISOBIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield

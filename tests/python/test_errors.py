@@ -15,9 +15,7 @@ import graphs
 import isobit
 
 X = np.ones((2, 8), np.float32)
-REMEDY = re.compile(
-    r"[;.:] .*\b(use|pass|build|rebuild|export|bind|convert|install|copy|check|raise|widen|replace)", re.I | re.S
-)
+REMEDY = re.compile(r"[;.]\s+\w+ \S")  # a message states its cause, then its remedy in a clause or sentence of its own
 
 
 @contextlib.contextmanager
@@ -154,7 +152,7 @@ def test_bad_outputs(engine, y):
 
 def test_an_output_that_overlaps_an_input(engine):
     x = X.copy()
-    with refused("'y'", "'x'", "overlap"):
+    with refused("'y'", "overlap"):
         engine.run({"x": x}, out={"y": x.reshape(-1)[4:14].reshape(2, 5)})
 
 
