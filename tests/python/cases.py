@@ -84,6 +84,13 @@ def cancelling_conv(channels, size):
     return g.model(y=g.Conv(g.Concat(x, x, axis=1), np.concatenate([w, -w], 1), pads=[size // 2] * 4))
 
 
+def cancelling_stem(channels, size):
+    """With few channels, neighbours in a sum would cancel without rounding. Here the filter's two halves do."""
+    g = Graph()
+    x, w = g.input("x", [3, channels, size, 31]), seeded.normal("cancelling", (24, channels, size, size), 256)
+    return g.model(y=g.Conv(g.Concat(x, x, axis=2), np.concatenate([w, -w], 2), pads=[0, size // 2] * 2))
+
+
 def conv(shape, outputs, kernel, stride=1, pad=0, dilation=1, group=1, bias=True):
     g = Graph()
     axes = len(kernel)
@@ -173,7 +180,7 @@ CASES = [
     Case(transposed_gemm, 72, 64, 80),
     Case(cancelling_matmul, 33, 21, 19),
     Case(cancelling_matmul, 70, 392, 72),
-    Case(cancelling_conv, 2, 5),
+    Case(cancelling_stem, 3, 5),
     Case(cancelling_conv, 13, 3),
     Case(cancelling_conv, 64, 3),
     Case(conv, (2, 5, 41), 7, (3,), pad=1),

@@ -39,6 +39,7 @@ class Step:
     operands: tuple
     result: Tensor
     exact: bool
+    is_gelu: bool
 
 
 class RandomGraph:
@@ -108,7 +109,7 @@ class RandomGraph:
         shape = tuple(size.dim_value for size in kind.shape.dim[1:])
         assert shape and all(shape), f"ONNX infers no shape for {name}"  # noqa: PT018
         result = Tensor(name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
-        self.steps.append(Step(slice(first, len(self.g.nodes)), operands, result, exact))
+        self.steps.append(Step(slice(first, len(self.g.nodes)), operands, result, exact, write == self.g.gelu))
         self.tensors.append(result)
         return result
 
