@@ -3,9 +3,11 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -109,6 +111,7 @@ class Builder {
   Id attention(Id q, Id k, Id v, std::optional<Id> bias, float scale, bool nan_guard);
 
   /// A new symbol that takes the value of an int64 scalar. A run fails if the value is outside `bounds`.
+  /// Measuring a scalar again, with the same bounds, gives the same symbol.
   Expr measure(Id x, std::string name, Bounds bounds = {0, kLargestSize});
   /// Runs one of two graphs, by the bool scalar `condition`, on `arguments`. Bodies are closed graphs with symbols of
   /// their own, which their inputs define. Results of the two agree in type and rank. A dimension of a result is a
@@ -139,6 +142,7 @@ class Builder {
   std::deque<Node> nodes_;
   std::unordered_multimap<std::uint64_t, Id> by_hash_;
   std::set<std::string> required_;
+  std::map<std::tuple<Id, std::int64_t, std::int64_t>, Expr> measured_;
   int origin_ = -1;
   bool keep_fp32_ = false;
 

@@ -234,10 +234,12 @@ Id Builder::attention(Id q, Id k, Id v, std::optional<Id> bias, float scale, boo
 }
 
 Expr Builder::measure(Id x, std::string name, Bounds bounds) {
+const auto key = std::tuple(x, bounds.low, bounds.high);
+if (const auto found = measured_.find(key); found != measured_.end()) return found->second;
   const auto id = static_cast<std::int64_t>(graph_.symbols.size());
   Expr symbol = new_symbol(std::move(name), bounds);
   add({.op = Op::measure, .dtype = DType::i64, .inputs = {x}, .ints = {id}, .exprs = {bounds.low, bounds.high}});
-  return symbol;
+  return measured_[key] = symbol;
 }
 
 /// `candidates` lists, for each result, the nodes whose value it may take.

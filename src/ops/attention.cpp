@@ -33,7 +33,8 @@ Attention attention(Value q, Value k, Value v, const AttentionOptions& options) 
   const Value scores = map(Fn::mul, {matmul(q, transpose(with_heads(k, q.size(1)))), scale_for(q, options.scale)}, q.dtype());
   Value capped = scores;
  if (options.cap > 0) capped = rounded_once(scores, [&](Value s) { return map(Fn::tanh, {s / options.cap}) * options.cap; });
-  Value biased = options.bias ? map(Fn::add, {capped, broadcast(*options.bias, capped.shape())}, q.dtype()) : capped;
+  Value biased = capped;
+if (options.bias) biased = map(Fn::add, {capped, broadcast(*options.bias, capped.shape())}, q.dtype());
   if (options.edit_scores) biased = options.edit_scores(widen(biased));
   Value weights = softmax(biased, -1);
   if (options.nan_guard) weights = select(map(Fn::is_nan, {weights}), 0, weights);

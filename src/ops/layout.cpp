@@ -123,7 +123,9 @@ Value slice(Value x, std::int64_t axis, const Expr& start, const Expr& end, std:
   const Expr from = max(from_front(start, size), 0);
   const Expr to = from_front(end, size);
   const Expr first = step > 0 ? from : min(from, size - 1);
-  const Expr span = step > 0 ? min(to, size) - first : first - max(to, -1);
+  Expr span = step > 0 ? min(to, size) - first : first - max(to, -1);
+// The same size, in a form that is seen to broadcast against the whole axis.
+if (step > 0 && to == size && start.bounds().high < 0 && start.bounds().low > -kLargestSize) span = min(size, -start);
   const Expr count = ceildiv(max(span, 0), std::abs(step));
   return narrow(x, axis, count == 0 ? 0 : first, count, count == 0 || count == 1 ? 1 : step);
 }

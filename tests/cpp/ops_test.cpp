@@ -47,6 +47,7 @@ TEST_F(Sizes, LeaveWrappingToTheRun) {
 TEST_F(Sizes, OfASliceToTheEndStayPlain) {
   EXPECT_EQ(slice(x, 1, 0, std::numeric_limits<std::int64_t>::max()).id(), x.id());
   EXPECT_EQ(slice(x, 1, 1, std::numeric_limits<std::int64_t>::max()).size(1), max(length - 1, 0));
+EXPECT_EQ((x / slice(x, 1, -1, std::numeric_limits<std::int64_t>::max())).shape(), x.shape());
 }
 
 TEST_F(Sizes, StayKnownInsideAndAfterALoop) {
@@ -63,6 +64,7 @@ TEST_F(Sizes, ThatDependOnDataHaveABound) {
   const Value scores(builder, builder.input("scores", DType::f32, {1, 3, 500}));
   EXPECT_EQ(non_max_suppression(boxes, scores, {number(20), full(builder, DType::f32, {}, 0.5)}).size(0).bounds().high, 60);
   EXPECT_EQ(nonzero(boxes).size(1).bounds().high, 2000);
+EXPECT_EQ(nonzero(boxes).id(), nonzero(boxes).id());
 }
 
 TEST_F(Sizes, TurnAScatterOverABoxIntoAChoice) {

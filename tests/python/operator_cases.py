@@ -353,7 +353,8 @@ def sequences(g):
     rows = g.SplitToSequence(x, axis=1, keepdims=0)
     body = parser.parse_graph(f"""
         body (int64 i, bool c, seq(float) before) => (bool d, seq(float) after) {{
-        d = Identity(c)  row = SequenceAt({rows}, i)  twice = Add(row, row)  after = SequenceInsert(before, twice) }}""")
+        d = Identity(c)  row = SequenceAt({rows}, i)  twice = Add(row, row)
+        after = SequenceInsert(before, twice) }}""")
     appended = g.Loop(g.SequenceLength(rows), np.array(True), g.SequenceConstruct(g.SequenceAt(rows, -1)), body=body)
     return [
         g.ConcatFromSequence(parts, axis=-1),

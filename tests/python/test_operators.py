@@ -32,7 +32,7 @@ def test_dynamic_sizes_match_the_peer_and_have_the_bits_of_fixed_ones(name, targ
                 np.testing.assert_allclose(outputs[key], expected, rtol=1e-4, atol=2e-5, err_msg=key)
             else:
                 np.testing.assert_array_equal(outputs[key], expected, err_msg=key)
-        assert_same_bits(outputs, isobit.build(fixed, target=target, tune="none").run(inputs))
+        assert_same_bits(outputs, isobit.build(fixed, target=target, schedule_seed=sizes["h"]).run(inputs))
 
 
 @pytest.mark.parametrize("name", [name for name, (_, _, discrete) in CASES.items() if not discrete])
