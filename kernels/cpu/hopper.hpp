@@ -14,6 +14,8 @@ constexpr int kBlock = schedule::kTensorCoreBlock;
 constexpr int kHopperColumns = 32;
 /// Bits kept below the largest exponent of a block.
 constexpr double kAlignedUnits = 0x1p25;
+/// A block of smaller terms, which only bfloat16 can have, is aligned as if this were its largest.
+constexpr double kLowestTop = 0x1p-133;
 
 /// 2 to the power of x's exponent field, which subnormals share with `least`. A zero takes no part in aligning.
 /// Infinities and NaN get a finite one, and then spread through the sum by themselves.
@@ -45,7 +47,7 @@ inline void add_block(const Operands<1>& a, const Operands<kHopperColumns>& b, f
     }
   }
   for (int n = 0; n < kHopperColumns; ++n) {
-    scales[n] = kAlignedUnits / (scales[n] == 0 ? 1 : scales[n]);
+    scales[n] = kAlignedUnits / (scales[n] < kLowestTop ? kLowestTop : scales[n]);
     totals[n] = math::trunc(sums[n] * scales[n]);
   }
   for (int k = 0; k < kBlock; ++k) {

@@ -44,8 +44,6 @@ class HopperProduct {
       if (Problem::kLendRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       consume(warp / kTeamWarps, warp % kTeamWarps);
     }
-    // No block may leave while another can still signal its barriers.
-    if (kCluster > 1) synchronise_cluster();
   }
 
  private:
@@ -145,6 +143,8 @@ class HopperProduct {
         }
       }
     }
+    // A block must not leave while another's signals are still on their way to its barriers.
+    for (int i = 0; kCluster > 1 && i < kStages; ++i, cursor.advance()) empty(cursor.stage).wait(cursor.lap ^ 1);
   }
 
   ISOBIT_INLINE void release(int stage) const {
