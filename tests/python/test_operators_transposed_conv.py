@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import isobit
-from bits import assert_same_bits
 from graphs import Graph
 
 SEEDS = 200
@@ -55,11 +54,13 @@ def check(target, dtype, bias, kernel, strides, pads, *, dilations=None, output_
         expected = exact(inputs["x"], inputs["w"], pads=pads, **geometry)
         if bias:
             expected += inputs["b"].reshape(-1, *(1,) * axes)
-        actual = with_any_weights.run(inputs)["y"]
-        assert actual.shape == expected.shape
-        assert (np.abs(actual - expected) <= tolerance * expected).all(), f"seed {seed}"
-    x = inputs.pop("x")
-    assert_same_bits(engine(**inputs).run({"x": x})["y"], actual, "with constant weights")
+        results = [with_any_weights.run(inputs)["y"]]
+        if seed == 0:  # Constant weights take other paths: they are packed, and the bias joins the sum.
+            x = inputs.pop("x")
+            results.append(engine(**inputs).run({"x": x})["y"])
+        for actual in results:
+            assert actual.shape == expected.shape
+            assert (np.abs(actual - expected) <= tolerance * expected).all(), f"seed {seed}"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
