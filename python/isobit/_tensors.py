@@ -1,5 +1,6 @@
 """Tensors of NumPy, PyTorch and other DLPack producers, to and from those of the C++ library."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -66,7 +67,9 @@ def view(value: Any, *, writable: bool, device: int, stream: int) -> _core.Tenso
         if kind not in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED):
             capsule = value.__dlpack__()
         elif index == device:
-            capsule = value.__dlpack__(stream=stream or _streams.DLPACK_DEFAULT)
+            # PyTorch shares only the tensors of its current device.
+            with sys.modules["torch"].cuda.device(device) if is_torch(value) else contextlib.nullcontext():
+                capsule = value.__dlpack__(stream=stream or _streams.DLPACK_DEFAULT)
         else:
             raise Error(f"it is on GPU {index} and the engine on GPU {device}; move it, or build with device={index}")
     except (BufferError, ValueError) as error:
