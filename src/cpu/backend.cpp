@@ -13,18 +13,6 @@ namespace {
 
 using Kind = schedule::Kernel::Kind;
 
-std::vector<const Isa*> supported_isas() {
-  std::vector<const Isa*> isas{&kPortable};
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
-  isas.push_back(&kAvx2);
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl"))
-    isas.push_back(&kAvx512);
-#endif
-  return isas;
-}
-
 double milliseconds(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
@@ -146,6 +134,18 @@ class Backend : public schedule::Backend {
 };
 
 }  // namespace
+
+std::vector<const Isa*> supported_isas() {
+  std::vector<const Isa*> isas{&kPortable};
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  isas.push_back(&kAvx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl"))
+    isas.push_back(&kAvx512);
+#endif
+  return isas;
+}
 
 const Isa& select_isa() {
   const std::vector<const Isa*> isas = supported_isas();

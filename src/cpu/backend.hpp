@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/thread_pool.hpp"
 #include "schedule/backend.hpp"
@@ -10,6 +11,9 @@
 namespace isobit::cpu {
 
 struct Isa;
+
+/// The instruction sets that this CPU has, the best last.
+std::vector<const Isa*> supported_isas();
 
 /// The best instruction set that this CPU has, or the one that the variable ISOBIT_CPU_ISA names.
 const Isa& select_isa();
