@@ -56,6 +56,9 @@ MappedFile::~MappedFile() {
 
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                       Durability durability) {
+  // Renaming would replace the device or the pipe itself, and root may do that even to /dev/null.
+  if (struct stat status{}; stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+    fail("cannot write '{}': it exists and is not a file. Give the path of a file.", path.string());
   std::random_device random;
   const std::filesystem::path draft = path.parent_path() / format(".isobit-{:08x}{:08x}.part", random(), random());
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
