@@ -27,6 +27,16 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
   std::vector<std::string> hashes;
   std::vector<std::string> symbols(graph.symbols.size());
   for (std::size_t id = 0; id < symbols.size(); ++id) symbols[id] = format("s{}", id);
+  // An output may use the size of an input whose elements it does not read.
+  std::vector<bool> named(symbols.size());
+  for (const ir::Port& port : graph.inputs) {
+    for (int axis = 0; axis < graph[port.id].rank(); ++axis) {
+      const Atom* symbol = graph[port.id].shape[axis].variable();
+      if (symbol == nullptr || named[symbol->id]) continue;
+      named[symbol->id] = true;
+      symbols[symbol->id] = format("{}#{}[{}]", json_string(port.name), graph[port.id].ints[0], axis);
+    }
+  }
   for (const ir::Node& node : graph.nodes) {
     std::vector<std::string> operands;
     for (const ir::Id input : node.inputs) operands.push_back(hashes[input]);
