@@ -49,10 +49,13 @@ class HopperProduct {
  private:
   static constexpr int kRows = Problem::kRows, kColumns = Problem::kColumns, kDepth = Problem::kDepth;
   static constexpr int kStages = Problem::kStages, kCluster = Problem::kCluster, kTeams = Problem::kTeams;
-  static constexpr int kSlabs = Problem::kOwnRows / 64;
+  // A tile may have fewer than the 64 rows of an instruction, to spread a small product over more multiprocessors.
+  // The other rows then multiply whatever follows in shared memory, and their sums are dropped.
+  static constexpr int kSlabs = (Problem::kOwnRows + 63) / 64;
   static constexpr int kTeamWarps = kRows / Problem::kOwnRows * 4, kConsumerWarps = kTeams * kTeamWarps;
   static constexpr int kRowBytes = 2 * kDepth;
   static constexpr int kStageBytes = (kRows + kColumns) * kRowBytes;
+  static constexpr int kOverhang = kRows + kColumns < 64 ? (64 - kRows - kColumns) * kRowBytes : 0;
 
   // A stage of the ring, and the parity of the lap.
   struct Cursor {
@@ -72,7 +75,7 @@ class HopperProduct {
 
   ISOBIT_INLINE u32 a_tile(int stage) const { return memory_ + stage * kStageBytes; }
   ISOBIT_INLINE u32 b_tile(int stage) const { return a_tile(stage) + kRows * kRowBytes; }
-  ISOBIT_INLINE Barrier full(int stage) const { return {a_tile(kStages) + 8 * stage}; }
+  ISOBIT_INLINE Barrier full(int stage) const { return {a_tile(kStages) + kOverhang + 8 * stage}; }
   ISOBIT_INLINE Barrier empty(int stage) const { return full(kStages + stage); }
 
   ISOBIT_INLINE int steps() const { return Problem::kTaps * chunks_; }
@@ -108,8 +111,7 @@ class HopperProduct {
     if (count < steps() && origin.row == 0) {
       const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
       const Index rows = smaller(kColumns, packed_rows() - origin.column);
-      if (Problem::kPrefetchWeights)
-        prefetch(problem_.b() + (origin.batch * packed_rows() + origin.column) * depth, 2 * rows * depth);
+      prefetch(problem_.b() + (origin.batch * packed_rows() + origin.column) * depth, 2 * rows * depth);
     }
     return count;
   }
@@ -172,7 +174,8 @@ class HopperProduct {
       TileOrigin origin = origin_of(tile);
       origin.row += own_row + warp % 4 * 16;
       FragmentEpilogue<Problem, kSlabs, 64, kColumns / 32> epilogue(problem_, origin);
-      epilogue.start();
+      const bool has_rows = kRows >= 64 || warp * 16 < kRows;
+      if (has_rows) epilogue.start();
 
       if (kTeams > 1 && tile != first_tile()) await_turn(team);
       float sums[kSlabs][kColumns / 2];
@@ -202,7 +205,7 @@ class HopperProduct {
 
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
-      epilogue.finish(sums);
+      if (has_rows) epilogue.finish(sums);
     }
   }
 

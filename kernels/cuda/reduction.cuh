@@ -1,5 +1,6 @@
-// A team of threads reduces each row as a balanced tree. Each thread takes an aligned run of positions whose length is
-// a power of two. That is a whole subtree, so the size of the team cannot change a bit.
+// A team of threads reduces each row as a balanced tree. The threads of a warp that share a row form a squad and take
+// adjacent steps. Each squad takes an aligned run of steps whose length is a power of two. That is a whole subtree, so
+// the size of the team cannot change a bit.
 #pragma once
 
 #include "cuda/common.cuh"
@@ -17,6 +18,8 @@ class Team {
   static constexpr int kUnrolled = Config::kUnrolled;
   // The distance between the threads of a team, chosen so that a warp reads adjacent memory.
   static constexpr int kSpacing = Config::kAdjacentPositions ? 1 : kTeams;
+
+  static constexpr int kSquad = kSpacing != 1 ? 1 : kSize < 32 ? kSize : 32;
 
   ISOBIT_INLINE Team(Index rows, Index steps) : steps_(steps), member_(threadIdx.x / kSpacing % kSize) {
     const Index row = Index(blockIdx.x) * kTeams + (kSpacing == 1 ? threadIdx.x / kSize : threadIdx.x % kTeams);
@@ -37,7 +40,8 @@ class Team {
       for (int i = 0; i < kAcross; ++i) a[i] = combine(a[i], b[i]);
       return a;
     };
-    const auto leaf = [&](Index step) {
+    const auto leaf = [&](Index turn) {
+      const Index step = step_of(turn);
       T values[kAlong * kAcross];
       // Reading the last step again, rather than branching, keeps all of a thread's loads in flight together.
       if (steps_ > 0) terms(smaller(step, steps_ - 1), values);
@@ -49,38 +53,60 @@ class Team {
       Totals totals;
 #pragma unroll
       for (int i = 0; i < kAcross; ++i) totals[i] = step < steps_ ? values[i] : identity;
+      if (kSquad == kSize && turn * kSquad >= steps_) return totals;
+#pragma unroll
+      for (int distance = 1; distance < kSquad; distance *= 2) totals = merge(totals, exchange(totals, distance));
       return totals;
     };
 
-    Totals totals = subtree<kUnrolled>(member_ * run_, leaf, merge);
+    Totals totals = subtree<kUnrolled>(0, leaf, merge);
     if constexpr (!Config::kSinglePass) {
       Totals unfinished[32];
       int depth = 0;
       for (Index done = 1; done * kUnrolled < run_; ++done) {
         unfinished[depth++] = totals;
-        totals = subtree<kUnrolled>(member_ * run_ + done * kUnrolled, leaf, merge);
+        totals = subtree<kUnrolled>(done * kUnrolled, leaf, merge);
         for (Index carry = done; (carry & 1) != 0; carry >>= 1) totals = merge(unfinished[--depth], totals);
       }
     }
 #pragma unroll
-    for (int distance = kSpacing; distance < kSpacing * kSize; distance *= 2)
+    for (int distance = kSpacing * kSquad; distance < kSpacing * kSize; distance *= 2)
       totals = merge(totals, exchange(totals, distance));
 #pragma unroll
     for (int i = 0; i < kAcross; ++i) totals[i] = combine(totals[i], identity);
     return totals;
   }
 
-  template <class Body>
-  ISOBIT_INLINE void for_each_step(Body body) const {
+  // What the stores at each position read. In a single pass it is fetched before the reductions, not after them.
+  template <class Fetch>
+  ISOBIT_INLINE auto fetch_early(Fetch fetch) const {
+    Array<decltype(fetch(0)), kUnrolled> fetched;
+#pragma unroll
+    for (int turn = 0; turn < kUnrolled; ++turn) {
+      if (Config::kFetchEarly && steps_ > 0) fetched[turn] = fetch(smaller(step_of(turn), steps_ - 1));
+    }
+    return fetched;
+  }
+
+  template <class Fetched, class Fetch, class Finish>
+  ISOBIT_INLINE void for_each_step(const Fetched& early, Fetch fetch, Finish finish) const {
 #pragma unroll kUnrolled
-    for (Index i = 0; i < run_; ++i) {
-      // A single pass revisits the thread's own steps, whose loads are still in registers.
-      const Index step = Config::kSinglePass ? member_ * run_ + i : i * kSize + member_;
-      if (active_ && step < steps_) body(smaller(step, steps_ - 1));
+    for (Index turn = 0; turn < run_; ++turn) {
+      const Index step = smaller(step_of(turn), steps_ - 1);
+      if (!active_ || step_of(turn) >= steps_) continue;
+      if constexpr (Config::kFetchEarly) {
+        finish(step, early[turn]);
+      } else {
+        finish(step, fetch(step));
+      }
     }
   }
 
  private:
+  ISOBIT_INLINE Index step_of(Index turn) const {
+    return (kSquad == kSize ? turn : member_ / kSquad * run_ + turn) * kSquad + member_ % kSquad;
+  }
+
   template <int kCount, class Leaf, class Merge>
   static ISOBIT_INLINE auto subtree(Index first, const Leaf& leaf, const Merge& merge) {
     if constexpr (kCount == 1) {
@@ -110,7 +136,8 @@ class Team {
     return values;
   }
 
-  Index steps_, member_, row_;
+  Index steps_, row_;
+  int member_;
   Index run_ = kUnrolled;
   bool active_;
   int half_ = 0;

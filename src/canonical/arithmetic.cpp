@@ -39,6 +39,46 @@ Id spell_out_attention(Builder& b, const Node& node) {
   return b.cast(product(weights, node.inputs[2]), node.dtype);
 }
 
+/// Whether a convolution cuts an image of few channels into patches that do not overlap.
+bool takes_patches(const Builder& b, const Node& conv) {
+  const ir::ConvGeometry geometry = ir::geometry_of(conv);
+  const Ints filter = evaluate(b.shape(conv.inputs[1]), {});
+  const auto is = [](const auto& values, std::int64_t wanted) {
+    return std::ranges::all_of(values, [&](const auto& value) { return value == wanted; });
+  };
+  return geometry.groups == 1 && filter.back() <= kChannelsPerLoad && 2 * filter.size() - 2 <= ir::kHighestRank &&
+         is(geometry.dilations, 1) && is(geometry.padding, 0) &&
+         std::equal(geometry.strides.begin(), geometry.strides.end(), filter.begin() + 1);
+}
+
+/// It is then a matmul of the rearranged image. Channels come first in its sum, as they do in such an input.
+Id multiply_patches(Builder& b, const Node& conv) {
+  const int last = conv.rank() - 1;
+  const Shape filter = b.shape(conv.inputs[1]);
+  const Expr terms = product(std::span(filter).subspan(1));
+  Shape after(conv.rank(), 0);
+  Shape split{conv.shape[0]};
+  Ints order{0};
+  for (int axis = 1; axis < last; ++axis) {
+    after[axis] = conv.shape[axis] * filter[axis] - b.shape(conv.inputs[0])[axis];
+    split.insert(split.end(), {conv.shape[axis], filter[axis]});
+    order.push_back(2 * axis - 1);
+  }
+  split.push_back(filter[last]);
+  order.push_back(2 * last - 1);
+  for (int axis = 1; axis < last; ++axis) order.push_back(std::int64_t{2} * axis);
+  const Id whole = b.pad(conv.inputs[0], Shape(conv.rank(), 0), after, b.scalar(b.dtype(conv.inputs[0]), 0));
+  Shape rows = conv.shape;
+  rows.back() = terms;
+  const Id patches = b.reshape(b.permute(b.reshape(whole, split), order), rows);
+  const Id weights = b.reshape(b.permute(conv.inputs[1], ir::moved_axis(conv.rank(), last, 1)), {filter[0], terms});
+  return b.add({.op = Op::matmul,
+                .dtype = conv.dtype,
+                .shape = conv.shape,
+                .inputs = {patches, b.permute(weights, {1, 0})},
+                .ints = {conv.ints[0]}});
+}
+
 /// With few channels, as in an RGB stem, a row of the filter becomes one tap. In memory the pixels of a row are
 /// adjacent, so the new input is a view. On tensor cores, zero channels make each window start at a multiple of 8.
 Id merge_filter_rows(Builder& b, Node node) {
@@ -87,7 +127,8 @@ ir::Graph apply_arithmetic(const ir::Graph& graph, bool tensor_cores) {
     if (node.op == Op::matmul || node.op == Op::conv) {
       node.ints[0] = static_cast<std::int64_t>(on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma);
     }
-    return node.op == Op::conv ? merge_filter_rows(b, std::move(node)) : b.add(std::move(node));
+    if (node.op != Op::conv) return b.add(std::move(node));
+    return takes_patches(b, node) ? multiply_patches(b, node) : merge_filter_rows(b, std::move(node));
   });
 }
 

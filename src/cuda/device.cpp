@@ -103,7 +103,7 @@ Owned Device::create_stream() const {
   return own(stream, driver().cuStreamDestroy_v2);
 }
 
-Owned Device::load_kernel(const std::string& code, int shared_bytes) const {
+Owned Device::load_kernel(const std::string& code, int shared_bytes, bool wants_cache) const {
   constexpr int kDynamicSharedBytes = 8;
   constexpr int kSharedCarveout = 9;
   const Scope scope(*this);
@@ -114,7 +114,7 @@ Owned Device::load_kernel(const std::string& code, int shared_bytes) const {
   check(driver().cuModuleGetFunction(&function, module, "isobit_kernel"), "find a kernel");
   check(driver().cuFuncSetAttribute(function, kDynamicSharedBytes, shared_bytes), "reserve shared memory");
   // Kernels that divide the first-level cache differently cannot share a multiprocessor, and so cannot overlap.
-  check(driver().cuFuncSetAttribute(function, kSharedCarveout, 100), "reserve shared memory");
+  if (!wants_cache) check(driver().cuFuncSetAttribute(function, kSharedCarveout, 100), "reserve shared memory");
   return {owner, function};
 }
 

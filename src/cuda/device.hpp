@@ -41,7 +41,7 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] Owned borrow(std::size_t bytes, Handle stream) const;
   [[nodiscard]] Owned create_stream() const;
   /// The kernel of a compiled module.
-  [[nodiscard]] Owned load_kernel(const std::string& code, int shared_bytes) const;
+  [[nodiscard]] Owned load_kernel(const std::string& code, int shared_bytes, bool wants_cache) const;
 
   /// Milliseconds between the start and the end of what `work` puts on `stream`.
   [[nodiscard]] double time(Handle stream, const std::function<void()>& work) const;

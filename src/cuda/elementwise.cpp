@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "cuda/program_text.hpp"
 #include "schedule/indexing.hpp"
+#include "schedule/unroll.hpp"
 
 namespace isobit::cuda {
 namespace {
@@ -24,14 +25,26 @@ int widest_vector(const schedule::Kernel& kernel, int index) {
   return lanes;
 }
 
-Variant pointwise(const Task& task, int lanes, int threads) {
+/// `together` adjacent values of the last index but one share their loads.
+Variant pointwise(const Task& whole, int lanes, int together, int threads) {
+  const int last = static_cast<int>(whole.kernel.extents.size()) - 1;
+  const schedule::Kernel kernel = together == 1 ? whole.kernel : schedule::unrolled(whole.kernel, last - 1, together);
+  const Task task{whole.plan, kernel, whole.target, whole.typical};
   Source source(task);
-  Shape extents = task.kernel.extents;
+  Shape extents = kernel.extents;
   extents.back() = ceildiv(extents.back(), lanes);
-  const ProgramText program(source, schedule::stores_of(task.kernel), static_cast<int>(extents.size()) - 1, lanes);
+  const ProgramText program(source, schedule::stores_of(kernel), last, lanes);
   source.add_size("count", product(extents));
   source.add_method("void compute(Index number)", source.unflatten("number", extents) + program.whole());
-  return source.finish("pointwise", {.threads = threads, .blocks = ceildiv(product(extents), threads)});
+  const Expr blocks = ceildiv(product(extents), threads);
+  return source.finish(
+      "pointwise",
+      {.threads = threads, .blocks = blocks, .wants_cache = task.estimate(blocks) > 16 * task.target.multiprocessors});
+}
+
+double accesses_of(const schedule::Kernel& kernel) {
+  return static_cast<double>(
+      std::ranges::count_if(kernel.program, [](const Instruction& instruction) { return instruction.slot >= 0; }));
 }
 
 struct TeamShape {
@@ -67,6 +80,19 @@ Variant reduction(const Task& task, const TeamShape& shape) {
   source.add_size("steps", steps);
 
   std::string body = source.unflatten("team.row()", extents);
+  std::string stores_text;
+  if (const std::vector<int> stores = schedule::reduction_stores(kernel, true); !stores.empty()) {
+    const ProgramText program(source, stores, vector_index, shape.lanes);
+    const int registers = program.fetched_registers(position, true) + program.fetched_registers(position, false);
+    source.add_constant("kFetchEarly", single_pass && registers * longest_run <= 64 && shape.threads <= 512 ? 1 : 0);
+    source.add_member(format("struct Fetched {{\n{}}};", program.fetched_members()));
+    body += format(
+        "const auto fetch = [&](Index i{}) {{\nFetched fetched;\n{}return fetched;\n}};\nconst auto early = "
+        "team.fetch_early(fetch);\n",
+        position, program.fetch());
+    stores_text = format("team.for_each_step(early, fetch, [&](Index i{}, const Fetched& fetched) {{\n{}}});\n",
+                         position, program.finish());
+  }
   for (const int i : schedule::instructions_of(kernel, Instruction::Kind::reduce)) {
     const Instruction& sum = kernel.program[i];
     body += format(
@@ -75,10 +101,7 @@ Variant reduction(const Task& task, const TeamShape& shape) {
         i, literal_text(sum.value), value_name(sum.dtype), name_of(sum.fn), position,
         ProgramText(source, {i}, vector_index, shape.lanes).whole());
   }
-  if (const std::vector<int> stores = schedule::reduction_stores(kernel, true); !stores.empty()) {
-    body += format("team.for_each_step([&](Index i{}) {{\n{}}});\n", position,
-                   ProgramText(source, stores, vector_index, shape.lanes).whole());
-  }
+  body += stores_text;
   if (const std::vector<int> stores = schedule::reduction_stores(kernel, false); !stores.empty()) {
     body += format("if (team.leads()) {{\n{}}}\n", ProgramText(source, stores, vector_index, across).whole());
   }
@@ -93,15 +116,30 @@ Variant reduction(const Task& task, const TeamShape& shape) {
 }  // namespace
 
 std::vector<Candidate> pointwise_candidates(const Task& task) {
-  const double elements = task.estimate(product(task.kernel.extents));
-  const double enough_threads = 128.0 * task.target.multiprocessors;
+  constexpr double kMostRegisters = 150;
+  const schedule::Kernel& kernel = task.kernel;
+  const int last = static_cast<int>(kernel.extents.size()) - 1;
+  const double elements = task.estimate(product(kernel.extents));
+  const double enough_threads = 256.0 * task.target.multiprocessors;
+  const int widest = widest_vector(kernel, last);
   std::vector<Candidate> candidates;
-  for (int lanes = 1; lanes <= widest_vector(task.kernel, static_cast<int>(task.kernel.extents.size()) - 1);
-       lanes *= 2) {
-    const int threads = elements / lanes > 4 * enough_threads ? 256 : 128;
-    const double cost = std::max(elements / lanes / enough_threads, 1.0) * (lanes + 8);
-    candidates.push_back(
-        {format("vectors of {}, {} threads", lanes, threads), cost, [=] { return pointwise(task, lanes, threads); }});
+  for (const int together : {1, 2, 3, 4, 6, 7}) {
+    // Only a stencil has enough loads to share.
+    if (together > 1 &&
+        (last == 0 || accesses_of(kernel) < 8 || !schedule::is_multiple(kernel.extents[last - 1], together)))
+      continue;
+    const double accesses = accesses_of(together == 1 ? kernel : schedule::unrolled(kernel, last - 1, together));
+    for (int lanes = 1; lanes <= widest; lanes *= 2) {
+      if (together > 1 && lanes < std::min(widest, 4)) continue;
+      const double threads = elements / lanes / together;
+      const int block = threads > 4 * enough_threads && together == 1 ? 256 : 128;
+      const double crowding = std::sqrt(std::max(accesses * lanes / 2 / kMostRegisters, 1.0));
+      const double work = 20 + accesses * (lanes + 6) +
+                          (static_cast<double>(kernel.program.size()) - accesses_of(kernel)) * lanes * together;
+      const double cost = 300 + (threads / enough_threads + 0.5) * work * crowding;
+      candidates.push_back({format("vectors of {}, {} at a time, {} threads", lanes, together, block), cost,
+                            [=] { return pointwise(task, lanes, together, block); }});
+    }
   }
   return candidates;
 }
@@ -117,8 +155,11 @@ std::vector<Candidate> reduction_candidates(const Task& task) {
     const double steps = std::ceil(length / (adjacent ? shape.lanes : 1));
     const auto run = static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(std::ceil(steps / shape.team))));
     const double threads = rows / (adjacent ? 1 : shape.lanes) * shape.team;
-    const double work = run * (shape.lanes + 6 + (adjacent ? 2 * std::min(run, 8.0) : 0)) +
-                        std::log2(shape.team) * (adjacent ? 2 : 2 * shape.lanes) + 8;
+    const double turns = shape.team <= 32 && adjacent ? std::ceil(steps / shape.team) : run;
+    const double scattered = adjacent && shape.team < 8 ? std::min(run, 8.0 / shape.team) : 1;
+    const double exchanges =
+        adjacent ? 4 * std::log2(std::max(shape.team / 32, 1)) : 2 * shape.lanes * std::log2(shape.team);
+    const double work = turns * (shape.lanes + 6) * scattered * (run > kMostUnrolled ? 1.5 : 1) + exchanges + 12;
     const double cost = work * (1 + threads / (512.0 * task.target.multiprocessors));
     candidates.push_back({format("teams of {}, vectors of {}, {} threads", shape.team, shape.lanes, shape.threads),
                           cost, [=] { return reduction(task, shape); }});

@@ -52,7 +52,7 @@ void add_geometry(Source& source, const Contraction& product) {
 /// Cycles for the whole kernel, from those that one block needs per stage alone and of its multiprocessor's time.
 double pipeline_cost(const Task& task, const TileShape& tile, double depth, double latency, double occupancy) {
   const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
-  const double epilogue = tile.rows * tile.columns * epilogue_bytes(task.kernel) / 24;
+  const double epilogue = 1.3 * tile.rows * tile.columns * epilogue_cycles(task.kernel);
   return 2000 + std::ceil(depth / tile.depth) * std::max(latency, waves * occupancy) + waves * epilogue;
 }
 
@@ -85,7 +85,53 @@ Variant mma_product(const Task& task, const TileShape& tile, int stages) {
                                        .blocks = tile_count(task.kernel, tile)});
 }
 
+/// Rows 32 bytes apart modulo 128 let a half-warp read its weights without a bank conflict.
+int weight_pitch(int depth) { return depth + (depth / 16 % 2 == 0 ? 16 : 0); }
+
+Variant direct_product(const Task& task, const TileShape& tile, int resident) {
+  Source source(task);
+  add_contraction(source, tile, 1);
+  add_epilogue(source, 8, tile.own_rows / 8, 32);
+  source.add_constant("kWeightPitch", weight_pitch(tile.depth));
+  const Expr blocks = tile_count(task.kernel, tile);
+  return source.finish("product_direct",
+                       {.threads = 32 * tile.owners(),
+                        .shared_bytes = 2 * tile.columns * weight_pitch(tile.depth),
+                        .blocks = blocks,
+                        .resident_blocks = resident,
+                        .wants_cache = task.estimate(blocks) > 4 * resident * task.target.multiprocessors},
+                       resident);
+}
+
 }  // namespace
+
+std::vector<Candidate> direct_candidates(const Task& task) {
+  const Contraction& product = task.kernel.contraction;
+  const std::int64_t channels = product.channels.constant().value_or(0);
+  const std::int64_t depth = round_up(channels, schedule::kTensorCoreBlock) * product.tap_count();
+  const std::int64_t columns = round_up(task.kernel.extents[kColumnIndex].constant().value_or(0), schedule::kRowGroup);
+  std::vector<Candidate> candidates;
+  if (task.kernel.extents[kBatchIndex] != 1 || channels % 4 != 0 || depth == 0 || depth > 432 || columns == 0 ||
+      columns > 160 || depth * columns > 22 << 10)
+    return candidates;
+  // The cache looks up one line per cycle, and a load reads eight rows.
+  const double row_distance =
+      task.estimate(product.a.strides.back() * (product.strides.empty() ? 1 : product.strides.back()));
+  const double lines = std::clamp(row_distance / 8 + 1, 2.0, 8.0);
+  for (const int own_rows : {16, 32, 64}) {
+    const auto accumulators = static_cast<int>(own_rows * columns / 32);
+    if (accumulators > 128) continue;
+    const int resident = accumulators <= 32 ? 2 : 1;
+    const TileShape tile{own_rows * (accumulators <= 96 && resident == 1 ? 12 : 8), static_cast<int>(columns),
+                         static_cast<int>(depth), own_rows, static_cast<int>(columns)};
+    const double per_warp = tile.depth / 16.0 * (own_rows / 8.0 * lines + tile.columns / 4.0) +
+                            own_rows * tile.columns * epilogue_cycles(task.kernel);
+    const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
+    candidates.push_back({"direct " + tile.name(), 2500 + 4 * tile.depth + waves * tile.owners() * per_warp,
+                          [=] { return direct_product(task, tile, resident); }});
+  }
+  return candidates;
+}
 
 std::string TileShape::name() const { return format("{}x{}x{} in {}x{}", rows, columns, depth, own_rows, own_columns); }
 
@@ -129,12 +175,14 @@ Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stack
          ceildiv(kernel.extents[kColumnIndex], tile.columns);
 }
 
-double epilogue_bytes(const schedule::Kernel& kernel) {
+double epilogue_cycles(const schedule::Kernel& kernel) {
   std::size_t bytes = 0;
+  double instructions = 0;
   for (const schedule::Instruction& instruction : kernel.program) {
     if (instruction.slot >= 0 && instruction.offset.uses_index(kRowIndex)) bytes += size_of(instruction.dtype);
+    instructions += instruction.kind == schedule::Instruction::Kind::map && ir::needs_floats(instruction.fn) ? 16 : 1;
   }
-  return static_cast<double>(bytes);
+  return std::max(static_cast<double>(bytes) / 32, instructions / 100);
 }
 
 std::vector<Candidate> fma_candidates(const Task& task) {
@@ -175,8 +223,8 @@ std::vector<Candidate> mma_candidates(const Task& task) {
     const int stages = std::clamp(std::min(budget / mma_stage_bytes(tile), static_cast<int>(depth) / tile.depth + 2), 2,
                                   tile.depth == 32 ? 4 : 8);
     const double busy =
-        std::max(tile.rows * tile.columns * tile.depth / 1600.0, (tile.rows + tile.columns) * tile.depth / 16.0);
-    const double latency = 100 + tile.depth / 16.0 * std::max(35.0, tile.own_rows * tile.own_columns / 12.0) +
+        std::max(tile.rows * tile.columns * tile.depth / 1500.0, (tile.rows + tile.columns) * tile.depth / 12.0);
+    const double latency = 200 + tile.depth / 16.0 * std::max(35.0, tile.own_rows * tile.own_columns / 12.0) +
                            (tile.rows + tile.columns) * tile.depth / (32.0 * tile.owners());
     candidates.push_back({format("mma {}, {} stages", tile.name(), stages),
                           pipeline_cost(task, tile, depth, latency, busy),

@@ -25,7 +25,7 @@ void add_contraction(Source& source, const TileShape& tile, int stages);
 /// The number of tiles, where `stacked` of them are taken together.
 Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked = 1);
 
-/// The bytes that the epilogue reads and writes per element.
-double epilogue_bytes(const schedule::Kernel& kernel);
+/// What the epilogue takes of a multiprocessor's time, per element.
+double epilogue_cycles(const schedule::Kernel& kernel);
 
 }  // namespace isobit::cuda

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "cuda/product.hpp"
+#include "schedule/indexing.hpp"
 #include "schedule/traits.hpp"
 
 namespace isobit::cuda {
@@ -19,7 +20,8 @@ struct Configuration {
   int teams, cluster, resident, stages;
 
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
-  [[nodiscard]] int accumulators() const { return tile.own_rows * tile.columns / 128; }
+  [[nodiscard]] int accumulators() const { return std::max(tile.own_rows, 64) * tile.columns / 128; }
+  [[nodiscard]] int overhang_bytes() const { return 2 * std::max(64 - tile.rows - tile.columns, 0) * tile.depth; }
   [[nodiscard]] int stage_bytes() const { return 2 * (tile.rows + tile.columns) * tile.depth; }
   /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
   [[nodiscard]] bool lends_registers() const { return warpgroups() == 2 && resident == 1 && accumulators() > 64; }
@@ -89,37 +91,41 @@ TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& co
 Variant generate(const Task& task, const Configuration& config, TensorMapSpec input) {
   Source source(task);
   add_contraction(source, config.tile, config.stages);
-  add_epilogue(source, 8, config.tile.own_rows / 32, config.spare_registers());
+  add_epilogue(source, 8, std::max(config.tile.own_rows / 32, 2), config.spare_registers());
   source.add_constant("kTeams", config.teams);
   source.add_constant("kCluster", config.cluster);
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
-  source.add_constant("kPrefetchWeights", 1);
   input.box = {config.tile.depth, config.tile.rows};
   if (input.steps.empty()) input.box.push_back(1);
-  return source.finish("product_wgmma",
-                       {.threads = config.threads(),
-                        .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes),
-                        .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
-                        .resident_blocks = config.resident,
-                        .cluster = config.cluster,
-                        .maps = {input, weight_map(task.kernel, config)}},
-                       config.resident);
+  return source.finish(
+      "product_wgmma",
+      {.threads = config.threads(),
+       .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes(),
+       .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
+       .resident_blocks = config.resident,
+       .cluster = config.cluster,
+       .maps = {input, weight_map(task.kernel, config)}},
+      config.resident);
 }
 
 /// Cycles, from the rates of a multiprocessor's tensor cores, its shared memory and its path to the second-level cache.
-double cost_of(const Task& task, const Configuration& config, double steps, double waves) {
+double cost_of(const Task& task, const Configuration& config, double steps, double tiles) {
   const TileShape& tile = config.tile;
-  const double blocks_of_16 = tile.depth / 16.0;
-  const double multiply = blocks_of_16 * tile.rows / 64 * std::max(tile.columns / 2.0, (64 + tile.columns) / 4.0);
-  const double load = (tile.rows + tile.columns / (config.cluster == 1 ? 1 : 1.6)) * tile.depth * 2 / 48;
+  const double waves = std::ceil(tiles / task.target.multiprocessors);
+  const double busy = std::min(tiles / task.target.multiprocessors, 1.0);
+  const double multiply =
+      tile.depth / 16.0 * std::max(tile.rows / 64, 1) * std::max(tile.columns / 2.0, (64 + tile.columns) / 4.0);
+  // A row costs the copy engine about as much as 128 bytes, however short it is, and more if it straddles lines.
+  const double row_bytes =
+      schedule::is_multiple(task.kernel.contraction.a.strides.back(), 16) ? std::max(2 * tile.depth, 96) : 256;
+  const double received = tile.rows * row_bytes + tile.columns * std::max(2 * tile.depth, 96);
+  const double load = received * std::max(1 / 75.0, busy * (config.cluster == 1 ? 1 : 0.9) / 50);
   const double main_loop = steps * (std::max(multiply, load) + 0.1 * std::min(multiply, load) + 10);
-  const double epilogue =
-      300 + tile.rows * tile.columns *
-                std::max(epilogue_bytes(task.kernel) / 32, static_cast<double>(task.kernel.program.size()) / 100);
+  const double epilogue = 300 + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task.kernel);
   const bool overlaps = config.teams > 1 || config.resident > 1;
   const double steady =
-      overlaps ? std::max(main_loop, epilogue) + 0.2 * std::min(main_loop, epilogue) : main_loop + epilogue;
-  return 1500 + (config.cluster > 1 ? 500 : 0) + (config.resident == 1 ? 300 : 0) + main_loop + epilogue +
+      overlaps ? std::max(main_loop, epilogue) + 0.35 * std::min(main_loop, epilogue) : main_loop + 0.8 * epilogue;
+  return 1500 + (config.cluster > 1 ? 800 : 0) + (config.resident == 1 ? 300 : 0) + main_loop + epilogue +
          (waves - 1) * steady;
 }
 
@@ -144,8 +150,9 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
   const auto consider = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
     const double waves = std::ceil(tiles / task.target.multiprocessors);
-    const int room = ((task.target.shared_bytes + kReservedBytes) / config.resident - kReservedBytes) /
-                     (config.stage_bytes() + kBarrierBytes);
+    const int room =
+        ((task.target.shared_bytes + kReservedBytes) / config.resident - kReservedBytes - config.overhang_bytes()) /
+        (config.stage_bytes() + kBarrierBytes);
     if (config.accumulators() > 128 || config.spare_registers() < 16 || room < 3 || (config.teams > 1 && waves == 1))
       return;
     if (config.cluster > 1 && task.estimate(task.kernel.extents[kRowIndex]) <= config.tile.rows) return;
@@ -153,12 +160,15 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
         std::clamp(static_cast<int>(std::min(steps * std::ceil(waves / config.resident), 1.0 * kMostStages)), 2, room);
     candidates.push_back({format("wgmma {}, {} stages, {} teams, clusters of {}, {} resident", config.tile.name(),
                                  config.stages, config.teams, config.cluster, config.resident),
-                          cost_of(task, config, steps, waves), [=] { return generate(task, config, *input); }});
+                          cost_of(task, config, steps, tiles), [=] { return generate(task, config, *input); }});
   };
   for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
        columns += 32) {
     for (const int cluster : {1, 2}) {
       const auto tile = [&](int rows, int own_rows) { return TileShape{rows, columns, depth, own_rows, columns}; };
+      for (const int rows : {16, 32}) {
+        if (cluster == 1 && columns <= 128) consider({tile(rows, rows), 1, cluster, 2, 0});
+      }
       consider({tile(64, 64), 1, cluster, 2, 0});
       consider({tile(64, 64), 2, cluster, 1, 0});
       consider({tile(128, 64), 1, cluster, 2, 0});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <set>
 
 #include "base/text.hpp"
 #include "cuda/nvrtc.hpp"
@@ -59,7 +60,7 @@ class Selector {
       options_.artifacts->keep(problem.key, name);
       options_.artifacts->keep(key, code_.at(key));
       if (options_.device && !functions[key])
-        functions[key] = options_.device->load_kernel(code_.at(key), variant.shared_bytes);
+        functions[key] = options_.device->load_kernel(code_.at(key), variant.shared_bytes, variant.wants_cache);
       kernels[step] = {name, std::move(variant), functions[key]};
     }
     return kernels;
@@ -103,8 +104,15 @@ class Selector {
 
     const bool full = options_.tune == Tune::full;
     const double worst = candidates[0].cost * (full ? 3 : 1.4);
-    candidates.resize(std::min<std::size_t>(candidates.size(), full ? 32 : 6));
-    std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.cost > worst; });
+    // Estimates compare badly across families, so the best of each gets a wider margin.
+    std::vector<Candidate> promising;
+    std::set<std::string> families;
+    for (Candidate& candidate : candidates) {
+      const bool leads = families.insert(candidate.name.substr(0, candidate.name.find(' '))).second;
+      if (leads ? candidate.cost <= 1.2 * worst : candidate.cost <= worst && promising.size() < (full ? 24U : 6U))
+        promising.push_back(std::move(candidate));
+    }
+    candidates = std::move(promising);
     if (candidates.size() == 1) return candidates;
     std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.name == first.name; });
     candidates.insert(candidates.begin(), first);

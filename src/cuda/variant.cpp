@@ -18,6 +18,7 @@ std::vector<Candidate> candidates_for(const Task& task) {
     case Kind::contraction: {
       if (task.kernel.contraction.summation == ir::Summation::fma) return fma_candidates(task);
       std::vector<Candidate> candidates = mma_candidates(task);
+      std::ranges::move(direct_candidates(task), std::back_inserter(candidates));
       std::ranges::move(wgmma_candidates(task), std::back_inserter(candidates));
       return candidates;
     }

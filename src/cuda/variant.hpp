@@ -39,10 +39,12 @@ struct Variant {
   int resident_blocks = 0;
   int cluster = 1;
   std::vector<TensorMapSpec> maps{};
+  /// A large first-level cache is worth more to it than overlapping with the kernels around it.
+  bool wants_cache = false;
 };
 
 struct Candidate {
-  /// Unique among a kernel's candidates.
+  /// Unique among a kernel's candidates. Its first word names a family of them.
   std::string name;
   /// Estimated, in any unit that a kernel's candidates share.
   double cost;
@@ -68,6 +70,8 @@ std::vector<Candidate> pointwise_candidates(const Task& task);
 std::vector<Candidate> reduction_candidates(const Task& task);
 std::vector<Candidate> fma_candidates(const Task& task);
 std::vector<Candidate> mma_candidates(const Task& task);
+/// None unless the weights are few.
+std::vector<Candidate> direct_candidates(const Task& task);
 /// None where TMA cannot reach the operands.
 std::vector<Candidate> wgmma_candidates(const Task& task);
 std::vector<Candidate> attention_candidates(const Task& task);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedule/program_writer.hpp"
+
 namespace isobit::schedule {
 namespace {
 
@@ -13,6 +15,9 @@ using ir::Node;
 using ir::Op;
 
 constexpr std::int64_t kHalvesIn16Bytes = 8;
+/// The most terms that one kernel reduces: along one axis, and along several.
+constexpr std::int64_t kLongestRow = 1 << 16;
+constexpr std::int64_t kLongestArea = 2048;
 
 /// The stride of an index in `offset`, if that is the same everywhere.
 std::optional<Expr> uniform_stride(const Expr& offset, int index) {
@@ -164,6 +169,29 @@ class Preparer {
     return b_.reshape(b_.add(std::move(node)), result);
   }
 
+  static DType partial_type(const Node& reduction) {
+    return is_float(reduction.dtype) ? compute_type(reduction.dtype) : reduction.dtype;
+  }
+
+  /// Aligned pieces whose length is a power of two are whole subtrees of the sum.
+  Id reduce_in_pieces(const Node& node, int axis) {
+    constexpr std::int64_t kPiece = 1024;
+    const Id x = node.inputs[0];
+    Shape shape = b_.shape(x);
+    Shape after(shape.size(), 0);
+    const Expr pieces = ceildiv(shape[axis], kPiece);
+    after[axis] = pieces * kPiece - shape[axis];
+    const Id padded = b_.pad(x, Shape(shape.size(), 0), after, b_.constant(identity_of(node.fn, b_.dtype(x))));
+    Shape split = shape;
+    split[axis] = kPiece;
+    split.insert(split.begin() + axis, pieces);
+    const Id partial = b_.reduce(node.fn, b_.reshape(padded, split), {axis + 1}, partial_type(node));
+    shape[axis] = pieces;
+    Node rest = node;
+    rest.inputs = {b_.reshape(partial, shape)};
+    return reduce(rest);
+  }
+
   /// One kernel takes several axes by padding the inner ones to powers of two, which needs their sizes now.
   Id reduce(const Node& node) {
     constexpr double kMostPadding = 3;
@@ -174,15 +202,19 @@ class Preparer {
       const bool float_sum = node.fn == Fn::add && is_float(node.dtype);
       return float_sum ? b_.map(Fn::add, {x, b_.scalar(b_.dtype(x), 0)}, node.dtype) : b_.cast(x, node.dtype);
     }
-    double padding = 1;
+    // A kernel divides only its results among blocks and threads, so a long sum needs partial results.
+    Expr terms = 1;
+    for (const std::int64_t axis : axes) terms = terms * b_.shape(x)[axis];
+    if (axes.size() == 1 && terms.constant().value_or(0) > kLongestRow)
+      return reduce_in_pieces(node, static_cast<int>(axes[0]));
+    double padding = terms.bounds().high > kLongestArea ? 2 * kMostPadding : 1;
     for (std::size_t i = axes.size() - 1; i > 0; --i) {
       const auto size = static_cast<std::uint64_t>(b_.shape(x)[axes[i]].constant().value_or(0));
       padding *= size == 0 ? 2 * kMostPadding : static_cast<double>(std::bit_ceil(size)) / static_cast<double>(size);
       if (padding <= kMostPadding) continue;
       const auto inner = axes.begin() + static_cast<std::ptrdiff_t>(i);
       Node outer = node;
-      outer.inputs = {
-          b_.reduce(node.fn, x, {inner, axes.end()}, is_float(node.dtype) ? compute_type(node.dtype) : node.dtype)};
+      outer.inputs = {b_.reduce(node.fn, x, {inner, axes.end()}, partial_type(node))};
       return reduce(outer);
     }
     return b_.reduce(node.fn, x, axes, node.dtype);

@@ -5,6 +5,7 @@
 #include "canonical/passes.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
+#include "schedule/siblings.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -29,7 +30,10 @@ ir::Graph scramble_layouts(const ir::Graph& graph, std::uint64_t seed) {
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, const Options& options) {
-  ir::Graph prepared = prepare_operands(options.seed ? scramble_layouts(graph, *options.seed) : graph, options.traits);
+  const bool merges = options.evaluate && (!options.seed || mix(*options.seed, 0) % 2 == 0);
+  ir::Graph prepared = merges ? merge_sibling_products(graph) : graph;
+  if (options.seed) prepared = scramble_layouts(prepared, *options.seed);
+  prepared = prepare_operands(prepared, options.traits);
   if (options.evaluate) prepared = canonical::fold_in_place(std::move(prepared), options.evaluate);
   Layouts layouts(prepared);
   Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.seed));

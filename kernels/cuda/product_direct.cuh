@@ -1,0 +1,66 @@
+// A 16-bit product by mma.sync for short sums, as in an RGB stem or a narrow layer, whose rows are too short for the
+// copy engines. The weights stay in shared memory, and each warp reads its operands straight into registers, where
+// the first-level cache serves the windows' overlap.
+//
+// The order within a block of 16 does not matter to a tensor core, so a thread takes four adjacent terms of it.
+#pragma once
+
+#include "cuda/async_copy.cuh"
+#include "cuda/mma.cuh"
+#include "cuda/tiles.cuh"
+
+namespace isobit {
+
+template <class Problem>
+ISOBIT_INLINE void run(const Problem& problem) {
+  constexpr int kSlabs = Problem::kOwnRows / 16, kColumns = Problem::kColumns, kPitch = Problem::kWeightPitch;
+  constexpr int kBlocksPerTap = Problem::kDepth / Problem::kTaps / 16;
+  auto* weights = reinterpret_cast<u16(*)[kPitch]>(dynamic_shared_memory());
+  const int lane = threadIdx.x % 32;
+
+  admit_next_kernel();
+  if (!Problem::kConstantWeights) wait_for_previous_kernel();
+  for (u32 i = threadIdx.x; i < kColumns * Problem::kDepth / 8; i += Problem::kThreads) {
+    copy_async<16>(&weights[i / (Problem::kDepth / 8)][i % (Problem::kDepth / 8) * 8], problem.b() + i * 8, 16);
+  }
+  commit_copies();
+  await_copies<0>();
+  if (Problem::kConstantWeights) wait_for_previous_kernel();
+
+  for (Index row = Index(blockIdx.x) * Problem::kRows + threadIdx.x / 32 * Problem::kOwnRows; row < problem.rows();
+       row += Index(gridDim.x) * Problem::kRows) {
+    typename Problem::Pixel pixels[2 * kSlabs];
+#pragma unroll
+    for (int line = 0; line < 2 * kSlabs; ++line)
+      pixels[line] = problem.pixel(0, smaller(row + line * 8 + lane / 4, problem.rows() - 1));
+    float sums[kSlabs][kColumns / 2] = {};
+#pragma unroll
+    for (int block = 0; block < Problem::kDepth / 16; ++block) {
+      const int tap = block / kBlocksPerTap, channel = block % kBlocksPerTap * 16 + lane % 4 * 4;
+      Array<u32, 4> left[kSlabs];
+#pragma unroll
+      for (int line = 0; line < 2 * kSlabs; ++line) {
+        const bool inside = channel < problem.channels() && problem.inside(pixels[line], tap);
+        const auto terms =
+            Packed<F16, 4>::load(problem.a(), pixels[line].offset + problem.tap_offset(tap) + channel, inside);
+        left[line / 2][line % 2] = terms.words[0];
+        left[line / 2][line % 2 + 2] = terms.words[1];
+      }
+#pragma unroll
+      for (int column = 0; column < kColumns; column += 8) {
+        const auto right = Packed<F16, 4>::load(weights[column + lane / 4], block * 16 + lane % 4 * 4, true);
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab)
+          multiply_block(typename Problem::Element(), &sums[slab][column / 2], left[slab], right.words[0],
+                         right.words[1]);
+      }
+    }
+    FragmentEpilogue<Problem, kSlabs, 16, kColumns / 32> epilogue(problem, {0, row, 0});
+    epilogue.start();
+    epilogue.finish(sums);
+    // Keeps the compiler from holding all the weights in registers across tiles.
+    asm volatile("" ::: "memory");
+  }
+}
+
+}  // namespace isobit
