@@ -49,8 +49,9 @@ ISOBIT_INLINE void run(const Problem& problem) {
     const Index k = step * kDepth + column;
 #pragma unroll
     for (int i = 0; i < kColumns; i += kLoadersDown) {
-      const Index row = smaller(origin.column + line + i, packed_rows - 1);
-      copy_async<16>(&stages[stage].b[line + i][column], b + row * depth + (k < depth ? k : 0), k < depth ? 16 : 0);
+      const Index row = origin.column + line + i;
+      const bool inside = k < depth && row < packed_rows;
+      copy_async<16>(&stages[stage].b[line + i][column], b + (inside ? row * depth + k : 0), inside ? 16 : 0);
     }
   };
 

@@ -1,6 +1,7 @@
 // A 16-bit product by wgmma: the same chain of blocks of 16 as product_mma.cuh, at Hopper's full rate.
 //
-// Blocks are persistent. One thread keeps a ring of stages filled through TMA, running ahead into the next tile.
+// Blocks are persistent. Two threads, one per operand, keep a ring of stages filled through TMA, running ahead into
+// the next tile.
 // A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies the next.
 // The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
 #pragma once
@@ -24,12 +25,9 @@ class HopperProduct {
 
   ISOBIT_INLINE void run(const TensorMap& a, const TensorMap& b) const {
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-    if (warp == kConsumerWarps && elect_one()) {
-      prefetch(a);
-      prefetch(b);
-    }
+    if (warp >= kConsumerWarps && elect_one()) prefetch(warp == kConsumerWarps ? a : b);
     if (threadIdx.x < kStages) {
-      full(threadIdx.x).initialise(1);
+      full(threadIdx.x).initialise(2);
       empty(threadIdx.x).initialise(kTeamWarps * kCluster);
       publish_barriers();
     }
@@ -39,7 +37,8 @@ class HopperProduct {
 
     if (warp >= kConsumerWarps) {
       if (Problem::kLendRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (warp == kConsumerWarps && elect_one()) produce(a, b);
+      if (warp == kConsumerWarps && elect_one()) produce_rows(a);
+      if (warp == kConsumerWarps + 1 && elect_one()) produce_weights(b);
     } else {
       if (Problem::kLendRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       consume(warp / kTeamWarps, warp % kTeamWarps);
@@ -49,13 +48,12 @@ class HopperProduct {
  private:
   static constexpr int kRows = Problem::kRows, kColumns = Problem::kColumns, kDepth = Problem::kDepth;
   static constexpr int kStages = Problem::kStages, kCluster = Problem::kCluster, kTeams = Problem::kTeams;
-  // A tile may have fewer than the 64 rows of an instruction, to spread a small product over more multiprocessors.
-  // The other rows then multiply whatever follows in shared memory, and their sums are dropped.
+  // A tile may have 32 rows instead of an instruction's 64, to spread a small product over more multiprocessors.
+  // The other rows then multiply the weights that follow, and their sums are dropped.
   static constexpr int kSlabs = (Problem::kOwnRows + 63) / 64;
   static constexpr int kTeamWarps = kRows / Problem::kOwnRows * 4, kConsumerWarps = kTeams * kTeamWarps;
   static constexpr int kRowBytes = 2 * kDepth;
   static constexpr int kStageBytes = (kRows + kColumns) * kRowBytes;
-  static constexpr int kOverhang = kRows + kColumns < 64 ? (64 - kRows - kColumns) * kRowBytes : 0;
 
   // A stage of the ring, and the parity of the lap.
   struct Cursor {
@@ -75,7 +73,7 @@ class HopperProduct {
 
   ISOBIT_INLINE u32 a_tile(int stage) const { return memory_ + stage * kStageBytes; }
   ISOBIT_INLINE u32 b_tile(int stage) const { return a_tile(stage) + kRows * kRowBytes; }
-  ISOBIT_INLINE Barrier full(int stage) const { return {a_tile(kStages) + kOverhang + 8 * stage}; }
+  ISOBIT_INLINE Barrier full(int stage) const { return {a_tile(kStages) + 8 * stage}; }
   ISOBIT_INLINE Barrier empty(int stage) const { return full(kStages + stage); }
 
   ISOBIT_INLINE int steps() const { return Problem::kTaps * chunks_; }
@@ -90,63 +88,65 @@ class HopperProduct {
 
   ISOBIT_INLINE Index packed_rows() const { return ceil_quotient(problem_.columns(), 32) * 32; }
 
-  ISOBIT_INLINE void load_weights(const TensorMap& b, const TileOrigin& origin, int tap, int chunk, int stage) const {
-    constexpr int kShare = kColumns / kCluster;
-    const int row = origin.batch * packed_rows() + origin.column + rank_ * kShare;
-    full(stage).arrive_expecting(kStageBytes);
-    if constexpr (kCluster == 1) {
-      load_box(b_tile(stage), b, full(stage), chunk * kDepth, tap, row);
-    } else {
-      broadcast_box<kCluster>(b_tile(stage) + rank_ * kShare * kRowBytes, b, full(stage), chunk * kDepth, tap, row);
-    }
-  }
-
-  // Weights do not depend on the kernel before, so their first stages load while it runs. Returns how many.
-  ISOBIT_INLINE int load_weights_early(const TensorMap& b) const {
-    if (!Problem::kConstantWeights) return 0;
-    const TileOrigin origin = origin_of(first_tile());
-    const int count = smaller(steps(), kStages);
+  // Calls `load(chunk, stage)` for each chunk of one tap, as stages come free.
+  template <class Load>
+  ISOBIT_INLINE void fill(Cursor& cursor, int bytes, Load load) const {
 #pragma unroll 1
-    for (int step = 0; step < count; ++step) load_weights(b, origin, step / chunks_, step % chunks_, step);
-    if (count < steps() && origin.row == 0) {
-      const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
-      const Index rows = smaller(kColumns, packed_rows() - origin.column);
-      prefetch(problem_.b() + (origin.batch * packed_rows() + origin.column) * depth, 2 * rows * depth);
+    for (int chunk = 0; chunk < chunks_; ++chunk, cursor.advance()) {
+      empty(cursor.stage).wait(cursor.lap ^ 1);
+      full(cursor.stage).arrive_expecting(bytes);
+      load(chunk * kDepth, cursor.stage);
     }
-    return count;
   }
 
-  ISOBIT_INLINE void produce(const TensorMap& a, const TensorMap& b) const {
-    int loaded = load_weights_early(b);
+  // Constant weights do not depend on the kernel before, so they load while it runs.
+  ISOBIT_INLINE void produce_weights(const TensorMap& b) const {
+    constexpr int kShare = kColumns / kCluster;
+    if (!Problem::kConstantWeights) wait_for_previous_kernel();
+    Cursor cursor;
+    for (Index tile = first_tile(); tile < tiles_; tile += tile_stride()) {
+      const TileOrigin origin = origin_of(tile);
+      const Index first = origin.batch * packed_rows() + origin.column;
+      if (steps() > kStages && origin.row == 0 && tile == first_tile()) {
+        const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
+        prefetch(problem_.b() + first * depth, 2 * smaller(kColumns, packed_rows() - origin.column) * depth);
+      }
+#pragma unroll 1
+      for (int tap = 0; tap < Problem::kTaps; ++tap) {
+        fill(cursor, kColumns * kRowBytes, [&](int channel, int stage) {
+          if constexpr (kCluster == 1) {
+            load_box(b_tile(stage), b, full(stage), channel, tap, first);
+          } else {
+            broadcast_box<kCluster>(b_tile(stage) + rank_ * kShare * kRowBytes, b, full(stage), channel, tap,
+                                    first + rank_ * kShare);
+          }
+        });
+      }
+    }
+    // A block must not leave while another's signals are still on their way to its barriers.
+    for (int i = 0; kCluster > 1 && i < kStages; ++i, cursor.advance()) empty(cursor.stage).wait(cursor.lap ^ 1);
+  }
+
+  ISOBIT_INLINE void produce_rows(const TensorMap& a) const {
     wait_for_previous_kernel();
     Cursor cursor;
     for (Index tile = first_tile(); tile < tiles_; tile += tile_stride()) {
       const TileOrigin origin = origin_of(tile);
-      // A block whose rows lie past the end still fetches weights for its cluster.
+      // A block whose rows lie past the end still takes part, to fetch weights for its cluster.
       const Index row = smaller(origin.row, problem_.rows() - 1);
       const auto pixel = problem_.pixel(0, row);
 #pragma unroll 1
       for (int tap = 0; tap < Problem::kTaps; ++tap) {
         const auto distance = problem_.tap_distance(tap);
-#pragma unroll 1
-        for (int chunk = 0; chunk < chunks_; ++chunk, cursor.advance()) {
-          if (loaded > 0) {
-            --loaded;
-          } else {
-            empty(cursor.stage).wait(cursor.lap ^ 1);
-            load_weights(b, origin, tap, chunk, cursor.stage);
-          }
+        fill(cursor, kRows * kRowBytes, [&](int channel, int stage) {
           if constexpr (Problem::kRank == 0) {
-            load_box(a_tile(cursor.stage), a, full(cursor.stage), chunk * kDepth, row, origin.batch);
+            load_box(a_tile(stage), a, full(stage), channel, row, origin.batch);
           } else {
-            load_pixels<Problem::kRank>(a_tile(cursor.stage), a, full(cursor.stage), chunk * kDepth, pixel.image,
-                                        pixel.at, distance.items);
+            load_pixels<Problem::kRank>(a_tile(stage), a, full(stage), channel, pixel.image, pixel.at, distance.items);
           }
-        }
+        });
       }
     }
-    // A block must not leave while another's signals are still on their way to its barriers.
-    for (int i = 0; kCluster > 1 && i < kStages; ++i, cursor.advance()) empty(cursor.stage).wait(cursor.lap ^ 1);
   }
 
   ISOBIT_INLINE void release(int stage) const {

@@ -89,10 +89,12 @@ class Assigner {
     const bool keeps_types = node.op == Op::control || node.is(Fn::bitcast);
     const bool mixes = node.op == Op::map || node.op == Op::reduce || node.op == Op::sort || node.op >= Op::softmax ||
                        node.op == Op::result;
-    if (mixes && !keeps_types) return;
+    const bool rounds_parameters = node.op == Op::layer_norm && node.dtype != original.dtype;
+    if (mixes && !keeps_types && !rounds_parameters) return;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const bool is_bias = node.op == Op::attention && i == 3;
       if (graph_[original.inputs[i]].dtype != DType::f32 || is_bias) continue;
+      if (rounds_parameters && (i == 0 || !is_constant(original.inputs[i]))) continue;
       // Converting below the views converts a shared tensor once, and a broadcast before it is repeated.
       const Id base = ir::base_of(b, node.inputs[i]);
       node.inputs[i] = ir::replay_views(b, node.inputs[i], base, b.cast(base, keeps_types ? DType::f32 : node.dtype));

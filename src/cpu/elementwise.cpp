@@ -52,10 +52,12 @@ class Tiling {
   decltype(Tile::index) extents_{}, steps_{};
 };
 
-/// The last index runs along the columns. The rows take the index along which a load is adjacent, if that is another
-/// one: a transposition then reads and writes whole cache lines.
+/// The last index runs along the columns, unless it is very short. The rows take the index along which a load is
+/// adjacent, if that is another one: a transposition then reads and writes whole cache lines.
 TileAxes pointwise_axes(const schedule::Kernel& kernel) {
+  constexpr std::int64_t kShortestRow = 8;
   const int last = static_cast<int>(kernel.extents.size()) - 1;
+  if (last > 0 && kernel.extents[last].bounds().high < kShortestRow) return {last, last - 1};
   for (const Instruction& instruction : kernel.program) {
     if (instruction.kind != Instruction::Kind::load || !instruction.offset.uses_index(last)) continue;
     for (int index = 0; index < last; ++index) {

@@ -124,9 +124,9 @@ std::vector<Candidate> pointwise_candidates(const Task& task) {
   const int widest = widest_vector(kernel, last);
   std::vector<Candidate> candidates;
   for (const int together : {1, 2, 3, 4, 6, 7}) {
-    // Only a stencil has enough loads to share.
-    if (together > 1 &&
-        (last == 0 || accesses_of(kernel) < 8 || !schedule::is_multiple(kernel.extents[last - 1], together)))
+    // That pays for a stencil, which has loads to share, and where vectors are too short to keep memory busy.
+    if (together > 1 && (last == 0 || (accesses_of(kernel) < 8 && widest > 2) ||
+                         !schedule::is_multiple(kernel.extents[last - 1], together)))
       continue;
     const double accesses = accesses_of(together == 1 ? kernel : schedule::unrolled(kernel, last - 1, together));
     for (int lanes = 1; lanes <= widest; lanes *= 2) {
@@ -134,7 +134,7 @@ std::vector<Candidate> pointwise_candidates(const Task& task) {
       const double threads = elements / lanes / together;
       const int block = threads > 4 * enough_threads && together == 1 ? 256 : 128;
       const double crowding = std::sqrt(std::max(accesses * lanes / 2 / kMostRegisters, 1.0));
-      const double work = 20 + accesses * (lanes + 6) +
+      const double work = 40 + accesses * (lanes + 6) +
                           (static_cast<double>(kernel.program.size()) - accesses_of(kernel)) * lanes * together;
       const double cost = 300 + (threads / enough_threads + 0.5) * work * crowding;
       candidates.push_back({format("vectors of {}, {} at a time, {} threads", lanes, together, block), cost,

@@ -22,6 +22,8 @@ struct Nvrtc {
   int (*code_size)(Program, std::size_t*);
   int (*code)(Program, char*);
   int (*destroy)(Program*);
+  /// From 12.4 it can leave out declarations that no kernel uses. Threads take turns at parsing those.
+  bool can_be_minimal;
 };
 
 /// NVRTC opens its built-ins by name, which finds them in a Python package only if they are loaded already.
@@ -57,6 +59,7 @@ Nvrtc load(std::span<const std::filesystem::path> preferred, int driver_version)
     if (!complete || nvrtc.version(&major, &minor) != 0 || (driver_version != 0 && major > driver_version / 1000))
       continue;
     preload_builtins(path, major, minor);
+    nvrtc.can_be_minimal = major > 12 || minor >= 4;
     return nvrtc;
   }
   const int major = driver_version == 0 || driver_version >= 13000 ? 13 : 12;
@@ -95,7 +98,8 @@ std::string compile(const std::string& source, const Target& target, std::span<c
     fail("NVRTC could not start a compilation. Free some host memory.");
   }
   const std::unique_ptr<Program, int (*)(Program*)> owner(&program, nvrtc.destroy);
-  const std::vector<std::string> options = options_for(target);
+  std::vector<std::string> options = options_for(target);
+  if (nvrtc.can_be_minimal) options.emplace_back("--minimal");
   std::vector<const char*> arguments;
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());

@@ -56,22 +56,28 @@ double pipeline_cost(const Task& task, const TileShape& tile, double depth, doub
   return 2000 + std::ceil(depth / tile.depth) * std::max(latency, waves * occupancy) + waves * epilogue;
 }
 
-Variant fma_product(const Task& task, const TileShape& tile) {
-  constexpr int kStages = 3;
+constexpr int kFmaStages = 3;
+
+int fma_shared_bytes(const TileShape& tile, int teams) {
+  const int stage = tile.rows * (tile.depth + 4) + tile.depth * tile.columns;
+  return 4 * (teams * kFmaStages * stage + std::max((teams - 1) * tile.rows * tile.columns, tile.owners()));
+}
+
+Variant fma_product(const Task& task, const TileShape& tile, int teams) {
   const Contraction& product = task.kernel.contraction;
   const auto aligned = [](const Expr& value) { return schedule::is_multiple(value, 4); };
   const bool vectors =
       aligned(product.channels) && aligned(product.a.offset) && std::ranges::all_of(product.a.strides, aligned);
   Source source(task);
-  add_contraction(source, tile, kStages);
+  add_contraction(source, tile, kFmaStages);
+  source.add_constant("kTeams", teams);
   add_epilogue(source, 4, 1, 0);
   source.add_constant("kLoadWidth", vectors ? 4 : 1);
   source.add_constant("kPanelWidth", kPanelWidth);
   source.add_constant("kChainLength", schedule::kChainLength);
-  const int stage_bytes = 4 * (tile.rows * (tile.depth + 4) + tile.depth * tile.columns);
-  return source.finish(
-      "product_fma",
-      {.threads = tile.owners(), .shared_bytes = kStages * stage_bytes, .blocks = tile_count(task.kernel, tile)});
+  return source.finish("product_fma", {.threads = teams * tile.owners(),
+                                       .shared_bytes = fma_shared_bytes(tile, teams),
+                                       .blocks = tile_count(task.kernel, tile)});
 }
 
 int mma_stage_bytes(const TileShape& tile) { return 2 * (tile.rows + tile.columns) * (tile.depth + 8); }
@@ -118,7 +124,7 @@ std::vector<Candidate> direct_candidates(const Task& task) {
   const double row_distance =
       task.estimate(product.a.strides.back() * (product.strides.empty() ? 1 : product.strides.back()));
   const double lines = std::clamp(row_distance / 8 + 1, 2.0, 8.0);
-  for (const int own_rows : {16, 32, 64}) {
+  for (const int own_rows : {16, 32}) {
     const auto accumulators = static_cast<int>(own_rows * columns / 32);
     if (accumulators > 128) continue;
     const int resident = accumulators <= 32 ? 2 : 1;
@@ -187,22 +193,33 @@ double epilogue_cycles(const schedule::Kernel& kernel) {
 
 std::vector<Candidate> fma_candidates(const Task& task) {
   const double depth = task.estimate(task.kernel.contraction.channels * task.kernel.contraction.tap_count());
+  const double chains = std::ceil(depth / schedule::kChainLength);
   std::vector<Candidate> candidates;
   for (const TileShape tile : {TileShape{64, 64, 16, 4, 4},
                                {128, 128, 16, 8, 8},
                                {128, 64, 16, 8, 8},
-                               {64, 128, 16, 8, 8},
+                               {64, 64, 16, 8, 8},
                                {64, 64, 16, 8, 4},
                                {128, 32, 16, 8, 4},
-                               {32, 64, 32, 4, 4},
-                               {32, 32, 32, 2, 4},
-                               {16, 32, 32, 1, 4}}) {
-    const double per_term = tile.own_rows * tile.own_columns + 2.0 * (tile.own_rows + tile.own_columns) / 4;
-    const double warps = tile.owners() / 32.0;
-    const double busy = tile.depth * std::max(per_term * warps / 4, warps * (tile.own_rows + tile.own_columns) * 0.6);
-    candidates.push_back({"fma " + tile.name(),
-                          pipeline_cost(task, tile, depth, tile.depth * (1.3 * per_term + 4) + 100, busy),
-                          [=] { return fma_product(task, tile); }});
+                               {32, 64, 16, 8, 4},
+                               {32, 32, 16, 8, 4},
+                               {32, 32, 16, 4, 4},
+                               {16, 32, 16, 4, 4},
+                               {16, 32, 32, 2, 4}}) {
+    const int accumulators = tile.own_rows * tile.own_columns;
+    for (const int teams : {1, 2, 3, 4, 6, 9, 12}) {
+      const bool fits = teams * tile.owners() <= (accumulators > 32 ? 256 : 384) &&
+                        fma_shared_bytes(tile, teams) <= task.target.shared_bytes;
+      if (!fits || teams > chains) continue;
+      const double loads = (tile.rows + tile.columns) / 4.0 / tile.owners();
+      const double per_term = accumulators + (tile.own_rows + tile.own_columns) / 2.0 + 8 * loads + 2;
+      const double warps = teams * tile.owners() / 32.0;
+      const double busy = tile.depth * warps * std::max(per_term / 4, (tile.own_rows + tile.own_columns) * 0.75);
+      const double terms = teams == 1 ? depth : std::ceil(chains / teams) * schedule::kChainLength;
+      candidates.push_back({format("fma {}, {} teams", tile.name(), teams),
+                            pipeline_cost(task, tile, terms, tile.depth * 1.6 * per_term + 300, busy),
+                            [=] { return fma_product(task, tile, teams); }});
+    }
   }
   return candidates;
 }
@@ -212,10 +229,10 @@ std::vector<Candidate> mma_candidates(const Task& task) {
   const double depth = task.estimate(ceildiv(product.channels, schedule::kTensorCoreBlock) *
                                      schedule::kTensorCoreBlock * product.tap_count());
   std::vector<Candidate> candidates;
-  for (const TileShape tile : {TileShape{64, 64, 32, 32, 32},
+  for (const TileShape tile : {TileShape{128, 32, 32, 32, 32},
+                               {64, 64, 32, 32, 32},
                                {128, 128, 32, 64, 64},
                                {128, 64, 32, 32, 64},
-                               {128, 32, 32, 32, 32},
                                {64, 32, 64, 16, 32},
                                {32, 32, 64, 16, 32},
                                {16, 32, 64, 16, 32}}) {

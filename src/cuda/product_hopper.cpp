@@ -21,11 +21,10 @@ struct Configuration {
 
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
   [[nodiscard]] int accumulators() const { return std::max(tile.own_rows, 64) * tile.columns / 128; }
-  [[nodiscard]] int overhang_bytes() const { return 2 * std::max(64 - tile.rows - tile.columns, 0) * tile.depth; }
   [[nodiscard]] int stage_bytes() const { return 2 * (tile.rows + tile.columns) * tile.depth; }
   /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
   [[nodiscard]] bool lends_registers() const { return warpgroups() == 2 && resident == 1 && accumulators() > 64; }
-  [[nodiscard]] int threads() const { return 128 * warpgroups() + (lends_registers() ? 128 : 32); }
+  [[nodiscard]] int threads() const { return 128 * warpgroups() + (lends_registers() ? 128 : 64); }
   /// A multiprocessor's registers are split four ways, and so are its warps.
   [[nodiscard]] int registers() const {
     return lends_registers()
@@ -97,15 +96,14 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
   input.box = {config.tile.depth, config.tile.rows};
   if (input.steps.empty()) input.box.push_back(1);
-  return source.finish(
-      "product_wgmma",
-      {.threads = config.threads(),
-       .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes(),
-       .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
-       .resident_blocks = config.resident,
-       .cluster = config.cluster,
-       .maps = {input, weight_map(task.kernel, config)}},
-      config.resident);
+  return source.finish("product_wgmma",
+                       {.threads = config.threads(),
+                        .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes),
+                        .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
+                        .resident_blocks = config.resident,
+                        .cluster = config.cluster,
+                        .maps = {input, weight_map(task.kernel, config)}},
+                       config.resident);
 }
 
 /// Cycles, from the rates of a multiprocessor's tensor cores, its shared memory and its path to the second-level cache.
@@ -120,7 +118,7 @@ double cost_of(const Task& task, const Configuration& config, double steps, doub
       schedule::is_multiple(task.kernel.contraction.a.strides.back(), 16) ? std::max(2 * tile.depth, 96) : 256;
   const double received = tile.rows * row_bytes + tile.columns * std::max(2 * tile.depth, 96);
   const double load = received * std::max(1 / 75.0, busy * (config.cluster == 1 ? 1 : 0.9) / 50);
-  const double main_loop = steps * (std::max(multiply, load) + 0.1 * std::min(multiply, load) + 10);
+  const double main_loop = steps * (std::max({multiply, load, 130.0}) + 0.1 * std::min(multiply, load) + 10);
   const double epilogue = 300 + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task.kernel);
   const bool overlaps = config.teams > 1 || config.resident > 1;
   const double steady =
@@ -150,9 +148,8 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
   const auto consider = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
     const double waves = std::ceil(tiles / task.target.multiprocessors);
-    const int room =
-        ((task.target.shared_bytes + kReservedBytes) / config.resident - kReservedBytes - config.overhang_bytes()) /
-        (config.stage_bytes() + kBarrierBytes);
+    const int room = ((task.target.shared_bytes + kReservedBytes) / config.resident - kReservedBytes) /
+                     (config.stage_bytes() + kBarrierBytes);
     if (config.accumulators() > 128 || config.spare_registers() < 16 || room < 3 || (config.teams > 1 && waves == 1))
       return;
     if (config.cluster > 1 && task.estimate(task.kernel.extents[kRowIndex]) <= config.tile.rows) return;
@@ -166,9 +163,7 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
        columns += 32) {
     for (const int cluster : {1, 2}) {
       const auto tile = [&](int rows, int own_rows) { return TileShape{rows, columns, depth, own_rows, columns}; };
-      for (const int rows : {16, 32}) {
-        if (cluster == 1 && columns <= 128) consider({tile(rows, rows), 1, cluster, 2, 0});
-      }
+      if (cluster == 1 && columns <= 128) consider({tile(32, 32), 1, cluster, 2, 0});
       consider({tile(64, 64), 1, cluster, 2, 0});
       consider({tile(64, 64), 2, cluster, 1, 0});
       consider({tile(128, 64), 1, cluster, 2, 0});

@@ -30,6 +30,9 @@ class Selector {
         can_time_(options.device && options.tune != Tune::none && typical.size() == plan.symbols.size()) {
     constexpr std::int64_t kGuess = 64;
     typical_.resize(plan.symbols.size(), kGuess);
+    for (const schedule::Kernel& kernel : plan.kernels) {
+      for (const std::int64_t symbol : ir::symbols_defined_by(kernel.node)) measured_.insert(symbol);
+    }
   }
 
   std::vector<CompiledKernel> run() {
@@ -87,19 +90,17 @@ class Selector {
     for (const int symbol : plain.symbols) identity += format(" {}", typical_[symbol]);
     const Hash key = hash_text(identity);
     const auto [position, is_new] = positions_.emplace(key, problems_.size());
-    if (is_new) problems_.push_back({step, key, shortlist(std::move(candidates), key, plain)});
+    if (is_new) problems_.push_back({step, key, shortlist(std::move(candidates), key, step, plain)});
     return position->second;
   }
 
-  [[nodiscard]] std::vector<Candidate> shortlist(std::vector<Candidate> candidates, const Hash& key,
+  [[nodiscard]] std::vector<Candidate> shortlist(std::vector<Candidate> candidates, const Hash& key, int step,
                                                  const Variant& plain) const {
     if (auto stored = named(candidates, options_.artifacts->kept(key)); !stored.empty()) return stored;
     if (options_.seed) return {candidates[mix(*options_.seed, key.low) % candidates.size()]};
     const Candidate first = candidates[0];
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
-    if (!can_time_ || candidates.size() == 1 ||
-        std::ranges::any_of(plain.symbols, [&](int symbol) { return is_found_while_running(symbol); }))
-      return {candidates[0]};
+    if (!can_time_ || candidates.size() == 1 || !has_known_sizes(step, plain)) return {candidates[0]};
     if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key))); !tuned.empty()) return tuned;
 
     const bool full = options_.tune == Tune::full;
@@ -109,7 +110,7 @@ class Selector {
     std::set<std::string> families;
     for (Candidate& candidate : candidates) {
       const bool leads = families.insert(candidate.name.substr(0, candidate.name.find(' '))).second;
-      if (leads ? candidate.cost <= 1.2 * worst : candidate.cost <= worst && promising.size() < (full ? 24U : 6U))
+      if (leads ? candidate.cost <= 1.2 * worst : candidate.cost <= worst && promising.size() < (full ? 24U : 4U))
         promising.push_back(std::move(candidate));
     }
     candidates = std::move(promising);
@@ -119,11 +120,14 @@ class Selector {
     return candidates;
   }
 
-  /// Such a size has no typical value for which the kernel is known to stay inside its buffers.
-  [[nodiscard]] bool is_found_while_running(int symbol) const {
-    return std::ranges::any_of(plan_.kernels, [&](const schedule::Kernel& kernel) {
-      return std::ranges::count(ir::symbols_defined_by(kernel.node), symbol) != 0;
-    });
+  /// A size that is found while running has no typical value for which a kernel surely stays inside its buffers.
+  [[nodiscard]] bool has_known_sizes(int step, const Variant& plain) const {
+    bool known = std::ranges::none_of(plain.symbols, [&](int symbol) { return measured_.contains(symbol); });
+    for (const int buffer : plan_.kernels[step].buffers) {
+      plan_.buffers[buffer].elements.for_each_variable(
+          [&](const Atom& symbol) { known = known && !measured_.contains(symbol.id); });
+    }
+    return known;
   }
 
   Hash require_code(const std::string& source) {
@@ -170,6 +174,7 @@ class Selector {
   }
 
   void tune() {
+    report("tuning", 0, problems_.size());
     Tuner tuner(*options_.device, code_.at(require_code(Tuner::source())));
     for (std::size_t done = 0; done < problems_.size(); report("tuning", ++done, problems_.size())) {
       Problem& problem = problems_[done];
@@ -203,6 +208,7 @@ class Selector {
   const Options& options_;
   Ints typical_;
   bool can_time_;
+  std::set<std::int64_t> measured_;
   std::vector<Problem> problems_;
   std::map<Hash, std::size_t> positions_;
   std::map<Hash, std::string> code_;

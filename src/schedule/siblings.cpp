@@ -5,7 +5,6 @@
 
 #include "ir/builder.hpp"
 #include "schedule/indexing.hpp"
-#include "schedule/traits.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -15,8 +14,14 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
-/// The matmuls, then each map that all of them apply: one node per sibling at every level.
-using Family = std::vector<std::vector<Id>>;
+constexpr std::int64_t kVector = 8;
+
+/// The products, then each map or permutation that all of them apply: one node per sibling at every level.
+struct Level {
+  std::vector<Id> nodes;
+  int column_axis;
+};
+using Family = std::vector<Level>;
 
 class Merger {
  public:
@@ -26,12 +31,14 @@ class Merger {
     for (Id id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       for (const Id input : node.inputs) readers_[input].push_back(id);
-      const bool has_weights = node.op == Op::matmul && graph[node.inputs[1]].rank() == 2 && is_fixed(node.inputs[1]);
-      if (has_weights && is_multiple(node.shape.back(), kRowGroup))
-        siblings[{node.inputs[0], node.dtype}].push_back(id);
+      const bool is_matmul = node.op == Op::matmul && graph[node.inputs[1]].rank() == 2;
+      if (!(is_matmul || (node.op == Op::conv && node.ints[1] == 1)) || !is_fixed(node.inputs[1])) continue;
+      const bool is_ragged = !is_multiple(node.shape.back(), kVector);
+      if (is_ragged && node.shape.back().bounds().low > kVector) siblings[{-1 - id, node.dtype}].push_back(id);
+      if (is_matmul && !is_ragged) siblings[{node.inputs[0], node.dtype}].push_back(id);
     }
     for (auto& [key, products] : siblings) {
-      if (products.size() > 1) plan_family(std::move(products));
+      if (products.size() > 1 || key.first < 0) plan_family(std::move(products));
     }
   }
 
@@ -41,13 +48,13 @@ class Merger {
     const auto found = members_.find(id);
     if (found == members_.end()) return b.add(std::move(node));
     const auto [family, level, position] = found->second;
-    const std::vector<Id>& row = families_[family][level];
+    const auto& [row, axis] = families_[family][level];
     auto merged = merged_.find({family, level});
     if (merged == merged_.end())
       merged = merged_.emplace(std::pair{family, level}, merge(b, node, family, level)).first;
     Expr start;
-    for (std::size_t i = 0; i < position; ++i) start = start + graph_[row[i]].shape.back();
-    return b.slice_axis(merged->second, node.rank() - 1, start, node.shape.back());
+    for (std::size_t i = 0; i < position; ++i) start = start + graph_[row[i]].shape[axis];
+    return b.slice_axis(merged->second, axis, start, node.shape[axis]);
   }
 
  private:
@@ -65,34 +72,41 @@ class Merger {
   [[nodiscard]] Id before_broadcast(Id id) const { return graph_[id].op == Op::broadcast ? graph_[id].inputs[0] : id; }
 
   /// The operands of a map of `source`: -1 for that, and otherwise a constant that varies only with the column.
-  [[nodiscard]] std::optional<std::vector<Id>> operands_of(Id map, Id source) const {
+  [[nodiscard]] std::optional<std::vector<Id>> operands_of(Id map, Id source, int axis) const {
     std::vector<Id> operands;
     for (const Id input : graph_[map].inputs) {
       const Id row = before_broadcast(input);
       const Shape& shape = graph_[row].shape;
-      if (input != source && !(is_fixed(row) && product(shape) == shape.back())) return std::nullopt;
+      if (input != source && !(is_fixed(row) && product(shape) == shape[axis])) return std::nullopt;
       operands.push_back(input == source ? -1 : row);
     }
     if (ir::is_commutative(graph_[map].fn)) std::ranges::sort(operands);
     return operands;
   }
 
-  /// The one map that reads each of `row`, if those are alike.
-  [[nodiscard]] std::optional<std::vector<Id>> next_level(const std::vector<Id>& row) const {
-    std::vector<Id> maps;
-    std::vector<int> first_types;
-    for (const Id source : row) {
-      const Id map = readers_[source][0];
-      if (readers_[source].size() != 1 || map < 0 || graph_[map].op != Op::map) return std::nullopt;
-      const std::optional<std::vector<Id>> operands = operands_of(map, source);
-      if (!operands) return std::nullopt;
-      std::vector<int> types{static_cast<int>(graph_[map].fn), static_cast<int>(graph_[map].dtype)};
-      for (const Id operand : *operands) types.push_back(operand < 0 ? -1 : static_cast<int>(graph_[operand].dtype));
-      if (maps.empty()) first_types = types;
-      if (types != first_types) return std::nullopt;
-      maps.push_back(map);
+  /// The one node that reads each node of `level`, if those are alike.
+  [[nodiscard]] std::optional<Level> next_level(const Level& level) const {
+    Level next{{}, level.column_axis};
+    Ints first_traits;
+    for (const Id source : level.nodes) {
+      if (readers_[source].size() != 1 || readers_[source][0] < 0) return std::nullopt;
+      const Id id = readers_[source][0];
+      const Node& reader = graph_[id];
+      Ints traits = reader.ints;
+      traits.insert(traits.end(),
+                    {static_cast<int>(reader.op), static_cast<int>(reader.fn), static_cast<int>(reader.dtype)});
+      if (reader.op == Op::permute) {
+        next.column_axis = static_cast<int>(ir::inverse_order(reader.ints)[level.column_axis]);
+      } else {
+        const auto operands = reader.op == Op::map ? operands_of(id, source, level.column_axis) : std::nullopt;
+        if (!operands) return std::nullopt;
+        for (const Id operand : *operands) traits.push_back(operand < 0 ? -1 : static_cast<int>(graph_[operand].dtype));
+      }
+      if (next.nodes.empty()) first_traits = traits;
+      if (traits != first_traits) return std::nullopt;
+      next.nodes.push_back(id);
     }
-    return maps;
+    return next;
   }
 
   /// Such a map could join a separate product's epilogue, but not a merged one's.
@@ -103,11 +117,13 @@ class Merger {
   }
 
   void plan_family(std::vector<Id> products) {
-    Family family{std::move(products)};
-    while (std::optional<std::vector<Id>> maps = next_level(family.back())) family.push_back(std::move(*maps));
-    if (std::ranges::any_of(family.back(), [&](Id id) { return feeds_a_map(id); })) return;
+    const int last = graph_[products[0]].rank() - 1;
+    Family family{{std::move(products), last}};
+    while (std::optional<Level> next = next_level(family.back())) family.push_back(std::move(*next));
+    if (std::ranges::any_of(family.back().nodes, [&](Id id) { return feeds_a_map(id); })) return;
     for (std::size_t level = 0; level < family.size(); ++level) {
-      for (std::size_t i = 0; i < family[level].size(); ++i) members_[family[level][i]] = {families_.size(), level, i};
+      for (std::size_t i = 0; i < family[level].nodes.size(); ++i)
+        members_[family[level].nodes[i]] = {families_.size(), level, i};
     }
     families_.push_back(std::move(family));
   }
@@ -119,29 +135,40 @@ class Merger {
     return b.add(std::move(node));
   }
 
+  /// Joins constants along `axis`, and fills up the last vector with zeros.
+  static Id joined(Builder& b, const std::vector<Id>& parts, int axis) {
+    const Id whole = b.concat(parts, axis);
+    Shape after(b.rank(whole), 0);
+    after[axis] = mod(-b.shape(whole)[axis], kVector);
+    return b.pad(whole, Shape(after.size(), 0), after, b.scalar(b.dtype(whole), 0));
+  }
+
   Id merge(Builder& b, Node first, std::size_t family, std::size_t level) const {
-    const std::vector<Id>& row = families_[family][level];
+    const auto& [row, axis] = families_[family][level];
     if (level == 0) {
+      const int weight_axis = first.op == Op::conv ? 0 : 1;
       std::vector<Id> weights;
       weights.reserve(row.size());
       for (const Id sibling : row) weights.push_back(copy_fixed(b, graph_[sibling].inputs[1]));
-      first.inputs[1] = b.concat(weights, 1);
-      first.shape.back() = b.shape(first.inputs[1]).back();
+      first.inputs[1] = joined(b, weights, weight_axis);
+      first.shape.back() = b.shape(first.inputs[1])[weight_axis];
       return b.add(std::move(first));
     }
+    const Id source = merged_.at({family, level - 1});
+    if (first.op == Op::permute) return b.permute(source, first.ints);
     std::vector<std::vector<Id>> parts(first.inputs.size());
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::vector<Id> operands = operands_of(row[i], families_[family][level - 1][i]).value_or(std::vector<Id>{});
+      const std::vector<Id> operands =
+          operands_of(row[i], families_[family][level - 1].nodes[i], axis).value_or(std::vector<Id>{});
+      Shape columns(first.rank(), 1);
+      columns[axis] = graph_[row[i]].shape[axis];
       for (std::size_t j = 0; j < operands.size(); ++j) {
-        if (operands[j] < 0) continue;
-        const Id constant = copy_fixed(b, operands[j]);
-        parts[j].push_back(b.broadcast(b.reshape(constant, {b.shape(constant).back()}), {graph_[row[i]].shape.back()}));
+        if (operands[j] >= 0) parts[j].push_back(b.broadcast(copy_fixed(b, operands[j]), columns));
       }
     }
     std::vector<Id> operands;
     operands.reserve(parts.size());
-    for (const std::vector<Id>& pieces : parts)
-      operands.push_back(pieces.empty() ? merged_.at({family, level - 1}) : b.concat(pieces, 0));
+    for (const std::vector<Id>& pieces : parts) operands.push_back(pieces.empty() ? source : joined(b, pieces, axis));
     return b.map(first.fn, operands, first.dtype);
   }
 

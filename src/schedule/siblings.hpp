@@ -4,8 +4,9 @@
 
 namespace isobit::schedule {
 
-/// Makes one wide matmul of those that share their left operand and have constant weights, such as the queries, keys
-/// and values of attention. Maps that they all go on to apply, such as a bias, are merged with them.
+/// Widens products with constant weights, together with the maps that they go on to apply, such as a bias. Matmuls
+/// that share their left operand, as the queries, keys and values of attention do, become one. A product whose
+/// columns do not fill whole vectors gets columns of zeros, so that it can be stored in vectors.
 ir::Graph merge_sibling_products(const ir::Graph& graph);
 
 }  // namespace isobit::schedule
