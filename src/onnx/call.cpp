@@ -24,7 +24,8 @@ bool is_small_constant(Value x) {
     if (node.op == ir::Op::input || node.op == ir::Op::control || !shape || !static_sizes(node.exprs)) return false;
     double elements = 1;
     for (const std::int64_t size : *shape) elements *= std::max(static_cast<double>(size), 1.0);
-    if ((total += elements) > kMostEvaluatedElements) return false;
+    total += elements;
+    if (total > kMostEvaluatedElements) return false;
     for (const ir::Id input : node.inputs) {
       if (seen.insert(input).second) pending.push_back(input);
     }
@@ -61,7 +62,9 @@ Value Call::input(std::size_t position) const {
   return as_tensor(item(position));
 }
 
-OptionalValue Call::optional_input(std::size_t position) const { return has_input(position) ? OptionalValue(input(position)) : std::nullopt; }
+OptionalValue Call::optional_input(std::size_t position) const {
+  return has_input(position) ? OptionalValue(input(position)) : std::nullopt;
+}
 
 Values Call::inputs(std::size_t first) const {
   Values values;
@@ -77,9 +80,11 @@ const Sequence& Call::sequence(std::size_t position) const {
 
 Tensor Call::constant(std::size_t position) const {
   if (std::optional<Tensor> tensor = evaluate_constant(input(position))) return *tensor;
-  const std::string problem = format("'{}' decides the graph's structure, so it must be known when the engine is built", node_.inputs[position]);
+  const std::string problem = format("'{}' decides the graph's structure, so it must be known when the engine is built",
+                                     node_.inputs[position]);
   const ir::Graph upstream = builder().extract({input(position).id()});
-  if (upstream.inputs.empty()) fail("{}, but it depends on a dynamic size. Export the model with that size fixed.", problem);
+  if (upstream.inputs.empty())
+    fail("{}, but it depends on a dynamic size. Export the model with that size fixed.", problem);
   // isobit.onnx_backend reads the names from this message.
   fail("{}, but it depends on the inputs [{}]. Store it in the model as an initializer.", problem,
        join(upstream.inputs, ", ", [](const ir::Port& port) { return json_string(port.name); }));
@@ -118,13 +123,15 @@ Shape Call::sizes(Value x, Bounds bounds, Outside outside) const {
   Shape sizes;
   if (whole.node().op == ir::Op::concat && whole.node().ints[0] == 0 && whole.node().inputs.size() > 1 &&
       std::ranges::none_of(whole.node().inputs, [&](ir::Id part) { return builder()[part].op == ir::Op::concat; })) {
-    for (const ir::Id part : whole.node().inputs) sizes = ops::joined(sizes, this->sizes(x.sibling(part), bounds, outside));
+    for (const ir::Id part : whole.node().inputs)
+      sizes = ops::joined(sizes, this->sizes(x.sibling(part), bounds, outside));
     return sizes;
   }
   if (outside == Outside::clamp) x = clamp(x, bounds.low, bounds.high);
   const std::int64_t count = ops::in_range(x.fixed_size(0), 0, kMostMeasuredSizes, "the number of sizes");
   const std::string name = valid_utf8(node_.outputs.empty() ? node_.name : node_.outputs[0]);
-  for (std::int64_t i = 0; i < count; ++i) sizes.push_back(to_size(pick(x, 0, i), format("{}.{}", name, builder().symbols().size()), bounds));
+  for (std::int64_t i = 0; i < count; ++i)
+    sizes.push_back(to_size(pick(x, 0, i), format("{}.{}", name, builder().symbols().size()), bounds));
   return sizes;
 }
 
@@ -161,9 +168,15 @@ DType Call::dtype(std::string_view attribute, std::optional<DType> otherwise) co
   return type == 0 && otherwise ? *otherwise : to_dtype(type);
 }
 
-Ints Call::integers(std::string_view attribute, const Ints& otherwise) const { return has(attribute) ? find(attribute)->integers : otherwise; }
-std::vector<double> Call::reals(std::string_view attribute) const { return has(attribute) ? find(attribute)->reals : std::vector<double>(); }
-proto::Names Call::texts(std::string_view attribute) const { return has(attribute) ? find(attribute)->strings : proto::Names(); }
+Ints Call::integers(std::string_view attribute, const Ints& otherwise) const {
+  return has(attribute) ? find(attribute)->integers : otherwise;
+}
+std::vector<double> Call::reals(std::string_view attribute) const {
+  return has(attribute) ? find(attribute)->reals : std::vector<double>();
+}
+proto::Names Call::texts(std::string_view attribute) const {
+  return has(attribute) ? find(attribute)->strings : proto::Names();
+}
 
 Value Call::tensor(std::string_view attribute) const {
   const proto::Attribute* found = find(attribute);
@@ -177,13 +190,18 @@ const proto::Graph& Call::graph(std::string_view attribute) const {
   return *found->graph;
 }
 
-void Call::refuse(std::string_view attribute, std::string_view value) { fail("the attribute '{}' has the unknown value '{}'", attribute, value); }
+void Call::refuse(std::string_view attribute, std::string_view value) {
+  fail("the attribute '{}' has the unknown value '{}'", attribute, value);
+}
 
 void Call::expect_attributes_read() const {
   for (const auto& [name, attribute] : attributes_) {
     // Tools mark nodes with attributes whose names start with an underscore.
     if (read_.contains(name) || name.starts_with('_')) continue;
-    fail("the attribute '{}' is not supported in opset {}. Convert the model to opset 17 with onnx.version_converter, or export it without that feature.", name, opset_);
+    fail(
+        "the attribute '{}' is not supported in opset {}. Convert the model to opset 17 with onnx.version_converter, "
+        "or export it without that feature.",
+        name, opset_);
   }
 }
 

@@ -31,12 +31,16 @@ bool is_cached_blob(const fs::path& path, fs::path folder) {
 
 fs::path locate(const fs::path& folder, std::string_view location) {
   const fs::path relative(location);
-  const auto refuse = [&] { fail("the external data '{}' lies outside the model's folder. Copy it beside the model.", location); };
+  const auto refuse = [&] {
+    fail("the external data '{}' lies outside the model's folder. Copy it beside the model.", location);
+  };
   if (relative.is_absolute() || std::find(relative.begin(), relative.end(), "..") != relative.end()) refuse();
   std::error_code error;
   const fs::path root = fs::canonical(folder, error);
   fs::path path = error ? root : fs::canonical(root / relative, error);
-  if (error) fail("cannot find the external data '{}': {}. Copy it beside the model.", (folder / relative).string(), error.message());
+  if (error)
+    fail("cannot find the external data '{}': {}. Copy it beside the model.", (folder / relative).string(),
+         error.message());
   if (!lies_in(path, root) && !is_cached_blob(path, root)) refuse();
   return path;
 }
@@ -44,10 +48,12 @@ fs::path locate(const fs::path& folder, std::string_view location) {
 std::size_t number_in(const proto::Tensor& tensor, std::string_view key, std::size_t otherwise) {
   const auto entry = tensor.external.find(key);
   if (entry == tensor.external.end()) return otherwise;
-  const char* end = entry->second.data() + entry->second.size();
+  const std::string digits(entry->second);
+  const char* end = digits.data() + digits.size();
   std::size_t number = 0;
-  const std::from_chars_result parsed = std::from_chars(entry->second.data(), end, number);
-  if (parsed.ec != std::errc() || parsed.ptr != end) fail("the {} of the external tensor '{}' is not a number", key, tensor.name);
+  const std::from_chars_result parsed = std::from_chars(digits.data(), end, number);
+  if (parsed.ec != std::errc() || parsed.ptr != end)
+    fail("the {} of the external tensor '{}' is not a number", key, tensor.name);
   return number;
 }
 
@@ -55,18 +61,26 @@ std::size_t number_in(const proto::Tensor& tensor, std::string_view key, std::si
 
 DType to_dtype(std::int64_t type) {
   using enum DType;
-  constexpr std::array<std::optional<DType>, 17> kTypes{std::nullopt, f32, u8,  i8,  u16, i16,          i32,          i64, std::nullopt,
-                                                        boolean,      f16, f64, u32, u64, std::nullopt, std::nullopt, bf16};
+  constexpr std::array<std::optional<DType>, 17> kTypes{std::nullopt, f32, u8,           i8,           u16, i16,
+                                                        i32,          i64, std::nullopt, boolean,      f16, f64,
+                                                        u32,          u64, std::nullopt, std::nullopt, bf16};
   if (type >= 0 && type < std::ssize(kTypes)) {
     if (const std::optional<DType> dtype = kTypes.at(type)) return *dtype;
   }
   if (type <= 0) fail("an element type is missing");
-  const char* kind = type == 8 ? "strings" : type < 16 ? "complex numbers" : "floats below 16 bits and integers below 8";
-  fail("the element type {} is not supported: {} are out of scope. Export the model with integers, bool or floats of 16 bits or more.", type, kind);
+  const char* kind = type == 8   ? "strings"
+                     : type < 16 ? "complex numbers"
+                                 : "floats below 16 bits and integers below 8";
+  fail(
+      "the element type {} is not supported: {} are out of scope. Export the model with integers, bool or floats of 16 "
+      "bits or more.",
+      type, kind);
 }
 
 std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::size_t size) {
-  if (folder_.empty()) fail("the tensor '{}' is in an external file. Build from the model's path, so that the file can be found.", tensor.name);
+  if (folder_.empty())
+    fail("the tensor '{}' is in an external file. Build from the model's path, so that the file can be found.",
+         tensor.name);
   const auto location = tensor.external.find("location");
   if (location == tensor.external.end()) fail("the external tensor '{}' names no file", tensor.name);
   std::unique_ptr<MappedFile>& file = files_[location->second];
@@ -83,16 +97,19 @@ Tensor TensorLoader::decode(const proto::Tensor& tensor) {
   const Tensor wanted{.dtype = to_dtype(tensor.type), .shape = tensor.shape};
   const std::optional<std::string_view> raw = tensor.is_external ? external_bytes(tensor, wanted.bytes()) : tensor.raw;
   const bool listed_as_reals = is_float(wanted.dtype) && !is_half(wanted.dtype);
-  const std::size_t found = raw ? raw->size() : (listed_as_reals ? tensor.reals.size() : tensor.integers.size()) * size_of(wanted.dtype);
+  const std::size_t found =
+      raw ? raw->size() : (listed_as_reals ? tensor.reals.size() : tensor.integers.size()) * size_of(wanted.dtype);
   if (found != wanted.bytes()) {
-    fail("the tensor '{}' has {} bytes, but {} {} needs {}", tensor.name, found, name_of(wanted.dtype), to_string(wanted.shape), wanted.bytes());
+    fail("the tensor '{}' has {} bytes, but {} {} needs {}", tensor.name, found, name_of(wanted.dtype),
+         to_string(wanted.shape), wanted.bytes());
   }
 
   Tensor result = Tensor::allocate(wanted.dtype, wanted.shape);
   const std::int64_t count = result.elements();
   if (raw) {
     std::memcpy(result.data, raw->data(), raw->size());
-    for (std::int64_t i = 0; result.dtype == DType::boolean && i < count; ++i) set_integer(result, i, integer_at(result, i));
+    for (std::int64_t i = 0; result.dtype == DType::boolean && i < count; ++i)
+      set_integer(result, i, integer_at(result, i));
     return result;
   }
   // A list holds 16-bit floats as their bits.

@@ -44,7 +44,9 @@ Value inside_border(Value position, const Expr& size, Border border) {
 
 }  // namespace
 
-Value reshape(Value x, Shape shape) { return x.sibling(x.builder().reshape(x.id(), with_missing_size(std::move(shape), product(x.shape())))); }
+Value reshape(Value x, Shape shape) {
+  return x.sibling(x.builder().reshape(x.id(), with_missing_size(std::move(shape), product(x.shape()))));
+}
 
 Value reshape_axes(Value x, int first, int last, Shape sizes) {
   sizes = with_missing_size(std::move(sizes), product(x.sizes(first, last)));
@@ -77,7 +79,8 @@ Value squeeze(Value x, const Ints& axes) {
 Value unsqueeze(Value x, const Ints& axes) {
   Shape shape;
   int next = 0;
-  for (const bool added : marked_axes(axes, x.rank() + static_cast<int>(axes.size()))) shape.push_back(added ? 1 : x.size(next++));
+  for (const bool added : marked_axes(axes, x.rank() + static_cast<int>(axes.size())))
+    shape.push_back(added ? 1 : x.size(next++));
   return reshape(x, shape);
 }
 
@@ -86,7 +89,9 @@ Value permute(Value x, Ints order) {
   return x.sibling(x.builder().permute(x.id(), std::move(order)));
 }
 
-Value move_axis(Value x, std::int64_t from, std::int64_t to) { return permute(x, ir::moved_axis(x.rank(), x.axis(from), x.axis(to))); }
+Value move_axis(Value x, std::int64_t from, std::int64_t to) {
+  return permute(x, ir::moved_axis(x.rank(), x.axis(from), x.axis(to)));
+}
 Value transpose(Value x) { return move_axis(x, -2, -1); }
 
 Value broadcast(Value x, const Shape& shape) { return x.sibling(x.builder().broadcast(x.id(), shape)); }
@@ -124,8 +129,8 @@ Value slice(Value x, std::int64_t axis, const Expr& start, const Expr& end, std:
   const Expr to = from_front(end, size);
   const Expr first = step > 0 ? from : min(from, size - 1);
   Expr span = step > 0 ? min(to, size) - first : first - max(to, -1);
-// The same size, in a form that is seen to broadcast against the whole axis.
-if (step > 0 && to == size && start.bounds().high < 0 && start.bounds().low > -kLargestSize) span = min(size, -start);
+  // The same size, in a form that is seen to broadcast against the whole axis.
+  if (step > 0 && to == size && start.bounds().high < 0 && start.bounds().low > -kLargestSize) span = min(size, -start);
   const Expr count = ceildiv(max(span, 0), std::abs(step));
   return narrow(x, axis, count == 0 ? 0 : first, count, count == 0 || count == 1 ? 1 : step);
 }
@@ -182,7 +187,8 @@ Value pad_axis(Value x, std::int64_t axis, const Expr& before, const Expr& after
 }
 
 Value pad_with_border(Value x, const Shape& before, const Shape& after, Border border) {
-  if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank()) fail("the padding does not have one entry per axis");
+  if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank())
+    fail("the padding does not have one entry per axis");
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     const Expr total = before[axis] + x.size(axis) + after[axis];
@@ -201,8 +207,9 @@ Value centre_to(Value x, std::int64_t axis, const Expr& size) {
 Value depth_to_space(Value x, std::int64_t block, BlockOrder order) {
   x.expect_rank(4, 4);
   positive(block, "the block size");
-  const Value blocks = order == BlockOrder::block_first ? permute(reshape_axes(x, 1, 2, {block, block, -1}), {0, 3, 4, 1, 5, 2})
-                                                        : permute(reshape_axes(x, 1, 2, {-1, block, block}), {0, 1, 4, 2, 5, 3});
+  const Value blocks = order == BlockOrder::block_first
+                           ? permute(reshape_axes(x, 1, 2, {block, block, -1}), {0, 3, 4, 1, 5, 2})
+                           : permute(reshape_axes(x, 1, 2, {-1, block, block}), {0, 1, 4, 2, 5, 3});
   return reshape_axes(blocks, 2, 6, {x.size(2) * block, x.size(3) * block});
 }
 
@@ -210,7 +217,8 @@ Value space_to_depth(Value x, std::int64_t block, BlockOrder order) {
   x.expect_rank(4, 4);
   positive(block, "the block size");
   const Value blocks = reshape_axes(x, 2, 4, {floordiv(x.size(2), block), block, floordiv(x.size(3), block), block});
-  return reshape_axes(permute(blocks, order == BlockOrder::block_first ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4}), 1, 4, {-1});
+  return reshape_axes(
+      permute(blocks, order == BlockOrder::block_first ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4}), 1, 4, {-1});
 }
 
 Value triangle(Value x, bool upper, const Operand& diagonal) {
@@ -224,8 +232,8 @@ Value eye(Builder& builder, const Expr& rows, const Expr& columns, std::int64_t 
 
 Value progression(Value start, Value step, const Expr& count) {
   return rounded_once(reshape(start, {}), [&](Value first) {
-    Value steps = cast(iota(start.builder(), count), first.dtype());
-    if (ir::uniform_value(step.builder(), step.id()) != 1) steps = steps * reshape(step, {});
+    const Value steps = cast(iota(start.builder(), count), first.dtype());
+    if (ir::uniform_value(step.builder(), step.id()) != 1) return steps * reshape(step, {}) + first;
     return ir::uniform_value(start.builder(), start.id()) == 0 ? steps : steps + first;
   });
 }

@@ -13,9 +13,9 @@ namespace {
 Value scaled(Value x, double factor) {
   if (factor == 1) return x;
   if (is_float(x.dtype())) return map(Fn::mul, {x, full(x.builder(), compute_type(x.dtype()), {}, factor)});
-  const Value real = cast(x, DType::f64) * factor;
+
   const bool whole = factor == std::trunc(factor) && std::fabs(factor) < kLargestSize;
-  return whole ? x * static_cast<std::int64_t>(factor) : cast(real, x.dtype());
+  return whole ? x * static_cast<std::int64_t>(factor) : cast(cast(x, DType::f64) * factor, x.dtype());
 }
 
 }  // namespace
@@ -56,7 +56,8 @@ Value determinant(Value x) {
       const Value row = positions(m, -2);
       const auto column_of = [&](Value rows) { return unsqueeze(take(rows, column, -1), {-1}); };
       const Value best = position_of(Fn::max, select(less(row, column), -1, abs(column_of(m))), -2);
-      const Value swapped = take_along(m, broadcast(select(equal(row, column), best, select(equal(row, best), column, row)), m.shape()), -2);
+      const Value swapped = take_along(
+          m, broadcast(select(equal(row, column), best, select(equal(row, best), column, row)), m.shape()), -2);
       const Value pivot_row = unsqueeze(take(swapped, column, -2), {-2});
       const Value pivot = column_of(pivot_row);
       const Value factor = select(less(column, row) & !equal(pivot, 0), column_of(swapped) / pivot, 0);

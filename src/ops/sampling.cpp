@@ -43,7 +43,8 @@ Values weighted_neighbours(Value x, const Values& leading, const std::vector<Tap
       for (const auto& [position, weight] : taps) {
         const bool first = corner.indices.size() == leading.size();
         const Value inside = less_equal(0, position) & less(position, x.size(std::ssize(corner.indices)));
-        extended.push_back({corner.indices, first ? weight : corner.weight * weight, first ? inside : corner.inside & inside});
+        extended.push_back(
+            {corner.indices, first ? weight : corner.weight * weight, first ? inside : corner.inside & inside});
         extended.back().indices.push_back(cast(position, DType::i64));
       }
     }
@@ -77,7 +78,8 @@ Taps grid_taps(Value coordinate, const Expr& size, const GridSampling& how) {
   Taps taps;
   for (int offset = -1; offset <= 2; ++offset) {
     const Value tap = floor(position) + offset;
-    taps.push_back({brought_inside(tap, size, how), interpolation_weight(abs(tap - position), how.interpolation, kCubicCoefficient)});
+    taps.push_back({brought_inside(tap, size, how),
+                    interpolation_weight(abs(tap - position), how.interpolation, kCubicCoefficient)});
   }
   return taps;
 }
@@ -100,9 +102,12 @@ RoiSamples roi_samples(const Regions& regions, int first_edge, std::int64_t bins
   const Value length = with_trailing_axes(edge(regions, first_edge + 2) - edge(regions, first_edge), 2);
   const Value bin = (how.half_pixel ? length : maximum(length, 1)) / positive(bins, "the number of bins");
   const Value count = how.samples > 0 ? full(builder, bin.dtype(), bin.shape(), how.samples) : map(Fn::ceil, {bin});
-  const Expr most = how.samples > 0 ? how.samples : to_size(maximum(reduce(Fn::max, cast(count, DType::i64), {0}), 1), "samples per bin", {1, 1 << 16});
+  const Expr most = how.samples > 0 ? how.samples
+                                    : to_size(maximum(reduce(Fn::max, cast(count, DType::i64), {0}), 1),
+                                              "samples per bin", {1, 1 << 16});
   const Value sample = cast(iota(builder, most), bin.dtype());
-  return {start + cast(iota(builder, bins, 1), bin.dtype()) * bin + (sample + 0.5) * bin / count, less(sample, count), count};
+  return {start + cast(iota(builder, bins, 1), bin.dtype()) * bin + (sample + 0.5) * bin / count, less(sample, count),
+          count};
 }
 
 /// Whether each position of an axis lies in each bin: [regions, bins, size].
@@ -128,7 +133,9 @@ Value grid_sample(Value x, Value grid, const GridSampling& how) {
   x.builder().require_equal(grid.size(0), x.size(0), "the grid and the input differ in batch size");
   const Value result = rounded_once(is_float(x.dtype()) ? x : cast(x, DType::f64), [&](Value v) {
     std::vector<Taps> taps;
-    for (int axis = 0; axis < axes; ++axis) taps.push_back(grid_taps(widen(pick(grid, -1, axes - 1 - axis)), x.size(2 + axis), how));
+    taps.reserve(axes);
+    for (int axis = 0; axis < axes; ++axis)
+      taps.push_back(grid_taps(widen(pick(grid, -1, axes - 1 - axis)), x.size(2 + axis), how));
     return fold(Fn::add, weighted_neighbours(move_axis(v, 1, -1), {iota(x.builder(), grid.size(0), axes)}, taps));
   });
   return move_axis(cast(result, x.dtype()), -1, 1);
@@ -159,12 +166,17 @@ Value roi_align(Value x, const Regions& regions, const RoiSampling& how) {
     const RoiSamples across = roi_samples(regions, 0, regions.width, how);
     const auto rows = [](Value y) { return with_trailing_axes(y, 2); };
     const auto columns = [](Value y) { return unsqueeze(y, {1, 2}); };
-    const auto near = [](Value position, const Expr& size) { return less_equal(-1, position) & less_equal(position, size); };
+    const auto near = [](Value position, const Expr& size) {
+      return less_equal(-1, position) & less_equal(position, size);
+    };
     const auto taps = [](Value position, const Expr& size) { return linear_taps(clamp(position, 0, size - 1)); };
-    const Values terms = weighted_neighbours(move_axis(v, 1, -1), {with_trailing_axes(regions.images, 4)},
-                                             {taps(rows(down.position), x.size(2)), taps(columns(across.position), x.size(3))});
+    const Values terms =
+        weighted_neighbours(move_axis(v, 1, -1), {with_trailing_axes(regions.images, 4)},
+                            {taps(rows(down.position), x.size(2)), taps(columns(across.position), x.size(3))});
     const Fn fn = how.largest ? Fn::max : Fn::add;
-    Value samples = select(unsqueeze(rows(near(down.position, x.size(2))) & columns(near(across.position, x.size(3))), {-1}), fold(fn, terms), 0);
+    Value samples =
+        select(unsqueeze(rows(near(down.position, x.size(2))) & columns(near(across.position, x.size(3))), {-1}),
+               fold(fn, terms), 0);
     samples = select(unsqueeze(rows(down.used) & columns(across.used), {-1}), samples, how.largest ? -kInfinity : 0);
     // One axis at a time, so that the unused samples that larger regions cause only trail each sum.
     const Value total = squeeze(reduce(fn, reduce(fn, samples, {4}), {2}), {2, 4});
@@ -186,7 +198,8 @@ Value roi_max_pool(Value x, const Regions& regions) {
   return pool_last(pool_last(take(x, regions.images, 0), across), down);
 }
 
-Value deformable_conv(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups, const Deformation& deformation) {
+Value deformable_conv(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups,
+                      const Deformation& deformation) {
   window.size = taps_of(filter);
   x.expect_rank(filter.rank(), std::min(filter.rank(), 2 + kMostSampledAxes));
   Builder& builder = x.builder();
@@ -212,7 +225,8 @@ Value deformable_conv(Value x, Value filter, const OptionalValue& bias, Window w
     return move_axis(samples, -1, 2);
   });
   const Expr depth = product(filter.sizes(1, filter.rank()));
-  const Value y = matmul(reshape(filter, {positive(groups, "the number of groups"), -1, depth}), reshape(columns, {x.size(0), groups, depth, product(out_space)}));
+  const Value y = matmul(reshape(filter, {positive(groups, "the number of groups"), -1, depth}),
+                         reshape(columns, {x.size(0), groups, depth, product(out_space)}));
   return add_channel_bias(reshape(y, joined({x.size(0), filter.size(0)}, out_space)), bias);
 }
 

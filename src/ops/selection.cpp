@@ -30,9 +30,9 @@ Value true_positions(Value mask, const Expr& most) {
 
 Values coordinates(Value flat, const Shape& shape) {
   Values all;
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-    all.insert(all.begin(), flat % *size);
-    flat = flat / *size;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    all.insert(all.begin(), flat % shape[axis]);
+    flat = flat / shape[axis];
   }
   return all;
 }
@@ -41,7 +41,8 @@ Value lexicographic_order(Value rows) {
   if (rows.size(1) == 1) return sort_order(pick(rows, 1, 0), 0, false);
   const Value backwards = flip(rows, 1);
   const auto by_column = [&](Body& body, Value column, const Values& order) {
-    return Step{.state = {gather(order[0], {sort_order(gather(body.capture(backwards), {order[0], column}), 0, false)})}};
+    return Step{
+        .state = {gather(order[0], {sort_order(gather(body.capture(backwards), {order[0], column}), 0, false)})}};
   };
   return repeat(rows.builder(), rows.size(1), {iota(rows.builder(), rows.size(0))}, by_column).state[0];
 }
@@ -61,7 +62,8 @@ Value intersection_over_union(const Boxes& a, const Boxes& b) {
 Boxes corners_of(Value boxes, bool centred) {
   const Value first = narrow(boxes, -1, 0, 2);
   const Value second = narrow(boxes, -1, 2, 2);
-  return centred ? Boxes{first - second / 2, first + second / 2} : Boxes{minimum(first, second), maximum(first, second)};
+  return centred ? Boxes{first - second / 2, first + second / 2}
+                 : Boxes{minimum(first, second), maximum(first, second)};
 }
 
 Value any(Value mask) { return reduce(Fn::max, mask, axis_range(0, mask.rank())); }
@@ -116,7 +118,8 @@ Value non_max_suppression(Value boxes, Value scores, const Suppression& how) {
   const Value eligible = how.score_threshold ? less(widen(*how.score_threshold), scores) : !map(Fn::is_nan, {scores});
   const Value per_class = sum(cast(eligible, DType::i64), {2});
   const Expr candidates = measured_count(maximum(reduce(Fn::max, per_class, {0, 1}), 0), scores.size(2));
-  const Value order = narrow(sort_order(select(eligible, -scores, std::numeric_limits<double>::quiet_NaN()), 2, false), 2, 0, candidates);
+  const Value order = narrow(sort_order(select(eligible, -scores, std::numeric_limits<double>::quiet_NaN()), 2, false),
+                             2, 0, candidates);
   const Value ranked = gather(widen(boxes), {positions(order, 0), order});
   const Value open = less(positions(order, 2), per_class);
 
@@ -130,7 +133,8 @@ Value non_max_suppression(Value boxes, Value scores, const Suppression& how) {
     const Value still_open = state[0] & less(best, rank) & !less(widen(body.capture(how.overlap_threshold)), overlap);
     return Step{.state = {still_open, state[1] | equal(rank, best)}, .proceed = any(still_open)};
   };
-  const Value kept = loop(any(open), how.most_per_class, {open, full(builder, DType::boolean, open.shape(), 0)}, keep_best).state[1];
+  const Value kept =
+      loop(any(open), how.most_per_class, {open, full(builder, DType::boolean, open.shape(), 0)}, keep_best).state[1];
 
   const std::optional<Shape> limit = known_integers(how.most_per_class);
   const Expr most = limit ? min(max(limit->front(), 0), scores.size(2)) : scores.size(2);

@@ -123,7 +123,8 @@ std::optional<Ints> small_shape(const Node& node) {
   std::optional<Ints> shape = static_sizes(node.shape);
   std::int64_t count = 1;
   for (const std::int64_t size : shape.value_or(Ints{})) {
-    if (size > kMostElements || (count *= size) > kMostElements) return std::nullopt;
+    count *= std::min(size, kMostElements + 1);
+    if (size > kMostElements || count > kMostElements) return std::nullopt;
   }
   return shape;
 }
@@ -134,7 +135,9 @@ Ints coordinates(std::int64_t index, const Ints& shape) {
   return position;
 }
 
-std::int64_t element_count(const Ints& shape) { return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>()); }
+std::int64_t element_count(const Ints& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+}
 
 struct Table {
   Ints shape;
@@ -197,7 +200,9 @@ class Folder {
     const std::optional<Ints> shape = small_shape(node);
     if (!shape || depth > kDeepest) return nullptr;
     std::optional<Numbers> numbers = fold(node, *shape, depth);
-    const auto all_fit = [&] { return numbers && std::ranges::all_of(*numbers, [&](const Number& n) { return fits(n, node.dtype); }); };
+    const auto all_fit = [&] {
+      return numbers && std::ranges::all_of(*numbers, [&](const Number& n) { return fits(n, node.dtype); });
+    };
     if (!all_fit() && evaluate_) {
       if (const std::optional<Tensor> tensor = evaluate_({builder_, id})) numbers = numbers_of(*tensor);
     }
@@ -226,7 +231,8 @@ class Folder {
     return numbers;
   }
 
-  [[nodiscard]] std::optional<Number> element(const Node& node, const Tables& in, std::int64_t index, Ints position) const {
+  [[nodiscard]] std::optional<Number> element(const Node& node, const Tables& in, std::int64_t index,
+                                              Ints position) const {
     switch (node.op) {
       case Op::sizes: return Number{node.exprs[index]};
       case Op::iota: return Number{index};
@@ -243,7 +249,8 @@ class Folder {
       case Op::slice: {
         const std::optional<Ints> starts = static_sizes(node.exprs);
         if (!starts) return std::nullopt;
-        for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] = (*starts)[axis] + position[axis] * node.ints[axis];
+        for (std::size_t axis = 0; axis < position.size(); ++axis)
+          position[axis] = (*starts)[axis] + position[axis] * node.ints[axis];
         return in[0]->at(position);
       }
       case Op::concat:

@@ -8,10 +8,12 @@ namespace isobit::ops {
 std::vector<Sweep> unplaced_sweeps(const Window& window, std::size_t spatial_axes) {
   const auto entry = [&](const Ints& list, std::size_t axis, std::int64_t usual) {
     if (list.empty()) return usual;
-    if (list.size() != spatial_axes) fail("the list {} does not have one entry for each of {} spatial axes", to_string(list), spatial_axes);
+    if (list.size() != spatial_axes)
+      fail("the list {} does not have one entry for each of {} spatial axes", to_string(list), spatial_axes);
     return list[axis];
   };
   std::vector<Sweep> sweeps;
+  sweeps.reserve(spatial_axes);
   for (std::size_t axis = 0; axis < spatial_axes; ++axis) {
     sweeps.push_back({.size = positive(entry(window.size, axis, 0), "a kernel's size"),
                       .stride = positive(entry(window.strides, axis, 1), "a stride"),
@@ -29,8 +31,9 @@ std::vector<Sweep> sweeps_over(const Shape& space, const Window& window) {
     Sweep& sweep = sweeps[axis];
     if (window.padding == Padding::given) {
       const Expr room = space[axis] + sweep.before + sweep.after - sweep.extent();
-      sweep.count = window.round_up ? min(ceildiv(room, sweep.stride) + 1, ceildiv(space[axis] + sweep.before, sweep.stride))
-                                    : floordiv(room, sweep.stride) + 1;
+      sweep.count = window.round_up
+                        ? min(ceildiv(room, sweep.stride) + 1, ceildiv(space[axis] + sweep.before, sweep.stride))
+                        : floordiv(room, sweep.stride) + 1;
     } else {
       sweep.count = ceildiv(space[axis], sweep.stride);
       const Expr total = max((sweep.count - 1) * sweep.stride + sweep.extent() - space[axis], 0);
@@ -53,7 +56,8 @@ Value unfold(Value x, const std::vector<Sweep>& sweeps, const Operand& fill) {
   for (const Sweep& sweep : sweeps) {
     const Expr& size = x.size(std::ssize(before));
     const Expr needed = (sweep.count - 1) * sweep.stride + sweep.extent() - sweep.before - size;
-    const bool rounds_down = sweep.count == floordiv(size + sweep.before + sweep.after - sweep.extent(), sweep.stride) + 1;
+    const bool rounds_down =
+        sweep.count == floordiv(size + sweep.before + sweep.after - sweep.extent(), sweep.stride) + 1;
     before.push_back(sweep.before);
     after.push_back(rounds_down ? sweep.after : max(needed, 0));
   }

@@ -77,6 +77,7 @@ RULES = {
         index(1, 3, 0, 2),
     ),
     "unique joins NaNs and zeros": ("Unique", [f(NAN, -0.0, NAN, 0)], {}, f(-0.0, NAN)),
+    "a range starts at its start": ("Range", [f(0)[0], f(-2)[0], f(-1)[0]], {}, f(0, -1)),
     "the mean of nothing": ("ReduceMean", [f()], {}, f(NAN)),
     "the mean of integers truncates": ("ReduceMean", [i(-(2**31), -(2**31), -3)], {}, i(-1431655766)),
     "a scale is the simplest fraction": ("Resize", [np.ones(10, np.float32), None, f(0.7)], {}, np.ones(7, np.float32)),

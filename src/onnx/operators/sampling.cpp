@@ -14,7 +14,12 @@ using Rounding = ops::Resampling::Rounding;
 
 Interpolation interpolation_of(const Call& c, Interpolation usual) {
   using enum Interpolation;
-  return c.choice<Interpolation>("mode", {{"", usual}, {"nearest", nearest}, {"linear", linear}, {"bilinear", linear}, {"cubic", cubic}, {"bicubic", cubic}});
+  return c.choice<Interpolation>("mode", {{"", usual},
+                                          {"nearest", nearest},
+                                          {"linear", linear},
+                                          {"bilinear", linear},
+                                          {"cubic", cubic},
+                                          {"bicubic", cubic}});
 }
 
 std::vector<ops::ResizedAxis> by_scales(Value x, const Ints& axes, const std::vector<double>& scales) {
@@ -30,26 +35,33 @@ std::vector<ops::ResizedAxis> by_scales(Value x, const Ints& axes, const std::ve
 std::vector<ops::ResizedAxis> by_sizes(Value x, const Ints& axes, const Shape& sizes) {
   if (sizes.size() != axes.size()) fail("there are {} sizes for {} axes", sizes.size(), axes.size());
   std::vector<ops::ResizedAxis> targets;
-  for (std::size_t i = 0; i < axes.size(); ++i) targets.push_back({x.axis(axes[i]), sizes[i], {sizes[i], x.size(axes[i])}});
+  targets.reserve(axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i)
+    targets.push_back({x.axis(axes[i]), sizes[i], {sizes[i], x.size(axes[i])}});
   return targets;
 }
 
 /// Upsample, and Resize in opset 10.
 Value upsample(const Call& c) {
   const Value x = c.input();
-  const auto targets = by_scales(x, ops::axis_range(0, x.rank()), c.has("scales") ? c.reals("scales") : c.constant_reals(1));
-  return resize(x, targets, {.interpolation = interpolation_of(c, Interpolation::nearest), .alignment = Alignment::origins, .rounding = Rounding::down});
+  const auto targets =
+      by_scales(x, ops::axis_range(0, x.rank()), c.has("scales") ? c.reals("scales") : c.constant_reals(1));
+  return resize(x, targets,
+                {.interpolation = interpolation_of(c, Interpolation::nearest),
+                 .alignment = Alignment::origins,
+                 .rounding = Rounding::down});
 }
 
 ops::Resampling resampling_of(const Call& c) {
   return {.interpolation = interpolation_of(c, Interpolation::nearest),
-          .alignment = c.choice<Alignment>("coordinate_transformation_mode", {{"half_pixel", Alignment::centres},
-                                                                             {"pytorch_half_pixel", Alignment::centres_or_first},
-                                                                             {"half_pixel_symmetric", Alignment::centres_symmetric},
-                                                                             {"tf_half_pixel_for_nn", Alignment::centres_unshifted},
-                                                                             {"align_corners", Alignment::corners},
-                                                                             {"asymmetric", Alignment::origins},
-                                                                             {"tf_crop_and_resize", Alignment::crop}}),
+          .alignment = c.choice<Alignment>("coordinate_transformation_mode",
+                                           {{"half_pixel", Alignment::centres},
+                                            {"pytorch_half_pixel", Alignment::centres_or_first},
+                                            {"half_pixel_symmetric", Alignment::centres_symmetric},
+                                            {"tf_half_pixel_for_nn", Alignment::centres_unshifted},
+                                            {"align_corners", Alignment::corners},
+                                            {"asymmetric", Alignment::origins},
+                                            {"tf_crop_and_resize", Alignment::crop}}),
           .rounding = c.choice<Rounding>("nearest_mode", {{"round_prefer_floor", Rounding::half_down},
                                                           {"round_prefer_ceil", Rounding::half_up},
                                                           {"floor", Rounding::down},
@@ -65,8 +77,10 @@ Value resize(const Call& c) {
   const Value x = c.input();
   const Ints axes = c.integers("axes", ops::axis_range(0, x.rank()));
   const bool sized = c.has_input(3) && c.input(3).shape() != Shape{0};
-  std::vector<ops::ResizedAxis> targets = sized ? by_sizes(x, axes, c.sizes(3)) : by_scales(x, axes, c.constant_reals(2));
-  const auto largest = c.choice<std::optional<bool>>("keep_aspect_ratio_policy", {{"stretch", std::nullopt}, {"not_larger", false}, {"not_smaller", true}});
+  std::vector<ops::ResizedAxis> targets =
+      sized ? by_sizes(x, axes, c.sizes(3)) : by_scales(x, axes, c.constant_reals(2));
+  const auto largest = c.choice<std::optional<bool>>(
+      "keep_aspect_ratio_policy", {{"stretch", std::nullopt}, {"not_larger", false}, {"not_smaller", true}});
   if (sized && largest) keep_aspect_ratio(x, targets, *largest);
   const ops::Resampling how = resampling_of(c);
   for (std::int64_t i = 0; how.alignment == Alignment::crop && i < std::ssize(targets); ++i) {
@@ -77,8 +91,10 @@ Value resize(const Call& c) {
 
 Value grid_sample(const Call& c) {
   using Outside = ops::GridSampling::Outside;
-  const auto outside = c.choice<Outside>("padding_mode", {{"zeros", Outside::zeros}, {"border", Outside::border}, {"reflection", Outside::reflection}});
-  return ops::grid_sample(c.input(0), c.input(1), {interpolation_of(c, Interpolation::linear), outside, c.flag("align_corners")});
+  const auto outside = c.choice<Outside>(
+      "padding_mode", {{"zeros", Outside::zeros}, {"border", Outside::border}, {"reflection", Outside::reflection}});
+  return ops::grid_sample(c.input(0), c.input(1),
+                          {interpolation_of(c, Interpolation::linear), outside, c.flag("align_corners")});
 }
 
 Value affine_grid(const Call& c) {
@@ -87,16 +103,20 @@ Value affine_grid(const Call& c) {
 }
 
 Value roi_align(const Call& c) {
-  const bool half_pixel = c.choice<bool>("coordinate_transformation_mode", {{"", c.opset() >= 16}, {"half_pixel", true}, {"output_half_pixel", false}});
-  return ops::roi_align(c.input(0), {c.input(1), c.input(2), c.integer("output_height", 1), c.integer("output_width", 1), c.real("spatial_scale", 1)},
-                        {c.integer("sampling_ratio", 0), half_pixel, c.choice<bool>("mode", {{"avg", false}, {"max", true}})});
+  const bool half_pixel = c.choice<bool>("coordinate_transformation_mode",
+                                         {{"", c.opset() >= 16}, {"half_pixel", true}, {"output_half_pixel", false}});
+  return ops::roi_align(
+      c.input(0),
+      {c.input(1), c.input(2), c.integer("output_height", 1), c.integer("output_width", 1), c.real("spatial_scale", 1)},
+      {c.integer("sampling_ratio", 0), half_pixel, c.choice<bool>("mode", {{"avg", false}, {"max", true}})});
 }
 
 Value max_roi_pool(const Call& c) {
   const Ints bins = c.integers("pooled_shape");
   if (bins.size() != 2) fail("pooled_shape must have two entries");
   const Value rows = c.input(1);
-  return roi_max_pool(c.input(0), {narrow(rows, 1, 1, 4), cast(pick(rows, 1, 0), DType::i64), bins[0], bins[1], c.real("spatial_scale", 1)});
+  return roi_max_pool(c.input(0), {narrow(rows, 1, 1, 4), cast(pick(rows, 1, 0), DType::i64), bins[0], bins[1],
+                                   c.real("spatial_scale", 1)});
 }
 
 Value deform_conv(const Call& c) {
