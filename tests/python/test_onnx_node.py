@@ -79,7 +79,7 @@ def test_enough_cases_were_found_and_99_percent_must_pass():
     assert len(KNOWN_FAILURES.keys() & IN_SCOPE) <= len(IN_SCOPE) / 100
 
 
-@pytest.mark.parametrize("name", map(with_known_failure, IN_SCOPE))
+@pytest.mark.parametrize("name", [with_known_failure(name) for name in IN_SCOPE])
 def test_node(name, target):
     case = CASES[name]
     prepared = onnx_backend.prepare(model_of(case), target.upper(), tune="none")
