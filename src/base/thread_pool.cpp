@@ -7,6 +7,7 @@
 #include <chrono>
 #include <fstream>
 #include <memory>
+#include <system_error>
 #include <utility>
 
 #include "base/text.hpp"
@@ -84,7 +85,11 @@ void ThreadPool::dispatch(const Job& job) {
     return;
   }
   for (int worker = static_cast<int>(workers_.size()) + 1; worker < size_; ++worker) {
-    workers_.emplace_back([this, worker] { serve(worker); });
+    try {
+      workers_.emplace_back([this, worker] { serve(worker); });
+    } catch (const std::system_error&) {
+      break;  // The process may have no more threads for now. Those that it has take over the others' ranges.
+    }
   }
   job_ = job;
   for (int worker = 0; worker < size_; ++worker) {

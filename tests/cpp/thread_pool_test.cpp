@@ -1,6 +1,7 @@
 #include "base/thread_pool.hpp"
 
 #include <gtest/gtest.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -90,6 +91,19 @@ TEST(ThreadPool, WorksAndEndsInAForkedChild) {
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST(ThreadPool, WorksWhenNoThreadCanBeStarted) {
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  ASSERT_EQ(pthread_getattr_default_np(&usual), 0);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, std::size_t{1} << 60U);
+  ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
+  EXPECT_THROW(std::jthread([] {}), std::system_error);
+  ThreadPool pool(3);
+  EXPECT_NO_THROW(EXPECT_TRUE(runs_each_task_once(pool, 100)));
+  pthread_setattr_default_np(&usual);
 }
 
 TEST(ThreadPool, RefusesAnImpossibleSize) {
