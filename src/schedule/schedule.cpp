@@ -6,6 +6,7 @@
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/siblings.hpp"
+#include "schedule/untangle.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -33,7 +34,7 @@ Plan make_plan(const ir::Graph& graph, const Options& options) {
   const bool merges = options.evaluate && (!options.seed || mix(*options.seed, 0) % 2 == 0);
   ir::Graph prepared = merges ? merge_sibling_products(graph) : graph;
   if (options.seed) prepared = scramble_layouts(prepared, *options.seed);
-  prepared = prepare_operands(prepared, options.traits);
+  prepared = prepare_operands(untangle_views(prepared), options.traits);
   if (options.evaluate) prepared = canonical::fold_in_place(std::move(prepared), options.evaluate);
   Layouts layouts(prepared);
   Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.seed));
