@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ir/broadcasting.hpp"
 #include "ir/builder.hpp"
 
 namespace isobit::ir {
@@ -57,7 +58,7 @@ Shape Builder::common_shape(const Shape& a, const Shape& b) {
   Shape shape = a.size() < b.size() ? b : a;
   const std::size_t extra = shape.size() - shorter.size();
   for (std::size_t axis = 0; axis < shorter.size(); ++axis)
-    shape[extra + axis] = common(shape[extra + axis], shorter[axis]);
+    shape[extra + axis] = broadcast_size(shape[extra + axis], shorter[axis]);
   return shape;
 }
 
@@ -234,8 +235,8 @@ Id Builder::attention(Id q, Id k, Id v, std::optional<Id> bias, float scale, boo
 }
 
 Expr Builder::measure(Id x, std::string name, Bounds bounds) {
-const auto key = std::tuple(x, bounds.low, bounds.high);
-if (const auto found = measured_.find(key); found != measured_.end()) return found->second;
+  const auto key = std::tuple(x, bounds.low, bounds.high);
+  if (const auto found = measured_.find(key); found != measured_.end()) return found->second;
   const auto id = static_cast<std::int64_t>(graph_.symbols.size());
   Expr symbol = new_symbol(std::move(name), bounds);
   add({.op = Op::measure, .dtype = DType::i64, .inputs = {x}, .ints = {id}, .exprs = {bounds.low, bounds.high}});
