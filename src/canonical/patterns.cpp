@@ -21,6 +21,8 @@ std::optional<Id> product_with_channels_first(const Builder& b, Id id) {
 }
 
 std::optional<Id> fold_batch_norm(Builder& b, const Node& norm, Constants& constants) {
+  // Scaled weights could leave the range of float16. Those of a float32 model are checked when they are narrowed.
+  if (norm.dtype == DType::f16) return std::nullopt;
   Id x = norm.inputs[0];
   const auto biased = match_either(b, x, Fn::add, [&](Id term) { return !constants.contains(b, term); });
   if (biased) x = biased->first;

@@ -34,6 +34,21 @@ bool fits(const Tensor& constant, DType half) {
 
 bool is_product(Op op) { return op == Op::matmul || op == Op::conv; }
 
+/// Scores to which a float32 input was added, summed again without rounding. Such a mask may hold the lowest float,
+/// which 16 bits would make -inf, and then a row that is all masked would give NaN.
+Id unrounded_masking(Builder& b, Id scores, int depth = 4) {
+  const Id base = ir::base_of(b, scores);
+  if (depth == 0 || !b[base].is(Fn::add) || !is_half(b.dtype(base))) return scores;
+  std::vector<Id> terms = b[base].inputs;
+  bool masked = false;
+  for (Id& term : terms) {
+    term = unrounded_masking(b, term, depth - 1);
+    const Op source = b[ir::base_of(b, term)].op;
+    masked = masked || (b.dtype(term) == DType::f32 && source != Op::constant && !is_product(source));
+  }
+  return masked ? ir::replay_views(b, scores, base, b.map(Fn::add, terms, DType::f32)) : scores;
+}
+
 class Assigner {
  public:
   Assigner(const ir::Graph& graph, Precision precision)
@@ -52,6 +67,7 @@ class Assigner {
       const DType stored = std::exchange(node.dtype, DType::f32);
       return b.cast(b.add(std::move(node)), stored);
     }
+    if (lowering_ && node.op == Op::softmax) node.inputs[0] = unrounded_masking(b, node.inputs[0]);
     if (node.is(Fn::add)) add_bias_before_rounding(b, node, graph_[id]);
     return b.add(std::move(node));
   }
