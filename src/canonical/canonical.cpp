@@ -39,6 +39,7 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
   }
   for (const ir::Node& node : graph.nodes) {
     std::vector<std::string> operands;
+    operands.reserve(node.inputs.size());
     for (const ir::Id input : node.inputs) operands.push_back(hashes[input]);
     if (node.op == ir::Op::map && ir::is_commutative(node.fn)) std::ranges::sort(operands);
     for (const auto& body : node.bodies) operands.push_back(structural_hash(*body, body->outputs.size()).hex());

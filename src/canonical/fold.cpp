@@ -18,6 +18,7 @@ Id hoist_broadcasts(Builder& b, Node node, Id /*old*/) {
   const auto is_broadcast = [&](Id input) { return b[input].op == Op::broadcast; };
   if (node.op != Op::map || !std::ranges::all_of(node.inputs, is_broadcast)) return b.add(std::move(node));
   std::vector<Id> sources;
+  sources.reserve(node.inputs.size());
   for (const Id input : node.inputs) sources.push_back(b[input].inputs[0]);
   return b.broadcast(b.map(node.fn, sources, node.dtype), node.shape);
 }
@@ -36,6 +37,7 @@ bool can_fold(const Graph& graph, const Node& node, Folding folding) {
 /// The computed constants that the rest of the graph reads, directly or through views.
 std::vector<Id> frontier(const Graph& graph, Folding folding) {
   std::vector<bool> constant;
+  constant.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     constant.push_back(can_fold(graph, node, folding) &&
                        std::ranges::all_of(node.inputs, [&](Id input) { return static_cast<bool>(constant[input]); }));
@@ -101,7 +103,7 @@ Graph fold_in_place(Graph graph, const Evaluator& evaluate, Folding folding) {
 }
 
 Graph substitute_symbols(const Graph& graph, const std::function<std::optional<Expr>(const Atom&)>& value) {
-  const auto rule = [&](Builder& b, Node node, Id) {
+  const auto rule = [&](Builder& b, const Node& node, Id) {
     try {
       if (node.op == Op::sizes) return b.sizes(node.exprs, isobit::evaluate(node.shape, {}));
       return b.add(node);

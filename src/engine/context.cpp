@@ -124,7 +124,7 @@ struct Context::State {
     }
     target.shape = result.shape;
     backend.copy(target.data, result.data, result.bytes(), stream);
-    result = target;
+    result = std::move(target);
   }
 
   std::shared_ptr<const Engine::State> engine;

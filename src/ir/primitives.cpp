@@ -257,6 +257,7 @@ std::vector<Id> Builder::add_control(Node node, const std::vector<std::vector<co
   }
   const Id control = add(std::move(node));
   std::vector<Id> results;
+  results.reserve(candidates.size());
   for (std::int64_t i = 0; i < std::ssize(candidates); ++i) {
     results.push_back(add({.op = Op::result,
                            .dtype = candidates[i][0]->dtype,
@@ -272,6 +273,7 @@ std::vector<Id> Builder::branch(Id condition, std::vector<Id> arguments, Graph i
   const auto first = std::make_shared<const Graph>(std::move(if_true));
   const auto second = std::make_shared<const Graph>(std::move(if_false));
   std::vector<std::vector<const Node*>> candidates;
+  candidates.reserve(first->outputs.size());
   for (std::size_t i = 0; i < first->outputs.size(); ++i) {
     candidates.push_back({&(*first)[first->outputs[i].id], &(*second)[second->outputs[i].id]});
   }
@@ -287,6 +289,7 @@ std::vector<Id> Builder::loop(std::vector<Id> arguments, Graph body) {
   if (body.outputs.size() > arguments.size()) fail("a loop's body has more outputs than inputs");
   const auto shared = std::make_shared<const Graph>(std::move(body));
   std::vector<std::vector<const Node*>> candidates;
+  candidates.reserve(shared->outputs.size());
   for (std::size_t i = 0; i < shared->outputs.size(); ++i) {
     candidates.push_back({&(*shared)[shared->outputs[i].id], &nodes_[arguments[i]]});
   }

@@ -131,6 +131,7 @@ int ProgramWriter::compute(Id id, const Index& index, const Guards& guards) {
     }
     case Op::map: {
       std::vector<int> operands;
+      operands.reserve(node.inputs.size());
       for (const Id input : node.inputs) operands.push_back(value_of(input, index, guards));
       return map(node.fn, node.dtype, operands);
     }

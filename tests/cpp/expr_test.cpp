@@ -108,7 +108,7 @@ class Formulas {
 
   Formula positive_size() {
     const Formula& symbol = variables_[between(0, kSymbols - 1)];
-    const Formula factor = number(between(1, 8));
+    Formula factor = number(between(1, 8));
     if (between(0, 1) == 0) return factor;
     return symbol.expr.bounds().low > 0 ? times(symbol, factor) : sum(symbol, factor);
   }

@@ -22,7 +22,7 @@ std::string text_of(const Plan& plan) {
       if (step.kind == Instruction::Kind::reduce) text += format(" reduce.{}", name_of(step.fn));
       if (step.kind == Instruction::Kind::store) text += " store";
     }
-    text += "\n";
+    text += '\n';
   }
   return text;
 }

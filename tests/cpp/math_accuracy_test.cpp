@@ -204,11 +204,13 @@ TYPED_TEST(MathAccuracy, Pow) {
 
 TYPED_TEST(MathAccuracy, PowKeepsExactResultsExact) {
   using T = TypeParam;
-  for (T base = 2; base < 1000; ++base) {
+  constexpr auto kExactBelow = static_cast<std::int64_t>(1 / std::numeric_limits<T>::epsilon());
+  for (std::int64_t whole = 2; whole < 1000; ++whole) {
+    const auto base = static_cast<T>(whole);
     EXPECT_EQ(math::pow(base * base, T(0.5)), base);
     T exponent = 1;
-    for (T power = base; power < 1 / std::numeric_limits<T>::epsilon(); power *= base) {
-      EXPECT_EQ(math::pow(base, exponent++), power);
+    for (std::int64_t power = whole; power < kExactBelow; power *= whole) {
+      EXPECT_EQ(math::pow(base, exponent++), static_cast<T>(power));
     }
   }
 }
