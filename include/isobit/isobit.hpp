@@ -29,6 +29,9 @@ struct ShapeRange {
 /// Ranges by input name. An input that is left out takes every shape that the model allows.
 using Profile = std::map<std::string, ShapeRange>;
 
+/// A tensor in host memory for each input of a model, by name.
+using Sample = std::map<std::string, Tensor>;
+
 /// Called on the thread that builds or loads. An exception from either ends the build and reaches its caller.
 struct Observer {
   std::function<void(Severity, std::string_view text)> message{};
@@ -55,6 +58,8 @@ struct BuildOptions {
   std::string arithmetic{};
   /// Names of nodes, or operator types, that `precision` leaves in float32.
   std::vector<std::string> keep_fp32{};
+  /// Typical inputs. Tensors that come near the limit of `precision` on them stay in float32, and a note lists them.
+  std::vector<Sample> calibrate{};
   int device = 0;
   /// The most bytes that a context may use for inner tensors; 0 for no limit.
   std::size_t workspace = 0;

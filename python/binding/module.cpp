@@ -122,6 +122,7 @@ void bind_options(nb::module_& module) {
       .def_rw("tune", &BuildOptions::tune)
       .def_rw("schedule_seed", &BuildOptions::schedule_seed)
       .def_rw("keep_fp32", &BuildOptions::keep_fp32)
+      .def_rw("calibrate", &BuildOptions::calibrate)
       .def_rw("workspace", &BuildOptions::workspace);
 }
 
@@ -130,6 +131,7 @@ void bind_engine(nb::module_& module) {
       .def("bind", &Context::bind)
       .def("unbind", &Context::unbind)
       .def("output", &Context::output)
+      .def("output_shape", &Context::output_shape)
       .def(
           "enqueue",
           [](Context& self, std::uintptr_t stream, bool keep_on_gpu) {

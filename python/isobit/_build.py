@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from isobit import _core, _options
 from isobit._core import Error
 from isobit._engine import Engine
-from isobit._options import Cache, PathLike, Profile
+from isobit._options import Cache, PathLike, Profile, Sample
 
 Progress = Callable[[str, int, int], None]
 
@@ -32,12 +32,13 @@ def build(
     cache: Cache = None,
     arithmetic: str | None = None,
     keep_fp32: Iterable[str] | None = None,
+    calibrate: Sample | Iterable[Sample] | None = None,
     device: int = 0,
     workspace: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Engine:
-    """Compiles an ONNX model. Only `precision`, `keep_fp32` and the arithmetic change the bits of its results.
+    """Compiles an ONNX model. Only `precision`, `keep_fp32`, `calibrate` and the arithmetic change its results' bits.
 
     Args:
         model: A path, the bytes of a file, or an `onnx.ModelProto`. Only a path can have external data.
@@ -51,6 +52,8 @@ def build(
         cache: A folder, None for the user's cache folder, or False for no cache.
         arithmetic: "ieee" gives up tensor cores for 16-bit results that are the same everywhere.
         keep_fp32: Names of nodes, or operator types, that `precision` leaves in float32.
+        calibrate: Typical inputs on the host, as a dict or several. Tensors that come near the limit of `precision`
+            on them stay in float32.
         device: The number of the GPU.
         workspace: The most bytes that a run may use for inner tensors.
         threads: CPU threads for building and running; all by default.
@@ -65,6 +68,7 @@ def build(
     options.outputs = [] if options.all_outputs else _options.names("outputs", outputs)
     options.tune = _options.choice("tune", tune, _core.Tune)
     options.keep_fp32 = _options.names("keep_fp32", keep_fp32)
+    options.calibrate = _options.samples(calibrate)
     if schedule_seed is not None:
         options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)
     if workspace is not None:

@@ -96,16 +96,21 @@ class Engine:
                     results[name] = _tensors.to_user(tensor, as_torch=as_torch, device=self._device, stream=handle)
             return results
 
+    def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """Each output's shape for these inputs, without a run; an upper bound where it depends on their values."""
+        with self._with_inputs(inputs) as context:
+            return {name: tuple(context.output_shape(name)) for name in self._outputs}
+
     def time(self, inputs: Mapping[str, Any], *, samples: int = 15, runs: int = 10) -> list[float]:
         """Milliseconds per run: `samples` means, each over `runs` runs, without transfers to or from a GPU."""
         samples = _options.integer("samples", samples, bits=31, least=1)
         runs = _options.integer("runs", runs, bits=31, least=1)
-        with self._bound_for_timing(inputs) as context:
+        with self._with_inputs(inputs) as context:
             return context.time(samples, runs)
 
     def time_kernels(self, inputs: Mapping[str, Any]) -> list[float]:
         """Milliseconds per kernel, in the order of `describe()["kernels"]`."""
-        with self._bound_for_timing(inputs) as context:
+        with self._with_inputs(inputs) as context:
             return context.time_kernels()
 
     def describe(self) -> dict[str, Any]:
@@ -159,7 +164,7 @@ class Engine:
             context.unbind()
 
     @contextmanager
-    def _bound_for_timing(self, inputs: Mapping[str, Any]) -> Iterator[_core.Context]:
+    def _with_inputs(self, inputs: Mapping[str, Any]) -> Iterator[_core.Context]:
         self._check_names(inputs, self._inputs, "input")
         with self._bound(self._views(inputs, "input", _streams.DEFAULT), _streams.DEFAULT) as context:
             yield context

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from isobit import _core
+from isobit import _core, _tensors
 from isobit._core import Error
 
 PathLike = str | os.PathLike[str]
 Cache = PathLike | Literal[False] | None
 Shape = Sequence[int]
 Profile = Mapping[str, Shape | Sequence[Shape]]
+Sample = Mapping[str, Any]
 
 _Choice = TypeVar("_Choice", bound=enum.Enum)
 
@@ -60,6 +61,29 @@ def _shape_range(name: str, given: Any) -> _core.ShapeRange:
         raise Error(f"shapes[{name!r}] is {given!r}; use one shape, or three: (min, opt, max)")
     least, usual, most = ([integer(f"a size in shapes[{name!r}]", size, bits=63) for size in part] for part in parts)
     return _core.ShapeRange(least, usual, most)
+
+
+def samples(calibrate: Sample | Iterable[Sample] | None) -> list[dict[str, _core.Tensor]]:
+    if calibrate is None:
+        return []
+    listed = calibrate if _is_collection(calibrate) and not isinstance(calibrate, Mapping) else [calibrate]
+    copies = [_sample(position, sample) for position, sample in enumerate(listed)]
+    if not copies:
+        raise Error("calibrate holds no sample; pass at least one dict of inputs, or None")
+    return copies
+
+
+def _sample(position: int, given: object) -> dict[str, _core.Tensor]:
+    if not isinstance(given, Mapping):
+        raise Error(f"calibrate, sample {position}: it is of type {type(given).__name__}; pass a dict of inputs")
+    sample = {}
+    for name, value in given.items():
+        try:
+            # A generator may fill the same memory again for its next sample.
+            sample[text("calibrate", name)] = _tensors.host_copy(value)
+        except Error as error:
+            raise Error(f"calibrate, sample {position}: input {name!r}: {error}") from None
+    return sample
 
 
 def _is_collection(value: object) -> bool:

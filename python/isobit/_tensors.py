@@ -89,6 +89,11 @@ def _view_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
     return _core.Tensor.view(array, writable)
 
 
+def host_copy(value: Any) -> _core.Tensor:
+    shared = view(value.cpu() if is_torch(value) else value, writable=False, device=0, stream=_streams.DEFAULT)
+    return _view_numpy(to_numpy(shared).copy(), writable=False)
+
+
 def to_numpy(tensor: _core.Tensor) -> NDArray[Any]:
     return tensor.numpy().view(numpy_dtype(tensor.dtype))
 

@@ -7,20 +7,45 @@
 #include "canonical/passes.hpp"
 
 namespace isobit::canonical {
+namespace {
+
+/// The steps that do not depend on the precision.
+ir::Graph recognise(ir::Graph graph, const Evaluator& evaluate) {
+  for (ir::Node& node : graph.nodes)
+    rewrite_bodies(node, [&](const ir::Graph& body) { return recognise(body, evaluate); });
+  graph = fold_constants(std::move(graph), evaluate, Folding::scalars);
+  graph = recognise_patterns(graph);
+  return fold_constants(std::move(graph), evaluate);
+}
+
+ir::Graph lower(ir::Graph graph, Precision precision, const Evaluator& evaluate, const Peaks* peaks = nullptr,
+                const Calibration* calibration = nullptr) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    std::size_t position = 0;
+    rewrite_bodies(graph.nodes[id], [&](const ir::Graph& body) {
+      return lower(body, precision, evaluate, peaks != nullptr ? &peaks->bodies.at(id)[position++] : nullptr,
+                   calibration);
+    });
+  }
+  graph = assign_precision(graph, precision, peaks, calibration);
+  graph = lower_normalisations(graph);
+  return fold_constants(std::move(graph), evaluate);
+}
+
+}  // namespace
 
 void rewrite_bodies(ir::Node& node, const std::function<ir::Graph(const ir::Graph&)>& pass) {
   for (std::shared_ptr<const ir::Graph>& body : node.bodies) body = std::make_shared<const ir::Graph>(pass(*body));
 }
 
-ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate) {
-  for (ir::Node& node : graph.nodes)
-    rewrite_bodies(node, [&](const ir::Graph& body) { return canonicalise(body, precision, evaluate); });
-  graph = fold_constants(std::move(graph), evaluate, Folding::scalars);
-  graph = recognise_patterns(graph);
-  graph = fold_constants(std::move(graph), evaluate);
-  graph = assign_precision(graph, precision);
-  graph = lower_normalisations(graph);
-  return fold_constants(std::move(graph), evaluate);
+ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate,
+                       const Calibration* calibration) {
+  graph = recognise(std::move(graph), evaluate);
+  if (calibration == nullptr) return lower(std::move(graph), precision, evaluate);
+  // Patterns are single nodes by now, so what they hold in float32 anyway, such as attention's scores, is not measured.
+  const Peaks peaks =
+      read_peaks(graph, calibration->run(lower(with_peaks_as_output(graph), Precision::model, evaluate)));
+  return lower(std::move(graph), precision, evaluate, &peaks, calibration);
 }
 
 Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {

@@ -16,8 +16,17 @@ constexpr int kNumericsVersion = 1;
 /// Runs a graph of primitives that has no inputs, under the contract's arithmetic.
 using Evaluator = std::function<std::vector<Tensor>(const ir::Graph&)>;
 
+/// Sample inputs, from which canonicalisation learns which tensors are too large for 16 bits.
+struct Calibration {
+  /// Runs a canonical graph that has the model's inputs and one output on each sample.
+  std::function<std::vector<Tensor>(ir::Graph)> run;
+  /// Told of each node that stays in float32 only because of the samples, and of the magnitude that decided it.
+  std::function<void(const ir::Origin&, float peak)> on_kept;
+};
+
 /// The canonical graph: patterns recognised, types assigned, constants folded, only primitives left.
-ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate);
+ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate,
+                       const Calibration* calibration = nullptr);
 
 /// Fixes the order of each sum of products in a canonical graph. Attention that tensor cores will not run is spelt
 /// out. The result is ready for scheduling.

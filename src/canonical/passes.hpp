@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "canonical/calibration.hpp"
 #include "canonical/canonical.hpp"
 #include "ir/builder.hpp"
 
@@ -23,8 +24,10 @@ ir::Graph substitute_symbols(const ir::Graph& graph, const std::function<std::op
 /// Turns spelt-out GELU, SiLU, layer norm and attention into single operations, and removes batch norms.
 ir::Graph recognise_patterns(const ir::Graph& graph);
 
-/// Gives each tensor its type, and makes a product with its bias one operation in float32.
-ir::Graph assign_precision(const ir::Graph& graph, Precision precision);
+/// Gives each tensor its type, and makes a product with its bias one operation in float32. `peaks` and
+/// `calibration` come together.
+ir::Graph assign_precision(const ir::Graph& graph, Precision precision, const Peaks* peaks = nullptr,
+                           const Calibration* calibration = nullptr);
 
 /// Spells out softmax, layer norm and batch norm in primitives.
 ir::Graph lower_normalisations(const ir::Graph& graph);

@@ -21,6 +21,11 @@ enum class Width : std::uint8_t {
   wide,    // float32, because its range or its precision may need that
 };
 
+/// Other inputs may make a tensor this many times larger than the samples of a calibration did.
+constexpr float kHeadroom = 4;
+
+float largest_value(DType half) { return half == DType::bf16 ? 0x1.fep127F : 65504; }
+
 bool fits(const Tensor& constant, DType half) {
   float largest = 0;
   const float* values = constant.as<float>();
@@ -28,8 +33,7 @@ bool fits(const Tensor& constant, DType half) {
     const float magnitude = std::abs(values[i]);
     if (magnitude > largest && std::isfinite(magnitude)) largest = magnitude;
   }
-  if (half == DType::bf16) return largest <= 0x1.fep127F;
-  return largest == 0 || (largest >= 0x1p-14F && largest <= 65504);
+  return largest <= largest_value(half) && (half == DType::bf16 || largest == 0 || largest >= 0x1p-14F);
 }
 
 bool is_product(Op op) { return op == Op::matmul || op == Op::conv; }
@@ -51,18 +55,24 @@ Id unrounded_masking(Builder& b, Id scores, int depth = 4) {
 
 class Assigner {
  public:
-  Assigner(const ir::Graph& graph, Precision precision)
+  Assigner(const ir::Graph& graph, Precision precision, const Peaks* peaks, const Calibration* calibration)
       : graph_(graph),
+        peaks_(peaks),
+        calibration_(calibration),
         lowering_(precision != Precision::model),
         half_(precision == Precision::bf16 ? DType::bf16 : DType::f16),
         widths_(graph.nodes.size()) {}
 
   Id operator()(Builder& b, Node node, Id id) {
+    DType operand_type = node.dtype;
     if (lowering_ && node.dtype == DType::f32) {
       widths_[id] = width_of(graph_[id]);
-      if (widths_[id] == Width::narrow) node.dtype = half_;
+      if (widths_[id] == Width::narrow) {
+        operand_type = calibrate(id) ? DType::f32 : half_;
+        if (widths_[id] == Width::narrow) node.dtype = half_;
+      }
     }
-    convert_operands(b, node, graph_[id]);
+    convert_operands(b, node, graph_[id], operand_type);
     if (is_product(node.op)) {
       const DType stored = std::exchange(node.dtype, DType::f32);
       return b.cast(b.add(std::move(node)), stored);
@@ -100,8 +110,28 @@ class Assigner {
     return width;
   }
 
+  /// Widens a narrow node if the samples call for it. Returns whether its operands must be float32.
+  /// Only its own tensors decide, so the choice does not depend on the rest of the graph.
+  bool calibrate(Id id) {
+    if (peaks_ == nullptr) return false;
+    const Node& node = graph_[id];
+    const float result = peaks_->by_node[id];
+    float operands = 0;
+    if (is_product(node.op) || node.op == Op::attention) {
+      for (const Id input : std::span(node.inputs).first(node.op == Op::attention ? 3 : 2))
+        operands = std::max(operands, peaks_->by_node[ir::base_of(graph_, input)]);
+    }
+    const float limit = largest_value(half_) / kHeadroom;
+    const float peak = std::max(result, operands);
+    if (peak <= limit) return false;
+    if (node.origin >= 0) calibration_->on_kept(graph_.origins[node.origin], peak);
+    // A product sums in float32, so it can keep that result and still multiply 16-bit operands on tensor cores.
+    if (result > limit || !is_product(node.op)) widths_[id] = Width::wide;
+    return operands > limit || !is_product(node.op);
+  }
+
   /// Maps, reductions and normalisations take any mix of float32 and 16 bits. The others need matching operands.
-  void convert_operands(Builder& b, Node& node, const Node& original) const {
+  void convert_operands(Builder& b, Node& node, const Node& original, DType operand_type) const {
     const bool keeps_types = node.op == Op::control || node.is(Fn::bitcast);
     const bool mixes = node.op == Op::map || node.op == Op::reduce || node.op == Op::sort || node.op >= Op::softmax ||
                        node.op == Op::result;
@@ -113,7 +143,7 @@ class Assigner {
       if (rounds_parameters && (i == 0 || !is_constant(original.inputs[i]))) continue;
       // Converting below the views converts a shared tensor once, and a broadcast before it is repeated.
       const Id base = ir::base_of(b, node.inputs[i]);
-      node.inputs[i] = ir::replay_views(b, node.inputs[i], base, b.cast(base, keeps_types ? DType::f32 : node.dtype));
+      node.inputs[i] = ir::replay_views(b, node.inputs[i], base, b.cast(base, keeps_types ? DType::f32 : operand_type));
     }
   }
 
@@ -128,6 +158,8 @@ class Assigner {
   }
 
   const ir::Graph& graph_;
+  const Peaks* peaks_;
+  const Calibration* calibration_;
   bool lowering_;
   DType half_;
   std::vector<Width> widths_;
@@ -135,8 +167,9 @@ class Assigner {
 
 }  // namespace
 
-ir::Graph assign_precision(const ir::Graph& graph, Precision precision) {
-  ir::Graph result = ir::rewrite(graph, Assigner(graph, precision));
+ir::Graph assign_precision(const ir::Graph& graph, Precision precision, const Peaks* peaks,
+                           const Calibration* calibration) {
+  ir::Graph result = ir::rewrite(graph, Assigner(graph, precision, peaks, calibration));
   for (std::size_t i = 0; i < result.outputs.size(); ++i) {
     const DType promised = graph[graph.outputs[i].id].dtype;
     Id& id = result.outputs[i].id;

@@ -74,6 +74,27 @@ def test_bench(target):
     assert "MatMul" in command(line).stdout
 
 
+def test_bench_writes_a_trace(target):
+    onnx.save(graphs.encoder(), "encoder.onnx")
+    line = f"bench encoder.onnx --target {target} --tune none --samples 1 --runs 1 --profile --trace trace.json --json"
+    kernels = json.loads(command(line).stdout)["kernels"]
+    events = [event for event in json.loads(Path("trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    microseconds = [1e3 * kernel["ms"] for kernel in kernels]
+    assert [event["cat"] for event in events] == [kernel["kind"] for kernel in kernels]
+    assert [event["dur"] for event in events] == pytest.approx(microseconds, abs=1e-3)
+    assert [event["ts"] for event in events] == pytest.approx(np.cumsum([0, *microseconds[:-1]]), abs=0.1)
+    assert any("MatMul" in event["name"] for event in events)
+
+
+def test_calibration_reads_every_sample_and_names_the_nodes():
+    np.save("large.npy", X * 1e6)
+    line = "build dense.onnx --target cpu --precision fp16 --calibrate inputs.npz --calibrate x=large.npy --json"
+    result = command(f"{line} --calibrate x=x.npy")
+    engine = isobit.build("dense.onnx", target="cpu", precision="fp16", calibrate={"x": X * 1e6})
+    assert json.loads(result.stdout)["fingerprint"] == engine.fingerprint
+    assert "'matmul0' (MatMul)" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -83,6 +104,8 @@ def test_bench(target):
         ("build dense.onnx --shapes x=3by8", "NAME=1x3x224x224"),
         ("build dense.onnx --workspace lots", "--workspace"),
         ("build dense.onnx --frobnicate", "frobnicate"),
+        ("build dense.onnx --precision fp16 --calibrate x.npy", "--calibrate"),
+        ("bench dense.onnx --trace absent/trace.json", "absent"),
         ("run dense.isobit --precision fp16", "--precision"),
         ("run dense.onnx --inputs x.npy", "NAME=FILE.npy"),
         ("run dense.onnx --inputs x=absent.npy", "absent.npy"),

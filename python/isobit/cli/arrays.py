@@ -14,7 +14,7 @@ from isobit._tensors import numpy_dtype
 Arrays = dict[str, NDArray[Any]]
 
 
-def read(sources: list[str]) -> Arrays:
+def read(sources: list[str], option: str = "--inputs") -> Arrays:
     """Each source is FILE.npz, which names its arrays, or NAME=FILE.npy."""
     arrays: Arrays = {}
     for source in sources:
@@ -22,12 +22,23 @@ def read(sources: list[str]) -> Arrays:
         try:
             loaded = np.load(path)
             if isinstance(loaded, np.ndarray) != bool(name):
-                raise Error(f"--inputs {source} cannot be used; write FILE.npz or NAME=FILE.npy")
+                raise Error(f"{option} {source} cannot be used; write FILE.npz or NAME=FILE.npy")
             arrays |= {name: loaded} if name else dict(loaded)
         except (ValueError, EOFError, zipfile.BadZipFile) as error:
             raise Error(f"{path} holds no plain NumPy arrays; write it with numpy.save or numpy.savez") from error
     # NumPy's files store bfloat16 as two opaque bytes.
     return {name: x.view(numpy_dtype("bfloat16")) if x.dtype == "V2" else x for name, x in arrays.items()}
+
+
+def read_samples(sources: list[str]) -> list[Arrays]:
+    """Naming an input again starts a new sample."""
+    samples: list[Arrays] = [{}]
+    for source in sources:
+        arrays = read([source], "--calibrate")
+        if arrays.keys() & samples[-1].keys():
+            samples.append({})
+        samples[-1] |= arrays
+    return samples
 
 
 def write(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:

@@ -97,13 +97,16 @@ def bench(
     samples: Annotated[int, typer.Option(min=1, help="Measurements to take.")] = 15,
     runs: Annotated[int, typer.Option(min=1, help="Runs in each measurement.")] = 10,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel too.")] = False,
+    trace: Annotated[Path | None, typer.Option(help="A JSON file of the kernels' times, for Perfetto.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Time a model or an engine, without transfers to or from a GPU."""
     engine, given = _engine_and_inputs(options, inputs, seed)
     times = engine.time(given, samples=samples, runs=runs)
     median = statistics.median(times)
-    kernels = reports.kernel_profile(engine.describe(), engine.time_kernels(given)) if profile else None
+    kernels = reports.kernel_profile(engine.describe(), engine.time_kernels(given)) if profile or trace else None
+    if trace and kernels is not None:
+        trace.write_text(json.dumps(reports.chrome_trace(kernels, f"{options.source.name} on {engine.target}")))
     shapes = {name: x.shape for name, x in given.items()}
     if as_json:
         _print_json(engine, shapes=shapes, median_ms=median, samples_ms=times, kernels=kernels)
@@ -111,7 +114,7 @@ def bench(
     print(reports.summary(engine.describe()))
     print(", ".join(f"{name} {reports.shape_text(shape)}" for name, shape in shapes.items()))
     print(f"{median:.4f} ms a run: the median of {samples} x {runs} runs, from {min(times):.4f} to {max(times):.4f}")
-    if kernels is not None:
+    if profile and kernels is not None:
         reports.print_profile(kernels)
 
 

@@ -17,8 +17,19 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import isobit
 from isobit import Error
+from isobit.cli import arrays
 
-_MODEL_ONLY = ("emulate", "precision", "shapes", "outputs", "tune", "schedule_seed", "keep_fp32", "workspace")
+_MODEL_ONLY = (
+    "emulate",
+    "precision",
+    "shapes",
+    "outputs",
+    "tune",
+    "schedule_seed",
+    "keep_fp32",
+    "calibrate",
+    "workspace",
+)
 _SECONDS_BETWEEN_LINES = 5
 
 
@@ -41,6 +52,10 @@ class EngineOptions:
     schedule_seed: Annotated[int | None, _option("Pick a random legal schedule. No bit changes.")] = None
     arithmetic: Annotated[str | None, _option("ieee gives the same 16-bit results on every device.")] = None
     keep_fp32: Annotated[list[str] | None, _option("A node or operator to leave in float32.", metavar="NAME")] = None
+    calibrate: Annotated[
+        list[str] | None,
+        _option("Typical inputs, FILE.npz or NAME=FILE.npy: what would overflow stays in float32.", metavar="FILE"),
+    ] = None
     workspace: Annotated[str | None, _option("The most memory for inner tensors, such as 512M.", metavar="SIZE")] = None
     cache: Annotated[Path | None, _option("The cache folder.")] = None
     no_cache: Annotated[bool, _option("Use no cache.", "--no-cache")] = False
@@ -63,6 +78,8 @@ class EngineOptions:
                 raise Error(f"--strict loads an engine, and {self.source} is not one; run `isobit build` first")
             if self.shapes:
                 for_model["shapes"] = _profiles(self.shapes)
+            if self.calibrate:
+                for_model["calibrate"] = arrays.read_samples(self.calibrate)
             if self.outputs == ["all"]:
                 for_model["outputs"] = "all"
             if self.workspace is not None:

@@ -101,5 +101,20 @@ def print_profile(profile: Sequence[Mapping[str, Any]], title: str = "Kernels") 
     )
 
 
+def chrome_trace(profile: Sequence[Mapping[str, Any]], title: str) -> dict[str, Any]:
+    """The kernels in Chrome's trace format. Each was timed alone, so they are laid end to end."""
+    track = {"pid": 1, "tid": 1}
+    events: list[dict[str, Any]] = [track | {"ph": "M", "name": "process_name", "args": {"name": title}}]
+    start = 0
+    for kernel in profile:
+        # Whole nanoseconds, so that rounding never makes a kernel overlap the next.
+        length = round(kernel["ms"] * 1e6)
+        details = {**kernel, "fused": ", ".join(node["name"] or node["type"] for node in kernel["fused"])}
+        event = {"ph": "X", "name": _operators(kernel) or kernel["kind"], "cat": kernel["kind"], "args": details}
+        events.append(track | event | {"ts": start / 1e3, "dur": length / 1e3})
+        start += length
+    return {"traceEvents": events, "displayTimeUnit": "ns"}
+
+
 def _operators(kernel: Mapping[str, Any]) -> str:
     return " ".join(name for name, _ in itertools.groupby(node["type"] for node in kernel["fused"]))
