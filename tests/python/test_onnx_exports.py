@@ -149,6 +149,17 @@ def test_published_models(make, exporter, precision, target):
     check(file, target, precision, inputs, expected)
 
 
+def test_t5_with_calibration(target):
+    """The published weights bring the encoder's residual within a factor of four of float16's limit."""
+    real = target == "cpu"
+    file, inputs, expected = published_case(t5, "dynamo", real=real)
+    options = {"target": target, "precision": "fp16", "tune": "none"}
+    engine = isobit.build(file, calibrate={name: x[:1] for name, x in inputs.items()}, **options)
+    assert relative_error(engine.run(inputs)["y"], expected) < TOLERANCES["fp16"]
+    if real:
+        assert engine.fingerprint != isobit.build(file, **options).fingerprint
+
+
 def detect(model, image, least_score):
     import torchvision
 
@@ -182,6 +193,7 @@ def test_a_detector_with_suppression(exporter, precision, target):
         g.model(y=g.NonMaxSuppression(*(outputs[name] for name in node.input))).SerializeToString()
     )
     (kept,) = peer.run(None, {})
+    assert engine.output_shapes(inputs)["y"] == (25200, 5)
     assert 10 < len(kept) < outputs[node.input[0]].shape[1]
     np.testing.assert_array_equal(outputs[node.output[0]], kept)
     np.testing.assert_array_equal(outputs["y"][:, :4], outputs[node.input[0]][0, kept[:, 2]])
