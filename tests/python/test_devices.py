@@ -15,7 +15,7 @@ from bits import PRECISIONS, assert_same_bits, cpu_twin
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_120")
 
 
-def assert_gpu_has_the_bits_of(arithmetic, name, precision, **options):
+def assert_gpu_has_the_bits_of(arithmetic, name, precision, /, **options):
     model, inputs = workload.model(name), workload.inputs(name, 3 if name in workload.SMALL else 1)
     engine = isobit.build(model, target="cuda", precision=precision, shapes=workload.shapes_of(inputs), **options)
     assert_same_bits(engine.run(inputs), cpu_twin(model, precision, arithmetic).run(inputs))
