@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <map>
 #include <set>
 
@@ -30,6 +31,12 @@ class Selector {
         can_time_(options.device && options.tune != Tune::none && typical.size() == plan.symbols.size()) {
     constexpr std::int64_t kGuess = 64;
     typical_.resize(plan.symbols.size(), kGuess);
+    // Candidates depend on the size of the GPU. Planning for the one that an engine was built for finds its code again.
+    const Hash key = code_key("multiprocessors", options.target);
+    if (const std::optional<std::string> count = options.artifacts->kept(key)) {
+      std::from_chars(count->data(), count->data() + count->size(), planned_for_.multiprocessors);
+    }
+    options.artifacts->keep(key, std::to_string(planned_for_.multiprocessors));
     for (const schedule::Kernel& kernel : plan.kernels) {
       for (const std::int64_t symbol : ir::symbols_defined_by(kernel.node)) measured_.insert(symbol);
     }
@@ -70,7 +77,7 @@ class Selector {
   }
 
  private:
-  [[nodiscard]] Task task(int step) const { return {plan_, plan_.kernels[step], options_.target, typical_}; }
+  [[nodiscard]] Task task(int step) const { return {plan_, plan_.kernels[step], planned_for_, typical_}; }
 
   static std::vector<Candidate> named(std::vector<Candidate> candidates, const std::optional<std::string>& name) {
     std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.name != name; });
@@ -208,6 +215,7 @@ class Selector {
   const Options& options_;
   Ints typical_;
   bool can_time_;
+  Target planned_for_ = options_.target;
   std::set<std::int64_t> measured_;
   std::vector<Problem> problems_;
   std::map<Hash, std::size_t> positions_;

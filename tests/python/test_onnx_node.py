@@ -25,6 +25,15 @@ KNOWN_FAILURES = {
     "test_dft_inverse": INVERSE_DFT,
     "test_dft_inverse_opset19": INVERSE_DFT,
 }
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    KNOWN_FAILURES |= dict.fromkeys(
+        [
+            "test_maxunpool_export_with_output_shape",
+            "test_resize_downsample_scales_cubic_align_corners",
+            "test_resize_downsample_scales_linear_align_corners",
+        ],
+        "onnx 1.24 expects other values, and isobit gives those",
+    )
 
 TYPES = {
     getattr(TensorProto, name)
