@@ -16,7 +16,7 @@ import onnx
 import typer
 
 import isobit
-from bits import PRECISIONS, assert_same_bits, cpu_twin, reference
+from bits import PRECISIONS, assert_same_bits, reference
 from random_graphs import RandomGraph
 
 BATCH = 3
@@ -33,26 +33,31 @@ def check(seed, target):
     if target == "cpu":
         options["emulate"] = choices.choice((None, "sm_90"))
     results = [step.result.name for step in graph.steps]
-    everything = isobit.build(model, outputs=results, **options)
     static = {x.name: (BATCH, *x.shape) for x in graph.ports}
     some = choices.sample(results, len(results) // 3)
-    dynamic = isobit.build(model, schedule_seed=seed, **options)
-    engines = {
-        "plain": isobit.build(model, shapes=static, **options),
-        "dynamic": dynamic,
-        "some outputs": isobit.build(model, shapes=static, outputs=some, schedule_seed=seed + 1, **options),
+    variants = {
+        "plain": {"shapes": static},
+        "dynamic": {"schedule_seed": seed},
+        "some outputs": {"shapes": static, "outputs": some, "schedule_seed": seed + 1},
+        "dynamic, some outputs": {"outputs": some},
     }
-    if target != "cpu" and everything.arithmetic in ("ieee", "sm_90"):
-        engines["the CPU"] = cpu_twin(model, precision, everything.arithmetic)
+    # Compiling is what takes time on a GPU, so there each graph gets one variant and the CPU gives the expected bits.
+    labels = list(variants) if target == "cpu" else [list(variants)[seed % len(variants)]]
+    engines = {label: isobit.build(model, **options, **variants[label]) for label in labels}
+    arithmetic = engines[labels[0]].arithmetic
+    if target != "cpu" and arithmetic in ("ieee", "sm_90"):
+        options |= {"target": "cpu", "arithmetic": arithmetic}
+    everything = isobit.build(model, outputs=results, **options)
 
     for special in (True, False):  # NaN first: it stays behind in the buffers
         inputs = graph.inputs(BATCH, special)
         tensors = everything.run(inputs)
         for label, engine in engines.items():
             assert_same_bits(tensors, engine.run(inputs), f"{label}, {precision},")
-        for rows in ([1], [2, 0, 1, 0, 2]):
-            expected = {name: tensors[name][rows] for name in graph.outputs}
-            assert_same_bits(dynamic.run({name: x[rows] for name, x in inputs.items()}), expected, f"rows {rows},")
+            for rows in ([1], [2, 0, 1, 0, 2]) if "shapes" not in variants[label] else ():
+                expected = {name: tensors[name][rows] for name in graph.outputs}
+                actual = engine.run({name: x[rows] for name, x in inputs.items()})
+                assert_same_bits(actual, expected, f"{label}, rows {rows},")
         if precision == "model":
             for step in graph.steps:
                 _check_step(graph, step, inputs | tensors)
@@ -101,7 +106,7 @@ def main(first: int = 0, count: int = 1000, target: str = "cpu", jobs: int = 0, 
             failures += failure is not None
             if failure:
                 print(f"seed {seed}: {failure}", flush=True)
-            if (seed - first + 1) % 500 == 0:
+            if (seed - first + 1) % 250 == 0:
                 print(f"{seed - first + 1} graphs checked", flush=True)
     print(f"{failures} of {count} graphs failed")
     sys.exit(int(failures > 0))
