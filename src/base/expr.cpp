@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <utility>
 
 #include "base/expr_atoms.hpp"
 #include "base/hash.hpp"
@@ -75,6 +76,20 @@ bool atom_uses_index(const Atom& atom, int id) {
   return atom.a.uses_index(id) || atom.b.uses_index(id);
 }
 
+/// Small numbers, which most sizes are, come from a table. Their pointers own nothing, so a copy counts nothing.
+std::shared_ptr<const std::vector<Term>> constant_terms(std::int64_t value) {
+  constexpr std::int64_t kTabled = 1024;
+  // Never freed: a thread may still run an engine while the process exits.
+  static const auto* const table = [] {
+    auto* rows = new std::vector<std::vector<Term>>();
+    for (std::int64_t number = 1; number <= kTabled; ++number) rows->push_back({{number, {}}});
+    return rows;
+  }();
+  if (value == 0) return nullptr;
+  if (value < 0 || value > kTabled) return std::make_shared<const std::vector<Term>>(1, Term{value, {}});
+  return {std::shared_ptr<void>(), &(*table)[value - 1]};
+}
+
 Expr as_expr(const AtomPtr& atom) { return Expr(std::vector<Term>{{1, {atom}}}); }
 
 std::int64_t evaluate_atom(const Atom& atom, std::span<const std::int64_t> symbols,
@@ -135,20 +150,20 @@ Expr make_atom(Kind kind, int id, Expr a, Expr b, Bounds bounds) {
   return as_expr(std::make_shared<const Atom>(Atom{kind, id, std::move(a), std::move(b), bounds, hash, complexity}));
 }
 
-Expr::Expr(std::int64_t value) {
-  if (value != 0) terms_.push_back({value, {}});
-}
+const std::vector<Term> Expr::kNoTerms;
+
+Expr::Expr(std::int64_t value) : terms_(constant_terms(value)) {}
 
 Expr::Expr(std::vector<Term> terms) {
   std::sort(terms.begin(), terms.end(), [](const Term& a, const Term& b) { return compare_factors(a, b) < 0; });
-  for (Term& term : terms) {
-    if (!terms_.empty() && compare_factors(terms_.back(), term) == 0) {
-      terms_.back().coefficient = checked_sum(terms_.back().coefficient, term.coefficient);
-    } else {
-      terms_.push_back(std::move(term));
-    }
+  for (std::size_t i = 1; i < terms.size(); ++i) {
+    if (compare_factors(terms[i - 1], terms[i]) == 0)
+      terms[i].coefficient = checked_sum(std::exchange(terms[i - 1].coefficient, 0), terms[i].coefficient);
   }
-  std::erase_if(terms_, [](const Term& term) { return term.coefficient == 0; });
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  if (terms.empty()) return;
+  terms_ = terms[0].factors.empty() ? constant_terms(terms[0].coefficient)
+                                    : std::make_shared<const std::vector<Term>>(std::move(terms));
 }
 
 Expr Expr::symbol(int id, Bounds bounds) { return make_atom(Kind::symbol, id, {}, {}, bounds); }
@@ -161,19 +176,19 @@ Expr Expr::index(int id, const Expr& extent) {
 }
 
 std::optional<std::int64_t> Expr::constant() const {
-  if (terms_.empty()) return 0;
-  if (terms_[0].factors.empty()) return terms_[0].coefficient;
+  if (terms().empty()) return 0;
+  if (terms()[0].factors.empty()) return terms()[0].coefficient;
   return std::nullopt;
 }
 
 const Atom* Expr::variable() const {
-  const bool single = terms_.size() == 1 && terms_[0].coefficient == 1 && terms_[0].factors.size() == 1;
-  return single && is_variable(*terms_[0].factors[0]) ? terms_[0].factors[0].get() : nullptr;
+  const bool single = terms().size() == 1 && terms()[0].coefficient == 1 && terms()[0].factors.size() == 1;
+  return single && is_variable(*terms()[0].factors[0]) ? terms()[0].factors[0].get() : nullptr;
 }
 
 Bounds Expr::bounds() const {
   Bounds sum{0, 0};
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     const Bounds bounds = bounds_of(term);
     sum = {end_of_sum(sum.low, bounds.low, Limits::min()), end_of_sum(sum.high, bounds.high, Limits::max())};
   }
@@ -184,7 +199,7 @@ bool Expr::is_nonnegative() const {
   if (bounds().low >= 0) return true;
   // Intervals cannot see that i < n. Put each index at its worst end, and let the extents cancel.
   Expr worst;
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     const bool monotone = std::ranges::all_of(term.factors, [](const AtomPtr& f) { return f->bounds.low >= 0; });
     Expr value = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
@@ -198,7 +213,7 @@ bool Expr::is_nonnegative() const {
 
 std::uint64_t Expr::hash() const {
   std::uint64_t hash = 0;
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     hash = mix(hash, static_cast<std::uint64_t>(term.coefficient));
     for (const AtomPtr& factor : term.factors) hash = mix(hash, factor->hash);
   }
@@ -206,15 +221,15 @@ std::uint64_t Expr::hash() const {
 }
 
 std::int64_t Expr::complexity() const {
-  auto count = static_cast<std::int64_t>(terms_.size());
-  for (const Term& term : terms_) {
+  auto count = static_cast<std::int64_t>(terms().size());
+  for (const Term& term : terms()) {
     for (const AtomPtr& factor : term.factors) count += factor->complexity;
   }
   return count;
 }
 
 void Expr::for_each_variable(const std::function<void(const Atom&)>& visit) const {
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     for (const AtomPtr& factor : term.factors) {
       if (is_variable(*factor)) {
         visit(*factor);
@@ -227,14 +242,14 @@ void Expr::for_each_variable(const std::function<void(const Atom&)>& visit) cons
 }
 
 bool Expr::uses_index(int id) const {
-  return std::ranges::any_of(terms_, [id](const Term& term) {
+  return std::ranges::any_of(terms(), [id](const Term& term) {
     return std::ranges::any_of(term.factors, [id](const AtomPtr& factor) { return atom_uses_index(*factor, id); });
   });
 }
 
 std::optional<Expr> Expr::stride_of(int index_id) const {
   std::vector<Term> stride;
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     Term rest{term.coefficient, {}};
     for (const AtomPtr& factor : term.factors) {
       if (!atom_uses_index(*factor, index_id)) {
@@ -250,8 +265,9 @@ std::optional<Expr> Expr::stride_of(int index_id) const {
 }
 
 Expr Expr::substitute(const std::function<std::optional<Expr>(const Atom&)>& replacement) const {
-  std::vector<Term> terms;
-  for (const Term& term : terms_) {
+  if (constant()) return *this;
+  std::vector<Term> replaced_terms;
+  for (const Term& term : terms()) {
     Expr value = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
       if (is_variable(*factor)) {
@@ -261,9 +277,9 @@ Expr Expr::substitute(const std::function<std::optional<Expr>(const Atom&)>& rep
         value = value * apply(factor->kind, factor->a.substitute(replacement), factor->b.substitute(replacement));
       }
     }
-    std::ranges::move(value.terms_, std::back_inserter(terms));
+    std::ranges::copy(value.terms(), std::back_inserter(replaced_terms));
   }
-  return Expr(std::move(terms));
+  return Expr(std::move(replaced_terms));
 }
 
 Expr Expr::with_index(int id, const Expr& value) const {
@@ -276,7 +292,7 @@ Expr Expr::with_index(int id, const Expr& value) const {
 
 std::int64_t Expr::evaluate(std::span<const std::int64_t> symbols, std::span<const std::int64_t> indices) const {
   std::int64_t sum = 0;
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     std::int64_t value = term.coefficient;
     for (const AtomPtr& factor : term.factors) value = checked_product(value, evaluate_atom(*factor, symbols, indices));
     sum = checked_sum(sum, value);
@@ -300,6 +316,11 @@ Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
 Expr operator*(const Expr& a, const Expr& b) {
   constexpr std::size_t kMostTerms = 1 << 14;
   constexpr std::size_t kHighestDegree = 64;
+  const std::optional<std::int64_t> left = a.constant();
+  const std::optional<std::int64_t> right = b.constant();
+  if (left && right) return checked_product(*left, *right);
+  if (left == 1) return b;
+  if (right == 1) return a;
   if (a.terms().size() * b.terms().size() > kMostTerms) overflow();
   std::vector<Term> terms;
   for (const Term& x : a.terms()) {

@@ -41,7 +41,7 @@ class Expr {
   /// A loop variable in [0, extent).
   static Expr index(int id, const Expr& extent);
 
-  [[nodiscard]] const std::vector<Term>& terms() const { return terms_; }
+  [[nodiscard]] const std::vector<Term>& terms() const { return terms_ ? *terms_ : kNoTerms; }
   [[nodiscard]] std::optional<std::int64_t> constant() const;
   /// The symbol or index that this expression is, or null.
   [[nodiscard]] const Atom* variable() const;
@@ -68,7 +68,9 @@ class Expr {
                                       std::span<const std::int64_t> indices = {}) const;
 
  private:
-  std::vector<Term> terms_;  // highest degree first, no zero coefficient
+  static const std::vector<Term> kNoTerms;
+  /// Highest degree first, with no zero coefficient; null for 0. Shared, since every pass copies every shape.
+  std::shared_ptr<const std::vector<Term>> terms_;
 };
 
 struct Atom {

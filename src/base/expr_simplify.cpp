@@ -132,7 +132,7 @@ bool is_capped(const Expr& a, const Expr& n) {
 
 Bounds Expr::tight_bounds() const {
   Bounds best = bounds();
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     if (term.factors.size() != 1 || term.factors[0]->kind != Kind::floordiv) continue;
     const Atom& quotient = *term.factors[0];
     const std::int64_t divisor = quotient.b.constant().value_or(0);
