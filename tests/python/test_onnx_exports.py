@@ -106,8 +106,8 @@ def gpt2(real):
     }
 
 
-def t5(real):
-    model = transformer("T5ForConditionalGeneration", "google-t5/t5-small", real)
+def t5(real, repository="google-t5/t5-small"):
+    model = transformer("T5ForConditionalGeneration", repository, real)
     module = Calling(model, lambda m, ids, so_far: m(ids, decoder_input_ids=so_far, use_cache=False).logits)
     return module, lambda n: {"ids": tokens(n, 9 * n), "so_far": tokens(n, n + 2)}
 
@@ -149,15 +149,32 @@ def test_published_models(make, exporter, precision, target):
     check(file, target, precision, inputs, expected)
 
 
+def flan_t5(real):
+    return t5(real, "google/flan-t5-small")
+
+
+# "translate English to German: The house is wonderful." Random tokens do not bring out T5's large activations.
+SENTENCE = {
+    "ids": np.array([[13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1]]),
+    "so_far": np.array([[0, 644, 4598, 229, 19250, 5, 1]]),
+}
+
+
+def assert_calibration_is_accurate(file, target):
+    engine = isobit.build(file, target=target, precision="fp16", calibrate=SENTENCE, tune="none")
+    expected = onnxruntime.InferenceSession(file).run(["y"], SENTENCE)[0]
+    assert relative_error(engine.run(SENTENCE)["y"], expected) < TOLERANCES["fp16"]
+
+
 def test_t5_with_calibration(target):
-    """The published weights bring the encoder's residual within a factor of four of float16's limit."""
-    real = target == "cpu"
-    file, inputs, expected = published_case(t5, "dynamo", real=real)
-    options = {"target": target, "precision": "fp16", "tune": "none"}
-    engine = isobit.build(file, calibrate={name: x[:1] for name, x in inputs.items()}, **options)
-    assert relative_error(engine.run(inputs)["y"], expected) < TOLERANCES["fp16"]
-    if real:
-        assert engine.fingerprint != isobit.build(file, **options).fingerprint
+    assert_calibration_is_accurate(published_case(t5, "torchscript", real=target == "cpu")[0], target)
+
+
+def test_flan_t5_overflows_without_calibration():
+    """On the CPU alone, since only the published weights overflow."""
+    file = published_case(flan_t5, "torchscript", real=True)[0]
+    assert np.isnan(isobit.build(file, target="cpu", precision="fp16").run(SENTENCE)["y"]).any()
+    assert_calibration_is_accurate(file, "cpu")
 
 
 def detect(model, image, least_score):

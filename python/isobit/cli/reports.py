@@ -102,7 +102,7 @@ def print_profile(profile: Sequence[Mapping[str, Any]], title: str = "Kernels") 
 
 
 def chrome_trace(profile: Sequence[Mapping[str, Any]], title: str) -> dict[str, Any]:
-    """The kernels in Chrome's trace format. Each was timed alone, so they are laid end to end."""
+    """The kernels in Chrome's trace format. Only their durations are known, so they are laid end to end."""
     track = {"pid": 1, "tid": 1}
     events: list[dict[str, Any]] = [track | {"ph": "M", "name": "process_name", "args": {"name": title}}]
     start = 0
