@@ -109,13 +109,13 @@ Owned Device::load_kernel(const std::string& code, int shared_bytes, bool wants_
   const Scope scope(*this);
   Handle module = nullptr;
   check(driver().cuModuleLoadData(&module, code.data()), "load a kernel");
-  const Owned owner = own(module, driver().cuModuleUnload);
+  Owned owner = own(module, driver().cuModuleUnload);
   Handle function = nullptr;
   check(driver().cuModuleGetFunction(&function, module, "isobit_kernel"), "find a kernel");
   check(driver().cuFuncSetAttribute(function, kDynamicSharedBytes, shared_bytes), "reserve shared memory");
   // Kernels that divide the first-level cache differently cannot share a multiprocessor, and so cannot overlap.
   if (!wants_cache) check(driver().cuFuncSetAttribute(function, kSharedCarveout, 100), "reserve shared memory");
-  return {owner, function};
+  return {std::move(owner), function};
 }
 
 double Device::time(Handle stream, const std::function<void()>& work) const {

@@ -139,6 +139,7 @@ std::string ProgramText::map(int position) {
   const bool defers = is_half(instruction.dtype) && compute_type(from) == DType::f32;
   const bool keeps_order = defers && (fn == Fn::min || fn == Fn::max || fn == Fn::select);
   std::vector<std::string> names;
+  names.reserve(operands.size());
   for (const int operand : operands) {
     names.push_back(format(
         "{}{}", keeps_order && has_unrounded_[operand] && program_[operand].dtype == instruction.dtype ? 'u' : 'v',

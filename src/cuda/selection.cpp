@@ -44,6 +44,7 @@ class Selector {
 
   std::vector<CompiledKernel> run() {
     std::vector<std::size_t> problem_of;
+    problem_of.reserve(plan_.kernels.size());
     for (int step = 0; step < std::ssize(plan_.kernels); ++step)
       problem_of.push_back(plan_.kernels[step].is_host_step() ? 0 : find_problem(step));
     for (Problem& problem : problems_) {
@@ -187,6 +188,7 @@ class Selector {
       Problem& problem = problems_[done];
       if (problem.candidates.size() == 1) continue;
       std::vector<const std::string*> code;
+      code.reserve(problem.variants.size());
       for (const Variant& variant : problem.variants) code.push_back(&code_.at(require_code(variant.source)));
       const std::vector<Tuner::Result> results = tuner.measure(task(problem.kernel), problem.variants, code);
       const schedule::Kernel& kernel = plan_.kernels[problem.kernel];

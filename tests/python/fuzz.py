@@ -72,8 +72,8 @@ def _check_step(graph, step, tensors):
     """Gives the reference the step's actual operands, so that neither a cancellation nor a jump amplifies errors."""
     operands = {x.name: tensors[x.name] for x in step.operands}
     actual, exact = tensors[step.result.name], reference(graph.model_of(step), operands)["result"]
-    if step.is_gelu:  # the function has its limit at -inf, where its spelling gives -inf * 0
-        exact[np.isneginf(tensors[step.operands[0].name])] = 0
+    if step.is_gated:  # the function has its limit at -inf, where its spelling gives -inf * 0
+        exact[np.any([np.isneginf(x) for x in operands.values()], axis=0)] = 0
     with np.errstate(over="ignore"):
         rounded = exact.astype(actual.dtype)
     if step.exact:

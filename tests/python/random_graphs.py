@@ -39,7 +39,7 @@ class Step:
     operands: tuple
     result: Tensor
     exact: bool
-    is_gelu: bool
+    is_gated: bool  # GELU or SiLU
 
 
 class RandomGraph:
@@ -109,9 +109,14 @@ class RandomGraph:
         shape = tuple(size.dim_value for size in kind.shape.dim[1:])
         assert shape and all(shape), f"ONNX infers no shape for {name}"  # noqa: PT018
         result = Tensor(name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
-        self.steps.append(Step(slice(first, len(self.g.nodes)), operands, result, exact, write == self.g.gelu))
+        gated = write == self.g.gelu or self._is_silu(self.g.nodes[-1])
+        self.steps.append(Step(slice(first, len(self.g.nodes)), operands, result, exact, gated))
         self.tensors.append(result)
         return result
+
+    def _is_silu(self, node):
+        gates = ({other.input[0], other.output[0]} for other in self.g.nodes if other.op_type == "Sigmoid")
+        return node.op_type == "Mul" and set(node.input) in gates
 
     def _exact(self, operator, x, *constants, **attributes):
         return self._step(lambda x: self.g.node(operator, x, *constants, **attributes), x, exact=True)
