@@ -1,5 +1,7 @@
 #include "base/tensor.hpp"
 
+#include <sys/mman.h>
+
 #include <array>
 #include <cstdlib>
 
@@ -55,12 +57,16 @@ std::int64_t Tensor::elements() const {
 }
 
 Tensor Tensor::allocate(DType dtype, std::vector<std::int64_t> shape) {
-  constexpr std::size_t kAlignment = 64;
+  constexpr std::size_t kCacheLine = 64;
+  constexpr std::size_t kHugePage = 2 << 20;
   Tensor tensor{.dtype = dtype, .shape = std::move(shape)};
-  tensor.data = std::aligned_alloc(kAlignment, (tensor.bytes() / kAlignment + 1) * kAlignment);
+  const std::size_t alignment = tensor.bytes() >= 2 * kHugePage ? kHugePage : kCacheLine;
+  tensor.data = std::aligned_alloc(alignment, (tensor.bytes() / alignment + 1) * alignment);
   if (tensor.data == nullptr) {
     fail("out of host memory for {} bytes. Use a smaller batch or free some memory.", tensor.bytes());
   }
+  // Huge pages make both the first touch and every later walk through the tensor cheaper.
+  if (alignment == kHugePage) madvise(tensor.data, tensor.bytes() / kHugePage * kHugePage, MADV_HUGEPAGE);
   tensor.owner.reset(tensor.data, std::free);
   return tensor;
 }

@@ -13,10 +13,15 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
+template <class Nodes>
+bool is_map_of_broadcasts(const Nodes& nodes, const Node& node) {
+  return node.op == Op::map &&
+         std::ranges::all_of(node.inputs, [&](Id input) { return nodes[input].op == Op::broadcast; });
+}
+
 /// A map of broadcasts is a broadcast of a smaller map.
 Id hoist_broadcasts(Builder& b, Node node, Id /*old*/) {
-  const auto is_broadcast = [&](Id input) { return b[input].op == Op::broadcast; };
-  if (node.op != Op::map || !std::ranges::all_of(node.inputs, is_broadcast)) return b.add(std::move(node));
+  if (!is_map_of_broadcasts(b, node)) return b.add(std::move(node));
   std::vector<Id> sources;
   sources.reserve(node.inputs.size());
   for (const Id input : node.inputs) sources.push_back(b[input].inputs[0]);
@@ -57,7 +62,7 @@ std::vector<Id> frontier(const Graph& graph, Folding folding) {
 
 /// The values of the measured symbols that are known by now.
 std::map<int, std::int64_t> constant_measures(const Graph& graph, const Evaluator& evaluate) {
-  Graph part{.nodes = graph.nodes, .symbols = graph.symbols, .origins = graph.origins};
+  Graph part;
   std::vector<const Node*> measures;
   for (const Node& node : graph.nodes) {
     if (node.op != Op::measure) continue;
@@ -70,6 +75,9 @@ std::map<int, std::int64_t> constant_measures(const Graph& graph, const Evaluato
   }
   std::map<int, std::int64_t> known;
   if (measures.empty()) return known;
+  part.nodes = graph.nodes;
+  part.symbols = graph.symbols;
+  part.origins = graph.origins;
   const std::vector<Tensor> values = evaluate(ir::without_dead_nodes(std::move(part)));
   for (std::size_t i = 0; i < measures.size(); ++i) {
     const std::int64_t value = integer_at(values[i], 0);
@@ -117,9 +125,11 @@ Graph substitute_symbols(const Graph& graph, const std::function<std::optional<E
 
 Graph fold_constants(Graph graph, const Evaluator& evaluate, Folding folding) {
   for (;;) {
-    graph = fold_in_place(ir::rewrite(graph, hoist_broadcasts), evaluate, folding);
-    // Building again merges the constants that turned out equal.
-    graph = ir::rewrite(graph, hoist_broadcasts);
+    const auto maps_broadcasts = [&](const Node& node) { return is_map_of_broadcasts(graph, node); };
+    if (std::ranges::any_of(graph.nodes, maps_broadcasts)) graph = ir::rewrite(graph, hoist_broadcasts);
+    // Building again merges the constants that turn out equal.
+    if (!frontier(graph, folding).empty())
+      graph = ir::rewrite(fold_in_place(std::move(graph), evaluate, folding), hoist_broadcasts);
     const std::map<int, std::int64_t> known = constant_measures(graph, evaluate);
     if (known.empty()) return graph;
     graph = substitute_symbols(graph, [&](const Atom& symbol) -> std::optional<Expr> {

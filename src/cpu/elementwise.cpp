@@ -57,7 +57,11 @@ class Tiling {
 TileAxes pointwise_axes(const schedule::Kernel& kernel) {
   constexpr std::int64_t kShortestRow = 8;
   const int last = static_cast<int>(kernel.extents.size()) - 1;
-  if (last > 0 && kernel.extents[last].bounds().high < kShortestRow) return {last, last - 1};
+  const auto length = [](const Expr& extent) { return extent.bounds().low; };
+  if (last > 0 && kernel.extents[last].bounds().high < kShortestRow) {
+    const auto longest = std::ranges::max_element(kernel.extents.begin(), kernel.extents.end() - 1, {}, length);
+    return {last, static_cast<int>(longest - kernel.extents.begin())};
+  }
   for (const Instruction& instruction : kernel.program) {
     if (instruction.kind != Instruction::Kind::load || !instruction.offset.uses_index(last)) continue;
     for (int index = 0; index < last; ++index) {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "base/text.hpp"
 #include "ir/check.hpp"
@@ -165,13 +166,31 @@ Id Builder::add(Node node) {
   node.keep_fp32 = keep_fp32_ && !node.inputs.empty() && !is_view(node.op);
   if (node.op == Op::map && is_commutative(node.fn)) std::ranges::sort(node.inputs);
 
-  const std::uint64_t hash = hash_of(node);
-  for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
-    if (same_value(nodes_[match->second], node)) return match->second;
+  return find_or_append(std::move(node));
+}
+
+Id Builder::find_or_append(Node node) {
+  constexpr Id kFree = -1;
+  const auto probe = [this](std::uint64_t hash, const Node* wanted) -> std::pair<std::uint64_t, Id>& {
+    for (std::uint64_t position = hash;; ++position) {
+      auto& slot = by_hash_[position & (by_hash_.size() - 1)];
+      if (slot.second == kFree || (wanted != nullptr && slot.first == hash && same_value(nodes_[slot.second], *wanted)))
+        return slot;
+    }
+  };
+  if (by_hash_.size() <= 2 * nodes_.size()) {
+    for (const auto& entry :
+         std::exchange(by_hash_, decltype(by_hash_)(std::max<std::size_t>(4 * by_hash_.size(), 64), {0, kFree}))) {
+      if (entry.second != kFree) probe(entry.first, nullptr) = entry;
+    }
   }
-  by_hash_.emplace(hash, size());
-  nodes_.push_back(std::move(node));
-  return size() - 1;
+  const std::uint64_t hash = hash_of(node);
+  auto& slot = probe(hash, &node);
+  if (slot.second == kFree) {
+    slot = {hash, size()};
+    nodes_.push_back(std::move(node));
+  }
+  return slot.second;
 }
 
 Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& rule,

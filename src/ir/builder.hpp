@@ -8,7 +8,6 @@
 #include <set>
 #include <string>
 #include <tuple>
-#include <unordered_map>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -137,10 +136,12 @@ class Builder {
   std::vector<Id> add_control(Node node, const std::vector<std::vector<const Node*>>& candidates);
   std::vector<Id> broadcast_together(std::vector<Id> operands);
   void require(Requirement requirement);
+  Id find_or_append(Node node);
 
   Graph graph_;  // all but the nodes
   std::deque<Node> nodes_;
-  std::unordered_multimap<std::uint64_t, Id> by_hash_;
+  /// An open-addressed table of the nodes, at most half full. A node-based map would scatter a large graph's heap.
+  std::vector<std::pair<std::uint64_t, Id>> by_hash_;
   std::set<std::string> required_;
   std::map<std::tuple<Id, std::int64_t, std::int64_t>, Expr> measured_;
   int origin_ = -1;

@@ -5,6 +5,6 @@ import pytest
 import fuzz
 
 
-@pytest.mark.parametrize("seed", [*range(100), 7556])  # the last spells SiLU by chance
+@pytest.mark.parametrize("seed", [*range(100), 7556, 17642])  # the last two spell SiLU by chance
 def test_a_random_graph(target, seed):
     fuzz.check(seed, target)
