@@ -60,7 +60,8 @@ class Call {
 
   /// What the attribute's text stands for. The first option is the default.
   template <class T>
-  [[nodiscard]] T choice(std::string_view attribute, std::initializer_list<std::pair<std::string_view, T>> options) const {
+  [[nodiscard]] T choice(std::string_view attribute,
+                         std::initializer_list<std::pair<std::string_view, T>> options) const {
     const std::string_view chosen = text(attribute, options.begin()->first);
     for (const auto& [name, value] : options) {
       if (name == chosen) return value;

@@ -22,27 +22,36 @@ const Operator* OperatorTable::find(std::string_view domain, std::string_view ty
 
 std::string OperatorTable::to_markdown() const {
   std::string text = "| operator | remarks |\n|---|---|\n";
-  for (const auto& [name, entry] : operators_) text += format("| {} | {}{}|\n", name, entry.remark, entry.remark.empty() ? "" : " ");
+  for (const auto& [name, entry] : operators_)
+    text += format("| {} | {}{}|\n", name, entry.remark, entry.remark.empty() ? "" : " ");
   return text;
 }
 
 const OperatorTable& operators() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
-    for (const auto add : {add_attention, add_control, add_elementwise, add_indexing, add_layers, add_layout, add_microsoft, add_quantisation, add_recurrent, add_reductions, add_sampling, add_sequences, add_signal}) {add(table);}
+    for (const auto add :
+         {add_attention, add_control, add_elementwise, add_indexing, add_layers, add_layout, add_microsoft,
+          add_quantisation, add_recurrent, add_reductions, add_sampling, add_sequences, add_signal}) {
+      add(table);
+    }
     return table;
   }();
   return kTable;
 }
 
-std::string qualified_name(std::string_view domain, std::string_view type) { return domain.empty() ? std::string(type) : format("{}.{}", domain, type); }
+std::string qualified_name(std::string_view domain, std::string_view type) {
+  return domain.empty() ? std::string(type) : format("{}.{}", domain, type);
+}
 
 std::string_view reason_for_refusal(std::string_view domain, std::string_view type) {
   if (domain == "ai.onnx.ml") return "classical machine learning is out of scope";
   if (domain.ends_with(".training")) return "training is out of scope";
   if (!domain.empty()) return "";
-  if (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial") return "randomness is out of scope; pass the random numbers as an input";
-  if (type.starts_with("String") || type == "RegexFullMatch" || type == "TfIdfVectorizer") return "text processing is out of scope";
+  if (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial")
+    return "randomness is out of scope; pass the random numbers as an input";
+  if (type.starts_with("String") || type == "RegexFullMatch" || type == "TfIdfVectorizer")
+    return "text processing is out of scope";
   if (type == "ImageDecoder") return "image decoding is out of scope; pass the pixels as an input";
   return "";
 }

@@ -166,7 +166,9 @@ Attribute read_attribute(Reader reader, int depth) {
       case bytes(4):
       case bytes(9): attribute.strings.push_back(text(reader)); break;
       case bytes(5): attribute.tensor = read_tensor(reader.get_message()); break;
-      case bytes(6): attribute.graph = std::make_shared<const Graph>(read_graph(reader.get_message(), depth + 1)); break;
+      case bytes(6):
+        attribute.graph = std::make_shared<const Graph>(read_graph(reader.get_message(), depth + 1));
+        break;
       case varint(20): type = reader.get_int64(); break;
       case bytes(21): attribute.reference = text(reader); break;
       case bytes(22): attribute.tensor = read_sparse_tensor(reader.get_message()); break;
@@ -250,7 +252,8 @@ Model read_model(Reader reader) {
 }  // namespace
 
 Model parse(std::string_view bytes) {
-  if (bytes.starts_with("version https://git-lfs")) fail("this is a Git LFS pointer, not a model. Run `git lfs pull` to fetch the model.");
+  if (bytes.starts_with("version https://git-lfs"))
+    fail("this is a Git LFS pointer, not a model. Run `git lfs pull` to fetch the model.");
   try {
     return read_model(Reader(bytes.data(), bytes.size()));
   } catch (const protozero::exception& error) {

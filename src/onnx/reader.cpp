@@ -36,8 +36,10 @@ class UnknownOperators {
 
   void expect_none() const {
     if (found_.empty()) return;
-    fail("the model has operators that isobit does not support: {}. Export it without them, or define them as functions in the model; docs/operators.md lists the supported ones.",
-         join(found_, ", ", [](const auto& entry) { return entry.first + entry.second; }));
+    fail(
+        "the model has operators that isobit does not support: {}. Export it without them, or define them as functions "
+        "in the model; docs/operators.md lists the supported ones.",
+        join(found_, ", ", [](const auto& entry) { return entry.first + entry.second; }));
   }
 
  private:
@@ -45,7 +47,8 @@ class UnknownOperators {
     if (operators().find(node.domain, node.type) != nullptr) return;
     const std::string_view name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
     const std::string_view reason = reason_for_refusal(node.domain, node.type);
-    found_.emplace(qualified_name(node.domain, node.type), format(" (node '{}'{}{})", name, reason.empty() ? "" : ": ", reason));
+    found_.emplace(qualified_name(node.domain, node.type),
+                   format(" (node '{}'{}{})", name, reason.empty() ? "" : ": ", reason));
   }
 
   std::set<const proto::Function*> visited_;
@@ -57,7 +60,8 @@ void define_inputs(Scope& scope, const proto::Graph& graph) {
   std::map<std::string_view, Expr> named;
   const auto size_of = [&](const proto::Dimension& dimension, const std::string& own_name) -> Expr {
     if (dimension.size >= 0) return ops::in_range(dimension.size, 0, kLargestSize, "a dimension");
-    if (dimension.name.empty() || dimension.name == "?" || dimension.name == "None") return builder.new_symbol(own_name);
+    if (dimension.name.empty() || dimension.name == "?" || dimension.name == "None")
+      return builder.new_symbol(own_name);
     if (!named.contains(dimension.name)) named[dimension.name] = builder.new_symbol(valid_utf8(dimension.name));
     return named[dimension.name];
   };
@@ -69,7 +73,8 @@ void define_inputs(Scope& scope, const proto::Graph& graph) {
       const DType dtype = to_dtype(input.type);
       if (!input.shape) fail("its rank is unknown. Give it a shape in the model; the sizes may be names.");
       Shape shape;
-      for (const proto::Dimension& dimension : *input.shape) shape.push_back(size_of(dimension, format("{}[{}]", name, shape.size())));
+      for (const proto::Dimension& dimension : *input.shape)
+        shape.push_back(size_of(dimension, format("{}[{}]", name, shape.size())));
       scope.define(input.name, Value(builder, builder.input(name, dtype, shape)));
     } catch (const Error& error) {
       fail("input '{}': {}", name, error.what());
@@ -77,7 +82,9 @@ void define_inputs(Scope& scope, const proto::Graph& graph) {
   }
 }
 
-[[noreturn]] void refuse_output(std::string_view name) { fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name); }
+[[noreturn]] void refuse_output(std::string_view name) {
+  fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name);
+}
 
 void add_outputs(Scope& scope, const proto::Graph& graph, const ReadOptions& options) {
   std::set<std::string_view> added;
@@ -89,7 +96,8 @@ void add_outputs(Scope& scope, const proto::Graph& graph, const ReadOptions& opt
   };
   for (const proto::ValueInfo& output : graph.outputs) add(output.name);
   for (const std::string& name : options.outputs) {
-    if (!scope.has(name)) fail("outputs names '{}', which is no tensor of the model's main graph. Check the spelling.", name);
+    if (!scope.has(name))
+      fail("outputs names '{}', which is no tensor of the model's main graph. Check the spelling.", name);
     if (!added.contains(name)) add(name);
   }
   if (!options.all_outputs) return;
@@ -104,14 +112,15 @@ Model translate(const proto::Model& model, const ReadOptions& options) {
   Translation translation(model, options.folder, options.keep_fp32);
   UnknownOperators(translation, model.graph).expect_none();
   if (const auto opset = model.opsets.find(""); opset != model.opsets.end() && opset->second > kNewestOpset) {
-    translation.notes.insert(format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second, kNewestOpset));
+    translation.notes.insert(
+        format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second, kNewestOpset));
   }
 
   for (const proto::ValueInfo& output : model.graph.outputs) {
-if (!output.is_tensor) refuse_output(output.name);
-}
+    if (!output.is_tensor) refuse_output(output.name);
+  }
 
-ir::Builder builder;
+  ir::Builder builder;
   const Attributes no_arguments;
   Scope scope(translation, builder, model.opsets, no_arguments);
   scope.define_initializers(model.graph);
@@ -119,9 +128,11 @@ ir::Builder builder;
   scope.translate(model.graph.nodes);
   add_outputs(scope, model.graph, options);
   for (const auto& [entry, matched] : translation.fp32_matches) {
-    if (!matched) fail("keep_fp32 names '{}', which is neither a node nor an operator of the model. Check the spelling.", entry);
+    if (!matched)
+      fail("keep_fp32 names '{}', which is neither a node nor an operator of the model. Check the spelling.", entry);
   }
-  return {std::move(builder).finish(), model.graph.outputs.size(), {translation.notes.begin(), translation.notes.end()}};
+  return {
+      std::move(builder).finish(), model.graph.outputs.size(), {translation.notes.begin(), translation.notes.end()}};
 }
 
 }  // namespace

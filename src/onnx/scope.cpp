@@ -12,7 +12,9 @@ namespace {
 constexpr std::int64_t kMostExpandedNodes = 1 << 20;
 constexpr int kDeepestCall = 64;
 
-std::string name_of(const proto::Node& node) { return valid_utf8(!node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0]); }
+std::string name_of(const proto::Node& node) {
+  return valid_utf8(!node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0]);
+}
 
 }  // namespace
 
@@ -22,7 +24,8 @@ const ops::Values& Sequence::as_list() const {
 }
 
 ops::Value Sequence::as_stack() const {
-  if (carried_as != nullptr) fail("a loop of unknown length may only append to a sequence. Export the model with a fixed trip count.");
+  if (carried_as != nullptr)
+    fail("a loop of unknown length may only append to a sequence. Export the model with a fixed trip count.");
   if (!stacked) return stack(tensors, 0);
   return tensors.empty() ? *stacked : ops::concat({*stacked, stack(tensors, 0)}, 0);
 }
@@ -38,9 +41,11 @@ std::string with_remedy(std::string_view message) {
   return valid_utf8(message) + ". Check the model with onnx.checker, or export it again.";
 }
 
-Translation::Translation(const proto::Model& model, const std::filesystem::path& folder, const std::vector<std::string>& keep_fp32)
+Translation::Translation(const proto::Model& model, const std::filesystem::path& folder,
+                         const std::vector<std::string>& keep_fp32)
     : tensors(folder), nodes_left(std::ssize(model.graph.nodes) + kMostExpandedNodes) {
-  for (const proto::Function& function : model.functions) functions[{function.domain, function.name, function.overload}] = &function;
+  for (const proto::Function& function : model.functions)
+    functions[{function.domain, function.name, function.overload}] = &function;
   for (const std::string& entry : keep_fp32) fp32_matches[entry] = false;
 }
 
@@ -90,7 +95,7 @@ Item Scope::find(std::string_view name) {
   if (auto* value = std::get_if<ops::Value>(&item)) *value = body_->capture(*value);
   if (auto* sequence = std::get_if<Sequence>(&item)) {
     if (sequence->stacked) sequence->stacked = body_->capture(*sequence->stacked);
-for (ops::Value& value : sequence->tensors) value = body_->capture(value);
+    for (ops::Value& value : sequence->tensors) value = body_->capture(value);
   }
   return item;
 }
@@ -115,7 +120,8 @@ void Scope::translate(const std::vector<proto::Node>& nodes) {
 }
 
 Items Scope::run(const proto::Graph& graph, const Items& inputs) {
-  if (graph.inputs.size() != inputs.size()) fail("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
+  if (graph.inputs.size() != inputs.size())
+    fail("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
   define_initializers(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].name, inputs[i]);
   translate(graph.nodes);
@@ -151,19 +157,22 @@ void Scope::translate(const proto::Node& node) {
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
-    if (i >= outputs.size()) fail("its output {}, '{}', is not supported. Export the model for inference, without it.", i, node.outputs[i]);
+    if (i >= outputs.size())
+      fail("its output {}, '{}', is not supported. Export the model for inference, without it.", i, node.outputs[i]);
     if (auto* value = std::get_if<ops::Value>(&outputs[i])) *value = fold_sizes(*value);
     define(node.outputs[i], std::move(outputs[i]));
   }
 }
 
 Items Scope::call(const proto::Function& function, const Items& inputs, Attributes arguments) {
-  if (inputs.size() > function.inputs.size()) fail("the function takes {} inputs, but gets {}", function.inputs.size(), inputs.size());
+  if (inputs.size() > function.inputs.size())
+    fail("the function takes {} inputs, but gets {}", function.inputs.size(), inputs.size());
   for (const proto::Attribute& attribute : function.defaults) arguments.emplace(attribute.name, &attribute);
   proto::Opsets opsets = function.opsets;
   opsets.insert(opsets_.begin(), opsets_.end());
   Scope inside(translation_, builder_, opsets, arguments);
-  for (std::size_t i = 0; i < function.inputs.size(); ++i) inside.define(function.inputs[i], i < inputs.size() ? inputs[i] : Item());
+  for (std::size_t i = 0; i < function.inputs.size(); ++i)
+    inside.define(function.inputs[i], i < inputs.size() ? inputs[i] : Item());
   inside.translate(function.nodes);
   Items outputs;
   for (const std::string_view name : function.outputs) outputs.push_back(inside.find(name));

@@ -40,7 +40,8 @@ using Attributes = std::map<std::string_view, const proto::Attribute*>;
 
 /// What all scopes of one model share.
 struct Translation {
-  Translation(const proto::Model& model, const std::filesystem::path& folder, const std::vector<std::string>& keep_fp32);
+  Translation(const proto::Model& model, const std::filesystem::path& folder,
+              const std::vector<std::string>& keep_fp32);
 
   /// The model's function that a node calls, or null.
   [[nodiscard]] const proto::Function* function_of(const proto::Node& node) const;

@@ -34,7 +34,8 @@ Attention attention(Value q, Value k, Value v, const AttentionOptions& options);
 /// 0 where `allowed`, and `penalty` elsewhere.
 Value mask_to_bias(Value allowed, DType dtype, double penalty = -kInfinity);
 /// Whether query i may see key j: from `before` positions before i + offset to `after` positions after it.
-Value band_mask(Value offset, const Expr& queries, const Expr& keys, std::optional<std::int64_t> before, std::optional<std::int64_t> after);
+Value band_mask(Value offset, const Expr& queries, const Expr& keys, std::optional<std::int64_t> before,
+                std::optional<std::int64_t> after);
 
 /// Rotates pairs among the first 2n elements of the last axis of x, by the angles whose n cosines and sines are given.
 /// A pair is two neighbours if `interleaved`, and otherwise i and n + i.

@@ -37,7 +37,8 @@ bool find_varying(const Values& before, const Values& after, std::vector<std::ve
   bool found = false;
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (before[i].rank() != after[i].rank()) {
-      fail("a loop changes a value from {} to {} axes. Export the model so that the rank stays fixed.", before[i].rank(), after[i].rank());
+      fail("a loop changes a value from {} to {} axes. Export the model so that the rank stays fixed.",
+           before[i].rank(), after[i].rank());
     }
     for (int axis = 0; axis < before[i].rank(); ++axis) {
       if (varying[i][axis] || before[i].size(axis) == after[i].size(axis)) continue;
@@ -49,7 +50,8 @@ bool find_varying(const Values& before, const Values& after, std::vector<std::ve
 
 /// How often a loop runs, if nothing but its limit can stop it.
 std::optional<Expr> trip_count(Value proceed, const OptionalValue& again, const OptionalValue& limit) {
-  if (!limit || known_integers(proceed) != Shape{1} || (again && known_integers(*again) != Shape{1})) return std::nullopt;
+  if (!limit || known_integers(proceed) != Shape{1} || (again && known_integers(*again) != Shape{1}))
+    return std::nullopt;
   const std::optional<Shape> known = known_integers(*limit);
   return known ? std::optional(max(known->front(), 0)) : std::nullopt;
 }
@@ -95,11 +97,13 @@ Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, co
     ir::Graph graph = body.finish(next, carried);
     const std::vector<ir::Id> results = outer.loop(ids_of(body.arguments()), std::move(graph));
     Step result;
-    for (std::size_t i = 0; i < state.size(); ++i) result.state.push_back(with_known_sizes({outer, results[2 + i]}, known[i]));
+    for (std::size_t i = 0; i < state.size(); ++i)
+      result.state.push_back(with_known_sizes({outer, results[2 + i]}, known[i]));
     for (std::size_t i = 0; i < known.size() - state.size(); ++i) {
       const std::size_t pile = 2 + state.size() + 2 * i;
       const Value shape(outer, results[pile + 1]);
-      result.slices.push_back(with_known_sizes(reshape({outer, results[pile]}, shape.sizes(1, shape.rank())), known[state.size() + i]));
+      result.slices.push_back(
+          with_known_sizes(reshape({outer, results[pile]}, shape.sizes(1, shape.rank())), known[state.size() + i]));
     }
     return result;
   }
@@ -122,7 +126,8 @@ Value Body::parameter(Value outer, const std::vector<bool>& varying) {
   Shape shape;
   for (int axis = 0; axis < outer.rank(); ++axis) {
     const bool free = axis < std::ssize(varying) && varying[axis];
-    shape.push_back(free ? inner_.new_symbol(format("carried{}", inner_.symbols().size())) : symbol_for(outer.size(axis)));
+    shape.push_back(free ? inner_.new_symbol(format("carried{}", inner_.symbols().size()))
+                         : symbol_for(outer.size(axis)));
   }
   arguments_.push_back(outer);
   return {inner_, inner_.input(format("argument{}", arguments_.size()), outer.dtype(), shape)};
@@ -142,10 +147,12 @@ Value Body::capture(Value outer) {
   if (const auto found = captured_.find(outer.id()); found != captured_.end()) return {inner_, found->second};
   const auto bring_in = [&]() -> Value {
     ir::Node node = outer.node();
-    const bool view_of_constant = ir::is_view(node.op) && node.op != ir::Op::broadcast && static_sizes(joined(node.shape, node.exprs)) &&
+    const bool view_of_constant = ir::is_view(node.op) && node.op != ir::Op::broadcast &&
+                                  static_sizes(joined(node.shape, node.exprs)) &&
                                   outer_[node.inputs[0]].op == ir::Op::constant;
     const bool cast_of_sizes = node.is(Fn::cast) && outer_[node.inputs[0]].op == ir::Op::sizes;
-    if (node.op != ir::Op::constant && node.op != ir::Op::sizes && !view_of_constant && !cast_of_sizes) return parameter(outer);
+    if (node.op != ir::Op::constant && node.op != ir::Op::sizes && !view_of_constant && !cast_of_sizes)
+      return parameter(outer);
     for (ir::Id& input : node.inputs) input = capture(outer.sibling(input)).id();
     for (Expr& size : node.exprs) size = capture(size);
     return {inner_, inner_.add(std::move(node))};
@@ -185,7 +192,8 @@ ir::Graph Body::finish(const Values& outputs, const Values& leading) {
   return graph;
 }
 
-Values branch(Value condition, const std::function<Values(Body&)>& if_true, const std::function<Values(Body&)>& if_false) {
+Values branch(Value condition, const std::function<Values(Body&)>& if_true,
+              const std::function<Values(Body&)>& if_false) {
   Builder& outer = condition.builder();
   Body first(outer);
   Body second(outer);
@@ -193,14 +201,17 @@ Values branch(Value condition, const std::function<Values(Body&)>& if_true, cons
   // Both bodies take every argument of either, in one order.
   for (const Value argument : first.arguments()) second.capture(argument);
   const Values second_results = if_false(second);
-  for (std::size_t i = first.arguments().size(); i < second.arguments().size(); ++i) first.parameter(second.arguments()[i]);
+  for (std::size_t i = first.arguments().size(); i < second.arguments().size(); ++i)
+    first.parameter(second.arguments()[i]);
   if (first_results.size() != second_results.size()) fail("the two branches have different numbers of outputs");
 
   std::vector<std::vector<std::optional<Expr>>> known;
   for (std::size_t i = 0; i < first_results.size(); ++i) {
     if (first_results[i].rank() != second_results[i].rank()) {
-      fail("a result has {} axes in one branch and {} in the other. Export the model with fixed sizes where the condition tests them.",
-           first_results[i].rank(), second_results[i].rank());
+      fail(
+          "a result has {} axes in one branch and {} in the other. Export the model with fixed sizes where the "
+          "condition tests them.",
+          first_results[i].rank(), second_results[i].rank());
     }
     std::vector<std::optional<Expr>>& sizes = known.emplace_back(outside_sizes(first, first_results[i].shape()));
     for (int axis = 0; axis < std::ssize(sizes); ++axis) {
@@ -208,7 +219,8 @@ Values branch(Value condition, const std::function<Values(Body&)>& if_true, cons
     }
   }
   Values results;
-  for (const ir::Id id : outer.branch(reshape(condition, {}).id(), ids_of(first.arguments()), first.finish(first_results), second.finish(second_results))) {
+  for (const ir::Id id : outer.branch(reshape(condition, {}).id(), ids_of(first.arguments()),
+                                      first.finish(first_results), second.finish(second_results))) {
     results.push_back(with_known_sizes({outer, id}, known[results.size()]));
   }
   return results;

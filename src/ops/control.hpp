@@ -43,7 +43,8 @@ class Body {
 };
 
 /// The results of one of two bodies, which agree in type and rank.
-Values branch(Value condition, const std::function<Values(Body&)>& if_true, const std::function<Values(Body&)>& if_false);
+Values branch(Value condition, const std::function<Values(Body&)>& if_true,
+              const std::function<Values(Body&)>& if_false);
 
 struct Step {
   Values state{};

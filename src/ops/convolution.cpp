@@ -8,7 +8,8 @@ namespace isobit::ops {
 namespace {
 
 Value convolve_by_sums(Value x, Value filter, const std::vector<Sweep>& sweeps, std::int64_t groups) {
-  x.builder().require_equal(x.size(1), filter.size(1) * groups, "the channel counts of the input and the filter differ");
+  x.builder().require_equal(x.size(1), filter.size(1) * groups,
+                            "the channel counts of the input and the filter differ");
   const Value patches = reshape_axes(unfold(x, sweeps, 0), 1, 2, {groups, 1, filter.size(1)});
   Shape weights{groups, floordiv(filter.size(0), groups), filter.size(1)};
   Ints summed{3};
@@ -16,7 +17,8 @@ Value convolve_by_sums(Value x, Value filter, const std::vector<Sweep>& sweeps, 
     weights.insert(weights.end(), {1, sweep.size});
     summed.push_back(std::ssize(weights));
   }
-  return reshape(sum(patches * reshape(filter, weights), summed), joined({x.size(0), filter.size(0)}, counts_of(sweeps)));
+  return reshape(sum(patches * reshape(filter, weights), summed),
+                 joined({x.size(0), filter.size(0)}, counts_of(sweeps)));
 }
 
 Value convolve(Value x, Value filter, const std::vector<Sweep>& sweeps, std::int64_t groups) {
@@ -29,7 +31,8 @@ Value convolve(Value x, Value filter, const std::vector<Sweep>& sweeps, std::int
     geometry.dilations.push_back(sweep.dilation);
     geometry.padding.push_back(max(sweep.before, 0));
   }
-  const ir::Id y = x.builder().conv(move_axis(x, 1, -1).id(), move_axis(filter, 1, -1).id(), geometry, counts_of(sweeps));
+  const ir::Id y =
+      x.builder().conv(move_axis(x, 1, -1).id(), move_axis(filter, 1, -1).id(), geometry, counts_of(sweeps));
   return move_axis(x.sibling(y), -1, 1);
 }
 
@@ -42,7 +45,8 @@ Value spread(Value x, int axis, std::int64_t stride) {
 std::vector<Sweep> transposed_sweeps(const Shape& space, const Window& window, const TransposedSize& size) {
   std::vector<Sweep> sweeps = unplaced_sweeps(window, space.size());
   for (const Ints* list : {&size.extra, &size.space}) {
-    if (!list->empty() && list->size() != space.size()) fail("the list {} does not have one entry per spatial axis", to_string(*list));
+    if (!list->empty() && list->size() != space.size())
+      fail("the list {} does not have one entry per spatial axis", to_string(*list));
   }
   for (std::size_t axis = 0; axis < space.size(); ++axis) {
     Sweep& sweep = sweeps[axis];
@@ -75,7 +79,8 @@ Value conv(Value x, Value filter, const OptionalValue& bias, Window window, std:
   return add_channel_bias(convolve(x, filter, sweeps_over(x.sizes(2, x.rank()), window), groups), bias);
 }
 
-Value conv_transpose(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups, const TransposedSize& size) {
+Value conv_transpose(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups,
+                     const TransposedSize& size) {
   window.size = taps_of(filter);
   x.expect_rank(filter.rank(), filter.rank());
   const std::vector<Sweep> outputs = transposed_sweeps(x.sizes(2, x.rank()), window, size);
@@ -93,7 +98,8 @@ Value conv_transpose(Value x, Value filter, const OptionalValue& bias, Window wi
     filter = move_axis(reshape_axes(filter, axis, axis + 1, {-1, count}), axis + 1, 1);
     filter = flip(reshape_axes(filter, 0, 2, {-1}), axis);
     const Expr first = floordiv(out.before, count);
-    Sweep& sweep = sweeps.emplace_back(Sweep{out.size / count, 1, out.dilation, 0, 0, ceildiv(out.before + out.count, count) - first});
+    Sweep& sweep = sweeps.emplace_back(
+        Sweep{out.size / count, 1, out.dilation, 0, 0, ceildiv(out.before + out.count, count) - first});
     sweep.before = sweep.extent() - 1 - first;
   }
   Value y = convolve(x, filter, sweeps, groups);
@@ -121,18 +127,21 @@ Value fold_columns(Value columns, const Shape& space, const Window& window) {
       x = move_axis(spread(x, place, sweep.stride), 2, place - 1);
       x = reshape_axes(pad_axis(x, place, 0, sweep.extent() - 1 + sweep.dilation, 0), place - 1, place + 1, {-1});
       x = reshape_axes(narrow(x, place - 1, 0, row * sweep.size), place - 1, place, {sweep.size, row});
-      x = pad_axis(squeeze(sum(x, {place - 1}), {place - 1}), place - 1, -sweep.before, space[i] + sweep.before - row, 0);
+      x = pad_axis(squeeze(sum(x, {place - 1}), {place - 1}), place - 1, -sweep.before, space[i] + sweep.before - row,
+                   0);
     }
     return x;
   });
 }
 
-CausalConv causal_conv(Value x, Value filter, const OptionalValue& bias, const OptionalValue& state, std::int64_t dilation) {
+CausalConv causal_conv(Value x, Value filter, const OptionalValue& bias, const OptionalValue& state,
+                       std::int64_t dilation) {
   x.expect_rank(3, 3);
   const Expr history = (filter.size(2) - 1) * dilation;
   if (state) x.builder().require_equal(state->size(2), history, "the state does not have the filter's reach");
   const Value whole = state ? concat({*state, x}, 2) : pad_axis(x, 2, history, 0, 0);
-  return {conv(whole, filter, bias, {.dilations = {dilation}}, filter.fixed_size(0)), narrow(whole, 2, x.size(2), history)};
+  return {conv(whole, filter, bias, {.dilations = {dilation}}, filter.fixed_size(0)),
+          narrow(whole, 2, x.size(2), history)};
 }
 
 }  // namespace isobit::ops

@@ -14,7 +14,8 @@ struct TransposedSize {
   Ints space{};  // the output's spatial sizes, from which the padding then follows
 };
 /// filter[channels, out / groups, taps…]
-Value conv_transpose(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups, const TransposedSize& size = {});
+Value conv_transpose(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups,
+                     const TransposedSize& size = {});
 
 /// Adds up the windows columns[batch, channels * taps, positions] into an image of the spatial sizes `space`.
 Value fold_columns(Value columns, const Shape& space, const Window& window);
@@ -23,7 +24,8 @@ struct CausalConv {
   Value output, state;
 };
 /// A depthwise convolution of x[batch, channels, length] that reads `state` (by default zeros) before the start.
-CausalConv causal_conv(Value x, Value filter, const OptionalValue& bias, const OptionalValue& state, std::int64_t dilation);
+CausalConv causal_conv(Value x, Value filter, const OptionalValue& bias, const OptionalValue& state,
+                       std::int64_t dilation);
 
 /// The fixed spatial sizes of a filter.
 Ints taps_of(Value filter);

@@ -39,7 +39,8 @@ std::string ellipsis_labels(int count) {
 std::string with_ellipsis(std::string term, int count) {
   const std::size_t dots = term.find("...");
   if (dots != std::string::npos) term.erase(dots, 3);
-  if (!std::ranges::all_of(term, [](unsigned char c) { return std::isalpha(c) != 0; })) fail("the equation has a stray character");
+  if (!std::ranges::all_of(term, [](unsigned char c) { return std::isalpha(c) != 0; }))
+    fail("the equation has a stray character");
   return dots == std::string::npos ? term : term.insert(dots, ellipsis_labels(count));
 }
 
@@ -73,7 +74,8 @@ Labelled contracted(Labelled a, Labelled b, const std::string& needed) {
   a = summed_to(a, needed + b.labels);
   b = summed_to(b, needed + a.labels);
   std::string batch, summed, rows, columns;
-  for (const char label : a.labels) (!b.has(label) ? rows : needed.find(label) != std::string::npos ? batch : summed) += label;
+  for (const char label : a.labels)
+    (!b.has(label) ? rows : needed.find(label) != std::string::npos ? batch : summed) += label;
   for (const char label : b.labels) {
     if (!a.has(label)) columns += label;
   }
@@ -85,7 +87,8 @@ Labelled contracted(Labelled a, Labelled b, const std::string& needed) {
   const Value left = matrices(a, rows);
   const Value right = transpose(matrices(b, columns));
   const Value result = summed.empty() ? left * right : matmul(left, right);
-  return {reshape_axes(result, result.rank() - 2, result.rank(), joined(a.sizes(rows), b.sizes(columns))), batch + rows + columns};
+  return {reshape_axes(result, result.rank() - 2, result.rank(), joined(a.sizes(rows), b.sizes(columns))),
+          batch + rows + columns};
 }
 
 }  // namespace
@@ -95,7 +98,8 @@ Value einsum(std::string_view equation, const Values& operands) {
   std::erase(text, ' ');
   const std::size_t arrow = text.find("->");
   const std::string terms = text.substr(0, arrow) + ",";
-  if (std::ranges::count(terms, ',') != std::ssize(operands)) fail("the equation '{}' does not have {} operands", equation, operands.size());
+  if (std::ranges::count(terms, ',') != std::ssize(operands))
+    fail("the equation '{}' does not have {} operands", equation, operands.size());
 
   std::vector<Labelled> factors;
   int ellipsis_axes = 0;
@@ -105,7 +109,8 @@ Value einsum(std::string_view equation, const Values& operands) {
     start += term.size() + 1;
     const int unnamed = operand.rank() - static_cast<int>(with_ellipsis(term, 0).size());
     const std::string labels = with_ellipsis(term, unnamed);
-    if (std::ssize(labels) != operand.rank()) fail("the term '{}' does not fit an operand with {} axes", term, operand.rank());
+    if (std::ssize(labels) != operand.rank())
+      fail("the term '{}' does not fit an operand with {} axes", term, operand.rank());
     ellipsis_axes = std::max(ellipsis_axes, unnamed);
     factors.push_back(with_diagonals({operand, labels}));
   }
@@ -121,7 +126,8 @@ Value einsum(std::string_view equation, const Values& operands) {
     result = contracted(result, factors[i], needed);
   }
   result = summed_to(result, output);
-  if (!std::ranges::is_permutation(output, result.labels)) fail("the result of '{}' has a repeated or unknown label", equation);
+  if (!std::ranges::is_permutation(output, result.labels))
+    fail("the result of '{}' has a repeated or unknown label", equation);
   return result.in_order(output);
 }
 

@@ -15,7 +15,9 @@ Value log1p(Value x) { return map(Fn::log1p, {x}); }
 Value atan(Value x) { return map(Fn::atan, {x}); }
 
 /// An odd function, from its value at |x|.
-Value with_sign_of(Value x, Value magnitude) { return select(less(x, 0), -magnitude, select(equal(x, 0), x, magnitude)); }
+Value with_sign_of(Value x, Value magnitude) {
+  return select(less(x, 0), -magnitude, select(equal(x, 0), x, magnitude));
+}
 
 /// exp(x) / 2, which stays finite a little longer than exp(x).
 Value half_exp(Value x) {
@@ -78,7 +80,8 @@ Value mish(Value x) {
 
 Value shrink(Value x, double threshold, double bias) {
   if (!is_float(x.dtype())) return cast(shrink(cast(x, DType::f64), threshold, bias), x.dtype());
-  return rounded_once(x, [&](Value v) { return select(less(v, -threshold), v + bias, select(less(threshold, v), v - bias, 0)); });
+  return rounded_once(
+      x, [&](Value v) { return select(less(v, -threshold), v + bias, select(less(threshold, v), v - bias, 0)); });
 }
 
 Value tan(Value x) {
@@ -107,7 +110,8 @@ Value cosh(Value x) {
 Value asinh(Value x) {
   return rounded_once(x, [](Value v) {
     const Value a = abs(v);
-    return with_sign_of(v, select(less(a, kHuge), log1p(a + a * a / (sqrt(a * a + 1) + 1)), log(a) + std::numbers::ln2));
+    return with_sign_of(v,
+                        select(less(a, kHuge), log1p(a + a * a / (sqrt(a * a + 1) + 1)), log(a) + std::numbers::ln2));
   });
 }
 

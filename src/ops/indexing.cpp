@@ -30,7 +30,8 @@ Values indices_at(Value coordinates, std::int64_t batch_axes) {
   const int rank = coordinates.axis(-1);
   Values all;
   for (int axis = 0; axis < in_range(batch_axes, 0, rank, "the number of batch axes"); ++axis) {
-    all.push_back(broadcast(iota(coordinates.builder(), coordinates.size(axis), rank - 1 - axis), coordinates.sizes(0, rank)));
+    all.push_back(
+        broadcast(iota(coordinates.builder(), coordinates.size(axis), rank - 1 - axis), coordinates.sizes(0, rank)));
   }
   const std::int64_t count = in_range(coordinates.fixed_size(-1), 0, ir::kHighestRank, "the number of coordinates");
   for (std::int64_t i = 0; i < count; ++i) all.push_back(pick(coordinates, -1, i));
@@ -45,20 +46,23 @@ Value along(Value vector, Value x, std::int64_t axis) {
 
 }  // namespace
 
-Value gather(Value data, const Values& indices) { return data.sibling(data.builder().gather(data.id(), index_ids(indices))); }
+Value gather(Value data, const Values& indices) {
+  return data.sibling(data.builder().gather(data.id(), index_ids(indices)));
+}
 
 Value scatter(Value data, const Values& indices, Value updates, Fn combine) {
   const Value result = data.sibling(data.builder().scatter(data.id(), index_ids(indices), updates.id(), combine));
-if (combine != Fn::cast) return result;
-Values checked_indices;
-for (std::size_t i = 0; i < indices.size(); ++i) checked_indices.push_back(data.sibling(result.node().inputs[2 + i]));
-return as_slice_assignment(data, checked_indices, updates).value_or(result);
+  if (combine != Fn::cast) return result;
+  Values checked_indices;
+  for (std::size_t i = 0; i < indices.size(); ++i) checked_indices.push_back(data.sibling(result.node().inputs[2 + i]));
+  return as_slice_assignment(data, checked_indices, updates).value_or(result);
 }
 
 Value take(Value data, Value indices, std::int64_t axis) {
   const int at = data.axis(axis);
   const std::optional<std::int64_t> size = data.size(at).constant();
-  if (const std::optional<Shape> known = size && product(indices.shape()) == 1 ? known_integers(indices) : std::nullopt) {
+  if (const std::optional<Shape> known =
+          size && product(indices.shape()) == 1 ? known_integers(indices) : std::nullopt) {
     const std::int64_t index = known->front().constant().value_or(*size);
     if (index >= -*size && index < *size) {
       return reshape_axes(narrow(data, at, index < 0 ? index + *size : index, 1), at, at + 1, indices.shape());
@@ -71,7 +75,9 @@ Value take(Value data, Value indices, std::int64_t axis) {
   return permute(rows, order);
 }
 
-Value take_along(Value data, Value indices, std::int64_t axis) { return gather(data, indices_along(data, indices, axis)); }
+Value take_along(Value data, Value indices, std::int64_t axis) {
+  return gather(data, indices_along(data, indices, axis));
+}
 
 Value put_along(Value data, Value indices, Value updates, std::int64_t axis, Fn combine) {
   return scatter(data, indices_along(data, indices, axis), updates, combine);
@@ -95,13 +101,15 @@ Value put_mean(Value data, Value updates, const Put& put) {
   const KeepFloat32 inside(builder);
   const DType wide = compute_type(data.dtype());
   const Value total = put(cast(data, wide), cast(updates, wide), Fn::add);
-  const Value count = cast(put(full(builder, DType::i64, data.shape(), 1), full(builder, DType::i64, updates.shape(), 1), Fn::add), wide);
+  const Value count = cast(
+      put(full(builder, DType::i64, data.shape(), 1), full(builder, DType::i64, updates.shape(), 1), Fn::add), wide);
   return cast((is_float(wide) ? total : total - floor_mod(total, count)) / count, data.dtype());
 }
 
 Value one_hot(Value indices, const Expr& depth, std::int64_t axis) {
   const Value index = unsqueeze(cast(indices, DType::i64), {axis});
-  return equal(select(less(index, 0), index + depth, index), iota(indices.builder(), depth, index.rank() - 1 - index.axis(axis)));
+  return equal(select(less(index, 0), index + depth, index),
+               iota(indices.builder(), depth, index.rank() - 1 - index.axis(axis)));
 }
 
 Value reverse_prefixes(Value x, Value lengths, std::int64_t batch_axis, std::int64_t time_axis) {

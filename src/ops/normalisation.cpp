@@ -7,7 +7,8 @@ namespace isobit::ops {
 namespace {
 
 Value beside(Value x, Value parameter) {
-  return compute_type(parameter.dtype()) == compute_type(x.dtype()) ? parameter : cast(parameter, compute_type(x.dtype()));
+  return compute_type(parameter.dtype()) == compute_type(x.dtype()) ? parameter
+                                                                    : cast(parameter, compute_type(x.dtype()));
 }
 
 Affine reshaped(Affine affine, const Shape& shape) {
@@ -28,7 +29,8 @@ Moments moments(Value x, const Ints& axes) {
 Value batch_norm(Value x, Value scale, Value shift, const Moments& statistics, double epsilon) {
   if (x.rank() == 1) return squeeze(batch_norm(unsqueeze(x, {1}), scale, shift, statistics, epsilon), {1});
   const auto vector = [&](Value parameter) { return reshape(beside(x, parameter), {-1}).id(); };
-  return x.sibling(x.builder().batch_norm(x.id(), vector(scale), vector(shift), vector(statistics.mean), vector(statistics.variance), epsilon));
+  return x.sibling(x.builder().batch_norm(x.id(), vector(scale), vector(shift), vector(statistics.mean),
+                                          vector(statistics.variance), epsilon));
 }
 
 Value instance_norm(Value x, const Affine& affine, double epsilon) {

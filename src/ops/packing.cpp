@@ -12,7 +12,9 @@ namespace isobit::ops {
 namespace {
 
 /// 1, radix, radix², …: `count` of them.
-Value powers(Builder& builder, std::int64_t radix, std::int64_t count) { return map(Fn::pow, {radix, iota(builder, count)}); }
+Value powers(Builder& builder, std::int64_t radix, std::int64_t count) {
+  return map(Fn::pow, {radix, iota(builder, count)});
+}
 
 /// Replaces each number of the last axis by its `count` digits.
 Value to_digits(Value numbers, std::int64_t radix, std::int64_t count) {
@@ -23,7 +25,10 @@ Value to_digits(Value numbers, std::int64_t radix, std::int64_t count) {
 /// Makes `numbers` numbers of the digits in the last axis, which it crops or pads with zeros.
 Value from_digits(Value digits, std::int64_t radix, std::int64_t count, const Expr& numbers) {
   const Value whole = pad_axis(digits, -1, 0, numbers * count - digits.size(-1), 0);
-  return squeeze(sum(reshape_axes(whole, whole.rank() - 1, whole.rank(), {numbers, count}) * powers(digits.builder(), radix, count), {-1}), {-1});
+  return squeeze(sum(reshape_axes(whole, whole.rank() - 1, whole.rank(), {numbers, count}) *
+                         powers(digits.builder(), radix, count),
+                     {-1}),
+                 {-1});
 }
 
 int bits_per_group(const Packing& packing) {
@@ -62,7 +67,9 @@ class Blocks {
 
 Value real(Value x) { return cast(x, DType::f32); }
 
-Value looked_up(Value codes, const Ints& table) { return real(gather(size_vector(codes.builder(), to_shape(table)), {codes})); }
+Value looked_up(Value codes, const Ints& table) {
+  return real(gather(size_vector(codes.builder(), to_shape(table)), {codes}));
+}
 
 /// q4_0, q4_1, q5_0 and q5_1: a scale, perhaps a minimum, perhaps the fifth bits, and 32 nibbles.
 template <int Bits, bool HasMinimum>
@@ -82,14 +89,16 @@ Value q8_0(Blocks& block) {
 
 Value iq4_nl(Blocks& block) {
   const Value scale = block.half();
-  return scale * looked_up(block.codes(16, 4, 16), {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113});
+  return scale *
+         looked_up(block.codes(16, 4, 16), {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113});
 }
 
 Value mxfp4(Blocks& block) {
   const Value exponent = block.bytes(1);
   // The bits of 2^(exponent - 128), which is subnormal for the two lowest.
   const Value bits = select(less(exponent, 2), map(Fn::shift_left, {1 << 21, exponent}), (exponent - 1) * (1 << 23));
-  return map(Fn::bitcast, {bits}, DType::f32) * looked_up(block.codes(16, 4, 16), {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12});
+  return map(Fn::bitcast, {bits}, DType::f32) *
+         looked_up(block.codes(16, 4, 16), {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12});
 }
 
 Value q2_k(Blocks& block) {
@@ -103,8 +112,11 @@ Value q4_k(Blocks& block) {
   const Value scale = block.half();
   const Value lowest = block.half();
   const Values six_bits = split_evenly(block.bytes(12), 1, 3);
-  const auto factors = [](Value first, Value low_bits) { return real(repeat_each(concat({first & 63, low_bits + first / 64 * 16}, 1), 1, 32)); };
-  return scale * factors(six_bits[0], six_bits[2] & 15) * real(block.codes(128, 4, 32)) - lowest * factors(six_bits[1], six_bits[2] / 16);
+  const auto factors = [](Value first, Value low_bits) {
+    return real(repeat_each(concat({first & 63, low_bits + first / 64 * 16}, 1), 1, 32));
+  };
+  return scale * factors(six_bits[0], six_bits[2] & 15) * real(block.codes(128, 4, 32)) -
+         lowest * factors(six_bits[1], six_bits[2] / 16);
 }
 
 Value q6_k(Blocks& block) {
@@ -137,14 +149,16 @@ Value pack(Value codes, std::int64_t axis, const Packing& packing, DType word) {
   const int width = bits_per_group(packing);
   const Expr groups = ceildiv(codes.size(axis), packing.group);
   const Value numbers = from_digits(cast(move_axis(codes, axis, -1), DType::i64), packing.radix, packing.group, groups);
-  const Value words = from_digits(to_digits(numbers, 2, width), 2, bits_of(word), ceildiv(groups * width, bits_of(word)));
+  const Value words =
+      from_digits(to_digits(numbers, 2, width), 2, bits_of(word), ceildiv(groups * width, bits_of(word)));
   return move_axis(cast(words, word), -1, axis);
 }
 
 Value unpack(Value words, std::int64_t axis, const Packing& packing, const Expr& count) {
   const int width = bits_per_group(packing);
   const Expr groups = ceildiv(count, packing.group);
-  words.builder().require_equal(words.size(axis), ceildiv(groups * width, bits_of(words.dtype())), "the words do not hold that many codes");
+  words.builder().require_equal(words.size(axis), ceildiv(groups * width, bits_of(words.dtype())),
+                                "the words do not hold that many codes");
   const Value bits = to_digits(cast(move_axis(words, axis, -1), DType::i64), 2, bits_of(words.dtype()));
   const Value codes = to_digits(from_digits(bits, 2, width, groups), packing.radix, packing.group);
   return move_axis(cast(narrow(codes, -1, 0, count), DType::u8), -1, axis);

@@ -53,7 +53,8 @@ Value average_pool(Value x, const Window& window, bool count_padding) {
   const std::vector<Sweep> sweeps = sweeps_of(x, window);
   const Ints taps = tap_axes(sweeps.size());
   const Value windows = unfold(x, sweeps, 0);
-  const bool padded = std::ranges::any_of(sweeps, [](const Sweep& sweep) { return sweep.before != 0 || sweep.after != 0; });
+  const bool padded =
+      std::ranges::any_of(sweeps, [](const Sweep& sweep) { return sweep.before != 0 || sweep.after != 0; });
   // Both spellings divide the same sum by the same number.
   if (!window.round_up && (count_padding || !padded)) return squeeze(mean(windows, taps), taps);
   const Value total = reduce(Fn::add, windows, taps, compute_type(x.dtype()));

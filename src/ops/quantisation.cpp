@@ -13,7 +13,8 @@ namespace {
 constexpr std::int64_t kExactTerms = 256;
 
 Value centred_floats(const Centred& x) {
-  if (size_of(x.integers.dtype()) != 1 || (x.zero && x.zero->dtype() != x.integers.dtype())) fail("an operand or its zero point is not of one 8-bit type");
+  if (size_of(x.integers.dtype()) != 1 || (x.zero && x.zero->dtype() != x.integers.dtype()))
+    fail("an operand or its zero point is not of one 8-bit type");
   const Value floats = cast(x.integers, DType::f32);
   return x.zero ? floats - cast(*x.zero, DType::f32) : floats;
 }
@@ -26,7 +27,9 @@ Value exact_matmul(Value a, Value b) {
   const Expr pieces = ceildiv(a.size(-1), kExactTerms);
   const Expr terms = a.size(-1).constant() ? ceildiv(a.size(-1), pieces) : kExactTerms;
   const auto in_pieces = [&](Value x, int axis) {
-    return move_axis(reshape_axes(pad_axis(x, axis, 0, pieces * terms - x.size(axis), 0), axis, axis + 1, {pieces, terms}), axis, -3);
+    return move_axis(
+        reshape_axes(pad_axis(x, axis, 0, pieces * terms - x.size(axis), 0), axis, axis + 1, {pieces, terms}), axis,
+        -3);
   };
   return squeeze(sum(cast(matmul(in_pieces(a, a.axis(-1)), in_pieces(b, b.axis(-2))), DType::i32), {-3}), {-3});
 }
@@ -64,7 +67,8 @@ Quantisation fit_quantisation(Value x) {
 }
 
 Value requantise(Value sums, Value factor, Value zero) {
-  return cast(map(Fn::round, {cast(sums, DType::f64) * cast(factor, DType::f64)}) + cast(zero, DType::f64), zero.dtype());
+  return cast(map(Fn::round, {cast(sums, DType::f64) * cast(factor, DType::f64)}) + cast(zero, DType::f64),
+              zero.dtype());
 }
 
 Value integer_matmul(const Centred& a, const Centred& b) {
@@ -86,8 +90,10 @@ Value integer_conv(const Centred& x, const Centred& filter, Window window, std::
   for (const std::int64_t tap : tap_axes(sweeps.size())) order.push_back(tap - 1);
   order.insert(order.begin(), {0, 1});
   const Shape space = counts_of(sweeps);
-  const Value columns = reshape(permute(unfold(image, sweeps, 0), order), {image.size(0), positive(groups, "the number of groups"), depth, product(space)});
-  return reshape(exact_matmul(reshape(weights, {groups, -1, depth}), columns), joined({image.size(0), weights.size(0)}, space));
+  const Value columns = reshape(permute(unfold(image, sweeps, 0), order),
+                                {image.size(0), positive(groups, "the number of groups"), depth, product(space)});
+  return reshape(exact_matmul(reshape(weights, {groups, -1, depth}), columns),
+                 joined({image.size(0), weights.size(0)}, space));
 }
 
 }  // namespace isobit::ops

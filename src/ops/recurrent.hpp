@@ -10,11 +10,11 @@ namespace isobit::ops {
 using Activation = std::function<Value(Value)>;
 
 struct RecurrentLayer {
-  Value input;             // [time, batch, features]
-  Value input_weights;     // [gates * size, features]
-  Value hidden_weights;    // [gates * size, size]
+  Value input;                                // [time, batch, features]
+  Value input_weights;                        // [gates * size, features]
+  Value hidden_weights;                       // [gates * size, size]
   OptionalValue input_bias{}, hidden_bias{};  // [gates * size]
-  OptionalValue hidden{};  // [batch, size]; zeros by default
+  OptionalValue hidden{};                     // [batch, size]; zeros by default
   /// Per sample. Past its length, a sample's state stays and its output is zero.
   OptionalValue lengths{};
   bool reverse = false;

@@ -20,7 +20,9 @@ Value log_of_shifted_sum(Value shifted, const Ints& axes) {
   return map(Fn::log1p, {sum(select(largest, 0, exp(shifted)), axes) + ties});
 }
 
-Value log_add_exp(Value a, Value b) { return maximum(a, b) + map(Fn::log1p, {exp(select(equal(a, b), 0, -abs(a - b)))}); }
+Value log_add_exp(Value a, Value b) {
+  return maximum(a, b) + map(Fn::log1p, {exp(select(equal(a, b), 0, -abs(a - b)))});
+}
 
 }  // namespace
 
@@ -63,7 +65,9 @@ Value log_sum_exp(Value x, const Ints& axes) {
 
 Value logarithm(Value x) {
   const auto operand = [](Value y, int position) { return y.sibling(y.node().inputs[position]); };
-  const auto reduces = [&](Value y, Fn fn) { return y.node().op == ir::Op::reduce && y.node().fn == fn && y.node().ints == x.node().ints; };
+  const auto reduces = [&](Value y, Fn fn) {
+    return y.node().op == ir::Op::reduce && y.node().fn == fn && y.node().ints == x.node().ints;
+  };
   if (!reduces(x, Fn::add) || !operand(x, 0).node().is(Fn::exp)) return log(x);
   const Value shifted = operand(operand(x, 0), 0);
   if (!shifted.node().is(Fn::sub)) return log(x);
@@ -91,9 +95,12 @@ Value cumulative_log_sum_exp(Value x, std::int64_t axis) {
     const Value y = state[0];
     const Value reach = map(Fn::shift_left, {1, iteration});
     const Value earlier = take(y, iota(y.builder(), y.size(axis)) - reach, axis);
-    return Step{.state = {select(less(positions(y, axis), reach), y, log_add_exp(y, earlier))}, .proceed = less(reach * 2, y.size(axis))};
+    return Step{.state = {select(less(positions(y, axis), reach), y, log_add_exp(y, earlier))},
+                .proceed = less(reach * 2, y.size(axis))};
   };
-  return rounded_once(x, [&](Value v) { return loop(full(x.builder(), DType::boolean, {}, 1), std::nullopt, {v}, double_reach).state[0]; });
+  return rounded_once(x, [&](Value v) {
+    return loop(full(x.builder(), DType::boolean, {}, 1), std::nullopt, {v}, double_reach).state[0];
+  });
 }
 
 Value sort_order(Value x, std::int64_t axis, bool descending) {
@@ -106,7 +113,9 @@ TopK top_k(Value x, const Expr& k, std::int64_t axis, bool largest) {
   return {take_along(x, indices, axis), indices};
 }
 
-Value softmax(Value x, std::int64_t axis) { return move_axis(x.sibling(x.builder().softmax(move_axis(x, axis, -1).id())), -1, axis); }
+Value softmax(Value x, std::int64_t axis) {
+  return move_axis(x.sibling(x.builder().softmax(move_axis(x, axis, -1).id())), -1, axis);
+}
 
 Value log_softmax(Value x, std::int64_t axis) {
   return rounded_once(x, [&](Value v) {
@@ -115,12 +124,15 @@ Value log_softmax(Value x, std::int64_t axis) {
   });
 }
 
-Value hardmax(Value x, std::int64_t axis) { return cast(equal(position_of(Fn::max, x, axis), positions(x, axis)), x.dtype()); }
+Value hardmax(Value x, std::int64_t axis) {
+  return cast(equal(position_of(Fn::max, x, axis), positions(x, axis)), x.dtype());
+}
 
 Value likelihood_loss(Value log_probabilities, Value target, const OptionalValue& weights,
                       std::optional<std::int64_t> ignored_target, LossReduction reduction) {
   return rounded_once(log_probabilities, [&](Value scores) {
-    Value weight = weights ? gather(widen(*weights), {target}) : full(scores.builder(), scores.dtype(), target.shape(), 1);
+    Value weight =
+        weights ? gather(widen(*weights), {target}) : full(scores.builder(), scores.dtype(), target.shape(), 1);
     Value loss = -squeeze(take_along(scores, unsqueeze(target, {1}), 1), {1}) * weight;
     if (ignored_target) {
       const Value ignored = equal(cast(target, DType::i64), *ignored_target);

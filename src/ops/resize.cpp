@@ -24,7 +24,8 @@ Value source_positions(Builder& builder, const ResizedAxis& target, const Expr& 
   switch (alignment) {
     case Alignment::centres: return centres;
     case Alignment::centres_or_first: return centres * is_positive(target.size - 1);
-    case Alignment::centres_symmetric: return (i * (2 * down) + (down - up + input * up - target.size * down)) / (2 * up);
+    case Alignment::centres_symmetric:
+      return (i * (2 * down) + (down - up + input * up - target.size * down)) / (2 * up);
     case Alignment::centres_unshifted: return (i * (2 * down) + down) / (2 * up);
     case Alignment::corners: return i * (input - 1) / steps;
     case Alignment::origins: return i * down / up;
@@ -40,7 +41,9 @@ Value source_positions(Builder& builder, const ResizedAxis& target, const Expr& 
 /// The factor by which nearest-neighbour resampling just repeats each element, if it does.
 std::optional<std::int64_t> whole_factor(const ResizedAxis& target, const Expr& input, const Resampling& how) {
   const bool to_closest = how.rounding == Rounding::half_down || how.rounding == Rounding::half_up;
-  const bool repeats = how.alignment <= Alignment::centres_symmetric ? to_closest : how.alignment == Alignment::origins && how.rounding == Rounding::down;
+  const bool repeats = how.alignment <= Alignment::centres_symmetric
+                           ? to_closest
+                           : how.alignment == Alignment::origins && how.rounding == Rounding::down;
   const Expr factor = floordiv(target.scale.numerator, target.scale.denominator);
   const bool whole = factor * target.scale.denominator == target.scale.numerator && factor * input == target.size;
   return repeats && whole ? factor.constant() : std::nullopt;
@@ -69,7 +72,9 @@ Value interpolate(Value x, const ResizedAxis& target, Value position, const Resa
   weights = with_trailing_axes(cast(weights, x.dtype()), x.rank() - 1 - axis);
 
   // A tap without weight adds -0, which changes nothing: an axis that turns out to keep its size keeps its values.
-  const auto term = [&](Value tap, Value weight) { return select(equal(weight, 0), -0.0, take(x, index_at(tap), axis) * weight); };
+  const auto term = [&](Value tap, Value weight) {
+    return select(equal(weight, 0), -0.0, take(x, index_at(tap), axis) * weight);
+  };
   if (how.antialias) return squeeze(sum(term(taps, weights), {axis + 1}), {axis + 1});
   Values terms;
   for (int tap = 0; tap < 2 * support; ++tap) terms.push_back(term(pick(taps, 1, tap), pick(weights, 1, tap)));
@@ -80,9 +85,11 @@ Value resize_axis(Value x, const ResizedAxis& target, const Resampling& how) {
   const Expr& input = x.size(target.axis);
   const bool copies = how.interpolation == Interpolation::nearest;
   if (target.size == input && target.scale.numerator == target.scale.denominator && !target.region) return x;
-  if (const std::optional<std::int64_t> factor = copies ? whole_factor(target, input, how) : std::nullopt) return repeat_each(x, target.axis, *factor);
+  if (const std::optional<std::int64_t> factor = copies ? whole_factor(target, input, how) : std::nullopt)
+    return repeat_each(x, target.axis, *factor);
   const Value position = source_positions(x.builder(), target, input, how.alignment);
-  return copies ? take(x, index_at(nearest(position, how.rounding)), target.axis) : interpolate(x, target, position, how);
+  return copies ? take(x, index_at(nearest(position, how.rounding)), target.axis)
+                : interpolate(x, target, position, how);
 }
 
 }  // namespace
@@ -128,13 +135,15 @@ Value resize(Value x, const std::vector<ResizedAxis>& axes, const Resampling& ho
     for (const ResizedAxis& target : axes) {
       if (how.alignment != Alignment::crop) break;
       const Expr& input = x.size(target.axis);
-      const Value position = with_trailing_axes(source_positions(x.builder(), target, input, how.alignment), x.rank() - 1 - target.axis);
+      const Value position =
+          with_trailing_axes(source_positions(x.builder(), target, input, how.alignment), x.rank() - 1 - target.axis);
       y = select(less(position, 0) | less(input - 1, position), how.outside, y);
     }
     return y;
   };
   if (how.interpolation == Interpolation::nearest) return all_axes(x);
-  return is_float(x.dtype()) ? rounded_once(x, all_axes) : cast(map(Fn::round, {all_axes(cast(x, DType::f64))}), x.dtype());
+  return is_float(x.dtype()) ? rounded_once(x, all_axes)
+                             : cast(map(Fn::round, {all_axes(cast(x, DType::f64))}), x.dtype());
 }
 
 }  // namespace isobit::ops

@@ -38,11 +38,12 @@ Value roi_align(Value x, const Regions& regions, const RoiSampling& how);
 Value roi_max_pool(Value x, const Regions& regions);
 
 struct Deformation {
-  Value offsets;           // [batch, groups * taps * spatial axes, out_space…]
+  Value offsets;            // [batch, groups * taps * spatial axes, out_space…]
   OptionalValue weights{};  // [batch, groups * taps, out_space…]
   std::int64_t groups = 1;
 };
 /// A convolution whose taps are moved, and read by linear interpolation.
-Value deformable_conv(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups, const Deformation& deformation);
+Value deformable_conv(Value x, Value filter, const OptionalValue& bias, Window window, std::int64_t groups,
+                      const Deformation& deformation);
 
 }  // namespace isobit::ops

@@ -12,7 +12,9 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-Value reals_below(Builder& builder, const Expr& count, int trailing_axes = 0) { return cast(iota(builder, count, trailing_axes), DType::f64); }
+Value reals_below(Builder& builder, const Expr& count, int trailing_axes = 0) {
+  return cast(iota(builder, count, trailing_axes), DType::f64);
+}
 
 }  // namespace
 
@@ -51,10 +53,12 @@ Value stft(Value x, std::int64_t step, const Expr& length, const OptionalValue& 
   return cast(dft(frames, 2, length, false, one_sided), x.dtype());
 }
 
-Value cosine_window(Builder& builder, const Expr& size, const std::vector<double>& coefficients, bool periodic, DType dtype) {
+Value cosine_window(Builder& builder, const Expr& size, const std::vector<double>& coefficients, bool periodic,
+                    DType dtype) {
   const Value angles = reals_below(builder, size) * kTurn / (periodic ? size : size - 1);
   Value window = full(builder, DType::f64, {size}, coefficients.at(0));
-  for (std::int64_t k = 1; k < std::ssize(coefficients); ++k) window = window + map(Fn::cos, {angles * k}) * coefficients[k];
+  for (std::int64_t k = 1; k < std::ssize(coefficients); ++k)
+    window = window + map(Fn::cos, {angles * k}) * coefficients[k];
   return cast(window, dtype);
 }
 
@@ -70,7 +74,8 @@ Value mel_weights(const MelScale& scale, DType dtype) {
   const Value peak = narrow(corners, 0, 1, scale.bins);
   const Value right = narrow(corners, 0, 2, scale.bins);
   const Value frequency = reals_below(builder, floordiv(scale.dft_length, 2) + 1, 1);
-  const Value slope = select(less(frequency, peak), (frequency - left) / (peak - left), (right - frequency) / (right - peak));
+  const Value slope =
+      select(less(frequency, peak), (frequency - left) / (peak - left), (right - frequency) / (right - peak));
   return cast(select(equal(frequency, peak), 1, maximum(slope, 0)), dtype);
 }
 

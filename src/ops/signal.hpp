@@ -12,7 +12,8 @@ Value dft(Value x, std::int64_t axis, const Expr& length, bool inverse, bool one
 Value stft(Value x, std::int64_t step, const Expr& length, const OptionalValue& window, bool one_sided);
 
 /// The sum of coefficients[k] * cos(2πk i / n), where n is `size` if periodic, and otherwise one less.
-Value cosine_window(Builder& builder, const Expr& size, const std::vector<double>& coefficients, bool periodic, DType dtype);
+Value cosine_window(Builder& builder, const Expr& size, const std::vector<double>& coefficients, bool periodic,
+                    DType dtype);
 
 struct MelScale {
   Expr bins, dft_length;

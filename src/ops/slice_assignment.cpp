@@ -22,11 +22,15 @@ std::optional<Expr> constant_element(const Tensor& tensor, const Shape& position
   };
   if (tensor.elements() == 0) return std::nullopt;
   Ints strides(position.size(), 1);
-  for (std::size_t axis = position.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * tensor.shape[axis - 1];
+  for (std::size_t axis = position.size(); axis > 1; --axis)
+    strides[axis - 2] = strides[axis - 1] * tensor.shape[axis - 1];
   std::int64_t first = 0;
-  for (std::size_t axis = 0; axis < position.size(); ++axis) first += position[axis].constant().value_or(0) * strides[axis];
+  for (std::size_t axis = 0; axis < position.size(); ++axis)
+    first += position[axis].constant().value_or(0) * strides[axis];
   if (first < 0 || first >= tensor.elements()) return std::nullopt;
-  const auto at = [&](std::int64_t offset) { return std::clamp(integer_at(tensor, first + offset), -kLargestSize, kLargestSize); };
+  const auto at = [&](std::int64_t offset) {
+    return std::clamp(integer_at(tensor, first + offset), -kLargestSize, kLargestSize);
+  };
 
   Expr element = at(0);
   std::vector<Axis> free;
@@ -69,7 +73,8 @@ class ElementFinder {
       Expr& along = position[node.ints[0]];
       for (const ir::Id id : node.inputs) {
         const Value part = x.sibling(id);
-        if (along.is_nonnegative() && (part.size(node.ints[0]) - 1 - along).is_nonnegative()) return element(part, position);
+        if (along.is_nonnegative() && (part.size(node.ints[0]) - 1 - along).is_nonnegative())
+          return element(part, position);
         along = along - part.size(node.ints[0]);
       }
     }
@@ -80,7 +85,8 @@ class ElementFinder {
   std::optional<Expr> through_view(Value x, const Shape& position) {
     const Node& node = x.node();
     const Value source = x.sibling(node.inputs[0]);
-    if (node.op == Op::window || (node.op == Op::reshape && without_ones(x.shape()) != without_ones(source.shape()))) return std::nullopt;
+    if (node.op == Op::window || (node.op == Op::reshape && without_ones(x.shape()) != without_ones(source.shape())))
+      return std::nullopt;
     Shape inner(source.rank());
     for (int axis = 0, next = 0; axis < x.rank(); ++axis) {
       if (node.op == Op::permute) inner[node.ints[axis]] = position[axis];
@@ -105,7 +111,8 @@ class ElementFinder {
 OptionalValue as_slice_assignment(Value data, const Values& indices, Value updates) {
   const int box_axes = updates.rank() - (data.rank() - static_cast<int>(indices.size()));
   Shape position;
-  for (int axis = 0; axis < box_axes; ++axis) position.push_back(updates.size(axis) == 1 ? 0 : Expr::index(axis, updates.size(axis)));
+  for (int axis = 0; axis < box_axes; ++axis)
+    position.push_back(updates.size(axis) == 1 ? 0 : Expr::index(axis, updates.size(axis)));
 
   // Each index is a start, plus the position along the next axis of the updates if it varies at all.
   Shape starts(data.rank());
@@ -121,7 +128,8 @@ OptionalValue as_slice_assignment(Value data, const Values& indices, Value updat
     const bool varies = next < box_axes && index->uses_index(next);
     starts[axis] = varies ? *index - position[next] : *index;
     sizes[axis] = varies ? updates.size(next++) : 1;
-    const bool fixed = std::ranges::none_of(axis_range(0, box_axes), [&](std::int64_t id) { return starts[axis].uses_index(static_cast<int>(id)); });
+    const bool fixed = std::ranges::none_of(
+        axis_range(0, box_axes), [&](std::int64_t id) { return starts[axis].uses_index(static_cast<int>(id)); });
     if (!fixed || !starts[axis].is_nonnegative() || starts[axis].bounds().high >= kLargestSize) return std::nullopt;
   }
   skip_single_positions();

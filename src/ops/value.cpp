@@ -13,14 +13,18 @@ std::int64_t Value::fixed_size(std::int64_t axis) const {
 }
 
 Shape Value::sizes(int first, int last) const {
-  if (first < 0 || first > last || last > rank()) fail("the shape {} has too few axes", to_string(shape(), builder_->symbols()));
+  if (first < 0 || first > last || last > rank())
+    fail("the shape {} has too few axes", to_string(shape(), builder_->symbols()));
   return {shape().begin() + first, shape().begin() + last};
 }
 
 void Value::expect_rank(int least, int most) const {
   if (rank() >= least && rank() <= most) return;
   fail("the shape {} should have {} {} axes", to_string(shape(), builder_->symbols()),
-       least == most ? "exactly" : rank() < least ? "at least" : "at most", rank() < least ? least : most);
+       least == most    ? "exactly"
+       : rank() < least ? "at least"
+                        : "at most",
+       rank() < least ? least : most);
 }
 
 Value Operand::as(Builder& builder, DType dtype) const {
@@ -61,7 +65,9 @@ Value clamp(Value x, const Operand& low, const Operand& high) { return minimum(m
 Value equal(const Operand& a, const Operand& b) { return map(Fn::equal, {a, b}); }
 Value less(const Operand& a, const Operand& b) { return map(Fn::less, {a, b}); }
 Value less_equal(const Operand& a, const Operand& b) { return map(Fn::less_equal, {a, b}); }
-Value select(Value condition, const Operand& if_true, const Operand& if_false) { return map(Fn::select, {condition, if_true, if_false}); }
+Value select(Value condition, const Operand& if_true, const Operand& if_false) {
+  return map(Fn::select, {condition, if_true, if_false});
+}
 Value abs(Value x) { return map(Fn::abs, {x}); }
 Value sqrt(Value x) { return map(Fn::sqrt, {x}); }
 Value exp(Value x) { return map(Fn::exp, {x}); }
@@ -104,6 +110,8 @@ std::int64_t in_range(std::int64_t value, std::int64_t low, std::int64_t high, s
   return value;
 }
 
-std::int64_t positive(std::int64_t value, std::string_view what) { return in_range(value, 1, std::int64_t{1} << 31, what); }
+std::int64_t positive(std::int64_t value, std::string_view what) {
+  return in_range(value, 1, std::int64_t{1} << 31, what);
+}
 
 }  // namespace isobit::ops

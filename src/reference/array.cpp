@@ -19,7 +19,8 @@ void assign_from_axis(std::size_t axis, const Array& target, Cell* to, const Arr
   if (axis + 1 == target.shape.size()) {
     for (std::int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
   } else {
-    for (std::int64_t i = 0; i < count; ++i) assign_from_axis(axis + 1, target, to + i * to_step, source, from + i * from_step);
+    for (std::int64_t i = 0; i < count; ++i)
+      assign_from_axis(axis + 1, target, to + i * to_step, source, from + i * from_step);
   }
 }
 

@@ -12,7 +12,9 @@ using ir::Fn;
 
 Array unary(Fn fn, const Array& x) { return map(fn, {x}, x.dtype); }
 Array binary(Fn fn, const Array& a, const Array& b) { return map(fn, {a, b}, a.dtype); }
-Array binary(Fn fn, const Array& a, double b) { return binary(fn, a, Array::filled(a.dtype, Ints(a.shape.size(), 1), cell_of(b))); }
+Array binary(Fn fn, const Array& a, double b) {
+  return binary(fn, a, Array::filled(a.dtype, Ints(a.shape.size(), 1), cell_of(b)));
+}
 
 Array mean(const Array& x, const Ints& axes) {
   double count = 1;
@@ -40,7 +42,8 @@ Array attention(const Arrays& operands, double scale, bool nan_guard) {
   if (operands.size() > 3) scores = binary(Fn::add, scores, operands[3]);
   const Array weights = softmax(scores);
   if (nan_guard) {
-    std::replace_if(weights.cells, weights.cells + weights.elements(), [](Cell p) { return std::isnan(real_of(p)); }, cell_of(0));
+    std::replace_if(
+        weights.cells, weights.cells + weights.elements(), [](Cell p) { return std::isnan(real_of(p)); }, cell_of(0));
   }
   return matmul(weights, operands[2]);
 }

@@ -60,7 +60,8 @@ class Interpreter {
 
  private:
   static void round(const Array& array) {
-    std::for_each_n(array.cells, array.elements(), [&](Cell& cell) { cell = cell_of(rounded(real_of(cell), array.dtype)); });
+    std::for_each_n(array.cells, array.elements(),
+                    [&](Cell& cell) { cell = cell_of(rounded(real_of(cell), array.dtype)); });
   }
 
   /// Gives the symbols in `shape` their values. False if the sizes contradict it.
@@ -73,7 +74,8 @@ class Interpreter {
         known_[symbol->id] = true;
       }
       const Bounds bounds = shape[axis].bounds();
-      if (shape[axis].evaluate(symbols_) != sizes[axis] || sizes[axis] < bounds.low || sizes[axis] > bounds.high) return false;
+      if (shape[axis].evaluate(symbols_) != sizes[axis] || sizes[axis] < bounds.low || sizes[axis] > bounds.high)
+        return false;
     }
     return true;
   }
@@ -115,7 +117,8 @@ class Interpreter {
       results = Interpreter(body, rounding_).run({arguments.begin() + 1, arguments.end()});
     } else {
       const ir::Graph& body = *node.bodies[0];
-      while (*arguments[0].cells != 0) std::ranges::move(Interpreter(body, rounding_).run(arguments), arguments.begin());
+      while (*arguments[0].cells != 0)
+        std::ranges::move(Interpreter(body, rounding_).run(arguments), arguments.begin());
       results.assign(arguments.begin(), arguments.begin() + std::ssize(body.outputs));
     }
     for (std::int64_t i = 0; i < std::ssize(results); ++i) {
@@ -175,7 +178,8 @@ class Interpreter {
       case Op::broadcast: return broadcast(in[0], shape);
       case Op::slice: {
         Array result = in[0];
-        for (std::size_t axis = 0; axis < shape.size(); ++axis) result = sliced(result, axis, values[axis], shape[axis], node.ints[axis]);
+        for (std::size_t axis = 0; axis < shape.size(); ++axis)
+          result = sliced(result, axis, values[axis], shape[axis], node.ints[axis]);
         return result;
       }
       case Op::window: return window(in[0], node.ints, shape);
@@ -218,7 +222,8 @@ std::vector<Tensor> run(const ir::Graph& graph, std::span<const Tensor> inputs, 
   for (const Tensor& input : inputs) arrays.push_back(to_array(input));
   std::vector<Tensor> outputs;
   for (const Array& output : Interpreter(graph, rounding).run(arrays)) {
-    outputs.push_back(to_tensor(output, rounding == Rounding::none && is_float(output.dtype) ? DType::f64 : output.dtype));
+    outputs.push_back(
+        to_tensor(output, rounding == Rounding::none && is_float(output.dtype) ? DType::f64 : output.dtype));
   }
   return outputs;
 }

@@ -31,7 +31,8 @@ Array map(Fn fn, const Arrays& operands, DType dtype) {
   }
   const DType type = operands.back().dtype;
   const std::int64_t count = result.elements();
-  for (std::int64_t i = 0; i < count; ++i) result.cells[i] = evaluate(fn, type, dtype, cells[0][i], cells[1][i], cells[2][i]);
+  for (std::int64_t i = 0; i < count; ++i)
+    result.cells[i] = evaluate(fn, type, dtype, cells[0][i], cells[1][i], cells[2][i]);
   return result;
 }
 
@@ -149,8 +150,9 @@ Array sort(const Array& x, bool descending) {
     const Cell* keys = rows.cells + start;
     Cell* order = result.cells + start;
     std::iota(order, order + length, 0);
-    std::stable_sort(order, order + length,
-                     [&](Cell i, Cell j) { return descending ? is_less(keys[j], keys[i]) : is_less(keys[i], keys[j]); });
+    std::stable_sort(order, order + length, [&](Cell i, Cell j) {
+      return descending ? is_less(keys[j], keys[i]) : is_less(keys[i], keys[j]);
+    });
   }
   return result;
 }

@@ -23,7 +23,8 @@ Array scan(ir::Fn fn, const Array& x);
 Array sort(const Array& x, bool descending);
 
 Array matmul(const Array& a, const Array& b);
-Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry, const Ints& padding, const Ints& shape);
+Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry, const Ints& padding,
+           const Ints& shape);
 
 Array softmax(const Array& x);
 Array attention(const Arrays& operands, double scale, bool nan_guard);

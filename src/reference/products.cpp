@@ -71,7 +71,8 @@ void copy_patch(const Array& x, const Ints& position, const Ints& taps, const ir
     std::int64_t offset = position[0] * x.strides[0];
     bool inside = true;
     for (std::size_t axis = 0; inside && axis < taps.size(); ++axis) {
-      const std::int64_t place = position[axis + 1] * geometry.strides[axis] + tap[axis] * geometry.dilations[axis] - padding[axis];
+      const std::int64_t place =
+          position[axis + 1] * geometry.strides[axis] + tap[axis] * geometry.dilations[axis] - padding[axis];
       inside = place >= 0 && place < x.shape[axis + 1];
       if (inside) offset += place * x.strides[axis + 1];
     }
@@ -100,14 +101,16 @@ Array matmul(const Array& a, const Array& b) {
     for (std::size_t axis = 0; axis < batch_axes; ++axis) matrix += batch[axis] * b.strides[axis];
     const Columns right(matrix, depth, b.strides[batch_axes], width, b.strides.back());
     for (std::int64_t row = done; row < done + rows; row += kRowsAtOnce) {
-      right.multiply(left.cells + row * depth, std::min(kRowsAtOnce, done + rows - row), result.cells + row * width, width);
+      right.multiply(left.cells + row * depth, std::min(kRowsAtOnce, done + rows - row), result.cells + row * width,
+                     width);
     }
     done += rows;
   } while (advance(batch, batches));
   return result;
 }
 
-Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry, const Ints& padding, const Ints& shape) {
+Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry, const Ints& padding,
+           const Ints& shape) {
   Array result = Array::filled(x.dtype, shape, cell_of(0));
   if (result.elements() == 0 || filter.elements() == 0) return result;
 

@@ -33,7 +33,8 @@ Cell smallest(DType dtype) { return is_signed(dtype) ? -largest(dtype) - 1 : 0; 
 Cell converted(Cell value, DType from, DType to) {
   if (!is_float(from)) {
     if (!is_float(to)) return wrapped(value, to);
-    return cell_of(from == DType::u64 ? static_cast<double>(static_cast<std::uint64_t>(value)) : static_cast<double>(value));
+    return cell_of(from == DType::u64 ? static_cast<double>(static_cast<std::uint64_t>(value))
+                                      : static_cast<double>(value));
   }
   const double real = real_of(value);
   if (is_float(to)) return value;
@@ -143,7 +144,9 @@ Cell evaluate(Fn fn, DType operands, DType result, Cell a, Cell b, Cell c) {
     const double value = on_reals(fn, real_of(a), real_of(b), real_of(c));
     return yields_bool(fn) ? static_cast<Cell>(value) : cell_of(value);
   }
-  const auto wide = [&](Cell cell) { return operands == DType::u64 ? Wide{static_cast<std::uint64_t>(cell)} : Wide{cell}; };
+  const auto wide = [&](Cell cell) {
+    return operands == DType::u64 ? Wide{static_cast<std::uint64_t>(cell)} : Wide{cell};
+  };
   return wrapped(static_cast<Cell>(on_integers(fn, wide(a), wide(b), wide(c))), result);
 }
 

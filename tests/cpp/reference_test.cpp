@@ -42,7 +42,8 @@ TEST(Reference, RoundsOnlyWhenAsked) {
 TEST(Reference, RoundsAsStoringDoes) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     for (int exponent = -140; exponent < 130; ++exponent) {
-      for (const double fraction : {1.0, 1 + 0x1p-11, 1 + 0x1p-11 + 0x1p-40, 1 + 0x3p-8, 1.5, 2 - 0x1p-11, -2 + 0x1p-10}) {
+      for (const double fraction :
+           {1.0, 1 + 0x1p-11, 1 + 0x1p-11 + 0x1p-40, 1 + 0x3p-8, 1.5, 2 - 0x1p-11, -2 + 0x1p-10}) {
         const double value = std::ldexp(fraction, exponent);
         EXPECT_EQ(rounded(value, dtype), real_at(tensor_of(dtype, {}, {value}), 0)) << value;
       }

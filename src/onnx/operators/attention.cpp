@@ -21,7 +21,9 @@ OptionalValue attention_bias(const Call& c, Value q, const Expr& keys) {
   if (bias && bias->dtype() == DType::boolean) bias = ops::mask_to_bias(*bias, q.dtype());
   if (bias && !is_float(bias->dtype())) bias = cast(*bias, q.dtype());
   if (bias) bias = pad_axis(*bias, -1, 0, keys - bias->size(-1), -ops::kInfinity);
-  const auto restrict_to = [&](Value allowed) { bias = bias ? select(allowed, *bias, -ops::kInfinity) : ops::mask_to_bias(allowed, q.dtype()); };
+  const auto restrict_to = [&](Value allowed) {
+    bias = bias ? select(allowed, *bias, -ops::kInfinity) : ops::mask_to_bias(allowed, q.dtype());
+  };
 
   Value offset = ops::full(c.builder(), DType::i64, {}, c.has_input(4) ? c.input(4).size(2) : 0);
   if (c.has_input(6)) {
@@ -47,8 +49,12 @@ Values attention(const Call& c) {
   Value v = operand(2, "kv_num_heads");
   if (c.has_input(4)) k = ops::concat({c.input(4), k}, 2);
   if (c.has_input(5)) v = ops::concat({c.input(5), v}, 2);
-  const ops::Attention made = ops::attention(q, k, v, {.scale = scale_of(c), .cap = c.real("softcap", 0), .bias = attention_bias(c, q, k.size(2)),
-                                                       .nan_guard = c.has_input(3) || c.has_input(6) || window_size(c, "left_window_size")});
+  const ops::Attention made =
+      ops::attention(q, k, v,
+                     {.scale = scale_of(c),
+                      .cap = c.real("softcap", 0),
+                      .bias = attention_bias(c, q, k.size(2)),
+                      .nan_guard = c.has_input(3) || c.has_input(6) || window_size(c, "left_window_size")});
   const Values stages{made.scores, made.capped_scores, made.biased_scores, made.weights};
   return {joined_heads ? join_heads(made.output) : made.output, k, v,
           stages[ops::in_range(c.integer("qk_matmul_output_mode", 0), 0, 3, "qk_matmul_output_mode")]};
@@ -64,21 +70,25 @@ Value flex_attention(const Call& c) {
       return as_tensor(results[0]);
     };
   };
-  return ops::attention(c.input(0), c.input(1), c.input(2), {.scale = scale_of(c), .edit_scores = edit("score_mod"), .edit_weights = edit("prob_mod")}).output;
+  return ops::attention(c.input(0), c.input(1), c.input(2),
+                        {.scale = scale_of(c), .edit_scores = edit("score_mod"), .edit_weights = edit("prob_mod")})
+      .output;
 }
 
 Values linear_attention(const Call& c) {
   c.ignore({"chunk_size"});
   const auto [gated, corrected] = c.choice<std::pair<bool, bool>>(
-      "update_rule", {{"gated_delta", {true, true}}, {"linear", {false, false}}, {"gated", {true, false}}, {"delta", {false, true}}});
+      "update_rule",
+      {{"gated_delta", {true, true}}, {"linear", {false, false}}, {"gated", {true, false}}, {"delta", {false, true}}});
   const std::int64_t key_heads = c.integer("kv_num_heads");
   const std::int64_t heads = c.integer("v_num_heads", 0) > 0 ? c.integer("v_num_heads") : key_heads;
   ops::LinearAttentionOptions options{.state = c.optional_input(3), .keep_states = c.output_count() > 2};
   if (gated) options.decay = split_heads(c.input(4), heads);
   if (corrected) options.rate = split_heads(c.input(5), c.input(5).fixed_size(-1));
   if (c.real("scale", 0) != 0) options.scale = c.real("scale");
-  const ops::LinearAttention made = ops::linear_attention(split_heads(c.input(0), c.integer("q_num_heads")), split_heads(c.input(1), key_heads),
-                                                          split_heads(c.input(2), heads), options);
+  const ops::LinearAttention made =
+      ops::linear_attention(split_heads(c.input(0), c.integer("q_num_heads")), split_heads(c.input(1), key_heads),
+                            split_heads(c.input(2), heads), options);
   Values outputs{join_heads(made.output), made.state};
   if (made.states) outputs.push_back(*made.states);
   return outputs;

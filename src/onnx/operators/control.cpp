@@ -26,7 +26,8 @@ std::optional<std::int64_t> known_scalar(Value x) {
 Items branch(const Call& c) {
   const proto::Graph& if_true = c.graph("then_branch");
   const proto::Graph& if_false = c.graph("else_branch");
-  if (const std::optional<std::int64_t> known = known_scalar(c.input())) return Scope(c.scope(), nullptr).run(*known != 0 ? if_true : if_false, {});
+  if (const std::optional<std::int64_t> known = known_scalar(c.input()))
+    return Scope(c.scope(), nullptr).run(*known != 0 ? if_true : if_false, {});
   const auto build = [&c](const proto::Graph& graph) {
     return [&c, &graph](ops::Body& body) { return tensors_of(Scope(c.scope(), &body).run(graph, {})); };
   };
@@ -39,14 +40,16 @@ Items branch(const Call& c) {
 class Loop {
  public:
   explicit Loop(const Call& c) : c_(c), body_(c.graph("body")) {
-    if (!c.has_input(0) && !c.has_input(1)) fail("the loop has neither a trip count nor a condition, and would never end");
+    if (!c.has_input(0) && !c.has_input(1))
+      fail("the loop has neither a trip count nor a condition, and would never end");
     if (c.items().size() > 2) carried_.assign(c.items().begin() + 2, c.items().end());
     if (body_.outputs.size() <= carried_.size()) fail("the loop's body has too few outputs");
   }
 
   /// Sequences and optionals exist only while the model is read, so a loop that carries them is unrolled if it can be.
   [[nodiscard]] Items translate() const {
-    const bool only_tensors = std::ranges::all_of(carried_, [](const Item& item) { return std::holds_alternative<Value>(item); });
+    const bool only_tensors =
+        std::ranges::all_of(carried_, [](const Item& item) { return std::holds_alternative<Value>(item); });
     if (std::optional<Items> results = only_tensors ? std::nullopt : unrolled()) return *results;
     return rolled();
   }
@@ -103,8 +106,9 @@ class Loop {
     for (const Item& item : carried_) {
       if (!std::holds_alternative<Sequence>(item)) start.push_back(as_tensor(item));
     }
-    const ops::Step done = ops::loop(c_.optional_input(1).value_or(ops::full(c_.builder(), DType::boolean, {}, 1)), c_.optional_input(0), start,
-                                     [this](ops::Body& body, Value iteration, const Values& state) { return step(body, iteration, state); });
+    const ops::Step done = ops::loop(
+        c_.optional_input(1).value_or(ops::full(c_.builder(), DType::boolean, {}, 1)), c_.optional_input(0), start,
+        [this](ops::Body& body, Value iteration, const Values& state) { return step(body, iteration, state); });
     Items results;
     auto state = done.state.begin();
     auto slice = done.slices.begin();
@@ -115,7 +119,9 @@ class Loop {
         continue;
       }
       const Value appended = reshape_axes(*slice++, 0, 2, {-1});
-      results.emplace_back(Sequence{.stacked = before->is_list() && before->tensors.empty() ? appended : ops::concat({before->as_stack(), appended}, 0)});
+      results.emplace_back(Sequence{.stacked = before->is_list() && before->tensors.empty()
+                                                   ? appended
+                                                   : ops::concat({before->as_stack(), appended}, 0)});
     }
     results.insert(results.end(), slice, done.slices.end());
     return results;
@@ -130,20 +136,26 @@ class Loop {
 Values scan_rows(const Call& c, Scope& outer, const Values& inputs) {
   const std::int64_t scanned = ops::in_range(c.integer("num_scan_inputs"), 1, std::ssize(inputs), "num_scan_inputs");
   const auto rows = inputs.end() - scanned;
-  for (auto input = rows; input != inputs.end(); ++input) outer.builder().require_equal(input->size(0), rows->size(0), "the scanned inputs differ in length");
-  ops::Step done = ops::repeat(outer.builder(), rows->size(0), {inputs.begin(), rows}, [&](ops::Body& body, Value iteration, const Values& state) {
-    Items arguments(state.begin(), state.end());
-    for (auto input = rows; input != inputs.end(); ++input) arguments.emplace_back(take(body.capture(*input), iteration, 0));
-    const Values results = tensors_of(Scope(outer, &body).run(c.graph("body"), arguments));
-    if (results.size() < state.size()) fail("the scan's body has too few outputs");
-    const auto slices = results.begin() + std::ssize(state);
-    return ops::Step{.state = {results.begin(), slices}, .slices = {slices, results.end()}};
-  });
+  for (auto input = rows; input != inputs.end(); ++input)
+    outer.builder().require_equal(input->size(0), rows->size(0), "the scanned inputs differ in length");
+  ops::Step done =
+      ops::repeat(outer.builder(), rows->size(0), {inputs.begin(), rows},
+                  [&](ops::Body& body, Value iteration, const Values& state) {
+                    Items arguments(state.begin(), state.end());
+                    for (auto input = rows; input != inputs.end(); ++input)
+                      arguments.emplace_back(take(body.capture(*input), iteration, 0));
+                    const Values results = tensors_of(Scope(outer, &body).run(c.graph("body"), arguments));
+                    if (results.size() < state.size()) fail("the scan's body has too few outputs");
+                    const auto slices = results.begin() + std::ssize(state);
+                    return ops::Step{.state = {results.begin(), slices}, .slices = {slices, results.end()}};
+                  });
   done.state.insert(done.state.end(), done.slices.begin(), done.slices.end());
   return done.state;
 }
 
-std::int64_t entry(const Ints& list, std::int64_t position) { return position >= 0 && position < std::ssize(list) ? list[position] : 0; }
+std::int64_t entry(const Ints& list, std::int64_t position) {
+  return position >= 0 && position < std::ssize(list) ? list[position] : 0;
+}
 
 /// In opset 8 every input has a batch axis, and each sample is scanned on its own.
 Values batched_scan(const Call& c) {
@@ -166,7 +178,8 @@ Values scan(const Call& c) {
   if (c.opset() < 9) return batched_scan(c);
   c.ignore({"scan_output_axes", "scan_output_directions"});
   Values inputs = c.inputs();
-  const std::int64_t states = std::ssize(inputs) - ops::in_range(c.integer("num_scan_inputs"), 1, std::ssize(inputs), "num_scan_inputs");
+  const std::int64_t states =
+      std::ssize(inputs) - ops::in_range(c.integer("num_scan_inputs"), 1, std::ssize(inputs), "num_scan_inputs");
   for (std::int64_t i = states; i < std::ssize(inputs); ++i) {
     inputs[i] = move_axis(inputs[i], entry(c.integers("scan_input_axes"), i - states), 0);
     if (entry(c.integers("scan_input_directions"), i - states) != 0) inputs[i] = flip(inputs[i], 0);
@@ -182,8 +195,11 @@ Values scan(const Call& c) {
 }  // namespace
 
 void add_control(OperatorTable& table) {
-  table.add("If", branch, "Inlined if the condition is known. Otherwise the results are tensors, of the same rank in both branches.");
-  table.add("Loop", [](const Call& c) { return Loop(c).translate(); }, "Carried tensors may change their sizes, but not their rank.");
+  table.add("If", branch,
+            "Inlined if the condition is known. Otherwise the results are tensors, of the same rank in both branches.");
+  table.add(
+      "Loop", [](const Call& c) { return Loop(c).translate(); },
+      "Carried tensors may change their sizes, but not their rank.");
   table.add("Scan", scan, "No `sequence_lens` (opset 8).");
 }
 

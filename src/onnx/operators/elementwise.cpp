@@ -9,22 +9,34 @@ namespace isobit::onnx {
 namespace {
 
 template <Fn Function>
-Value unary(const Call& c) { return ops::map(Function, {c.input()}); }
+Value unary(const Call& c) {
+  return ops::map(Function, {c.input()});
+}
 
 template <Fn Function>
-Value binary(const Call& c) { return ops::map(Function, {c.input(0), c.input(1)}); }
+Value binary(const Call& c) {
+  return ops::map(Function, {c.input(0), c.input(1)});
+}
 
 template <Fn Function>
-Value swapped(const Call& c) { return ops::map(Function, {c.input(1), c.input(0)}); }
+Value swapped(const Call& c) {
+  return ops::map(Function, {c.input(1), c.input(0)});
+}
 
 template <Fn Function>
-Value variadic(const Call& c) { return ops::fold(Function, c.inputs()); }
+Value variadic(const Call& c) {
+  return ops::fold(Function, c.inputs());
+}
 
 template <Value (*Formula)(Value)>
-Value formula(const Call& c) { return Formula(c.input()); }
+Value formula(const Call& c) {
+  return Formula(c.input());
+}
 
 template <Fn Function>
-Value rounding(const Call& c) { return is_float(c.input().dtype()) ? unary<Function>(c) : c.input(); }
+Value rounding(const Call& c) {
+  return is_float(c.input().dtype()) ? unary<Function>(c) : c.input();
+}
 
 Fn gelu_form(const Call& c) { return c.choice<Fn>("approximate", {{"none", Fn::gelu}, {"tanh", Fn::gelu_tanh}}); }
 
@@ -44,7 +56,8 @@ Value clip(const Call& c) {
 
 Values dropout(const Call& c) {
   c.ignore({"seed", "ratio", "is_test"});
-  if (c.has_input(2) && c.constant_integer(2) != 0 && !(c.has_input(1) && c.constant_reals(1) == std::vector<double>{0})) {
+  if (c.has_input(2) && c.constant_integer(2) != 0 &&
+      !(c.has_input(1) && c.constant_reals(1) == std::vector<double>{0})) {
     fail("dropout in training mode is random, and randomness is out of scope. Export the model in evaluation mode.");
   }
   return {c.input(), ops::full(c.builder(), c.opset() < 10 ? c.input().dtype() : DType::boolean, c.input().shape(), 1)};
@@ -60,7 +73,8 @@ void add_arithmetic(OperatorTable& table) {
   table.add("Max", variadic<Fn::max>);
   table.add("Mean", [](const Call& c) { return ops::average(c.inputs()); });
   table.add("Min", variadic<Fn::min>);
-  table.add("Mod", [](const Call& c) { return c.flag("fmod") ? c.input(0) % c.input(1) : floor_mod(c.input(0), c.input(1)); });
+  table.add("Mod",
+            [](const Call& c) { return c.flag("fmod") ? c.input(0) % c.input(1) : floor_mod(c.input(0), c.input(1)); });
   table.add("Mul", binary<Fn::mul>);
   table.add("Neg", unary<Fn::neg>);
   table.add("Pow", [](const Call& c) { return power(c.input(0), c.input(1)); });
@@ -96,20 +110,26 @@ void add_activations(OperatorTable& table) {
   table.add("Celu", [](const Call& c) { return celu(c.input(), c.real("alpha", 1)); });
   table.add("Dropout", dropout, "Training mode only with a ratio of 0.");
   table.add("Elu", [](const Call& c) { return elu(c.input(), c.real("alpha", 1)); });
-  table.add("GeGLU", [](const Call& c) { return rounded_once(c.input(0), [&](Value gate) { return ops::map(gelu_form(c), {gate}) * c.input(1); }); });
+  table.add("GeGLU", [](const Call& c) {
+    return rounded_once(c.input(0), [&](Value gate) { return ops::map(gelu_form(c), {gate}) * c.input(1); });
+  });
   table.add("Gelu", [](const Call& c) { return ops::map(gelu_form(c), {c.input()}); });
-  table.add("HardSigmoid", [](const Call& c) { return hard_sigmoid(c.input(), c.real("alpha", 0.2F), c.real("beta", 0.5)); });
+  table.add("HardSigmoid",
+            [](const Call& c) { return hard_sigmoid(c.input(), c.real("alpha", 0.2F), c.real("beta", 0.5)); });
   table.add("HardSwish", formula<ops::hard_swish>);
   table.add("LeakyRelu", [](const Call& c) { return leaky_relu(c.input(), c.real("alpha", 0.01F)); });
   table.add("Mish", formula<ops::mish>);
   table.add("PRelu", [](const Call& c) { return leaky_relu(c.input(0), c.input(1)); });
   table.add("Relu", formula<ops::relu>);
-  table.add("Selu", [](const Call& c) { return elu(c.input(), c.real("alpha", 1.6732632F), c.real("gamma", 1.050701F)); });
+  table.add("Selu",
+            [](const Call& c) { return elu(c.input(), c.real("alpha", 1.6732632F), c.real("gamma", 1.050701F)); });
   table.add("Shrink", [](const Call& c) { return shrink(c.input(), c.real("lambd", 0.5), c.real("bias", 0)); });
   table.add("Sigmoid", unary<Fn::sigmoid>);
   table.add("Softplus", formula<ops::softplus>);
   table.add("Softsign", formula<ops::softsign>);
-  table.add("SwiGLU", [](const Call& c) { return rounded_once(c.input(0), [&](Value gate) { return swish(gate, c.real("alpha", 1)) * c.input(1); }); });
+  table.add("SwiGLU", [](const Call& c) {
+    return rounded_once(c.input(0), [&](Value gate) { return swish(gate, c.real("alpha", 1)) * c.input(1); });
+  });
   table.add("Swish", [](const Call& c) { return swish(c.input(), c.real("alpha", 1)); });
   table.add("ThresholdedRelu", [](const Call& c) { return thresholded_relu(c.input(), c.real("alpha", 1)); });
 }
@@ -118,7 +138,8 @@ void add_logic(OperatorTable& table) {
   table.add("And", binary<Fn::bit_and>);
   table.add("BitCast", [](const Call& c) { return ops::map(Fn::bitcast, {c.input()}, c.dtype("to")); });
   table.add("BitShift", [](const Call& c) {
-    return ops::map(c.choice<Fn>("direction", {{"LEFT", Fn::shift_left}, {"RIGHT", Fn::shift_right}}), {c.input(0), c.input(1)});
+    return ops::map(c.choice<Fn>("direction", {{"LEFT", Fn::shift_left}, {"RIGHT", Fn::shift_right}}),
+                    {c.input(0), c.input(1)});
   });
   table.add("BitwiseAnd", binary<Fn::bit_and>);
   table.add("BitwiseNot", formula<ops::bit_not>);
@@ -129,7 +150,9 @@ void add_logic(OperatorTable& table) {
   table.add("Equal", binary<Fn::equal>);
   table.add("Greater", swapped<Fn::less>);
   table.add("GreaterOrEqual", swapped<Fn::less_equal>);
-  table.add("IsInf", [](const Call& c) { return is_infinite(c.input(), c.flag("detect_positive", true), c.flag("detect_negative", true)); });
+  table.add("IsInf", [](const Call& c) {
+    return is_infinite(c.input(), c.flag("detect_positive", true), c.flag("detect_negative", true));
+  });
   table.add("IsNaN", unary<Fn::is_nan>);
   table.add("Less", binary<Fn::less>);
   table.add("LessOrEqual", binary<Fn::less_equal>);

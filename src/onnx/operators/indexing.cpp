@@ -8,16 +8,24 @@ namespace isobit::onnx {
 namespace {
 
 Value scattered(const Call& c, const ops::Put& put) {
-  const auto combine = c.choice<std::optional<Fn>>("reduction", {{"none", Fn::cast}, {"add", Fn::add}, {"mul", Fn::mul}, {"min", Fn::min}, {"max", Fn::max}, {"mean", std::nullopt}});
+  const auto combine = c.choice<std::optional<Fn>>("reduction", {{"none", Fn::cast},
+                                                                 {"add", Fn::add},
+                                                                 {"mul", Fn::mul},
+                                                                 {"min", Fn::min},
+                                                                 {"max", Fn::max},
+                                                                 {"mean", std::nullopt}});
   return combine ? put(c.input(0), c.input(2), *combine) : put_mean(c.input(0), c.input(2), put);
 }
 
 Value scatter_elements(const Call& c) {
-  return scattered(c, [&](Value data, Value updates, Fn combine) { return put_along(data, c.input(1), updates, c.integer("axis", 0), combine); });
+  return scattered(c, [&](Value data, Value updates, Fn combine) {
+    return put_along(data, c.input(1), updates, c.integer("axis", 0), combine);
+  });
 }
 
 Value scatter_nd(const Call& c) {
-  return scattered(c, [&](Value data, Value updates, Fn combine) { return put_at(data, c.input(1), updates, combine); });
+  return scattered(c,
+                   [&](Value data, Value updates, Fn combine) { return put_at(data, c.input(1), updates, combine); });
 }
 
 /// Without an axis, Compress and Unique work on the flattened input.
@@ -30,14 +38,19 @@ Values unique(const Call& c) {
 
 Value non_max_suppression(const Call& c) {
   const auto scalar = [&](std::size_t position) {
-    return c.has_input(position) && c.input(position).shape() != Shape{0} ? OptionalValue(reshape(c.input(position), {})) : std::nullopt;
+    return c.has_input(position) && c.input(position).shape() != Shape{0}
+               ? OptionalValue(reshape(c.input(position), {}))
+               : std::nullopt;
   };
   const auto zero = [&](DType dtype) { return ops::full(c.builder(), dtype, {}, 0); };
-  return ops::non_max_suppression(c.input(0), c.input(1), {scalar(2).value_or(zero(DType::i64)), scalar(3).value_or(zero(DType::f32)), scalar(4), c.flag("center_point_box")});
+  return ops::non_max_suppression(c.input(0), c.input(1),
+                                  {scalar(2).value_or(zero(DType::i64)), scalar(3).value_or(zero(DType::f32)),
+                                   scalar(4), c.flag("center_point_box")});
 }
 
 Value one_hot(const Call& c) {
-  return select(ops::one_hot(c.input(0), c.size(1), c.integer("axis", -1)), pick(c.input(2), 0, 1), pick(c.input(2), 0, 0));
+  return select(ops::one_hot(c.input(0), c.size(1), c.integer("axis", -1)), pick(c.input(2), 0, 1),
+                pick(c.input(2), 0, 0));
 }
 
 Value tensor_scatter(const Call& c) {
@@ -52,17 +65,21 @@ void add_indexing(OperatorTable& table) {
   table.add("GatherElements", [](const Call& c) { return take_along(c.input(0), c.input(1), c.integer("axis", 0)); });
   table.add("GatherND", [](const Call& c) { return take_at(c.input(0), c.input(1), c.integer("batch_dims", 0)); });
   table.add("OneHot", one_hot);
-  table.add("ReverseSequence", [](const Call& c) { return reverse_prefixes(c.input(0), c.input(1), c.integer("batch_axis", 1), c.integer("time_axis", 0)); });
+  table.add("ReverseSequence", [](const Call& c) {
+    return reverse_prefixes(c.input(0), c.input(1), c.integer("batch_axis", 1), c.integer("time_axis", 0));
+  });
   table.add("Scatter", scatter_elements);
   table.add("ScatterElements", scatter_elements);
   table.add("ScatterND", scatter_nd);
   table.add("TensorScatter", tensor_scatter);
 
-constexpr std::string_view kSplitsRun = "The size of the result depends on data, which splits the run.";
-table.add("Compress", [](const Call& c) { return compress(along_axis_or_flat(c), c.input(1), c.integer("axis", 0)); }, kSplitsRun);
-table.add("NonMaxSuppression", non_max_suppression, kSplitsRun);
-table.add("NonZero", [](const Call& c) { return nonzero(c.input()); }, kSplitsRun);
-table.add("Unique", unique, kSplitsRun);
+  constexpr std::string_view kSplitsRun = "The size of the result depends on data, which splits the run.";
+  table.add(
+      "Compress", [](const Call& c) { return compress(along_axis_or_flat(c), c.input(1), c.integer("axis", 0)); },
+      kSplitsRun);
+  table.add("NonMaxSuppression", non_max_suppression, kSplitsRun);
+  table.add("NonZero", [](const Call& c) { return nonzero(c.input()); }, kSplitsRun);
+  table.add("Unique", unique, kSplitsRun);
 }
 
 }  // namespace isobit::onnx

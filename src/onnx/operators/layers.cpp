@@ -18,16 +18,19 @@ Value gemm(const Call& c) {
   const auto matrix = [&](std::size_t position, std::string_view attribute) {
     return c.flag(attribute) ? transpose(c.input(position)) : c.input(position);
   };
-  return ops::gemm(matrix(0, "transA"), matrix(1, "transB"), c.optional_input(2), c.real("alpha", 1), c.real("beta", 1));
+  return ops::gemm(matrix(0, "transA"), matrix(1, "transB"), c.optional_input(2), c.real("alpha", 1),
+                   c.real("beta", 1));
 }
 
 Value grouped_matmul(const Call& c) {
-  return ops::grouped_matmul(c.input(0), c.flag("transB") ? transpose(c.input(1)) : c.input(1), c.input(2), c.optional_input(3));
+  return ops::grouped_matmul(c.input(0), c.flag("transB") ? transpose(c.input(1)) : c.input(1), c.input(2),
+                             c.optional_input(3));
 }
 
 Value conv_transpose(const Call& c) {
   ops::TransposedSize size{c.integers("output_padding"), c.integers("output_shape")};
-  if (size.space.size() > 2 && std::ssize(size.space) == c.input().rank()) size.space.erase(size.space.begin(), size.space.begin() + 2);
+  if (size.space.size() > 2 && std::ssize(size.space) == c.input().rank())
+    size.space.erase(size.space.begin(), size.space.begin() + 2);
   return ops::conv_transpose(c.input(0), c.input(1), c.optional_input(2), window_of(c), c.integer("group", 1), size);
 }
 
@@ -39,7 +42,8 @@ Value col2im(const Call& c) {
 
 Values causal_conv(const Call& c) {
   const bool gated = c.choice<bool>("activation", {{"none", false}, {"silu", true}, {"swish", true}});
-  const ops::CausalConv made = ops::causal_conv(c.input(0), c.input(1), c.optional_input(2), c.optional_input(3), c.integer("dilation", 1));
+  const ops::CausalConv made =
+      ops::causal_conv(c.input(0), c.input(1), c.optional_input(2), c.optional_input(3), c.integer("dilation", 1));
   return {gated ? ops::map(Fn::silu, {made.output}) : made.output, made.state};
 }
 
@@ -77,9 +81,11 @@ Values batch_norm(const Call& c) {
   axes.push_back(0);
   const ops::Moments batch = moments(x, axes);
   const auto running = [&](Value old, Value found) {
-    return rounded_once(old, [&](Value v) { return v * momentum + cast(reshape(found, v.shape()), v.dtype()) * (1 - momentum); });
+    return rounded_once(
+        old, [&](Value v) { return v * momentum + cast(reshape(found, v.shape()), v.dtype()) * (1 - momentum); });
   };
-  return {ops::batch_norm(x, c.input(1), c.input(2), batch, epsilon), running(c.input(3), batch.mean), running(c.input(4), batch.variance)};
+  return {ops::batch_norm(x, c.input(1), c.input(2), batch, epsilon), running(c.input(3), batch.mean),
+          running(c.input(4), batch.variance)};
 }
 
 Values layer_norm(const Call& c) {
@@ -103,7 +109,8 @@ Value group_norm(const Call& c) {
 }
 
 Value local_response_norm(const Call& c) {
-  return ops::local_response_norm(c.input(), {c.integer("size"), c.real("alpha", 1e-4F), c.real("beta", 0.75), c.real("bias", 1)});
+  return ops::local_response_norm(c.input(),
+                                  {c.integer("size"), c.real("alpha", 1e-4F), c.real("beta", 0.75), c.real("bias", 1)});
 }
 
 }  // namespace
@@ -113,28 +120,38 @@ ops::Window window_of(const Call& c) {
   const Ints pads = c.integers("pads");
   if (pads.size() % 2 != 0) fail("there is an odd number of pads");
   const auto middle = pads.begin() + std::ssize(pads) / 2;
-  return {.size = c.integers("kernel_shape"),
-          .strides = c.integers("strides"),
-          .dilations = c.integers("dilations"),
-          .before = {pads.begin(), middle},
-          .after = {middle, pads.end()},
-          .padding = c.choice<ops::Padding>("auto_pad", {{"NOTSET", given}, {"", given}, {"VALID", given}, {"SAME_UPPER", same_upper}, {"SAME_LOWER", same_lower}}),
-          .round_up = c.flag("ceil_mode") && c.text("auto_pad", "") != "VALID"};
+  return {
+      .size = c.integers("kernel_shape"),
+      .strides = c.integers("strides"),
+      .dilations = c.integers("dilations"),
+      .before = {pads.begin(), middle},
+      .after = {middle, pads.end()},
+      .padding = c.choice<ops::Padding>(
+          "auto_pad",
+          {{"NOTSET", given}, {"", given}, {"VALID", given}, {"SAME_UPPER", same_upper}, {"SAME_LOWER", same_lower}}),
+      .round_up = c.flag("ceil_mode") && c.text("auto_pad", "") != "VALID"};
 }
 
 void add_layers(OperatorTable& table) {
   table.add("Det", [](const Call& c) { return determinant(c.input()); });
-  table.add("Einsum", [](const Call& c) { return einsum(c.text("equation"), c.inputs()); }, "Contracts from left to right.");
+  table.add(
+      "Einsum", [](const Call& c) { return einsum(c.text("equation"), c.inputs()); }, "Contracts from left to right.");
   table.add("Gemm", gemm);
   table.add("GroupedMatMul", grouped_matmul, "Multiplies every row by every group, then selects.");
   table.add("MatMul", [](const Call& c) { return matmul(c.input(0), c.input(1)); });
 
   table.add("CausalConvWithState", causal_conv);
   table.add("Col2Im", col2im, "Constant `block_shape`.");
-  table.add("Conv", [](const Call& c) { return conv(c.input(0), c.input(1), c.optional_input(2), window_of(c), c.integer("group", 1)); }, "The filter's shape is fixed.");
+  table.add(
+      "Conv",
+      [](const Call& c) {
+        return conv(c.input(0), c.input(1), c.optional_input(2), window_of(c), c.integer("group", 1));
+      },
+      "The filter's shape is fixed.");
   table.add("ConvTranspose", conv_transpose, "The filter's shape is fixed.");
 
-  table.add("AveragePool", [](const Call& c) { return average_pool(c.input(), window_of(c), c.flag("count_include_pad")); });
+  table.add("AveragePool",
+            [](const Call& c) { return average_pool(c.input(), window_of(c), c.flag("count_include_pad")); });
   table.add("GlobalAveragePool", [](const Call& c) { return mean(c.input(), spatial_axes(c)); });
   table.add("GlobalLpPool", [](const Call& c) { return norm(c.input(), spatial_axes(c), c.integer("p", 2)); });
   table.add("GlobalMaxPool", [](const Call& c) { return reduce(Fn::max, c.input(), spatial_axes(c)); });
@@ -144,11 +161,15 @@ void add_layers(OperatorTable& table) {
 
   table.add("BatchNormalization", batch_norm);
   table.add("GroupNormalization", group_norm);
-  table.add("InstanceNormalization", [](const Call& c) { return instance_norm(c.input(), affine(c), c.real("epsilon", kEpsilon)); });
+  table.add("InstanceNormalization",
+            [](const Call& c) { return instance_norm(c.input(), affine(c), c.real("epsilon", kEpsilon)); });
   table.add("LRN", local_response_norm);
   table.add("LayerNormalization", layer_norm);
-  table.add("LpNormalization", [](const Call& c) { return normalise(c.input(), c.integer("axis", -1), c.integer("p", 2)); });
-  table.add("MeanVarianceNormalization", [](const Call& c) { return standardise(c.input(), c.integers("axes", {0, 2, 3}), c.real("epsilon", 1e-9F)); });
+  table.add("LpNormalization",
+            [](const Call& c) { return normalise(c.input(), c.integer("axis", -1), c.integer("p", 2)); });
+  table.add("MeanVarianceNormalization", [](const Call& c) {
+    return standardise(c.input(), c.integers("axes", {0, 2, 3}), c.real("epsilon", 1e-9F));
+  });
   table.add("RMSNormalization", rms_norm);
 }
 

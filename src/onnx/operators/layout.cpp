@@ -26,12 +26,15 @@ Value constant(const Call& c) {
 }
 
 Value constant_of_shape(const Call& c) {
-  return broadcast(c.has("value") ? reshape(c.tensor("value"), {}) : ops::full(c.builder(), DType::f32, {}, 0), c.sizes(0));
+  return broadcast(c.has("value") ? reshape(c.tensor("value"), {}) : ops::full(c.builder(), DType::f32, {}, 0),
+                   c.sizes(0));
 }
 
 Value shape(const Call& c) {
   const int rank = c.input().rank();
-  const auto clamped = [&](std::int64_t axis) { return static_cast<int>(std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank)); };
+  const auto clamped = [&](std::int64_t axis) {
+    return static_cast<int>(std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
+  };
   const int first = clamped(c.integer("start", 0));
   return ops::size_vector(c.builder(), c.input().sizes(first, std::max(first, clamped(c.integer("end", rank)))));
 }
@@ -56,7 +59,8 @@ Value reshape(const Call& c) {
     if (measured) size = max(size, missing.back());
   }
   const Expr rest = floordiv(product(x.shape()), max(product(shape), 1));
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = max(shape[axis] - missing[axis], missing[axis] * rest);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] = max(shape[axis] - missing[axis], missing[axis] * rest);
   return ops::reshape(x, shape);
 }
 
@@ -69,20 +73,24 @@ Value flatten(const Call& c) {
 
 Value squeeze(const Call& c) {
   const Value x = c.input();
-  if (const std::optional<Ints> axes = c.integers_from("axes", 1); axes && !axes->empty()) return ops::squeeze(x, *axes);
+  if (const std::optional<Ints> axes = c.integers_from("axes", 1); axes && !axes->empty())
+    return ops::squeeze(x, *axes);
   Ints axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Expr& size = x.size(axis);
     if (size == 1) {
       axes.push_back(axis);
     } else {
-      c.builder().require_nonnegative(max(size - 2, -size), "a dynamic size is 1, which would change the rank of a Squeeze without axes");
+      c.builder().require_nonnegative(max(size - 2, -size),
+                                      "a dynamic size is 1, which would change the rank of a Squeeze without axes");
     }
   }
   return ops::squeeze(x, axes);
 }
 
-Value unsqueeze(const Call& c) { return ops::unsqueeze(c.input(), c.has("axes") ? c.integers("axes") : c.constant_integers(1)); }
+Value unsqueeze(const Call& c) {
+  return ops::unsqueeze(c.input(), c.has("axes") ? c.integers("axes") : c.constant_integers(1));
+}
 
 Value transpose(const Call& c) {
   Ints reversed = ops::axis_range(0, c.input().rank());
@@ -128,7 +136,8 @@ Value pad(const Call& c) {
     after[x.axis(axes[i])] = amounts[axes.size() + i];
   }
   const double fill = c.real("value", 0);
-  const auto border = c.choice<std::optional<Border>>("mode", {{"constant", {}}, {"edge", Border::edge}, {"reflect", Border::reflect}, {"wrap", Border::wrap}});
+  const auto border = c.choice<std::optional<Border>>(
+      "mode", {{"constant", {}}, {"edge", Border::edge}, {"reflect", Border::reflect}, {"wrap", Border::wrap}});
   if (border) return pad_with_border(x, before, after, *border);
   return ops::pad(x, before, after, c.has_input(2) ? ops::Operand(c.input(2)) : fill);
 }
@@ -143,7 +152,8 @@ Value centre_crop_pad(const Call& c) {
 }
 
 ops::BlockOrder block_order(const Call& c) {
-  return c.choice<ops::BlockOrder>("mode", {{"DCR", ops::BlockOrder::block_first}, {"CRD", ops::BlockOrder::channel_first}});
+  return c.choice<ops::BlockOrder>("mode",
+                                   {{"DCR", ops::BlockOrder::block_first}, {"CRD", ops::BlockOrder::channel_first}});
 }
 
 Value eye_like(const Call& c) {
@@ -158,7 +168,8 @@ Value range(const Call& c) {
   const Value limit = ops::reshape(c.input(1), {});
   const Value step = ops::reshape(c.input(2), {});
   const auto steps_between = [&] {
-    if (is_float(start.dtype())) return ops::map(Fn::ceil, {(cast(limit, DType::f64) - cast(start, DType::f64)) / cast(step, DType::f64)});
+    if (is_float(start.dtype()))
+      return ops::map(Fn::ceil, {(cast(limit, DType::f64) - cast(start, DType::f64)) / cast(step, DType::f64)});
     const Value span = cast(limit, DType::i64) - cast(start, DType::i64);
     const Value stride = abs(cast(step, DType::i64));
     return (maximum(select(less(step, 0), -span, span), 0) + stride - 1) / stride;
@@ -173,7 +184,8 @@ void add_layout(OperatorTable& table) {
   table.add("Concat", [](const Call& c) { return concat(c.inputs(), c.integer("axis")); });
   table.add("Constant", constant);
   table.add("ConstantOfShape", constant_of_shape);
-  table.add("DepthToSpace", [](const Call& c) { return depth_to_space(c.input(), c.integer("blocksize"), block_order(c)); });
+  table.add("DepthToSpace",
+            [](const Call& c) { return depth_to_space(c.input(), c.integer("blocksize"), block_order(c)); });
   table.add("Expand", [](const Call& c) { return expand(c.input(), c.sizes(1)); });
   table.add("EyeLike", eye_like);
   table.add("Flatten", flatten);
@@ -184,7 +196,8 @@ void add_layout(OperatorTable& table) {
   table.add("Shape", shape);
   table.add("Size", [](const Call& c) { return ops::full(c.builder(), DType::i64, {}, product(c.input().shape())); });
   table.add("Slice", slice, "Constant `axes` and `steps`.");
-  table.add("SpaceToDepth", [](const Call& c) { return space_to_depth(c.input(), c.integer("blocksize"), block_order(c)); });
+  table.add("SpaceToDepth",
+            [](const Call& c) { return space_to_depth(c.input(), c.integer("blocksize"), block_order(c)); });
   table.add("Split", split);
   table.add("Squeeze", squeeze, "Constant `axes`. Without them, a run fails if a dynamic size is 1.");
   table.add("Tile", [](const Call& c) { return tile(c.input(), c.sizes(1)); });

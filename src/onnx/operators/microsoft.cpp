@@ -14,7 +14,9 @@ namespace {
 
 constexpr float kEpsilon = 1e-12F;
 
-Value plus_input(const Call& c, Value x, std::size_t position) { return c.has_input(position) ? x + c.input(position) : x; }
+Value plus_input(const Call& c, Value x, std::size_t position) {
+  return c.has_input(position) ? x + c.input(position) : x;
+}
 
 /// Which keys count, from a mask of lengths [batch], of ends and starts [2 * batch], or of ones and zeros.
 Value allowed_keys(Value mask, const Expr& batch, const Expr& keys) {
@@ -22,7 +24,8 @@ Value allowed_keys(Value mask, const Expr& batch, const Expr& keys) {
   if (mask.rank() > 1) return less(0, reshape_axes(mask, 1, 1, Shape(4 - mask.rank(), 1)));
   const Value key = ops::iota(mask.builder(), keys);
   const Value limits = with_trailing_axes(cast(mask, DType::i64), 3);
-  if (mask.size(0) == 2 * batch) return less(key, narrow(limits, 0, 0, batch)) & less_equal(narrow(limits, 0, batch, batch), key);
+  if (mask.size(0) == 2 * batch)
+    return less(key, narrow(limits, 0, 0, batch)) & less_equal(narrow(limits, 0, batch, batch), key);
   mask.builder().require_equal(mask.size(0), batch, "the mask does not have one length per sample");
   return less(key, limits);
 }
@@ -32,18 +35,24 @@ Value masked_attention(const Call& c, Value q, Value k, Value v, const OptionalV
   const auto add = [&](Value more) { bias = bias ? *bias + more : more; };
   if (mask) add(ops::mask_to_bias(allowed_keys(*mask, q.size(0), k.size(2)), q.dtype(), penalty));
   if (c.flag("unidirectional")) {
-    add(ops::mask_to_bias(band_mask(ops::full(c.builder(), DType::i64, {}, k.size(2) - q.size(2)), q.size(2), k.size(2), {}, 0), q.dtype()));
+    add(ops::mask_to_bias(
+        band_mask(ops::full(c.builder(), DType::i64, {}, k.size(2) - q.size(2)), q.size(2), k.size(2), {}, 0),
+        q.dtype()));
   }
   const double scale = c.real("scale", 0);
-  return join_heads(ops::attention(q, k, v, {.scale = scale != 0 ? std::optional(scale) : std::nullopt, .bias = bias}).output);
+  return join_heads(
+      ops::attention(q, k, v, {.scale = scale != 0 ? std::optional(scale) : std::nullopt, .bias = bias}).output);
 }
 
 Values attention(const Call& c) {
   if (c.flag("do_rotary") || c.flag("past_present_share_buffer") || c.has_input(6)) {
-    fail("rotary embeddings and shared cache buffers are not supported here. Use the model as it was before ONNX Runtime optimised it.");
+    fail(
+        "rotary embeddings and shared cache buffers are not supported here. Use the model as it was before ONNX "
+        "Runtime optimised it.");
   }
   const Value projected = gemm(c.input(0), c.input(1), c.optional_input(2));
-  Values parts = c.has("qkv_hidden_sizes") ? split(projected, -1, to_shape(c.integers("qkv_hidden_sizes"))) : split_evenly(projected, -1, 3);
+  Values parts = c.has("qkv_hidden_sizes") ? split(projected, -1, to_shape(c.integers("qkv_hidden_sizes")))
+                                           : split_evenly(projected, -1, 3);
   if (parts.size() != 3) fail("qkv_hidden_sizes must have three entries");
   for (Value& part : parts) part = split_heads(part, c.integer("num_heads"));
   for (int i = 0; c.has_input(4) && i < 2; ++i) parts[1 + i] = ops::concat({pick(c.input(4), 0, i), parts[1 + i]}, 2);
@@ -53,7 +62,8 @@ Values attention(const Call& c) {
 }
 
 Values multi_head_attention(const Call& c) {
-  if (c.has_input(8) || c.has_input(9)) fail("shared cache buffers are not supported. Use the model as it was before ONNX Runtime optimised it.");
+  if (c.has_input(8) || c.has_input(9))
+    fail("shared cache buffers are not supported. Use the model as it was before ONNX Runtime optimised it.");
   Values parts;
   Expr bias_start;
   for (std::size_t i = 0; i < 3; ++i) {
@@ -65,14 +75,16 @@ Values multi_head_attention(const Call& c) {
     }
     parts.push_back(i > 0 && c.has_input(5 + i) ? ops::concat({c.input(5 + i), part}, 2) : part);
   }
-  return {masked_attention(c, parts[0], parts[1], parts[2], c.optional_input(4), c.optional_input(5)), parts[1], parts[2]};
+  return {masked_attention(c, parts[0], parts[1], parts[2], c.optional_input(4), c.optional_input(5)), parts[1],
+          parts[2]};
 }
 
 Values skip_layer_norm(const Call& c) {
   const double epsilon = c.real("epsilon", kEpsilon);
   const Value total = plus_input(c, c.input(0), 4) + c.input(1);
   const ops::Moments found = moments(total, {-1});
-  return {layer_norm(total, {-1}, {c.input(2), c.optional_input(3)}, epsilon), found.mean, 1 / sqrt(found.variance + epsilon), total};
+  return {layer_norm(total, {-1}, {c.input(2), c.optional_input(3)}, epsilon), found.mean,
+          1 / sqrt(found.variance + epsilon), total};
 }
 
 Items skip_rms_norm(const Call& c) {
@@ -89,9 +101,11 @@ Value simplified_layer_norm(const Call& c) {
 Values embed_layer_norm(const Call& c) {
   c.ignore({"mask_index_type"});
   const Value ids = c.input(0);
-  Value total = take(c.input(2), ids, 0) + (c.has_input(8) ? take(c.input(3), c.input(8), 0) : narrow(c.input(3), 0, 0, ids.size(1)));
+  Value total = take(c.input(2), ids, 0) +
+                (c.has_input(8) ? take(c.input(3), c.input(8), 0) : narrow(c.input(3), 0, 0, ids.size(1)));
   if (c.has_input(1)) total = total + take(c.input(4), c.input(1), 0);
-  const Value lengths = c.has_input(7) ? squeeze(sum(cast(equal(c.input(7), 1), DType::i32), {1}), {1}) : ops::full(c.builder(), DType::i32, {ids.size(0)}, 0);
+  const Value lengths = c.has_input(7) ? squeeze(sum(cast(equal(c.input(7), 1), DType::i32), {1}), {1})
+                                       : ops::full(c.builder(), DType::i32, {ids.size(0)}, 0);
   return {layer_norm(total, {-1}, {c.input(5), c.input(6)}, c.real("epsilon", kEpsilon)), lengths, total};
 }
 
@@ -110,7 +124,8 @@ void add_microsoft(OperatorTable& table) {
   table.add("com.microsoft.Attention", attention, "No rotary embedding, shared cache buffer or 4-D mask.");
   table.add("com.microsoft.BiasGelu", [](const Call& c) { return ops::map(Fn::gelu, {c.input(0) + c.input(1)}); });
   table.add("com.microsoft.EmbedLayerNormalization", embed_layer_norm);
-  table.add("com.microsoft.FastGelu", [](const Call& c) { return ops::map(Fn::gelu_tanh, {plus_input(c, c.input(), 1)}); });
+  table.add("com.microsoft.FastGelu",
+            [](const Call& c) { return ops::map(Fn::gelu_tanh, {plus_input(c, c.input(), 1)}); });
   table.add("com.microsoft.FusedMatMul", fused_matmul);
   table.add("com.microsoft.Gelu", [](const Call& c) { return ops::map(Fn::gelu, {c.input()}); });
   table.add("com.microsoft.MultiHeadAttention", multi_head_attention, "No packed inputs or shared cache buffer.");

@@ -17,7 +17,10 @@ using ops::Activation;
 class Activations {
  public:
   explicit Activations(const Call& c)
-      : names_(c.texts("activations")), alphas_(c.reals("activation_alpha")), betas_(c.reals("activation_beta")), limit_(c.real("clip", ops::kInfinity)) {}
+      : names_(c.texts("activations")),
+        alphas_(c.reals("activation_alpha")),
+        betas_(c.reals("activation_beta")),
+        limit_(c.real("clip", ops::kInfinity)) {}
 
   /// The next one, applied after the node's clip.
   Activation next(std::string_view usual) {
@@ -37,8 +40,10 @@ class Activations {
     if (name == "thresholdedrelu") return [a = take(alphas_, 1.0)](Value x) { return thresholded_relu(x, a); };
     if (name == "elu") return [a = take(alphas_, 1.0)](Value x) { return elu(x, a); };
     if (name == "affine") return [a = take(alphas_, 1.0), b = take(betas_, 0.0)](Value x) { return x * a + b; };
-    if (name == "scaledtanh") return [a = take(alphas_, 1.0), b = take(betas_, 1.0)](Value x) { return ops::map(Fn::tanh, {x * b}) * a; };
-    if (name == "hardsigmoid") return [a = take(alphas_, 0.2), b = take(betas_, 0.5)](Value x) { return hard_sigmoid(x, a, b); };
+    if (name == "scaledtanh")
+      return [a = take(alphas_, 1.0), b = take(betas_, 1.0)](Value x) { return ops::map(Fn::tanh, {x * b}) * a; };
+    if (name == "hardsigmoid")
+      return [a = take(alphas_, 0.2), b = take(betas_, 0.5)](Value x) { return hard_sigmoid(x, a, b); };
     fail("the activation '{}' is unknown", name);
   }
 
@@ -74,7 +79,8 @@ template <Cell Run>
 Values recurrent(const Call& c) {
   c.ignore({"hidden_size"});
   const bool batch_first = c.flag("layout");
-  const auto reversed = c.choice<std::vector<bool>>("direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
+  const auto reversed = c.choice<std::vector<bool>>(
+      "direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
   Activations activations(c);
   std::vector<Values> parts;
   for (int index = 0; index < std::ssize(reversed); ++index) {
@@ -108,12 +114,13 @@ ops::Recurrence rnn(const ops::RecurrentLayer& layer, const Direction& /*directi
 }
 
 ops::Recurrence gru(const ops::RecurrentLayer& layer, const Direction& direction, Activations& activations) {
-  return ops::gru(layer, {activations.next("Sigmoid"), activations.next("Tanh"), direction.call.flag("linear_before_reset")});
+  return ops::gru(layer,
+                  {activations.next("Sigmoid"), activations.next("Tanh"), direction.call.flag("linear_before_reset")});
 }
 
 ops::Recurrence lstm(const ops::RecurrentLayer& layer, const Direction& direction, Activations& activations) {
-  return ops::lstm(layer, {activations.next("Sigmoid"), activations.next("Tanh"), activations.next_unclipped("Tanh"), direction.state(6),
-                           direction.parameter(7), direction.call.flag("input_forget")});
+  return ops::lstm(layer, {activations.next("Sigmoid"), activations.next("Tanh"), activations.next_unclipped("Tanh"),
+                           direction.state(6), direction.parameter(7), direction.call.flag("input_forget")});
 }
 
 }  // namespace

@@ -8,10 +8,14 @@ namespace {
 constexpr std::string_view kConstantAxes = "Constant `axes`.";
 
 template <Fn Function>
-Value combined(Value x, const Ints& axes) { return reduce(Function, x, axes); }
+Value combined(Value x, const Ints& axes) {
+  return reduce(Function, x, axes);
+}
 
 template <std::int64_t Order>
-Value norm(Value x, const Ints& axes) { return ops::norm(x, axes, Order); }
+Value norm(Value x, const Ints& axes) {
+  return ops::norm(x, axes, Order);
+}
 
 template <Value (*Formula)(Value, const Ints&)>
 Value reduction(const Call& c) {
@@ -29,7 +33,9 @@ Value position(const Call& c) {
 }
 
 template <Fn Function>
-Value cumulative(const Call& c) { return ops::cumulative(Function, c.input(), c.constant_integer(1), c.flag("exclusive"), c.flag("reverse")); }
+Value cumulative(const Call& c) {
+  return ops::cumulative(Function, c.input(), c.constant_integer(1), c.flag("exclusive"), c.flag("reverse"));
+}
 
 /// Before opset 13, these operators work on all axes from `axis` on.
 template <Value (*Formula)(Value, std::int64_t)>
@@ -41,7 +47,8 @@ Value along_axis(const Call& c) {
 
 Values top_k(const Call& c) {
   c.ignore({"sorted"});
-  const ops::TopK top = ops::top_k(c.input(), c.has("k") ? c.integer("k") : c.size(1), c.integer("axis", -1), c.flag("largest", true));
+  const ops::TopK top =
+      ops::top_k(c.input(), c.has("k") ? c.integer("k") : c.size(1), c.integer("axis", -1), c.flag("largest", true));
   return {top.values, top.indices};
 }
 
@@ -67,7 +74,7 @@ void add_reductions(OperatorTable& table) {
   table.add("CumSum", cumulative<Fn::add>, "Constant `axis`.");
   table.add("Hardmax", along_axis<ops::hardmax>);
   table.add("LogCumSumExp", [](const Call& c) { return cumulative_log_sum_exp(c.input(), c.integer("axis", 0)); });
-table.add("LogSoftmax", along_axis<ops::log_softmax>);
+  table.add("LogSoftmax", along_axis<ops::log_softmax>);
   table.add("NegativeLogLikelihoodLoss", [](const Call& c) { return loss(c, c.input()); });
   table.add("ReduceL1", reduction<norm<1>>, kConstantAxes);
   table.add("ReduceL2", reduction<norm<2>>, kConstantAxes);

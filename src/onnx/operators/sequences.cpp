@@ -11,21 +11,24 @@ constexpr std::int64_t kMostParts = 1 << 16;
 
 /// The position that an input names, from the front. It may be at most `last`.
 std::int64_t position_in(const Call& c, std::size_t input, const Values& tensors, std::int64_t last) {
-  const std::int64_t position = ops::in_range(c.constant_integer(input), -std::ssize(tensors), last, "the position in the sequence");
+  const std::int64_t position =
+      ops::in_range(c.constant_integer(input), -std::ssize(tensors), last, "the position in the sequence");
   return position < 0 ? position + std::ssize(tensors) : position;
 }
 
 Value element(const Call& c) {
   const Sequence& sequence = c.sequence();
   const std::optional<Shape> known = known_elements(c.input(1));
-  if (!sequence.is_list() || !known || !static_sizes(*known)) return take(sequence.as_stack(), reshape(c.input(1), {}), 0);
+  if (!sequence.is_list() || !known || !static_sizes(*known))
+    return take(sequence.as_stack(), reshape(c.input(1), {}), 0);
   return sequence.tensors[position_in(c, 1, sequence.tensors, std::ssize(sequence.tensors) - 1)];
 }
 
 Items insert(const Call& c) {
   Sequence sequence = c.sequence();
   const std::int64_t end = std::ssize(sequence.tensors);
-  sequence.tensors.insert(sequence.tensors.begin() + (c.has_input(2) ? position_in(c, 2, sequence.as_list(), end) : end), c.input(1));
+  sequence.tensors.insert(
+      sequence.tensors.begin() + (c.has_input(2) ? position_in(c, 2, sequence.as_list(), end) : end), c.input(1));
   ops::in_range(end, 0, kMostParts, "the length of the sequence");
   return {sequence};
 }
@@ -40,7 +43,8 @@ Items erase(const Call& c) {
 
 Value length(const Call& c) {
   const Sequence& sequence = c.sequence();
-  return ops::full(c.builder(), DType::i64, {}, sequence.is_list() ? std::ssize(sequence.tensors) : sequence.as_stack().size(0));
+  return ops::full(c.builder(), DType::i64, {},
+                   sequence.is_list() ? std::ssize(sequence.tensors) : sequence.as_stack().size(0));
 }
 
 Items split(const Call& c) {
@@ -56,7 +60,8 @@ Items split(const Call& c) {
     return {Sequence{.stacked = move_axis(parts, axis, 0)}};
   }
   Values parts;
-  for (std::int64_t i = 0; i < *count; ++i) parts.push_back(drops_axis ? pick(x, axis, i) : narrow(x, axis, each * i, min(each, x.size(axis) - each * i)));
+  for (std::int64_t i = 0; i < *count; ++i)
+    parts.push_back(drops_axis ? pick(x, axis, i) : narrow(x, axis, each * i, min(each, x.size(axis) - each * i)));
   return {Sequence{.tensors = parts}};
 }
 
@@ -97,7 +102,8 @@ void add_sequences(OperatorTable& table) {
     return Items{c.item(0)};
   });
   table.add("OptionalGetElement", [](const Call& c) { return Items{c.item(0)}; });
-  table.add("OptionalHasElement", [](const Call& c) { return ops::full(c.builder(), DType::boolean, {}, c.has_input(0) ? 1 : 0); });
+  table.add("OptionalHasElement",
+            [](const Call& c) { return ops::full(c.builder(), DType::boolean, {}, c.has_input(0) ? 1 : 0); });
   table.add("SequenceAt", element, "A position that is not constant needs tensors of one shape.");
   table.add("SequenceConstruct", [](const Call& c) { return Items{Sequence{.tensors = c.inputs()}}; });
   table.add("SequenceEmpty", [](const Call& c) {

@@ -20,15 +20,18 @@ Value stft(const Call& c) {
 }
 
 Value window(const Call& c, const std::vector<double>& coefficients) {
-  return ops::cosine_window(c.builder(), c.size(0), coefficients, c.flag("periodic", true), c.dtype("output_datatype", DType::f32));
+  return ops::cosine_window(c.builder(), c.size(0), coefficients, c.flag("periodic", true),
+                            c.dtype("output_datatype", DType::f32));
 }
 
 Value hamming_window(const Call& c) {
-  return c.opset() < 29 ? window(c, {25.0 / 46, -21.0 / 46}) : window(c, {c.real("alpha", 0.54F), -c.real("beta", 0.46F)});
+  return c.opset() < 29 ? window(c, {25.0 / 46, -21.0 / 46})
+                        : window(c, {c.real("alpha", 0.54F), -c.real("beta", 0.46F)});
 }
 
 Value mel_weight_matrix(const Call& c) {
-  return ops::mel_weights({c.size(0), c.size(1), c.input(2), c.input(3), c.input(4)}, c.dtype("output_datatype", DType::f32));
+  return ops::mel_weights({c.size(0), c.size(1), c.input(2), c.input(3), c.input(4)},
+                          c.dtype("output_datatype", DType::f32));
 }
 
 }  // namespace
