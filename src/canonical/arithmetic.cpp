@@ -119,8 +119,8 @@ Id merge_filter_rows(Builder& b, Node node) {
 
 }  // namespace
 
-ir::Graph apply_arithmetic(const ir::Graph& graph, bool tensor_cores) {
-  return ir::rewrite(graph, [&](Builder& b, Node node, Id) {
+ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores) {
+  return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
     rewrite_bodies(node, [&](const ir::Graph& body) { return apply_arithmetic(body, tensor_cores); });
     const bool on_tensor_cores = tensor_cores && suits_tensor_cores(b, node);
     if (node.op == Op::attention && !on_tensor_cores) return spell_out_attention(b, node);

@@ -14,7 +14,7 @@ ir::Graph recognise(ir::Graph graph, const Evaluator& evaluate) {
   for (ir::Node& node : graph.nodes)
     rewrite_bodies(node, [&](const ir::Graph& body) { return recognise(body, evaluate); });
   graph = fold_constants(std::move(graph), evaluate, Folding::scalars);
-  graph = recognise_patterns(graph);
+  graph = recognise_patterns(std::move(graph));
   return fold_constants(std::move(graph), evaluate);
 }
 
@@ -28,7 +28,7 @@ ir::Graph lower(ir::Graph graph, Precision precision, const Evaluator& evaluate,
     });
   }
   graph = assign_precision(graph, precision, peaks, calibration);
-  graph = lower_normalisations(graph);
+  graph = lower_normalisations(std::move(graph));
   return fold_constants(std::move(graph), evaluate);
 }
 

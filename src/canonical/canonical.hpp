@@ -30,7 +30,7 @@ ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& ev
 
 /// Fixes the order of each sum of products in a canonical graph. Attention that tensor cores will not run is spelt
 /// out. The result is ready for scheduling.
-ir::Graph apply_arithmetic(const ir::Graph& graph, bool tensor_cores);
+ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores);
 
 /// Whether tensor cores would change a canonical graph's results.
 bool uses_tensor_cores(const ir::Graph& graph);

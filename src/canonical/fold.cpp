@@ -110,29 +110,30 @@ Graph fold_in_place(Graph graph, const Evaluator& evaluate, Folding folding) {
   return ir::without_dead_nodes(std::move(graph));
 }
 
-Graph substitute_symbols(const Graph& graph, const std::function<std::optional<Expr>(const Atom&)>& value) {
+Graph substitute_symbols(Graph graph, const std::function<std::optional<Expr>(const Atom&)>& value) {
+  const std::vector<ir::Origin> origins = graph.origins;
   const auto rule = [&](Builder& b, const Node& node, Id) {
     try {
       if (node.op == Op::sizes) return b.sizes(node.exprs, isobit::evaluate(node.shape, {}));
       return b.add(node);
     } catch (const Error& error) {
       if (node.origin < 0) throw;
-      fail("node '{}' ({}): {}", graph.origins[node.origin].name, graph.origins[node.origin].type, error.what());
+      fail("node '{}' ({}): {}", origins[node.origin].name, origins[node.origin].type, error.what());
     }
   };
-  return ir::rewrite(graph, rule, [&](const Expr& size) { return size.substitute(value); });
+  return ir::rewrite(std::move(graph), rule, [&](const Expr& size) { return size.substitute(value); });
 }
 
 Graph fold_constants(Graph graph, const Evaluator& evaluate, Folding folding) {
   for (;;) {
     const auto maps_broadcasts = [&](const Node& node) { return is_map_of_broadcasts(graph, node); };
-    if (std::ranges::any_of(graph.nodes, maps_broadcasts)) graph = ir::rewrite(graph, hoist_broadcasts);
+    if (std::ranges::any_of(graph.nodes, maps_broadcasts)) graph = ir::rewrite(std::move(graph), hoist_broadcasts);
     // Building again merges the constants that turn out equal.
     if (!frontier(graph, folding).empty())
       graph = ir::rewrite(fold_in_place(std::move(graph), evaluate, folding), hoist_broadcasts);
     const std::map<int, std::int64_t> known = constant_measures(graph, evaluate);
     if (known.empty()) return graph;
-    graph = substitute_symbols(graph, [&](const Atom& symbol) -> std::optional<Expr> {
+    graph = substitute_symbols(std::move(graph), [&](const Atom& symbol) -> std::optional<Expr> {
       if (const auto found = known.find(symbol.id); found != known.end()) return found->second;
       return std::nullopt;
     });

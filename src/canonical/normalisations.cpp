@@ -53,8 +53,8 @@ Id lower_batch_norm(Builder& b, const Node& node) {
                node.dtype);
 }
 
-ir::Graph lower_normalisations(const ir::Graph& graph) {
-  return ir::rewrite(graph, [](Builder& b, Node node, Id) {
+ir::Graph lower_normalisations(ir::Graph graph) {
+  return ir::rewrite(std::move(graph), [](Builder& b, Node node, Id) {
     switch (node.op) {
       case Op::softmax: return lower_softmax(b, node.inputs[0], node.dtype);
       case Op::layer_norm: return lower_layer_norm(b, node);

@@ -19,10 +19,10 @@ ir::Graph fold_constants(ir::Graph graph, const Evaluator& evaluate, Folding fol
 ir::Graph fold_in_place(ir::Graph graph, const Evaluator& evaluate, Folding folding = Folding::everything);
 
 /// Replaces the symbols for which `value` returns an expression.
-ir::Graph substitute_symbols(const ir::Graph& graph, const std::function<std::optional<Expr>(const Atom&)>& value);
+ir::Graph substitute_symbols(ir::Graph graph, const std::function<std::optional<Expr>(const Atom&)>& value);
 
 /// Turns spelt-out GELU, SiLU, layer norm and attention into single operations, and removes batch norms.
-ir::Graph recognise_patterns(const ir::Graph& graph);
+ir::Graph recognise_patterns(ir::Graph graph);
 
 /// Gives each tensor its type, and makes a product with its bias one operation in float32. `peaks` and
 /// `calibration` come together.
@@ -30,7 +30,7 @@ ir::Graph assign_precision(const ir::Graph& graph, Precision precision, const Pe
                            const Calibration* calibration = nullptr);
 
 /// Spells out softmax, layer norm and batch norm in primitives.
-ir::Graph lower_normalisations(const ir::Graph& graph);
+ir::Graph lower_normalisations(ir::Graph graph);
 ir::Id lower_softmax(ir::Builder& b, ir::Id x, DType dtype);
 ir::Id lower_batch_norm(ir::Builder& b, const ir::Node& node);
 

@@ -51,9 +51,9 @@ std::optional<Id> fold_batch_norm(Builder& b, const Node& norm, Constants& const
 
 }  // namespace
 
-ir::Graph recognise_patterns(const ir::Graph& graph) {
+ir::Graph recognise_patterns(ir::Graph graph) {
   Constants constants;
-  return ir::rewrite(graph, [&](Builder& b, Node node, Id) {
+  return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
     if (node.op == Op::batch_norm) {
       const std::optional<Id> folded = fold_batch_norm(b, node, constants);
       return folded ? *folded : lower_batch_norm(b, node);

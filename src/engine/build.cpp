@@ -106,10 +106,10 @@ Engine assemble(engine::Module module, const Processor& processor, const Host& h
   const bool tensor_cores = module.arithmetic != kIeee;
   ir::Graph graph = engine::narrow_to_profiles(module.graph, module.profiles);
   graph = canonical::fold_constants(std::move(graph), host.evaluator());
-  graph = canonical::apply_arithmetic(graph, tensor_cores);
+  graph = canonical::apply_arithmetic(std::move(graph), tensor_cores);
   const schedule::Traits traits = processor.target ? cuda::kTraits : cpu::traits_of(host.isa());
-  auto plan =
-      std::make_shared<const schedule::Plan>(schedule::make_plan(graph, {traits, module.seed, host.evaluator()}));
+  auto plan = std::make_shared<const schedule::Plan>(
+      schedule::make_plan(std::move(graph), {traits, module.seed, host.evaluator()}));
   check_workspace(*plan, module);
   if (observer.progress) observer.progress("scheduling", 1, 1);
 

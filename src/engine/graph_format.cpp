@@ -249,7 +249,7 @@ ir::Graph decode_graph(std::string_view message, std::string_view& weights, int 
     ++inputs;
   }
   expect(inputs == std::ssize(graph.inputs));
-  return ir::rewrite(graph, [](ir::Builder& b, Node node, ir::Id) { return b.add(std::move(node)); });
+  return ir::rewrite(std::move(graph), [](ir::Builder& b, Node node, ir::Id) { return b.add(std::move(node)); });
 }
 
 }  // namespace isobit::engine

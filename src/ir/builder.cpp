@@ -154,6 +154,7 @@ std::optional<Id> Builder::simplified_view(const Node& node) {
 
 Id Builder::add(Node node) {
   std::vector<const Node*> inputs;
+  inputs.reserve(node.inputs.size());
   for (const Id input : node.inputs) {
     invariant(input >= 0 && input < size(), "a node comes before its input");
     inputs.push_back(&nodes_[input]);
@@ -193,7 +194,7 @@ Id Builder::find_or_append(Node node) {
   return slot.second;
 }
 
-Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& rule,
+Graph rewrite(Graph graph, const std::function<Id(Builder&, Node, Id)>& rule,
               const std::function<Expr(const Expr&)>& resize) {
   Builder builder(graph);
   for (const Requirement& requirement : graph.requirements) {
@@ -201,7 +202,7 @@ Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& r
   }
   std::vector<Id> replaced(graph.nodes.size());
   for (Id id = 0; id < graph.size(); ++id) {
-    Node node = graph[id];
+    Node node = std::move(graph.nodes[id]);
     for (Id& input : node.inputs) input = replaced[input];
     if (resize) {
       for (Expr& size : node.shape) size = resize(size);

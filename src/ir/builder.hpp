@@ -147,13 +147,13 @@ class Builder {
   int origin_ = -1;
   bool keep_fp32_ = false;
 
-  friend Graph rewrite(const Graph&, const std::function<Id(Builder&, Node, Id)>&,
-                       const std::function<Expr(const Expr&)>&);
+  friend Graph rewrite(Graph, const std::function<Id(Builder&, Node, Id)>&, const std::function<Expr(const Expr&)>&);
 };
 
 /// Rebuilds a graph node by node. `rule` gets each node, with its inputs already in the new graph, and its old id.
 /// It returns the node's replacement, and so sees only what is upstream. `resize`, if given, first maps every size.
-Graph rewrite(const Graph& graph, const std::function<Id(Builder&, Node, Id)>& rule,
+/// A graph that is moved in gives its nodes' memory to the new one, which keeps a large graph's heap in order.
+Graph rewrite(Graph graph, const std::function<Id(Builder&, Node, Id)>& rule,
               const std::function<Expr(const Expr&)>& resize = {});
 
 /// The value of a tensor that is one constant number, seen through any views of it.

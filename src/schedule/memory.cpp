@@ -1,33 +1,61 @@
 #include "schedule/memory.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
+#include "base/text.hpp"
+
 namespace isobit::schedule {
+namespace {
+
+/// The free stretches of an arena that has no end.
+class Gaps {
+ public:
+  /// The lowest gap that fits keeps the arena's hot part small, and so in cache.
+  std::int64_t take(std::int64_t bytes) {
+    const auto gap =
+        std::ranges::find_if(ends_, [&](const auto& entry) { return entry.second - entry.first >= bytes; });
+    if (gap == ends_.end()) fail("the inner tensors need more than 2^63 bytes. Check the shapes of the inputs.");
+    const auto [start, end] = *gap;
+    ends_.erase(gap);
+    if (start + bytes < end) ends_[start + bytes] = end;
+    return start;
+  }
+
+  void give_back(std::int64_t start, std::int64_t end) {
+    if (auto after = ends_.extract(end)) end = after.mapped();
+    const auto gap = ends_.emplace(start, end).first;
+    if (gap == ends_.begin() || std::prev(gap)->second != start) return;
+    std::prev(gap)->second = end;
+    ends_.erase(gap);
+  }
+
+ private:
+  std::map<std::int64_t, std::int64_t> ends_{{0, std::numeric_limits<std::int64_t>::max()}};
+};
+
+}  // namespace
 
 std::int64_t bytes_of(const Buffer& buffer, std::span<const std::int64_t> symbols) {
   return static_cast<std::int64_t>(Tensor{.dtype = buffer.dtype, .shape = {buffer.elements.evaluate(symbols)}}.bytes());
 }
 
 MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
-  struct Occupant {
-    std::int64_t end;
-    int last;
-  };
   MemoryPlan memory;
-  std::map<std::int64_t, Occupant> live;  // by offset
+  Gaps gaps;
+  std::multimap<int, std::pair<std::int64_t, std::int64_t>> live;  // by the last kernel that needs it
   for (int step = first; step < end; ++step) {
-    std::erase_if(live, [step](const auto& entry) { return entry.second.last < step; });
+    for (; !live.empty() && live.begin()->first < step; live.erase(live.begin())) {
+      gaps.give_back(live.begin()->second.first, live.begin()->second.second);
+    }
     for (const int id : plan.kernels[step].buffers) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.kind != Buffer::Kind::temporary || buffer.first != step) continue;
       const std::int64_t bytes = bytes_of(buffer, symbols);
       const std::int64_t padded = round_up(std::max<std::int64_t>(bytes, 1), kBufferAlignment);
-      // The lowest gap that fits keeps the arena's hot part small, and so in cache.
-      std::int64_t offset = 0;
-      for (auto next = live.begin(); next != live.end() && next->first - offset < padded; ++next)
-        offset = next->second.end;
-      live[offset] = {offset + padded, buffer.last};
+      const std::int64_t offset = gaps.take(padded);
+      live.emplace(buffer.last, std::pair{offset, offset + padded});
       memory.entries.push_back({id, offset, bytes});
       memory.bytes = std::max(memory.bytes, offset + padded);
     }

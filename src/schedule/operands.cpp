@@ -227,9 +227,9 @@ class Preparer {
 
 }  // namespace
 
-ir::Graph prepare_operands(const ir::Graph& graph, const Traits& traits) {
+ir::Graph prepare_operands(ir::Graph graph, const Traits& traits) {
   std::optional<Preparer> preparer;
-  return ir::rewrite(graph, [&](Builder& b, Node node, Id) {
+  return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
     if (!preparer) preparer.emplace(b, traits);
     return preparer->prepare(std::move(node));
   });

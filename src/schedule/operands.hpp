@@ -9,7 +9,7 @@ namespace isobit::schedule {
 
 /// Inserts the copies and the packing that back ends need. Afterwards every matmul and attention has exactly one
 /// batch axis, and strided_operand() succeeds for each of their operands but the packed one.
-ir::Graph prepare_operands(const ir::Graph& graph, const Traits& traits);
+ir::Graph prepare_operands(ir::Graph graph, const Traits& traits);
 
 /// Whether a reduction or a convolution has so few terms that a scalar program spells them out.
 template <class Nodes>

@@ -15,8 +15,8 @@ using ir::Id;
 using ir::Op;
 
 /// Stores some tensors with their axes in a random order.
-ir::Graph scramble_layouts(const ir::Graph& graph, std::uint64_t seed) {
-  return ir::rewrite(graph, [&](ir::Builder& b, ir::Node node, Id old) {
+ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
+  return ir::rewrite(std::move(graph), [&](ir::Builder& b, ir::Node node, Id old) {
     const bool computed = node.op >= Op::map && node.op <= Op::attention && !ir::is_view(node.op);
     const Id id = b.add(std::move(node));
     std::uint64_t random = mix(~seed, old);
@@ -30,11 +30,11 @@ ir::Graph scramble_layouts(const ir::Graph& graph, std::uint64_t seed) {
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& graph, const Options& options) {
+Plan make_plan(ir::Graph graph, const Options& options) {
   const bool merges = options.evaluate && (!options.seed || mix(*options.seed, 0) % 2 == 0);
-  ir::Graph prepared = merges ? merge_sibling_products(graph) : graph;
-  if (options.seed) prepared = scramble_layouts(prepared, *options.seed);
-  prepared = prepare_operands(untangle_views(prepared), options.traits);
+  ir::Graph prepared = merges ? merge_sibling_products(std::move(graph)) : std::move(graph);
+  if (options.seed) prepared = scramble_layouts(std::move(prepared), *options.seed);
+  prepared = prepare_operands(untangle_views(std::move(prepared)), options.traits);
   if (options.evaluate) prepared = canonical::fold_in_place(std::move(prepared), options.evaluate);
   Layouts layouts(prepared);
   Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.seed));

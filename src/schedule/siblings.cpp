@@ -182,7 +182,7 @@ class Merger {
 
 }  // namespace
 
-ir::Graph merge_sibling_products(const ir::Graph& graph) {
+ir::Graph merge_sibling_products(ir::Graph graph) {
   Merger merger(graph);
   if (!merger.has_work()) return graph;
   return ir::rewrite(graph, [&](Builder& b, Node node, Id id) { return merger.rewrite(b, std::move(node), id); });

@@ -44,9 +44,9 @@ std::vector<bool> find_cuts(const ir::Graph& graph) {
 
 }  // namespace
 
-ir::Graph untangle_views(const ir::Graph& graph) {
+ir::Graph untangle_views(ir::Graph graph) {
   const std::vector<bool> cuts = find_cuts(graph);
-  return ir::rewrite(graph, [&](ir::Builder& b, ir::Node node, Id old) {
+  return ir::rewrite(std::move(graph), [&](ir::Builder& b, ir::Node node, Id old) {
     if (cuts[old]) node.inputs[0] = b.copy(node.inputs[0]);
     return b.add(std::move(node));
   });
