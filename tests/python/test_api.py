@@ -199,7 +199,10 @@ def test_progress_is_reported_and_can_end_a_build(target):
         isobit.build(graphs.convnet(), target=target, cache=False, progress=give_up)
 
 
-def test_ctrl_c_ends_a_build():
+def test_ctrl_c_ends_a_build(request):
+    # A job that a shell starts in the background inherits an ignored SIGINT.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     calls = []
 
     def interrupt(*call):
