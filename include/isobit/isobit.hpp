@@ -16,6 +16,8 @@
 #include "isobit/error.hpp"
 #include "isobit/tensor.hpp"
 
+struct isobit_plugin;
+
 namespace isobit {
 
 enum class Precision : std::uint8_t { model, fp16, bf16 };
@@ -38,6 +40,15 @@ struct Observer {
   std::function<void(std::string_view stage, int done, int total)> progress{};
 };
 
+/// An operator that isobit does not implement itself. isobit/plugin.h says how to write one.
+class Plugin;
+using Plugins = std::vector<std::shared_ptr<const Plugin>>;
+
+/// The plugins of a shared library. It is a program, and stays loaded.
+ISOBIT_API Plugins load_plugins(const std::filesystem::path& library);
+/// A plugin of this program. Its functions and its `self` must outlive every engine that uses it.
+ISOBIT_API std::shared_ptr<const Plugin> make_plugin(const isobit_plugin& definition);
+
 struct BuildOptions {
   /// "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU.
   std::string target = "auto";
@@ -54,6 +65,9 @@ struct BuildOptions {
   /// The cache folder; empty for the user's own.
   std::filesystem::path cache{};
   bool use_cache = true;
+  /// The most bytes that whole engines may take in the cache; 0 neither stores nor reuses any.
+  /// Empty: $ISOBIT_ENGINE_CACHE_SIZE, or 5 GiB.
+  std::optional<std::uint64_t> engine_cache_size{};
   /// "ieee" gives up tensor cores for 16-bit results that are the same everywhere. Empty: the target's own.
   std::string arithmetic{};
   /// Names of nodes, or operator types, that `precision` leaves in float32.
@@ -67,6 +81,7 @@ struct BuildOptions {
   int threads = 0;
   /// Where compiled GPU kernels come from: NVRTC libraries to try before the system's.
   std::vector<std::filesystem::path> nvrtc{};
+  Plugins plugins{};
   Observer observer{};
 };
 
@@ -81,7 +96,19 @@ struct LoadOptions {
   int device = 0;
   int threads = 0;
   std::vector<std::filesystem::path> nvrtc{};
+  Plugins plugins{};
   Observer observer{};
+};
+
+/// Every other setting is that of the engine.
+struct RefitOptions {
+  /// Needed exactly if the engine was built with samples.
+  std::vector<Sample> calibrate{};
+  Observer observer{};
+};
+
+struct PluginInfo {
+  std::string name, version;
 };
 
 struct TensorInfo {
@@ -139,6 +166,8 @@ class ISOBIT_API Engine {
   [[nodiscard]] const std::string& arithmetic() const;
   /// Engines with equal fingerprints give equal bits for the model's outputs.
   [[nodiscard]] const std::string& fingerprint() const;
+  /// What `load` needs for this engine, sorted by name.
+  [[nodiscard]] const std::vector<PluginInfo>& plugins() const;
   /// JSON: inputs, outputs, kernels with what each fused, and the memory plan.
   [[nodiscard]] std::string describe() const;
 
@@ -147,6 +176,9 @@ class ISOBIT_API Engine {
   void save(const std::filesystem::path& path) const;
   [[nodiscard]] std::string serialize() const;
 
+  /// For isobit's own use.
+  [[nodiscard]] const State& state() const { return *state_; }
+
  private:
   std::shared_ptr<const State> state_;
 };
@@ -154,6 +186,11 @@ class ISOBIT_API Engine {
 /// Compiles an ONNX model. A model in memory cannot have external data.
 ISOBIT_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});
 ISOBIT_API Engine build(std::span<const std::byte> model, const BuildOptions& options = {});
+
+/// A new engine for a model that differs from `engine`'s in its weights. It has the bits of a fresh build, and takes
+/// the kernels of `engine` instead of tuning again.
+ISOBIT_API Engine refit(const Engine& engine, const std::filesystem::path& model, const RefitOptions& options = {});
+ISOBIT_API Engine refit(const Engine& engine, std::span<const std::byte> model, const RefitOptions& options = {});
 
 /// Opens a saved engine. It holds GPU code: trust it as you would a program.
 ISOBIT_API Engine load(const std::filesystem::path& engine, const LoadOptions& options = {});

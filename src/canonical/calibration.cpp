@@ -17,7 +17,7 @@ using ir::Node;
 using ir::Op;
 
 bool is_measured(const Node& node) {
-  return node.dtype == DType::f32 && node.op != Op::constant && node.op != Op::control && !ir::is_view(node.op);
+  return node.dtype == DType::f32 && node.op != Op::constant && !ir::has_results(node.op) && !ir::is_view(node.op);
 }
 
 /// Peaks are listed in the order of the nodes, with those of its bodies in the place of a control node.

@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
+#include "ir/plugin.hpp"
 
 namespace isobit::canonical {
 namespace {
@@ -69,6 +70,7 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
     if (node.op == ir::Op::map && ir::is_commutative(node.fn)) std::ranges::sort(operands);
     for (const auto& body : node.bodies) operands.push_back(structural_hash(*body, body->outputs.size()).hex());
     for (const double real : node.reals) operands.push_back(std::to_string(std::bit_cast<std::uint64_t>(real)));
+    if (node.plugin) operands.push_back(node.plugin->identity.hex());
     if (node.op == ir::Op::input) operands.push_back(json_string(graph.inputs[node.ints[0]].name));
     hashes.push_back(
         hash_text(format("{} {} {} {} {} {} {} {}", name_of(node.op), name_of(node.fn), name_of(node.dtype),

@@ -29,7 +29,7 @@ Id hoist_broadcasts(Builder& b, Node node, Id /*old*/) {
 }
 
 bool can_fold(const Graph& graph, const Node& node, Folding folding) {
-  if (node.op == Op::input || node.op == Op::measure || node.op == Op::control) return false;
+  if (node.op == Op::input || node.op == Op::measure || ir::has_results(node.op)) return false;
   if (!static_sizes(node.shape) || !static_sizes(node.exprs)) return false;
   if (node.op == Op::constant || ir::is_view(node.op)) return true;
   // Its bits depend on the arithmetic, which the CPU may not be able to emulate.

@@ -132,7 +132,7 @@ class Assigner {
 
   /// Maps, reductions and normalisations take any mix of float32 and 16 bits. The others need matching operands.
   void convert_operands(Builder& b, Node& node, const Node& original, DType operand_type) const {
-    const bool keeps_types = node.op == Op::control || node.is(Fn::bitcast);
+    const bool keeps_types = ir::has_results(node.op) || node.is(Fn::bitcast);
     const bool mixes = node.op == Op::map || node.op == Op::reduce || node.op == Op::sort || node.op >= Op::softmax ||
                        node.op == Op::result;
     const bool rounds_parameters = node.op == Op::layer_norm && node.dtype != original.dtype;

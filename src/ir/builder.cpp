@@ -9,13 +9,16 @@
 
 #include "base/text.hpp"
 #include "ir/check.hpp"
+#include "ir/plugin.hpp"
 
 namespace isobit::ir {
 namespace {
 
+Hash plugin_of(const Node& node) { return node.plugin ? node.plugin->identity : Hash(); }
+
 std::uint64_t hash_of(const Node& node) {
-  std::uint64_t hash =
-      mix(mix(static_cast<std::uint64_t>(node.op), static_cast<std::uint64_t>(node.fn)), node.data_hash.low);
+  std::uint64_t hash = mix(mix(static_cast<std::uint64_t>(node.op), static_cast<std::uint64_t>(node.fn)),
+                           node.data_hash.low ^ plugin_of(node).low);
   for (const Id input : node.inputs) hash = mix(hash, input);
   for (const std::int64_t value : node.ints) hash = mix(hash, value);
   for (const Expr& size : node.shape) hash = mix(hash, size.hash());
@@ -27,7 +30,8 @@ bool same_value(const Node& a, const Node& b) {
   const auto bits = [](double real) { return std::bit_cast<std::uint64_t>(real); };
   return a.op == b.op && a.dtype == b.dtype && a.fn == b.fn && a.inputs == b.inputs && a.ints == b.ints &&
          a.shape == b.shape && a.exprs == b.exprs && std::ranges::equal(a.reals, b.reals, {}, bits, bits) &&
-         a.data_hash == b.data_hash && a.bodies == b.bodies && a.keep_fp32 == b.keep_fp32;
+         a.data_hash == b.data_hash && a.bodies == b.bodies && plugin_of(a) == plugin_of(b) &&
+         a.keep_fp32 == b.keep_fp32;
 }
 
 }  // namespace
@@ -164,7 +168,9 @@ Id Builder::add(Node node) {
   });
   if (const std::optional<Id> simpler = simplified_view(node)) return *simpler;
   node.origin = origin_;
-  node.keep_fp32 = keep_fp32_ && !node.inputs.empty() && !is_view(node.op);
+  // Each result of a plugin is one node, whichever of two equal calls it comes from.
+  node.keep_fp32 = keep_fp32_ && !node.inputs.empty() && !is_view(node.op) &&
+                   !(node.op == Op::result && inputs[0]->op == Op::plugin);
   if (node.op == Op::map && is_commutative(node.fn)) std::ranges::sort(node.inputs);
 
   return find_or_append(std::move(node));

@@ -14,6 +14,8 @@
 
 namespace isobit::ir {
 
+struct TensorType;
+
 /// Appends nodes to a graph. It infers shapes, throws on operands that do not fit, gives equal nodes one id, and
 /// drops views that change nothing. None of this changes a value. References to nodes stay valid while it lives.
 ///
@@ -119,6 +121,9 @@ class Builder {
   /// Runs `body` while its first argument, a bool scalar, is true. The body's outputs replace the first arguments,
   /// and may change their sizes; the other arguments stay. Returns the last values of those that it replaces.
   std::vector<Id> loop(std::vector<Id> arguments, Graph body);
+  /// Runs foreign code on `arguments`, which keep their types under every precision setting. It must be a function of
+  /// them and of its attributes alone: equal calls are merged, and one whose results are not used is dropped.
+  std::vector<Id> plugin(PluginCall call, std::vector<Id> arguments, const std::vector<TensorType>& results);
 
   /// Along the last axis.
   Id softmax(Id x);

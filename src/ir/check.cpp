@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ir/plugin.hpp"
 
 namespace isobit::ir {
 namespace {
@@ -20,8 +21,8 @@ class Checker {
   void run() {
     if (rank_ > kHighestRank) fail("a tensor has {} axes, and the limit is {}", rank_, kHighestRank);
     for (const Expr& size : node_.shape) at_least_zero(size, "a size is negative");
-    for (const Node* input : inputs_)
-      expect((input->op == Op::control) == (node_.op == Op::result), "misplaced result");
+    for (const Node* input : inputs_) expect(has_results(input->op) == (node_.op == Op::result), "misplaced result");
+    expect((node_.plugin != nullptr) == (node_.op == Op::plugin), "misplaced plugin");
     switch (node_.op) {
       case Op::input: return attributes(0, 1);
       case Op::constant: return constant();
@@ -62,6 +63,7 @@ class Checker {
         attributes(1, 1, 2);
         return expect(rank_ == 0 && in().rank() == 0 && in().dtype == DType::i64, "not an int64 scalar");
       case Op::control: return control();
+      case Op::plugin: return plugin();
       case Op::result: return result();
       case Op::softmax:
       case Op::layer_norm:
@@ -323,11 +325,29 @@ class Checker {
     expect(node_.exprs.size() == dimensions, "wrong number of result sizes");
   }
 
+  void plugin() const {
+    const PluginCall& call = *node_.plugin;
+    expect(!call.types.empty() && call.types.size() == call.ranks.size(), "a plugin has no results");
+    std::size_t dimensions = 0;
+    for (const std::int64_t rank : call.ranks) {
+      expect(static_cast<std::size_t>(rank) <= kHighestRank, "a result has too many axes");
+      dimensions += static_cast<std::size_t>(rank);
+    }
+    attributes(inputs_.size(), 0, dimensions);
+    for (const Expr& size : node_.exprs) at_least_zero(size, "a size is negative");
+  }
+
   void result() const {
     attributes(1, 1);
-    const Graph& body = *in().bodies[0];
-    axis_in_range(node_.ints[0], body.outputs.size());
-    expect(node_.dtype == body[body.outputs[node_.ints[0]].id].dtype, "types differ");
+    const std::int64_t position = node_.ints[0];
+    if (in().op == Op::plugin) {
+      axis_in_range(position, in().plugin->types.size());
+      expect(node_.dtype == in().plugin->types[position], "types differ");
+    } else {
+      const Graph& body = *in().bodies[0];
+      axis_in_range(position, body.outputs.size());
+      expect(node_.dtype == body[body.outputs[position].id].dtype, "types differ");
+    }
     expect(node_.shape == result_shape(in(), node_.ints[0]), "sizes differ");
   }
 

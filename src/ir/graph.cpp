@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "ir/plugin.hpp"
 
 namespace isobit::ir {
 
@@ -15,9 +16,9 @@ std::string_view name_of(Fn fn) {
 
 std::string_view name_of(Op op) {
   static constexpr std::array<std::string_view, kOpCount> kNames{
-      "input",  "constant", "sizes",     "iota",    "map",     "reshape", "permute", "broadcast",  "slice",
-      "window", "pad",      "concat",    "gather",  "copy",    "scatter", "reduce",  "scan",       "sort",
-      "matmul", "conv",     "attention", "measure", "control", "result",  "softmax", "layer_norm", "batch_norm"};
+      "input",     "constant", "sizes",   "iota",   "map",     "reshape", "permute",    "broadcast", "slice",  "window",
+      "pad",       "concat",   "gather",  "copy",   "scatter", "reduce",  "scan",       "sort",      "matmul", "conv",
+      "attention", "measure",  "control", "plugin", "result",  "softmax", "layer_norm", "batch_norm"};
   return kNames.at(static_cast<std::size_t>(op));
 }
 
@@ -63,6 +64,7 @@ std::string to_string(const Graph& graph) {
     const Node& node = graph[id];
     text += format("%{} = {}", id, node.op == Op::map ? name_of(node.fn) : name_of(node.op));
     if (node.op != Op::map && node.fn != Fn::cast) text += format(".{}", name_of(node.fn));
+    if (node.plugin) text += " " + node.plugin->name;
     for (const Id input : node.inputs) text += format(" %{}", input);
     if (!node.ints.empty()) text += " " + isobit::to_string(node.ints);
     if (!node.exprs.empty()) text += " " + isobit::to_string(node.exprs, graph.symbols);
@@ -75,11 +77,15 @@ std::string to_string(const Graph& graph) {
   return text;
 }
 
-Shape result_shape(const Node& control, std::int64_t position) {
-  const Graph& body = *control.bodies[0];
-  auto first = control.exprs.begin();
-  for (std::int64_t i = 0; i < position; ++i) first += body[body.outputs[i].id].rank();
-  return {first, first + body[body.outputs[position].id].rank()};
+Shape result_shape(const Node& node, std::int64_t position) {
+  const auto rank = [&](std::int64_t result) -> std::int64_t {
+    if (node.op == Op::plugin) return node.plugin->ranks[result];
+    const Graph& body = *node.bodies[0];
+    return body[body.outputs[result].id].rank();
+  };
+  auto first = node.exprs.begin();
+  for (std::int64_t i = 0; i < position; ++i) first += rank(i);
+  return {first, first + rank(position)};
 }
 
 bool fits_attention(const Expr& head_size) {

@@ -44,7 +44,8 @@ enum class Op : std::uint8_t {
   attention,  // q, k, v, optionally bias; reals: scale; ints: NaN guard
   measure,    // x; ints: symbol; exprs: its least and greatest value
   control,    // arguments; bodies; ints: Control, then the symbols that it defines; exprs: its results' sizes
-  result,     // control; ints: position
+  plugin,     // arguments; plugin; exprs: its results' sizes
+  result,     // control or plugin; ints: position
   // Canonicalisation replaces the rest by primitives.
   softmax,     // x
   layer_norm,  // x, optionally scale, optionally shift; ints: axes; reals: epsilon
@@ -58,12 +59,16 @@ std::string_view name_of(Op op);
 /// A view computes nothing: each of its elements is one element of its input.
 constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::window; }
 
+/// Such a node defines no tensor itself: its `result` nodes do.
+constexpr bool has_results(Op op) { return op == Op::control || op == Op::plugin; }
+
 /// How a matmul or a convolution adds its products. docs/numerics.md defines both.
 enum class Summation : std::uint8_t { fma, tensor_core };
 
 enum class Control : std::uint8_t { branch, loop };
 
 struct Graph;
+struct PluginCall;
 
 struct Node {
   Op op = Op::input;
@@ -77,6 +82,7 @@ struct Node {
   Tensor data{};
   Hash data_hash{};
   std::vector<std::shared_ptr<const Graph>> bodies{};
+  std::shared_ptr<const PluginCall> plugin{};
   /// The model's node that this one comes from, as a position in Graph::origins, or -1. It changes no result.
   int origin = -1;
   /// The precision setting leaves this node in float32.
@@ -125,7 +131,8 @@ Graph without_dead_nodes(Graph graph);
 /// One line per node.
 std::string to_string(const Graph& graph);
 
-Shape result_shape(const Node& control, std::int64_t position);
+/// Of a node that has results.
+Shape result_shape(const Node& node, std::int64_t position);
 
 /// Whether attention takes heads of this size.
 bool fits_attention(const Expr& head_size);

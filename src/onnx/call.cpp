@@ -21,7 +21,7 @@ bool is_small_constant(Value x) {
     const ir::Node& node = x.builder()[pending.back()];
     pending.pop_back();
     const std::optional<Ints> shape = static_sizes(node.shape);
-    if (node.op == ir::Op::input || node.op == ir::Op::control || !shape || !static_sizes(node.exprs)) return false;
+    if (node.op == ir::Op::input || ir::has_results(node.op) || !shape || !static_sizes(node.exprs)) return false;
     double elements = 1;
     for (const std::int64_t size : *shape) elements *= std::max(static_cast<double>(size), 1.0);
     total += elements;

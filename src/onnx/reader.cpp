@@ -86,30 +86,26 @@ void define_inputs(Scope& scope, const proto::Graph& graph) {
   fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name);
 }
 
-void add_outputs(Scope& scope, const proto::Graph& graph, const ReadOptions& options) {
-  std::set<std::string_view> added;
-  const auto add = [&](std::string_view name) {
-    const Item item = scope.find(name);
-    if (!std::holds_alternative<Value>(item)) refuse_output(name);
-    scope.builder().output(valid_utf8(name), std::get<Value>(item).id());
-    added.insert(name);
+void add_outputs(Scope& scope, const proto::Graph& graph, const ir::ReadOptions& options) {
+  ir::TensorNames names;
+  names.find = [&](std::string_view name) -> std::optional<ir::Id> {
+    const Item item = scope.has(name) ? scope.find(name) : Item();
+    if (const auto* value = std::get_if<Value>(&item)) return value->id();
+    return std::nullopt;
   };
-  for (const proto::ValueInfo& output : graph.outputs) add(output.name);
-  for (const std::string& name : options.outputs) {
-    if (!scope.has(name))
-      fail("outputs names '{}', which is no tensor of the model's main graph. Check the spelling.", name);
-    if (!added.contains(name)) add(name);
+  for (const proto::ValueInfo& output : graph.outputs) {
+    const Item item = scope.find(output.name);
+    if (!std::holds_alternative<Value>(item)) refuse_output(output.name);
+    scope.builder().output(valid_utf8(output.name), std::get<Value>(item).id());
+    names.outputs.push_back(output.name);
   }
-  if (!options.all_outputs) return;
-  for (const proto::Node& node : graph.nodes) {
-    for (const std::string_view name : node.outputs) {
-      if (!added.contains(name) && std::holds_alternative<Value>(scope.find(name))) add(name);
-    }
-  }
+  for (const proto::Node& node : graph.nodes)
+    names.produced.insert(names.produced.end(), node.outputs.begin(), node.outputs.end());
+  ir::add_extra_outputs(scope.builder(), names, options);
 }
 
-Model translate(const proto::Model& model, const ReadOptions& options) {
-  Translation translation(model, options.folder, options.keep_fp32);
+ir::Model translate(const proto::Model& model, const ir::ReadOptions& options) {
+  Translation translation(model, options);
   UnknownOperators(translation, model.graph).expect_none();
   if (const auto opset = model.opsets.find(""); opset != model.opsets.end() && opset->second > kNewestOpset) {
     translation.notes.insert(
@@ -127,17 +123,14 @@ Model translate(const proto::Model& model, const ReadOptions& options) {
   define_inputs(scope, model.graph);
   scope.translate(model.graph.nodes);
   add_outputs(scope, model.graph, options);
-  for (const auto& [entry, matched] : translation.fp32_matches) {
-    if (!matched)
-      fail("keep_fp32 names '{}', which is neither a node nor an operator of the model. Check the spelling.", entry);
-  }
+  translation.fp32.expect_all_matched();
   return {
       std::move(builder).finish(), model.graph.outputs.size(), {translation.notes.begin(), translation.notes.end()}};
 }
 
 }  // namespace
 
-Model read(std::string_view bytes, const ReadOptions& options) {
+ir::Model read(std::string_view bytes, const ir::ReadOptions& options) {
   const IeeeMode ieee;
   try {
     return translate(proto::parse(bytes), options);

@@ -41,25 +41,18 @@ std::string with_remedy(std::string_view message) {
   return valid_utf8(message) + ". Check the model with onnx.checker, or export it again.";
 }
 
-Translation::Translation(const proto::Model& model, const std::filesystem::path& folder,
-                         const std::vector<std::string>& keep_fp32)
-    : tensors(folder), nodes_left(std::ssize(model.graph.nodes) + kMostExpandedNodes) {
+Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
+    : tensors(options.folder),
+      fp32(options.keep_fp32),
+      plugins(options.plugins),
+      nodes_left(std::ssize(model.graph.nodes) + kMostExpandedNodes) {
   for (const proto::Function& function : model.functions)
     functions[{function.domain, function.name, function.overload}] = &function;
-  for (const std::string& entry : keep_fp32) fp32_matches[entry] = false;
 }
 
 const proto::Function* Translation::function_of(const proto::Node& node) const {
   const auto found = functions.find({node.domain, node.type, node.overload});
   return found == functions.end() ? nullptr : found->second;
-}
-
-bool Translation::keeps_fp32(const ir::Origin& origin) {
-  bool keep = false;
-  for (const std::string& key : {origin.name, origin.type}) {
-    if (const auto entry = fp32_matches.find(key); entry != fp32_matches.end()) keep = entry->second = true;
-  }
-  return keep;
 }
 
 Scope::Scope(Translation& translation, ir::Builder& builder, const proto::Opsets& opsets, const Attributes& arguments)
@@ -108,7 +101,7 @@ void Scope::translate(const std::vector<proto::Node>& nodes) {
   const bool inherited_fp32 = builder_.keeps_fp32();
   for (const proto::Node& node : nodes) {
     const ir::Origin origin{name_of(node), valid_utf8(node.type)};
-    builder_.begin_origin(origin, translation_.keeps_fp32(origin) || inherited_fp32);
+    builder_.begin_origin(origin, translation_.fp32.keeps(origin) || inherited_fp32);
     try {
       translate(node);
     } catch (const Error& error) {

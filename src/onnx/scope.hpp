@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <variant>
 
+#include "ir/model.hpp"
 #include "onnx/proto.hpp"
 #include "onnx/tensors.hpp"
 #include "ops/control.hpp"
@@ -40,17 +41,15 @@ using Attributes = std::map<std::string_view, const proto::Attribute*>;
 
 /// What all scopes of one model share.
 struct Translation {
-  Translation(const proto::Model& model, const std::filesystem::path& folder,
-              const std::vector<std::string>& keep_fp32);
+  Translation(const proto::Model& model, const ir::ReadOptions& options);
 
   /// The model's function that a node calls, or null.
   [[nodiscard]] const proto::Function* function_of(const proto::Node& node) const;
-  /// Whether a node is to stay in float32. Records the entries that it matches.
-  bool keeps_fp32(const ir::Origin& origin);
 
   TensorLoader tensors;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const proto::Function*> functions;
-  std::map<std::string, bool> fp32_matches;
+  ir::Fp32Choice fp32;
+  std::vector<std::shared_ptr<const Plugin>> plugins;
   std::set<std::string> notes;
   /// Functions and loops can make a small file expand without end.
   std::int64_t nodes_left;

@@ -38,6 +38,10 @@ class Fuser {
     barrier_ = 0;
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const Id id = graph_.outputs[port].id;
+      if (graph_[id].op == Op::result && graph_[graph_[id].inputs[0]].op == Op::plugin && placements_[id].port < 0) {
+        placements_[id].port = port;
+        continue;
+      }
       add_store({.value = id,
                  .index = {},
                  .layout = dense_layout(graph_[id].shape, row_major(graph_[id].rank())),
@@ -104,6 +108,7 @@ class Fuser {
       case Op::scatter: return place_whole(id, Kind::scatter);
       case Op::measure: return place_whole(id, Kind::measure);
       case Op::control: return place_whole(id, Kind::control);
+      case Op::plugin: return place_whole(id, Kind::plugin);
       default: return place_loose(id);
     }
   }
@@ -127,7 +132,7 @@ class Fuser {
 
   void place_whole(Id id, Kind kind) {
     placements_[id] = {.stored = true, .ready = new_group(id, kind, {})};
-    if (kind == Kind::measure || kind == Kind::control) barrier_ = static_cast<int>(groups_.size());
+    if (kind >= Kind::measure) barrier_ = static_cast<int>(groups_.size());
   }
 
   void place_conv(Id id) {

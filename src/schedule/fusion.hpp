@@ -43,6 +43,8 @@ struct Placement {
   int ready = -1;
   /// Roughly the instructions that a reader spends on one element.
   std::int64_t cost = 1;
+  /// The output of the graph into which a plugin writes it; or -1.
+  int port = -1;
 };
 
 struct Fusion {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ir/plugin.hpp"
 #include "schedule/loops.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/program_writer.hpp"
@@ -53,14 +54,15 @@ class Lowerer {
   int buffer_of(Id id) {
     if (buffers_[id] >= 0) return buffers_[id];
     const Node& node = graph_[id];
+    const Placement& placement = fusion_.placements[id];
+    if (placement.port >= 0) return plan_.outputs[placement.port].buffer;
     const Layout layout = layouts_.of(id);
     Buffer buffer{.kind = Buffer::Kind::temporary, .dtype = node.dtype, .elements = layout.elements, .data = node.data};
     if (node.op == Op::constant) buffer.kind = Buffer::Kind::constant;
-    if (node.op == Op::input || node.op == Op::result) {
+    if (node.op == Op::input || (node.op == Op::result && graph_[node.inputs[0]].op == Op::control)) {
       buffer.kind = node.op == Op::input ? Buffer::Kind::input : Buffer::Kind::result;
       buffer.port = static_cast<int>(node.ints[0]);
     }
-    const Placement& placement = fusion_.placements[id];
     if (!placement.stored) {
       invariant(placement.group >= 0, "a loose tensor is read from memory");
       fusion_.groups[placement.group].stores.push_back(
@@ -125,14 +127,33 @@ class Lowerer {
     attention.bias_dtype = graph_[node.inputs[3]].dtype;
   }
 
+  /// A plugin writes all its results, also those that nobody reads.
+  void add_plugin_results(Kernel& kernel, Id id) {
+    const Node& node = graph_[id];
+    std::vector<int> buffers(node.plugin->types.size(), -1);
+    for (auto [result, end] = results_.equal_range(id); result != end; ++result)
+      buffers[graph_[result->second].ints[0]] = buffer_of(result->second);
+    for (int position = 0; position < std::ssize(buffers); ++position) {
+      if (buffers[position] >= 0) continue;
+      buffers[position] = static_cast<int>(plan_.buffers.size());
+      plan_.buffers.push_back({.kind = Buffer::Kind::temporary,
+                               .dtype = node.plugin->types[position],
+                               .elements = product(ir::result_shape(node, position))});
+    }
+    kernel.buffers.insert(kernel.buffers.end(), buffers.begin(), buffers.end());
+  }
+
   /// The kinds that take whole dense tensors, one per slot.
   void describe_whole(Kernel& kernel, Id id) {
     const Node& node = graph_[id];
     kernel.node = node;
-    kernel.element = graph_[node.inputs[0]].dtype;
+    if (!node.inputs.empty()) kernel.element = graph_[node.inputs[0]].dtype;
     for (const Id input : node.inputs) kernel.buffers.push_back(buffer_of(ir::base_of(graph_, input)));
-    if (kernel.kind == Kind::control) {
+    if (ir::has_results(node.op)) {
       for (const Id input : node.inputs) kernel.argument_shapes.push_back(graph_[input].shape);
+    }
+    if (kernel.kind == Kind::plugin) add_plugin_results(kernel, id);
+    if (kernel.kind == Kind::control) {
       for (auto [result, end] = results_.equal_range(id); result != end; ++result)
         kernel.buffers.push_back(buffer_of(result->second));
     }

@@ -47,6 +47,7 @@ class Preparer {
       case Op::sort:
       case Op::measure:
       case Op::control:
+      case Op::plugin:
         for (Id& input : node.inputs) input = dense(input);
         break;
       default: break;

@@ -10,8 +10,8 @@ namespace isobit::schedule {
 using Kind = Instruction::Kind;
 
 std::string_view name_of(Kernel::Kind kind) {
-  static constexpr std::array<std::string_view, 9> kNames{"pointwise", "reduction", "contraction", "attention", "scan",
-                                                          "sort",      "scatter",   "measure",     "control"};
+  static constexpr std::array<std::string_view, 10> kNames{
+      "pointwise", "reduction", "contraction", "attention", "scan", "sort", "scatter", "measure", "control", "plugin"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

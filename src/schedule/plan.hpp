@@ -104,6 +104,7 @@ struct Kernel {
     scatter,      // extents: updates, run length, then the indexed sizes; buffers: data, updates, indices…, result
     measure,      // buffers: x
     control,      // buffers: the node's inputs, then its results
+    plugin,       // buffers: the node's inputs, then all its results, in order
   };
 
   Kind kind = Kind::pointwise;
@@ -117,14 +118,14 @@ struct Kernel {
   /// For the kinds that have no program: the node itself, and the type of its first input.
   ir::Node node;
   DType element = DType::f32;
-  /// Of a control step.
+  /// Of a control step or a plugin.
   std::vector<Shape> argument_shapes;
   std::vector<std::shared_ptr<const Plan>> bodies;
   /// The model's nodes that it computes, as positions in Plan::origins.
   std::vector<int> origins;
 
   /// The host takes these steps, between stretches of kernels that the back end runs.
-  [[nodiscard]] bool is_host_step() const { return kind == Kind::measure || kind == Kind::control; }
+  [[nodiscard]] bool is_host_step() const { return kind >= Kind::measure; }
 };
 
 std::string_view name_of(Kernel::Kind kind);

@@ -1,0 +1,62 @@
+#include "engine/calibrate.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "engine/assemble.hpp"
+
+namespace isobit::engine {
+namespace {
+
+Tensor run_sample(const Engine& engine, Context& context, const Sample& sample) {
+  context.unbind();
+  for (const auto& [name, tensor] : sample) {
+    if (std::ranges::count(engine.inputs(), name, &TensorInfo::name) == 0) {
+      fail("'{}' is not an input. Use the model's inputs: {}.", name,
+           join(engine.inputs(), ", ", [](const TensorInfo& input) { return input.name; }));
+    }
+    if (tensor.memory != Memory::host) fail("input '{}' is on a GPU. Move it to the host.", name);
+    context.bind(name, tensor);
+  }
+  context.enqueue();
+  return context.output(engine.outputs()[0].name);
+}
+
+/// On the CPU, whose float32 results are those of every target.
+std::vector<Tensor> run_samples(ir::Graph graph, const Host& host, const BuildOptions& options) {
+  const Engine engine = assemble_on_cpu(std::move(graph), kIeee, host, options.plugins);
+  Context context = engine.create_context();
+  std::vector<Tensor> results;
+  const auto total = static_cast<int>(options.calibrate.size());
+  for (int done = 0; done < total; ++done) {
+    if (options.observer.progress) options.observer.progress("calibrating", done, total);
+    try {
+      results.push_back(run_sample(engine, context, options.calibrate[done]));
+    } catch (const Error& error) {
+      fail("calibrate, sample {}: {}", done, error.what());
+    }
+  }
+  if (options.observer.progress) options.observer.progress("calibrating", total, total);
+  return results;
+}
+
+}  // namespace
+
+ir::Graph canonicalise_with_samples(ir::Graph graph, const Host& host, const BuildOptions& options, std::string& note) {
+  std::map<std::string, float> kept;
+  const canonical::Calibration calibration{
+      .run = [&](ir::Graph measuring) { return run_samples(std::move(measuring), host, options); },
+      .on_kept =
+          [&](const ir::Origin& origin, float peak) {
+            float& largest = kept[format("'{}' ({})", origin.name, origin.type)];
+            largest = std::max(largest, peak);
+          }};
+  graph = canonical::canonicalise(std::move(graph), options.precision, host.evaluator(), &calibration);
+  const std::string nodes =
+      join(kept, ", ", [](const auto& node) { return format("{} reaches {:.3g}", node.first, node.second); });
+  note =
+      kept.empty() ? "Calibration keeps no more nodes in float32." : format("Calibration keeps in float32: {}.", nodes);
+  return graph;
+}
+
+}  // namespace isobit::engine

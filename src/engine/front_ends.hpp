@@ -1,0 +1,20 @@
+// Chooses the front end that reads a model.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+#include "ir/model.hpp"
+
+namespace isobit::engine {
+
+/// Translates one model. The engine cache is keyed on the graph that it returns, so it needs no hash of its source.
+using Reader = std::function<ir::Model(const ir::ReadOptions&)>;
+
+/// It sets ReadOptions::folder itself, and its errors name the file.
+Reader reader_of_file(const std::filesystem::path& path);
+/// An ONNX model. The bytes must outlive the reader.
+Reader reader_of_bytes(std::string_view bytes);
+
+}  // namespace isobit::engine

@@ -1,0 +1,42 @@
+// The way from an engine file to an engine.
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "engine/assemble.hpp"
+
+namespace isobit {
+namespace engine {
+namespace {
+
+Engine load_from(std::string_view bytes, std::string_view name, const LoadOptions& options) {
+  const Host host(options.threads);
+  Module module = decode(bytes, name);
+  const Processor processor = find_processor(options.target, options.device);
+  if (!options.arithmetic.empty()) module.arithmetic = options.arithmetic;
+  const bool matters = !options.arithmetic.empty() || canonical::uses_tensor_cores(module.graph);
+  if (!matters) module.arithmetic = processor.own_arithmetic();
+  if (!processor.can_follow(module.arithmetic)) {
+    fail(
+        R"({} is to follow the arithmetic "{}", which the target {} cannot. Pass arithmetic="{}" to accept other bits.)",
+        name, module.arithmetic, processor.name(), processor.own_arithmetic());
+  }
+  if (!processor.target && module.arithmetic == kEmulated && options.arithmetic.empty()) {
+    tell(
+        options.observer, Severity::warning,
+        format(
+            R"({} keeps its bits by emulating {} on the CPU, which is slow. arithmetic="ieee" is faster and gives other bits.)",
+            name, kEmulated));
+  }
+  return assemble(std::move(module), processor, host, options, Tune::fast);
+}
+
+}  // namespace
+}  // namespace engine
+
+Engine load(const std::filesystem::path& engine, const LoadOptions& options) {
+  return engine::load_from(MappedFile(engine).bytes(), format("'{}'", engine.string()), options);
+}
+Engine load(std::span<const std::byte> engine, const LoadOptions& options) {
+  return engine::load_from({reinterpret_cast<const char*>(engine.data()), engine.size()}, "the engine", options);
+}
+
+}  // namespace isobit

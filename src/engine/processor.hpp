@@ -1,0 +1,51 @@
+// The processors of a build: the one that the engine is for, and the host, which computes constants.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/thread_pool.hpp"
+#include "canonical/canonical.hpp"
+#include "cpu/backend.hpp"
+#include "cuda/backend.hpp"
+
+namespace isobit::engine {
+
+constexpr std::string_view kIeee = "ieee";
+/// The one GPU arithmetic that the CPU can follow.
+constexpr std::string_view kEmulated = "sm_90";
+
+/// Neither member is set for the CPU.
+struct Processor {
+  std::optional<cuda::Target> target;
+  std::shared_ptr<const cuda::Device> device;
+
+  [[nodiscard]] std::string name() const { return target ? target->name() : "cpu"; }
+  [[nodiscard]] std::string own_arithmetic() const {
+    return target && target->has_tensor_cores() ? name() : std::string(kIeee);
+  }
+  [[nodiscard]] bool can_follow(std::string_view arithmetic) const {
+    return arithmetic == kIeee || arithmetic == (target ? own_arithmetic() : kEmulated);
+  }
+};
+
+Processor find_processor(const std::string& target, int ordinal);
+
+/// The threads and the CPU code of one build or load. While it lives, its thread rounds as IEEE arithmetic does.
+class Host {
+ public:
+  explicit Host(int threads) : isa_(cpu::select_isa()), pool_(std::make_shared<ThreadPool>(threads)) {}
+
+  [[nodiscard]] const cpu::Isa& isa() const { return isa_; }
+  [[nodiscard]] const std::shared_ptr<ThreadPool>& pool() const { return pool_; }
+  /// Computes constants on the CPU back end.
+  [[nodiscard]] canonical::Evaluator evaluator() const;
+
+ private:
+  const cpu::Isa& isa_;
+  std::shared_ptr<ThreadPool> pool_;
+  IeeeMode mode_;
+};
+
+}  // namespace isobit::engine

@@ -1,0 +1,69 @@
+// What every front end takes and gives, and the options that all of them treat alike.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/builder.hpp"
+
+namespace isobit {
+class Plugin;
+}  // namespace isobit
+
+namespace isobit::ir {
+
+struct ReadOptions {
+  /// Where the model's other files lie. Empty: none is allowed.
+  std::filesystem::path folder{};
+  /// More tensors of the main graph to return, by name.
+  std::vector<std::string> outputs{};
+  /// Return every tensor that a node of the main graph produces.
+  bool all_outputs = false;
+  /// Names or operator types of nodes that the precision setting leaves in float32. Each must match a node.
+  std::vector<std::string> keep_fp32{};
+  std::vector<std::shared_ptr<const Plugin>> plugins{};
+};
+
+struct Model {
+  /// Its outputs are the model's own, then the extra ones.
+  Graph graph;
+  std::size_t own_outputs = 0;
+  /// What the user should know, though it is no error.
+  std::vector<std::string> notes{};
+};
+
+/// Decides ReadOptions::keep_fp32 for each node of a model.
+class Fp32Choice {
+ public:
+  explicit Fp32Choice(const std::vector<std::string>& entries);
+
+  /// Whether a node is to stay in float32: the second argument of Builder::begin_origin.
+  bool keeps(const Origin& origin);
+  /// After the last node. Throws if an entry matched none.
+  void expect_all_matched() const;
+
+ private:
+  std::map<std::string, bool> matched_;
+};
+
+/// The tensors of a model's main graph.
+struct TensorNames {
+  /// The model's own outputs.
+  std::vector<std::string_view> outputs;
+  /// What its nodes produce, in their order.
+  std::vector<std::string_view> produced;
+  /// Nothing if the name is unknown, or stands for something other than a tensor.
+  std::function<std::optional<Id>(std::string_view name)> find;
+};
+
+/// Adds what ReadOptions::outputs and all_outputs ask for. The model's own outputs must have been added.
+void add_extra_outputs(Builder& builder, const TensorNames& names, const ReadOptions& options);
+
+}  // namespace isobit::ir
