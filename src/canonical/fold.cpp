@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/text.hpp"
+#include "base/limits.hpp"
 #include "canonical/passes.hpp"
 
 namespace isobit::canonical {
@@ -60,6 +60,25 @@ std::vector<Id> frontier(const Graph& graph, Folding folding) {
   return ids;
 }
 
+/// A few bytes of a model can describe a constant that takes hours and all memory. Work on stored weights is free.
+void check_computed_constants(const Graph& constants) {
+  constexpr double kWidestGrowth = 8;  // from int8 to float64
+  const auto bytes_of = [](const Node& node) {
+    auto bytes = static_cast<double>(size_of(node.dtype));
+    for (const Expr& size : node.shape) bytes *= static_cast<double>(size.constant().value_or(1));
+    return bytes;
+  };
+  double stored = 0;
+  double largest = 0;
+  for (const Node& node : constants.nodes) {
+    if (node.op == Op::constant) stored += bytes_of(node);
+    largest = std::max(largest, bytes_of(node));
+  }
+  double results = 0;
+  for (const ir::Port& port : constants.outputs) results += bytes_of(constants[port.id]);
+  kComputedConstantLimit.check(std::max(largest, results) - kWidestGrowth * stored);
+}
+
 /// The values of the measured symbols that are known by now.
 std::map<int, std::int64_t> constant_measures(const Graph& graph, const Evaluator& evaluate) {
   Graph part;
@@ -98,7 +117,9 @@ Graph fold_in_place(Graph graph, const Evaluator& evaluate, Folding folding) {
   if (ids.empty()) return graph;
   Graph part{.nodes = graph.nodes, .symbols = graph.symbols, .origins = graph.origins};
   for (const Id id : ids) part.outputs.push_back({"", id});
-  const std::vector<Tensor> values = evaluate(lower_normalisations(ir::without_dead_nodes(std::move(part))));
+  part = ir::without_dead_nodes(std::move(part));
+  check_computed_constants(part);
+  const std::vector<Tensor> values = evaluate(lower_normalisations(std::move(part)));
   for (std::size_t i = 0; i < ids.size(); ++i) {
     Node& node = graph.nodes[ids[i]];
     node = {.op = Op::constant,

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/text.hpp"
+#include "base/limits.hpp"
 #include "ir/check.hpp"
 #include "ir/plugin.hpp"
 
@@ -194,6 +194,7 @@ Id Builder::find_or_append(Node node) {
   const std::uint64_t hash = hash_of(node);
   auto& slot = probe(hash, &node);
   if (slot.second == kFree) {
+    kPrimitiveLimit.check(size() + 1);
     slot = {hash, size()};
     nodes_.push_back(std::move(node));
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "base/limits.hpp"
 #include "ir/plugin.hpp"
 
 namespace isobit::ir {
@@ -20,7 +20,13 @@ class Checker {
 
   void run() {
     if (rank_ > kHighestRank) fail("a tensor has {} axes, and the limit is {}", rank_, kHighestRank);
-    for (const Expr& size : node_.shape) at_least_zero(size, "a size is negative");
+    double elements = 1;
+    for (const Expr& size : node_.shape) {
+      at_least_zero(size, "a size is negative");
+      // An empty axis counts as 1, since the others still make strides.
+      elements *= static_cast<double>(std::max<std::int64_t>(size.constant().value_or(1), 1));
+    }
+    kElementLimit.check(elements);
     for (const Node* input : inputs_) expect(has_results(input->op) == (node_.op == Op::result), "misplaced result");
     expect((node_.plugin != nullptr) == (node_.op == Op::plugin), "misplaced plugin");
     switch (node_.op) {

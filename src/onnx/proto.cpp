@@ -3,7 +3,8 @@
 
 #include <protozero/pbf_reader.hpp>
 
-#include "base/text.hpp"
+#include "base/limits.hpp"
+#include "ir/graph.hpp"
 
 namespace isobit::onnx::proto {
 namespace {
@@ -11,7 +12,20 @@ namespace {
 using Reader = protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
-constexpr int kDeepestNesting = 64;
+/// Two bytes of a file can stand for hundreds in memory, so its parts are counted as they are read.
+class Tally {
+ public:
+  void node() { kNodeLimit.check(++nodes_); }
+  void tensor() { kTensorLimit.check(++tensors_); }
+  void entry() { kEntryLimit.check(++entries_); }
+
+ private:
+  double nodes_ = 0, tensors_ = 0, entries_ = 0;
+};
+
+void check_rank(std::size_t rank) {
+  if (rank > ir::kHighestRank) fail("a tensor has more axes than the limit of {}", ir::kHighestRank);
+}
 
 constexpr std::uint32_t varint(std::uint32_t field) { return protozero::tag_and_type(field, Wire::varint); }
 constexpr std::uint32_t bytes(std::uint32_t field) { return protozero::tag_and_type(field, Wire::length_delimited); }
@@ -63,7 +77,8 @@ void read_opset(Reader reader, Opsets& opsets) {
   opsets[name] = version;
 }
 
-Tensor read_tensor(Reader reader) {
+Tensor read_tensor(Reader reader, Tally& tally) {
+  tally.tensor();
   Tensor tensor;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
@@ -86,16 +101,17 @@ Tensor read_tensor(Reader reader) {
       case varint(14): tensor.is_external = reader.get_int64() == 1; break;
       default: reader.skip();
     }
+    check_rank(tensor.shape.size());
   }
   return tensor;
 }
 
-Tensor read_sparse_tensor(Reader reader) {
+Tensor read_sparse_tensor(Reader reader, Tally& tally) {
   Tensor tensor;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
-      case bytes(1): tensor.values = std::make_shared<const Tensor>(read_tensor(reader.get_message())); break;
-      case bytes(2): tensor.indices = std::make_shared<const Tensor>(read_tensor(reader.get_message())); break;
+      case bytes(1): tensor.values = std::make_shared<const Tensor>(read_tensor(reader.get_message(), tally)); break;
+      case bytes(2): tensor.indices = std::make_shared<const Tensor>(read_tensor(reader.get_message(), tally)); break;
       case varint(3): tensor.shape.push_back(reader.get_int64()); break;
       case bytes(3): append(tensor.shape, reader.get_packed_int64()); break;
       default: reader.skip();
@@ -110,6 +126,7 @@ std::vector<Dimension> read_shape(Reader reader) {
   std::vector<Dimension> shape;
   while (reader.next(1, Wire::length_delimited)) {
     Dimension& dimension = shape.emplace_back();
+    check_rank(shape.size());
     for (Reader field = reader.get_message(); field.next();) {
       switch (field.tag_and_type()) {
         case varint(1): dimension.size = field.get_int64(); break;
@@ -146,9 +163,9 @@ ValueInfo read_value_info(Reader reader) {
   return info;
 }
 
-Graph read_graph(Reader reader, int depth);
+Graph read_graph(Reader reader, Tally& tally, int depth);
 
-Attribute read_attribute(Reader reader, int depth) {
+Attribute read_attribute(Reader reader, Tally& tally, int depth) {
   constexpr std::int64_t kFloat = 1;
   constexpr std::int64_t kInt = 2;
   constexpr std::int64_t kString = 3;
@@ -165,13 +182,15 @@ Attribute read_attribute(Reader reader, int depth) {
       case bytes(8): append(attribute.integers, reader.get_packed_int64()); break;
       case bytes(4):
       case bytes(9): attribute.strings.push_back(text(reader)); break;
-      case bytes(5): attribute.tensor = read_tensor(reader.get_message()); break;
+      case bytes(5): attribute.tensor = std::make_shared<const Tensor>(read_tensor(reader.get_message(), tally)); break;
       case bytes(6):
-        attribute.graph = std::make_shared<const Graph>(read_graph(reader.get_message(), depth + 1));
+        attribute.graph = std::make_shared<const Graph>(read_graph(reader.get_message(), tally, depth + 1));
         break;
       case varint(20): type = reader.get_int64(); break;
       case bytes(21): attribute.reference = text(reader); break;
-      case bytes(22): attribute.tensor = read_sparse_tensor(reader.get_message()); break;
+      case bytes(22):
+        attribute.tensor = std::make_shared<const Tensor>(read_sparse_tensor(reader.get_message(), tally));
+        break;
       default: reader.skip();
     }
   }
@@ -182,15 +201,17 @@ Attribute read_attribute(Reader reader, int depth) {
   return attribute;
 }
 
-Node read_node(Reader reader, int depth) {
+Node read_node(Reader reader, Tally& tally, int depth) {
+  tally.node();
   Node node;
   while (reader.next()) {
+    tally.entry();
     switch (reader.tag_and_type()) {
       case bytes(1): node.inputs.push_back(text(reader)); break;
       case bytes(2): node.outputs.push_back(text(reader)); break;
       case bytes(3): node.name = text(reader); break;
       case bytes(4): node.type = text(reader); break;
-      case bytes(5): node.attributes.push_back(read_attribute(reader.get_message(), depth)); break;
+      case bytes(5): node.attributes.push_back(read_attribute(reader.get_message(), tally, depth)); break;
       case bytes(7): node.domain = domain(reader); break;
       case bytes(8): node.overload = text(reader); break;
       default: reader.skip();
@@ -200,33 +221,36 @@ Node read_node(Reader reader, int depth) {
   return node;
 }
 
-Graph read_graph(Reader reader, int depth) {
-  if (depth > kDeepestNesting) damaged("its graphs nest too deeply");
+Graph read_graph(Reader reader, Tally& tally, int depth) {
+  kNestingLimit.check(depth);
   Graph graph;
   while (reader.next()) {
+    tally.entry();
     switch (reader.tag_and_type()) {
-      case bytes(1): graph.nodes.push_back(read_node(reader.get_message(), depth)); break;
-      case bytes(5): graph.initializers.push_back(read_tensor(reader.get_message())); break;
+      case bytes(1): graph.nodes.push_back(read_node(reader.get_message(), tally, depth)); break;
+      case bytes(5): graph.initializers.push_back(read_tensor(reader.get_message(), tally)); break;
       case bytes(11): graph.inputs.push_back(read_value_info(reader.get_message())); break;
       case bytes(12): graph.outputs.push_back(read_value_info(reader.get_message())); break;
-      case bytes(15): graph.initializers.push_back(read_sparse_tensor(reader.get_message())); break;
+      case bytes(15): graph.initializers.push_back(read_sparse_tensor(reader.get_message(), tally)); break;
       default: reader.skip();
     }
   }
   return graph;
 }
 
-Function read_function(Reader reader) {
+Function read_function(Reader reader, Tally& tally) {
+  tally.node();
   Function function;
   while (reader.next()) {
+    tally.entry();
     switch (reader.tag_and_type()) {
       case bytes(1): function.name = text(reader); break;
       case bytes(4): function.inputs.push_back(text(reader)); break;
       case bytes(5): function.outputs.push_back(text(reader)); break;
-      case bytes(7): function.nodes.push_back(read_node(reader.get_message(), 0)); break;
+      case bytes(7): function.nodes.push_back(read_node(reader.get_message(), tally, 0)); break;
       case bytes(9): read_opset(reader.get_message(), function.opsets); break;
       case bytes(10): function.domain = domain(reader); break;
-      case bytes(11): function.defaults.push_back(read_attribute(reader.get_message(), 0)); break;
+      case bytes(11): function.defaults.push_back(read_attribute(reader.get_message(), tally, 0)); break;
       case bytes(13): function.overload = text(reader); break;
       default: reader.skip();
     }
@@ -236,11 +260,13 @@ Function read_function(Reader reader) {
 
 Model read_model(Reader reader) {
   Model model;
+  Tally tally;
   while (reader.next()) {
+    tally.entry();
     switch (reader.tag_and_type()) {
-      case bytes(7): model.graph = read_graph(reader.get_message(), 0); break;
+      case bytes(7): model.graph = read_graph(reader.get_message(), tally, 0); break;
       case bytes(8): read_opset(reader.get_message(), model.opsets); break;
-      case bytes(25): model.functions.push_back(read_function(reader.get_message())); break;
+      case bytes(25): model.functions.push_back(read_function(reader.get_message(), tally)); break;
       default: reader.skip();
     }
   }

@@ -38,7 +38,7 @@ struct Attribute {
   Ints integers;
   std::vector<double> reals;
   Names strings;
-  std::optional<Tensor> tensor;
+  std::shared_ptr<const Tensor> tensor;
   std::shared_ptr<const Graph> graph;
 };
 

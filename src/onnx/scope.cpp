@@ -1,6 +1,6 @@
 #include "onnx/scope.hpp"
 
-#include "base/text.hpp"
+#include "base/limits.hpp"
 #include "onnx/call.hpp"
 #include "onnx/operators.hpp"
 #include "ops/layout.hpp"
@@ -9,11 +9,18 @@
 namespace isobit::onnx {
 namespace {
 
-constexpr std::int64_t kMostExpandedNodes = 1 << 20;
-constexpr int kDeepestCall = 64;
-
 std::string name_of(const proto::Node& node) {
   return valid_utf8(!node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0]);
+}
+
+/// Each expansion copies a node's name and walks its operands, so one with kilobytes of these counts as several.
+double weight_of(const proto::Node& node) {
+  std::size_t bytes = node.name.size() + node.type.size() + 16 * node.attributes.size();
+  for (const proto::Names* names : {&node.inputs, &node.outputs}) {
+    for (const std::string_view name : *names) bytes += 16 + name.size();
+  }
+  const std::size_t kilobytes = bytes / 1024;
+  return static_cast<double>(1 + kilobytes);
 }
 
 }  // namespace
@@ -44,10 +51,28 @@ std::string with_remedy(std::string_view message) {
 Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
     : tensors(options.folder),
       fp32(options.keep_fp32),
-      plugins(options.plugins),
-      nodes_left(std::ssize(model.graph.nodes) + kMostExpandedNodes) {
+      plugins(options.plugins) {
   for (const proto::Function& function : model.functions)
     functions[{function.domain, function.name, function.overload}] = &function;
+  std::map<const proto::Function*, double> known;
+  kExpandedNodeLimit.check(count_expanded(model.graph.nodes, 0, known));
+}
+
+double Translation::count_expanded(const std::vector<proto::Node>& nodes, int level,
+                                   std::map<const proto::Function*, double>& known) const {
+  kNestingLimit.check(level);
+  double count = 0;
+  for (const proto::Node& node : nodes) {
+    count += weight_of(node);
+    for (const proto::Attribute& attribute : node.attributes) {
+      if (attribute.graph) count += count_expanded(attribute.graph->nodes, level + 1, known);
+    }
+    if (const proto::Function* function = function_of(node)) {
+      if (!known.contains(function)) known.emplace(function, count_expanded(function->nodes, level + 1, known));
+      count += known.at(function);
+    }
+  }
+  return count;
 }
 
 const proto::Function* Translation::function_of(const proto::Node& node) const {
@@ -94,10 +119,10 @@ Item Scope::find(std::string_view name) {
 }
 
 void Scope::translate(const std::vector<proto::Node>& nodes) {
-  translation_.nodes_left -= std::ssize(nodes) + 1;
-  if (translation_.nodes_left < -1 || ++translation_.depth > kDeepestCall) {
-    fail("the model's functions and loops expand too far. Check it for a function that calls itself.");
-  }
+  if (nodes.empty()) ++translation_.expanded_nodes;
+  for (const proto::Node& node : nodes) translation_.expanded_nodes += weight_of(node);
+  kExpandedNodeLimit.check(translation_.expanded_nodes);
+  kNestingLimit.check(translation_.depth++);
   const bool inherited_fp32 = builder_.keeps_fp32();
   for (const proto::Node& node : nodes) {
     const ir::Origin origin{name_of(node), valid_utf8(node.type)};

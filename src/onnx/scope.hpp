@@ -52,8 +52,13 @@ struct Translation {
   std::vector<std::shared_ptr<const Plugin>> plugins;
   std::set<std::string> notes;
   /// Functions and loops can make a small file expand without end.
-  std::int64_t nodes_left;
+  double expanded_nodes = 0;
   int depth = 0;
+
+ private:
+  /// What `nodes` will expand to if each subgraph is read once. `known` has the answers for functions.
+  double count_expanded(const std::vector<proto::Node>& nodes, int level,
+                        std::map<const proto::Function*, double>& known) const;
 };
 
 class Scope {

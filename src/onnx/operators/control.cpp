@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "base/limits.hpp"
 #include "onnx/operators.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
@@ -66,10 +66,15 @@ class Loop {
     OptionalValue proceed = c_.optional_input(1);
     Items carried = carried_;
     std::vector<Values> slices(body_.outputs.size() - 1 - carried.size());
+    const double& expanded = c_.scope().translation().expanded_nodes;
     for (std::int64_t i = 0; i < count; ++i) {
       if (proceed && known_scalar(*proceed) != 1) return std::nullopt;
+      const double before = expanded;
       const Items results = run_body(nullptr, ops::full(c_.builder(), DType::i64, {}, i), carried);
       if (proceed) proceed = as_tensor(results[0]);
+      // Looking ahead refuses nested loops at once, and not after all the work that the limit allows.
+      if (!proceed || known_scalar(*proceed) == 1)
+        kExpandedNodeLimit.check(before + (expanded - before) * static_cast<double>(count - i));
       std::copy_n(results.begin() + 1, carried.size(), carried.begin());
       for (std::size_t k = 0; k < slices.size(); ++k) slices[k].push_back(as_tensor(results[1 + carried.size() + k]));
     }
