@@ -18,5 +18,6 @@ function(isobit_use_headers name header repository tag folder)
 endfunction()
 
 isobit_use_headers(fmt fmt/core.h fmtlib/fmt 9.1.0 include)
+isobit_use_headers(nlohmann_json nlohmann/json.hpp nlohmann/json v3.11.3 single_include)
 isobit_use_headers(protozero protozero/pbf_reader.hpp mapbox/protozero v1.7.1 include)
 isobit_use_headers(xxhash xxhash.h Cyan4973/xxHash v0.8.1 .)

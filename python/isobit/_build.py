@@ -41,7 +41,8 @@ def build(
     """Compiles an ONNX model. Only `precision`, `keep_fp32`, `calibrate` and the arithmetic change its results' bits.
 
     Args:
-        model: A path, the bytes of a file, or an `onnx.ModelProto`. Only a path can have external data.
+        model: A path, the bytes of a file, or an `onnx.ModelProto`. Only a path can have external data, or be
+            an MXNet checkpoint: NAME-symbol.json or NAME-0000.params.
         target: "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU.
         emulate: "sm_90" gives that GPU's bits on the CPU.
         precision: "model", "fp16" or "bf16". Inputs and outputs keep their types.

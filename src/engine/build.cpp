@@ -58,7 +58,8 @@ Engine build(const Reader& read, const BuildOptions& options) {
   const Host host(options.threads);
   const Observer& observer = options.observer;
   if (observer.progress) observer.progress("reading the model", 0, 1);
-  ir::Model model = read({{}, options.outputs, options.all_outputs, options.keep_fp32, options.plugins});
+  ir::Model model =
+      read({{}, options.outputs, options.all_outputs, options.keep_fp32, options.plugins, input_ranks(options.shapes)});
   for (const std::string& note : model.notes) tell(observer, Severity::note, note);
   module.own_outputs = model.own_outputs;
   std::string note;

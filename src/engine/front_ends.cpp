@@ -2,6 +2,7 @@
 
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "mxnet/reader.hpp"
 #include "onnx/reader.hpp"
 
 namespace isobit::engine {
@@ -11,7 +12,7 @@ Reader reader_of_file(const std::filesystem::path& path) {
     const MappedFile file(path);
     options.folder = std::filesystem::absolute(path).parent_path();
     try {
-      return onnx::read(file.bytes(), options);
+      return mxnet::is_checkpoint(path) ? mxnet::read_checkpoint(path, options) : onnx::read(file.bytes(), options);
     } catch (const Error& error) {
       fail("'{}': {}", path.string(), error.what());
     }
@@ -20,6 +21,14 @@ Reader reader_of_file(const std::filesystem::path& path) {
 
 Reader reader_of_bytes(std::string_view bytes) {
   return [bytes](const ir::ReadOptions& options) { return onnx::read(bytes, options); };
+}
+
+std::map<std::string, std::size_t> input_ranks(const std::vector<Profile>& profiles) {
+  std::map<std::string, std::size_t> ranks;
+  for (const Profile& profile : profiles) {
+    for (const auto& [name, range] : profile) ranks.emplace(name, range.opt.size());
+  }
+  return ranks;
 }
 
 }  // namespace isobit::engine

@@ -6,15 +6,20 @@
 #include <string_view>
 
 #include "ir/model.hpp"
+#include "isobit/isobit.hpp"
 
 namespace isobit::engine {
 
 /// Translates one model. The engine cache is keyed on the graph that it returns, so it needs no hash of its source.
 using Reader = std::function<ir::Model(const ir::ReadOptions&)>;
 
-/// It sets ReadOptions::folder itself, and its errors name the file.
+/// An ONNX model or, by its name, an MXNet checkpoint. It sets ReadOptions::folder itself, and its errors name the
+/// file.
 Reader reader_of_file(const std::filesystem::path& path);
 /// An ONNX model. The bytes must outlive the reader.
 Reader reader_of_bytes(std::string_view bytes);
+
+/// For ReadOptions::input_ranks.
+std::map<std::string, std::size_t> input_ranks(const std::vector<Profile>& profiles);
 
 }  // namespace isobit::engine

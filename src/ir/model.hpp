@@ -29,6 +29,8 @@ struct ReadOptions {
   /// Names or operator types of nodes that the precision setting leaves in float32. Each must match a node.
   std::vector<std::string> keep_fp32{};
   std::vector<std::shared_ptr<const Plugin>> plugins{};
+  /// By name, for the inputs that have a shape profile. A format that stores no shapes needs them.
+  std::map<std::string, std::size_t> input_ranks{};
 };
 
 struct Model {

@@ -1,49 +1,16 @@
 #include "onnx/tensors.hpp"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstring>
 
+#include "base/confinement.hpp"
 #include "base/text.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
 
 namespace isobit::onnx {
 namespace {
-
-namespace fs = std::filesystem;
-
-bool lies_in(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
-}
-
-/// A Hugging Face cache links models--NAME/snapshots/REVISION/FILE to a blob of that model, or of the whole cache.
-bool is_cached_blob(const fs::path& path, fs::path folder) {
-  for (; folder.has_relative_path(); folder = folder.parent_path()) {
-    const fs::path model = folder.parent_path();
-    if (folder.filename() == "snapshots" && model.filename().string().starts_with("models--")) {
-      return lies_in(path, model / "blobs") || lies_in(path, model.parent_path() / "blobs");
-    }
-  }
-  return false;
-}
-
-fs::path locate(const fs::path& folder, std::string_view location) {
-  const fs::path relative(location);
-  const auto refuse = [&] {
-    fail("the external data '{}' lies outside the model's folder. Copy it beside the model.", location);
-  };
-  if (relative.is_absolute() || std::find(relative.begin(), relative.end(), "..") != relative.end()) refuse();
-  std::error_code error;
-  const fs::path root = fs::canonical(folder, error);
-  fs::path path = error ? root : fs::canonical(root / relative, error);
-  if (error)
-    fail("cannot find the external data '{}': {}. Copy it beside the model.", (folder / relative).string(),
-         error.message());
-  if (!lies_in(path, root) && !is_cached_blob(path, root)) refuse();
-  return path;
-}
 
 std::size_t number_in(const proto::Tensor& tensor, std::string_view key, std::size_t otherwise) {
   const auto entry = tensor.external.find(key);
@@ -84,7 +51,7 @@ std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::
   const auto location = tensor.external.find("location");
   if (location == tensor.external.end()) fail("the external tensor '{}' names no file", tensor.name);
   std::unique_ptr<MappedFile>& file = files_[location->second];
-  if (!file) file = std::make_unique<MappedFile>(locate(folder_, location->second));
+  if (!file) file = std::make_unique<MappedFile>(locate_beside_model(folder_, location->second, "the external data"));
   const std::size_t offset = number_in(tensor, "offset", 0);
   const std::size_t length = number_in(tensor, "length", size);
   if (offset > file->bytes().size() || length > file->bytes().size() - offset) {

@@ -39,7 +39,9 @@ def _option(text: str, *flags: str, metavar: str | None = None) -> Any:
 
 @dataclasses.dataclass
 class EngineOptions:
-    source: Annotated[Path, typer.Argument(help="An ONNX model or a saved engine.", metavar="FILE")]
+    source: Annotated[
+        Path, typer.Argument(help="An ONNX model, an MXNet checkpoint or a saved engine.", metavar="FILE")
+    ]
     target: Annotated[str, _option("auto, cpu, cuda, or sm_90 and the like to build without a GPU.")] = "auto"
     emulate: Annotated[str | None, _option("sm_90 gives that GPU's bits on the CPU.")] = None
     precision: Annotated[str | None, _option("model (the default), fp16 or bf16.")] = None
