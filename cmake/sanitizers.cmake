@@ -1,0 +1,24 @@
+# ISOBIT_SANITIZE is a list for -fsanitize, such as "address,undefined" or "thread". Any finding ends the program.
+# ISOBIT_FUZZ adds libFuzzer's coverage, and the programs of tests/fuzz.
+if(ISOBIT_SANITIZE)
+  add_compile_options(-fsanitize=${ISOBIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${ISOBIT_SANITIZE})
+endif()
+
+if(ISOBIT_FUZZ)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    message(FATAL_ERROR "ISOBIT_FUZZ needs libFuzzer. Set CXX to clang++ 16 or later.")
+  endif()
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
+# Instrumented builds are run once, so the time to compile matters most, and most of it goes to these headers.
+function(isobit_precompile_headers target)
+  if(ISOBIT_SANITIZE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map>
+                              <memory> <mutex> <numeric> <optional> <random> <set> <span> <string> <thread>
+                              <unordered_map> <variant> <vector> <fmt/core.h> ${ARGN})
+  endif()
+endfunction()

@@ -1,0 +1,15 @@
+# Without ISOBIT_FUZZ the sources are only compiled, so that they keep up with the library.
+file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
+add_library(isobit_fuzzing OBJECT exercise.cpp)
+target_link_libraries(isobit_fuzzing PUBLIC isobit)
+if(NOT ISOBIT_FUZZ)
+  target_sources(isobit_fuzzing PRIVATE ${fuzzers})
+  return()
+endif()
+
+foreach(source IN LISTS fuzzers)
+  get_filename_component(name "${source}" NAME_WE)
+  add_executable(${name} "${source}")
+  target_link_libraries(${name} PRIVATE isobit_fuzzing)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+endforeach()

@@ -1,0 +1,37 @@
+#include "exercise.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace isobit::fuzz {
+namespace {
+
+constexpr std::int64_t kOpenSize = 3;
+constexpr ir::Id kMostNodes = 100;
+constexpr double kMostElements = 1 << 14;
+
+}  // namespace
+
+bool is_small(const ir::Graph& graph) {
+  const Ints symbols(graph.symbols.size(), kOpenSize);
+  return graph.size() <= kMostNodes && std::ranges::all_of(graph.nodes, [&](const ir::Node& node) {
+           double elements = 1;
+           for (const std::int64_t size : evaluate(node.shape, symbols))
+             elements *= std::max(std::abs(static_cast<double>(size)), 1.0);
+           return node.op != ir::Op::control && node.op != ir::Op::measure && elements <= kMostElements;
+         });
+}
+
+void run_once(const Engine& engine) {
+  Context context = engine.create_context();
+  for (const TensorInfo& input : engine.inputs()) {
+    Ints shape = input.shape;
+    std::ranges::replace(shape, -1, kOpenSize);
+    const Tensor tensor = Tensor::allocate(input.dtype, shape);
+    for (std::int64_t i = 0; i < tensor.elements(); ++i) set_integer(tensor, i, i % 7 - 2);
+    context.bind(input.name, tensor);
+  }
+  context.enqueue();
+}
+
+}  // namespace isobit::fuzz

@@ -1,0 +1,12 @@
+#include "exercise.hpp"
+#include "onnx/reader.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using namespace isobit;
+  try {
+    if (fuzz::is_small(onnx::read({data, size}, {}).graph))
+      fuzz::run_once(build(std::as_bytes(std::span(data, size)), {.target = "cpu", .use_cache = false, .threads = 1}));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  }
+  return 0;
+}
