@@ -132,7 +132,7 @@ class ISOBIT_API Context {
 
   /// Attaches an input or an output until it is bound again. Outputs must not overlap other bound tensors.
   /// A GPU engine takes host and device memory; a CPU engine takes host memory.
-  void bind(std::string_view name, Tensor tensor);
+  void bind(std::string_view name, const Tensor& tensor);
   /// Detaches every tensor.
   void unbind();
   /// The shape that an output will have for the bound inputs; an upper bound where it depends on their values.
@@ -140,7 +140,11 @@ class ISOBIT_API Context {
 
   /// Runs the engine. If every tensor is in device memory, the work is only queued on `stream`; otherwise it is
   /// complete on return. An output that is not bound gets fresh memory of the kind `fresh`.
+  /// Once a shape has run a few times, binding and running it allocate nothing but such outputs, unless a size or a
+  /// branch depends on data. If `stream` is being captured, this context must outlive the graph.
   void enqueue(Stream stream = nullptr, Memory fresh = Memory::host);
+  /// Waits for the stream of the latest run.
+  void synchronize() const;
   /// An output of the latest run. No later run overwrites one that was not bound.
   [[nodiscard]] Tensor output(std::string_view name) const;
 
@@ -153,7 +157,8 @@ class ISOBIT_API Context {
   std::unique_ptr<State> state_;
 };
 
-/// A compiled model. It never changes, so copies and threads share it freely.
+/// A compiled model. It never changes, so copies and threads share it freely. On a GPU it lives in the CUDA context
+/// that was current when it was built or loaded, or else in the primary one. Its streams must belong to that context.
 class ISOBIT_API Engine {
  public:
   struct State;

@@ -37,14 +37,17 @@ def order(first: int, then: int, device: int) -> None:
 
     gpu, context, event = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
     without_timing = 2
-    call("cuDeviceGet", ctypes.byref(gpu), device)
-    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), gpu)
-    call("cuCtxPushCurrent_v2", context)
+    # As an engine chooses: the current context if it is on that GPU, and otherwise the primary one.
+    is_current = driver.cuCtxGetDevice(ctypes.byref(gpu)) == 0 and gpu.value == device
+    if not is_current:
+        call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        call("cuCtxPushCurrent_v2", context)
     try:
         call("cuEventCreate", ctypes.byref(event), without_timing)
         call("cuEventRecord", event, ctypes.c_void_p(first))
         call("cuStreamWaitEvent", ctypes.c_void_p(then), event, 0)
     finally:
         driver.cuEventDestroy_v2(event)
-        driver.cuCtxPopCurrent_v2(ctypes.byref(context))
-        driver.cuDevicePrimaryCtxRelease_v2(gpu)
+        if not is_current:
+            driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+            driver.cuDevicePrimaryCtxRelease_v2(device)

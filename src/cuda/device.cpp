@@ -27,7 +27,31 @@ int attribute(int device, Attribute which) {
   return value;
 }
 
+Handle current_context() {
+  Handle context = nullptr;
+  check(driver().cuCtxGetCurrent(&context), "find its context");
+  return context;
+}
+
+/// Lets this thread allocate and free while a stream is being captured, which would otherwise spoil the capture.
+class OutsideCapture {
+ public:
+  OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  static constexpr int kRelaxed = 2;
+  int mode_ = kRelaxed;
+};
+
 }  // namespace
+
+std::optional<int> current_ordinal() {
+  int device = 0;  // The driver's handle of a device is its number.
+  return driver().cuCtxGetDevice(&device) == 0 ? std::optional(device) : std::nullopt;
+}
 
 std::string architecture_of(int ordinal) {
   const int device = handle_of(ordinal);
@@ -41,8 +65,13 @@ Device::Device(int ordinal) : ordinal_(ordinal), target_(target_named(architectu
   std::array<char, 128> name{};
   check(driver().cuDeviceGetName(name.data(), name.size() - 1, device), "report its name");
   name_ = name.data();
-  // Never released: creating a context takes longer than most builds.
-  check(driver().cuDevicePrimaryCtxRetain(&context_, device), "create a context");
+  if (current_ordinal() == ordinal) {
+    context_ = current_context();
+  } else {
+    // Never released: creating a context takes longer than most builds.
+    check(driver().cuDevicePrimaryCtxRetain(&context_, device), "create a context");
+  }
+  check(driver().cuCtxGetId(context_, &context_id_), "identify its context");
 }
 
 Device::Scope::Scope(const Device& device) {
@@ -55,9 +84,12 @@ Device::Scope::~Scope() {
 }
 
 Owned Device::own(Handle handle, Status (*destroy)(Handle)) const {
-  // At exit, or after a fork, the context is gone and there is nothing left to destroy.
-  return {handle, [context = context_, destroy](Handle doomed) {
+  return {handle, [context = context_, expected = context_id_, destroy](Handle doomed) {
+            // At exit, after a fork, or once its owner has destroyed the context, there is nothing left to destroy.
+            unsigned long long id = 0;
+            if (driver().cuCtxGetId(context, &id) != 0 || id != expected) return;
             if (driver().cuCtxPushCurrent_v2(context) != 0) return;
+            const OutsideCapture outside;
             destroy(doomed);
             driver().cuCtxPopCurrent_v2(&doomed);
           }};
@@ -65,34 +97,85 @@ Owned Device::own(Handle handle, Status (*destroy)(Handle)) const {
 
 Owned Device::allocate(std::size_t bytes) const {
   const Scope scope(*this);
+  const OutsideCapture outside;
   void* memory = nullptr;
   bytes = std::max<std::size_t>(bytes, 1);
   if (driver().cuMemAlloc_v2(&memory, bytes) != 0) {
-    const std::scoped_lock lock(idle_lock_);
+    const std::scoped_lock lock(pool_lock_);
     idle_.clear();
+    idle_bytes_ = 0;
     check(driver().cuMemAlloc_v2(&memory, bytes), format("allocate {} bytes", bytes));
   }
   return own(memory, driver().cuMemFree_v2);
 }
 
 Owned Device::borrow(std::size_t bytes, Handle stream) const {
-  constexpr std::size_t kMostIdle = 64;
   // Eight sizes per doubling, so that shapes which differ a little share blocks.
   const auto step = static_cast<std::int64_t>(std::max<std::size_t>(std::bit_floor(bytes) / 8, 512));
-  const std::pair key{static_cast<std::size_t>(round_up(static_cast<std::int64_t>(bytes), step)), stream};
-  Owned block;
+  Block block{nullptr, static_cast<std::size_t>(round_up(static_cast<std::int64_t>(bytes), step)), stream};
   {
-    const std::scoped_lock lock(idle_lock_);
-    if (const auto found = idle_.find(key); found != idle_.end()) block = std::move(idle_.extract(found).mapped());
+    const std::scoped_lock lock(pool_lock_);
+    const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) {
+      return idle.bytes == block.bytes && idle.stream == stream;
+    });
+    if (found != idle_.rend()) {
+      block.memory = std::move(found->memory);
+      idle_.erase(std::prev(found.base()));
+      idle_bytes_ -= block.bytes;
+    }
   }
-  if (!block) block = allocate(key.first);
-  return {block.get(), [block, key, weak = weak_from_this()](void*) {
-            const std::shared_ptr<const Device> device = weak.lock();
-            if (!device) return;
-            const std::scoped_lock lock(device->idle_lock_);
-            if (device->idle_.size() == kMostIdle) device->idle_.erase(std::prev(device->idle_.end()));
-            device->idle_.emplace(key, block);
-          }};
+  if (!block.memory) block.memory = allocate(block.bytes);
+  Owned loan(block.memory.get(), [block, weak = weak_from_this()](void*) mutable {
+    if (const std::shared_ptr<const Device> device = weak.lock()) device->take_back(block);
+    block.memory = nullptr;
+  });
+  const std::scoped_lock lock(pool_lock_);
+  lent_bytes_ += block.bytes;
+  most_lent_bytes_ = std::max(most_lent_bytes_, lent_bytes_);
+  loans_[reinterpret_cast<std::uintptr_t>(loan.get())] = {loan, block.bytes};
+  return loan;
+}
+
+void Device::take_back(const Block& block) const {
+  constexpr std::size_t kMostIdleBlocks = 1024;
+  constexpr std::size_t kSpareBytes = 64 << 20;
+  std::vector<Block> surplus;  // freed once the lock is released
+  const std::scoped_lock lock(pool_lock_);
+  loans_.erase(reinterpret_cast<std::uintptr_t>(block.memory.get()));
+  lent_bytes_ -= block.bytes;
+  idle_.push_back(block);
+  idle_bytes_ += block.bytes;
+  // Twice what was ever in use at one time is enough for runs that repeat, also at a few shapes in turn.
+  while (idle_.size() > kMostIdleBlocks || lent_bytes_ + idle_bytes_ > 2 * most_lent_bytes_ + kSpareBytes) {
+    idle_bytes_ -= idle_.front().bytes;
+    surplus.push_back(std::move(idle_.front()));
+    idle_.erase(idle_.begin());
+  }
+}
+
+Owned Device::share_borrowed(const void* address) const {
+  const auto position = reinterpret_cast<std::uintptr_t>(address);
+  const std::scoped_lock lock(pool_lock_);
+  const auto after = loans_.upper_bound(position);
+  if (after == loans_.begin()) return nullptr;
+  const auto& [start, loan] = *std::prev(after);
+  return position < start + loan.bytes ? loan.owner.lock() : nullptr;
+}
+
+void Device::check_stream(Handle stream) const {
+  constexpr std::uintptr_t kLastDefaultStream = 2;
+  if (reinterpret_cast<std::uintptr_t>(stream) <= kLastDefaultStream) {
+    if (current_context() == context_ || current_ordinal() != ordinal_) return;
+    fail(
+        "another CUDA context is current than the one in which the engine was built or loaded, so the default stream "
+        "is not the engine's. Make that context current, or load the engine again in this one.");
+  }
+  Handle context = nullptr;
+  check(driver().cuStreamGetCtx(stream, &context), "inspect the stream");
+  if (context == context_) return;
+  fail(
+      "the stream belongs to another CUDA context than the engine. Build or load the engine while the stream's "
+      "context is current, and for the stream's GPU.");
 }
 
 Owned Device::create_stream() const {

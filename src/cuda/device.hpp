@@ -5,7 +5,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/tensor.hpp"
 #include "cuda/driver.hpp"
@@ -16,7 +18,8 @@ namespace isobit::cuda {
 /// Keeps a driver object alive.
 using Owned = std::shared_ptr<void>;
 
-/// Its methods may be called from any thread. It works in the GPU's primary context, as PyTorch does.
+/// Its methods may be called from any thread. Like CUDA's runtime, it works in the context that is current when it is
+/// created, if that one is on its GPU, and otherwise in the GPU's primary context.
 class Device : public std::enable_shared_from_this<Device> {
  public:
   explicit Device(int ordinal);
@@ -39,7 +42,11 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] Owned allocate(std::size_t bytes) const;
   /// Memory for work on `stream`. Freeing waits for the whole GPU, so it is kept for the next request on that stream.
   [[nodiscard]] Owned borrow(std::size_t bytes, Handle stream) const;
+  /// Another owner of the borrowed memory that holds `address`; null if there is none.
+  [[nodiscard]] Owned share_borrowed(const void* address) const;
   [[nodiscard]] Owned create_stream() const;
+  /// Throws unless `stream` means, to the calling thread, a stream of this device's context. It takes no Scope.
+  void check_stream(Handle stream) const;
   /// The kernel of a compiled module.
   [[nodiscard]] Owned load_kernel(const std::string& code, int shared_bytes, bool wants_cache) const;
 
@@ -47,15 +54,35 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] double time(Handle stream, const std::function<void()>& work) const;
 
  private:
+  struct Block {
+    Owned memory;
+    std::size_t bytes;
+    Handle stream;
+  };
+  struct Loan {
+    std::weak_ptr<void> owner;
+    std::size_t bytes;
+  };
+
+  void take_back(const Block& block) const;
+
   int ordinal_;
   Handle context_ = nullptr;
+  /// Unlike its handle, no later context has it.
+  unsigned long long context_id_ = 0;
   Target target_;
   std::string name_;
-  mutable std::mutex idle_lock_;
-  mutable std::multimap<std::pair<std::size_t, Handle>, Owned> idle_;
+  mutable std::mutex pool_lock_;
+  /// The oldest first.
+  mutable std::vector<Block> idle_;
+  mutable std::map<std::uintptr_t, Loan> loans_;
+  mutable std::size_t idle_bytes_ = 0, lent_bytes_ = 0, most_lent_bytes_ = 0;
 };
 
 /// A GPU's architecture, found without creating a context on it. Throws if there is no such GPU.
 std::string architecture_of(int ordinal);
+
+/// The number of the GPU whose context is current; nothing if none is.
+std::optional<int> current_ordinal();
 
 }  // namespace isobit::cuda

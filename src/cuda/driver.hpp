@@ -55,9 +55,15 @@ struct alignas(64) TensorMap {
   X(cuDevicePrimaryCtxRetain, Handle*, int) \
   X(cuCtxPushCurrent_v2, Handle) \
   X(cuCtxPopCurrent_v2, Handle*) \
+  X(cuCtxGetCurrent, Handle*) \
+  X(cuCtxGetDevice, int*) \
+  X(cuCtxGetId, Handle, unsigned long long*) \
   X(cuCtxSynchronize) \
+  X(cuThreadExchangeStreamCaptureMode, int*) \
   X(cuMemAlloc_v2, void**, std::size_t) \
   X(cuMemFree_v2, void*) \
+  X(cuMemAllocHost_v2, void**, std::size_t) \
+  X(cuMemFreeHost, void*) \
   X(cuMemcpyAsync, void*, const void*, std::size_t, Handle) \
   X(cuMemsetD8Async, void*, unsigned char, std::size_t, Handle) \
   X(cuPointerGetAttribute, void*, int, const void*) \
@@ -69,6 +75,7 @@ struct alignas(64) TensorMap {
   X(cuStreamCreate, Handle*, unsigned) \
   X(cuStreamDestroy_v2, Handle) \
   X(cuStreamSynchronize, Handle) \
+  X(cuStreamGetCtx, Handle, Handle*) \
   X(cuStreamIsCapturing, Handle, int*) \
   X(cuEventCreate, Handle*, unsigned) \
   X(cuEventDestroy_v2, Handle) \

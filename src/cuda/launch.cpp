@@ -66,9 +66,15 @@ Launch::Launch(const Variant& variant, Handle function, const Target& target, st
   if (blocks > kLargestCount) fail("a kernel needs {} blocks, more than the GPU takes. Use a smaller batch.", blocks);
   if (blocks <= 0) return;
   blocks_ = static_cast<unsigned>(blocks);
-  for (void* slot : slots) problem_.push_back(reinterpret_cast<std::int64_t>(slot));
+  problem_.resize(slots.size());
   for (const int symbol : variant.symbols) problem_.push_back(symbols[symbol]);
   problem_.push_back(0);
+  move_to(variant, slots, symbols);
+}
+
+void Launch::move_to(const Variant& variant, std::span<void* const> slots, std::span<const std::int64_t> symbols) {
+  if (is_empty()) return;
+  std::ranges::transform(slots, problem_.begin(), [](void* slot) { return reinterpret_cast<std::int64_t>(slot); });
   for (std::size_t i = 0; i < variant.maps.size(); ++i)
     maps_.at(i) = encode(variant.maps[i], slots[variant.maps[i].slot], symbols);
 }

@@ -16,6 +16,9 @@ class Launch {
   Launch(const Variant& variant, Handle function, const Target& target, std::span<void* const> slots,
          std::span<const std::int64_t> symbols);
 
+  /// Gives it other buffers. The variant and the symbols are those that it was created with.
+  void move_to(const Variant& variant, std::span<void* const> slots, std::span<const std::int64_t> symbols);
+
   /// A kernel with nothing to compute is not launched.
   [[nodiscard]] bool is_empty() const { return blocks_ == 0; }
   void enqueue(Handle stream);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <list>
+#include <set>
 
 #include "cuda/launch.hpp"
 
@@ -17,9 +18,12 @@ class Launcher : public schedule::Launcher {
       : device_(device), plan_(plan), kernels_(kernels) {}
 
   void launch(const Stretch& stretch) override {
+    device_.check_stream(stretch.stream);
     const Device::Scope scope(device_);
+    const bool is_captured = is_capturing(stretch.stream);
+    if (is_captured) keep_memory_of(stretch);
     Recording& recording = recording_for(stretch);
-    if (recording.runs++ == 0 || is_capturing(stretch.stream)) {
+    if (recording.runs++ == 0 || is_captured) {
       for (Launch& launch : recording.launches) launch.enqueue(stretch.stream);
       return;
     }
@@ -51,7 +55,7 @@ class Launcher : public schedule::Launcher {
   }
 
  private:
-  /// A stretch at one shape.
+  /// A stretch at one shape, on one set of buffers.
   struct Recording {
     int first;
     Ints symbols;
@@ -61,38 +65,68 @@ class Launcher : public schedule::Launcher {
     std::int64_t runs = 0;
   };
 
-  [[nodiscard]] Launch prepare(int step, const Stretch& stretch) const {
-    std::vector<void*> slots;
-    for (const int buffer : plan_.kernels[step].buffers) slots.push_back(stretch.buffers[buffer]);
-    return {kernels_[step].variant, kernels_[step].function.get(), device_.target(), slots, stretch.symbols};
-  }
-
-  Recording& recording_for(const Stretch& stretch) {
-    constexpr std::size_t kMostShapes = 32;
-    const auto found = std::ranges::find_if(recordings_, [&](const Recording& recording) {
-      return recording.first == stretch.first && std::ranges::equal(recording.symbols, stretch.symbols);
-    });
-    if (found == recordings_.end()) {
-      Recording recording{stretch.first,
-                          {stretch.symbols.begin(), stretch.symbols.end()},
-                          {stretch.buffers.begin(), stretch.buffers.end()}};
-      for (int step = stretch.first; step < stretch.end; ++step) recording.launches.push_back(prepare(step, stretch));
-      if (recordings_.size() == kMostShapes) recordings_.pop_back();
-      return recordings_.emplace_front(std::move(recording));
+  /// The caller's graph may be replayed after this context has moved on to other memory.
+  void keep_memory_of(const Stretch& stretch) {
+    for (void* buffer : stretch.buffers) {
+      Owned memory = device_.share_borrowed(buffer);
+      if (memory) captured_memory_.insert(std::move(memory));
     }
-    recordings_.splice(recordings_.begin(), recordings_, found);
-    if (!std::ranges::equal(found->buffers, stretch.buffers)) move_buffers(*found, stretch);
-    return *found;
   }
 
-  void move_buffers(Recording& recording, const Stretch& stretch) const {
+  std::span<void* const> slots_of(int step, const Stretch& stretch) {
+    slots_.clear();
+    for (const int buffer : plan_.kernels[step].buffers) slots_.push_back(stretch.buffers[buffer]);
+    return slots_;
+  }
+
+  /// A caller's allocator tends to take turns between a few addresses. Each set gets a graph, which is then launched
+  /// as it is; beyond that, the graph that has waited longest is changed.
+  Recording& recording_for(const Stretch& stretch) {
+    constexpr int kMostSetsOfBuffers = 4;
+    constexpr std::size_t kMostRecordings = 128;
+    int sets = 0;
+    auto chosen = recordings_.end();
+    for (auto recording = recordings_.begin(); recording != recordings_.end(); ++recording) {
+      if (recording->first != stretch.first || !std::ranges::equal(recording->symbols, stretch.symbols)) continue;
+      chosen = recording;
+      if (std::ranges::equal(recording->buffers, stretch.buffers)) return bring_to_front(chosen);
+      if (++sets == kMostSetsOfBuffers) break;
+    }
+    // Until a shape has come up several times, another graph would cost more than it saves.
+    if (sets == kMostSetsOfBuffers || (sets != 0 && chosen->runs < kMostSetsOfBuffers)) {
+      move_buffers(*chosen, stretch);
+      return bring_to_front(chosen);
+    }
+    Recording recording{stretch.first,
+                        {stretch.symbols.begin(), stretch.symbols.end()},
+                        {stretch.buffers.begin(), stretch.buffers.end()}};
+    recording.runs = sets == 0 ? 0 : chosen->runs;
+    recording.launches.reserve(stretch.end - stretch.first);
+    for (int step = stretch.first; step < stretch.end; ++step) {
+      recording.launches.emplace_back(kernels_[step].variant, kernels_[step].function.get(), device_.target(),
+                                      slots_of(step, stretch), stretch.symbols);
+    }
+    if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+    return recordings_.emplace_front(std::move(recording));
+  }
+
+  Recording& bring_to_front(std::list<Recording>::iterator recording) {
+    recordings_.splice(recordings_.begin(), recordings_, recording);
+    return *recording;
+  }
+
+  void move_buffers(Recording& recording, const Stretch& stretch) try {
     const auto moved = [&](int buffer) { return recording.buffers[buffer] != stretch.buffers[buffer]; };
     for (int step = stretch.first; step < stretch.end; ++step) {
       if (std::ranges::none_of(plan_.kernels[step].buffers, moved)) continue;
-      Launch& launch = recording.launches[step - stretch.first] = prepare(step, stretch);
+      Launch& launch = recording.launches[step - stretch.first];
+      launch.move_to(kernels_[step].variant, slots_of(step, stretch), stretch.symbols);
       if (recording.graph) recording.graph->replace(step - stretch.first, launch);
     }
-    recording.buffers.assign(stretch.buffers.begin(), stretch.buffers.end());
+    std::ranges::copy(stretch.buffers, recording.buffers.begin());
+  } catch (...) {
+    recordings_.clear();  // One that is half moved must never run.
+    throw;
   }
 
   const Device& device_;
@@ -100,6 +134,8 @@ class Launcher : public schedule::Launcher {
   std::span<const CompiledKernel> kernels_;
   /// The most recently used first.
   std::list<Recording> recordings_;
+  std::vector<void*> slots_;
+  std::set<Owned> captured_memory_;
 };
 
 }  // namespace

@@ -128,6 +128,11 @@ Ints Runner::output_shape(std::size_t output) const {
   return sizes;
 }
 
+bool Runner::has_shape(std::size_t output, const Ints& shape) const {
+  return std::ranges::equal(plan_.outputs[output].shape, shape, {},
+                            [&](const Expr& size) { return size.evaluate(symbols_); });
+}
+
 void Runner::lay_out(Segment& segment, Stream stream) {
   if (segment.symbols == symbols_) return;
   segment.symbols.reset();

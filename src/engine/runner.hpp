@@ -34,6 +34,8 @@ class Runner {
   void set_shapes(std::span<const Tensor> inputs);
   /// After set_shapes(): an output's shape, or its upper bound.
   [[nodiscard]] Ints output_shape(std::size_t output) const;
+  /// Whether that is `shape`, for an output whose shape does not depend on data. It allocates nothing.
+  [[nodiscard]] bool has_shape(std::size_t output, const Ints& shape) const;
   [[nodiscard]] bool depends_on_data(std::size_t output) const;
 
   /// After set_shapes(). All tensors are in the back end's memory. An output without data is allocated.
