@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <list>
+#include <map>
 #include <set>
 
 #include "cuda/launch.hpp"
@@ -57,7 +58,6 @@ class Launcher : public schedule::Launcher {
  private:
   /// A stretch at one shape, on one set of buffers.
   struct Recording {
-    int first;
     Ints symbols;
     std::vector<void*> buffers;
     std::vector<Launch> launches{};
@@ -84,10 +84,15 @@ class Launcher : public schedule::Launcher {
   Recording& recording_for(const Stretch& stretch) {
     constexpr int kMostSetsOfBuffers = 4;
     constexpr std::size_t kMostRecordings = 128;
+    std::list<Recording>& recordings = recordings_[stretch.first];
+    const auto bring_to_front = [&](auto recording) -> Recording& {
+      recordings.splice(recordings.begin(), recordings, recording);
+      return *recording;
+    };
     int sets = 0;
-    auto chosen = recordings_.end();
-    for (auto recording = recordings_.begin(); recording != recordings_.end(); ++recording) {
-      if (recording->first != stretch.first || !std::ranges::equal(recording->symbols, stretch.symbols)) continue;
+    auto chosen = recordings.end();
+    for (auto recording = recordings.begin(); recording != recordings.end(); ++recording) {
+      if (!std::ranges::equal(recording->symbols, stretch.symbols)) continue;
       chosen = recording;
       if (std::ranges::equal(recording->buffers, stretch.buffers)) return bring_to_front(chosen);
       if (++sets == kMostSetsOfBuffers) break;
@@ -97,8 +102,7 @@ class Launcher : public schedule::Launcher {
       move_buffers(*chosen, stretch);
       return bring_to_front(chosen);
     }
-    Recording recording{stretch.first,
-                        {stretch.symbols.begin(), stretch.symbols.end()},
+    Recording recording{{stretch.symbols.begin(), stretch.symbols.end()},
                         {stretch.buffers.begin(), stretch.buffers.end()}};
     recording.runs = sets == 0 ? 0 : chosen->runs;
     recording.launches.reserve(stretch.end - stretch.first);
@@ -106,13 +110,8 @@ class Launcher : public schedule::Launcher {
       recording.launches.emplace_back(kernels_[step].variant, kernels_[step].function.get(), device_.target(),
                                       slots_of(step, stretch), stretch.symbols);
     }
-    if (recordings_.size() == kMostRecordings) recordings_.pop_back();
-    return recordings_.emplace_front(std::move(recording));
-  }
-
-  Recording& bring_to_front(std::list<Recording>::iterator recording) {
-    recordings_.splice(recordings_.begin(), recordings_, recording);
-    return *recording;
+    if (recordings.size() == kMostRecordings) recordings.pop_back();
+    return recordings.emplace_front(std::move(recording));
   }
 
   void move_buffers(Recording& recording, const Stretch& stretch) try {
@@ -132,8 +131,8 @@ class Launcher : public schedule::Launcher {
   const Device& device_;
   const schedule::Plan& plan_;
   std::span<const CompiledKernel> kernels_;
-  /// The most recently used first.
-  std::list<Recording> recordings_;
+  /// By a stretch's first kernel; the most recently used first.
+  std::map<int, std::list<Recording>> recordings_;
   std::vector<void*> slots_;
   std::set<Owned> captured_memory_;
 };
