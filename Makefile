@@ -33,7 +33,7 @@ test: build-tests
 	$(bin)/ctest --test-dir $(BUILD) --output-on-failure
 	$(pytest)
 
-test-full: test
+test-full: test $(VENV)/has-ray
 	$(pytest) -m full
 
 lint: configure-tests $(VENV)/has-lint

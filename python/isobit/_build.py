@@ -75,7 +75,7 @@ def build(
     if workspace is not None:
         options.workspace = _options.integer("workspace", workspace, bits=63, least=1)
     source = _source(model.SerializeToString() if hasattr(model, "SerializeToString") else model, "model")
-    return Engine(_core.build(source, options, _report, progress), options.device)
+    return Engine(_core.build(source, options, _report, progress), options.device, threads=threads)
 
 
 def load(
@@ -101,7 +101,7 @@ def load(
     options = _core.LoadOptions()
     _options.set_shared(options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads)
     options.strict = bool(strict)
-    return Engine(_core.load(_source(engine, "engine"), options, _report, progress), options.device)
+    return Engine(_core.load(_source(engine, "engine"), options, _report, progress), options.device, threads=threads)
 
 
 def _source(given: object, what: str) -> Path | bytes:

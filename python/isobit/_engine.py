@@ -39,8 +39,10 @@ class _Contexts(threading.local):
 class Engine:
     """A compiled model, from `build` or `load`. It never changes, and threads share it freely."""
 
-    def __init__(self, engine: _core.Engine, device: int) -> None:
+    def __init__(self, engine: _core.Engine, device: int, **load_options: Any) -> None:
+        """`load_options` are the arguments of `load`, such as `threads`, with which a pickle restores it."""
         self._engine, self._device = engine, device
+        self._load_options = load_options
         self._contexts = _Contexts()
         self._inputs = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.inputs}
         self._outputs = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.outputs}
@@ -126,6 +128,15 @@ class Engine:
         """The bytes of the engine file, for `load`."""
         return self._engine.serialize()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self.serialize(), self.target, self._load_options | {"device": self._device})
+
+    def __copy__(self) -> "Engine":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Engine":
+        return self
+
     def __repr__(self) -> str:
         return f"<isobit.Engine for {self.target}, arithmetic {self.arithmetic}, fingerprint {self.fingerprint}>"
 
@@ -168,3 +179,11 @@ class Engine:
         self._check_names(inputs, self._inputs, "input")
         with self._bound(self._views(inputs, "input", _streams.DEFAULT), _streams.DEFAULT) as context:
             yield context
+
+
+def restore(file: bytes, target: str, options: Mapping[str, Any]) -> Engine:
+    """Loads an engine that another process had for `target`. One for a GPU takes the GPU that is here."""
+    from isobit._build import load
+
+    on_gpu = target != "cpu" and _core.gpu_architecture(options.get("device", 0)) is not None
+    return load(file, target="cuda" if on_gpu else target, **options)

@@ -81,6 +81,8 @@ class Device : public std::enable_shared_from_this<Device> {
 
 /// A GPU's architecture, found without creating a context on it. Throws if there is no such GPU.
 std::string architecture_of(int ordinal);
+/// Throws if there is a GPU, but this process lost it in a fork.
+void expect_no_fork();
 
 /// The number of the GPU whose context is current; nothing if none is.
 std::optional<int> current_ordinal();

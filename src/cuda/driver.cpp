@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/text.hpp"
+#include "cuda/device.hpp"
 
 namespace isobit::cuda {
 namespace {
@@ -42,6 +43,16 @@ Driver load() {
 const Driver& driver() {
   static const Driver functions = load();
   return functions;
+}
+
+void expect_no_fork() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  const auto start =
+      reinterpret_cast<decltype(Driver::cuInit)>(library != nullptr ? dlsym(library, "cuInit") : nullptr);
+  if (start != nullptr && start(0) == kNotInitialised) {
+    fail(R"(CUDA was started before this process was forked, and does not survive that. Start it with spawn, or pass )"
+         R"(target="cpu".)");
+  }
 }
 
 bool is_capturing(Handle stream) {

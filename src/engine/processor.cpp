@@ -7,6 +7,8 @@ namespace isobit {
 namespace engine {
 
 Processor find_processor(const std::string& target, int ordinal) {
+  // A forked child must not take the CPU, and so other bits, where its parent takes the GPU.
+  if (target == "auto" || target == "cuda") cuda::expect_no_fork();
   if (target == "cpu" || (target == "auto" && ordinal == 0 && !gpu_architecture(ordinal))) return {};
   if (target != "auto" && target != "cuda") {
     const cuda::Target named = cuda::target_named(target);

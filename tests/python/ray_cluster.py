@@ -1,0 +1,132 @@
+"""Runs isobit on a local Ray cluster, and kills workers midway. test_ray.py starts it in a namespace of its own."""
+
+import fcntl
+import http.client
+import json
+import os
+import signal
+import socket
+import struct
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+from ray import serve
+
+import graphs
+import isobit
+import isobit.ray
+from benchmarks import seeded
+from bits import assert_same_bits
+
+SAMPLES = 96
+PORT = 8000
+
+
+def raise_loopback():
+    """Ray looks for outside addresses when it starts, so there must be no way out."""
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    set_flags, up = 0x8914, 1
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
+
+
+class DiesOnce(isobit.ray.Predictor):
+    def __init__(self, engine, marker):
+        super().__init__(engine)
+        self.marker, self.batches = marker, 0
+
+    def __call__(self, batch):
+        self.batches += 1
+        if self.batches == 3 and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().__call__(batch)
+
+
+def collect(dataset):
+    rows = sorted(dataset.take_all(), key=lambda row: row["id"])
+    assert [row["id"] for row in rows] == list(range(SAMPLES))
+    return np.stack([row["y"] for row in rows])
+
+
+def check_data(engine, x, expected, folder):
+    dataset = ray.data.from_items([{"id": i, "x": sample} for i, sample in enumerate(x)], override_num_blocks=12)
+    two = ray.data.ActorPoolStrategy(size=2)
+    assert_same_bits(collect(isobit.ray.predict(dataset, engine, batch_size=7, compute=two)), expected)
+    marker = folder / "killed"
+    survivors = dataset.map_batches(DiesOnce, fn_constructor_args=(engine, marker), batch_size=5, compute=two)
+    assert_same_bits(collect(survivors), expected)
+    assert marker.exists()
+
+
+def post(body):
+    connection = http.client.HTTPConnection("127.0.0.1", PORT)
+    connection.request("POST", "/", body)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())
+
+
+def replicas():
+    actors = ray.util.list_named_actors(all_namespaces=True)
+    return [actor for actor in actors if actor["name"].startswith("SERVE_REPLICA")]
+
+
+def check_serve(engine, x, expected):
+    serve.start(http_options={"host": "127.0.0.1", "port": PORT})
+    handle = serve.run(isobit.ray.deployment(engine, batch_wait_timeout_s=0.2, num_replicas=2))
+
+    def ask(index):
+        return handle.run.remote({"x": x[index : index + 1]})
+
+    pending, bad = [ask(index) for index in range(SAMPLES)], handle.run.remote({"x": x[:1, :2]})
+    assert_same_bits(np.concatenate([answer.result()["y"] for answer in pending]), expected)
+    with pytest.raises(isobit.Error, match="input 'x'"):
+        bad.result()
+    assert any(handle.largest_batch.remote().result() > 1 for _ in range(20))
+
+    status, answer = post(json.dumps({"x": x[:3].tolist()}))
+    assert status == 200
+    assert_same_bits(np.array(answer["y"], np.float32), expected[:3])
+    for body in ("{", "[]", '{"x": [[1], []]}', '{"x": [null]}', '{"z": [1]}'):
+        assert post(body)[0] == 400, body
+
+    pending = [ask(index) for index in range(SAMPLES)]
+    pending[0].result()
+    victim = replicas()[0]
+    ray.kill(ray.get_actor(**victim))
+    for index, answer in enumerate(pending):
+        assert_same_bits(retried(answer, lambda index=index: ask(index))["y"], expected[index : index + 1])
+    assert victim not in replicas()
+
+
+def retried(answer, ask_again):
+    """Ray fails the requests that a dying replica held."""
+    for _ in range(100):
+        try:
+            return answer.result()
+        except ray.exceptions.RayActorError:
+            print("a request was lost with its replica, and is sent again")
+            time.sleep(0.1)
+            answer = ask_again()
+    raise AssertionError("the deployment did not recover")
+
+
+def main(folder):
+    raise_loopback()
+    engine = isobit.build(graphs.convnet(), target="cpu", precision="fp16")
+    x = seeded.normal("ray", (SAMPLES, 3, 33, 31))
+    expected = np.concatenate([engine.run({"x": sample[None]})["y"] for sample in x])
+    ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=2**27, _node_ip_address="127.0.0.1")
+    try:
+        check_data(engine, x, expected, folder)
+        check_serve(engine, x, expected)
+    finally:
+        ray.shutdown()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,88 @@
+"""Dynamic batching, which needs no Ray, and a real local cluster."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphs
+import isobit
+from benchmarks import seeded
+from bits import assert_same_bits
+from isobit._batching import Batcher
+
+HERE = Path(__file__).parent
+
+
+def requests_of(*shapes):
+    return [{"x": seeded.normal(f"request/{index}", shape)} for index, shape in enumerate(shapes)]
+
+
+def assert_answers_as_alone(batcher, engine, requests):
+    for request, answer in zip(requests, batcher.run(requests), strict=True):
+        assert_same_bits(answer, engine.run(request))
+
+
+def test_requests_of_one_shape_share_a_run(target):
+    engine = isobit.build(graphs.dense(("batch", "length", 8)), target=target, precision="fp16", tune="none")
+    batcher = Batcher(engine)
+    assert_answers_as_alone(batcher, engine, requests_of((1, 2, 8), (3, 5, 8), (2, 2, 8), (0, 2, 8), (1, 5, 8)))
+    assert batcher.largest_batch == 3
+
+
+def test_a_batch_beyond_the_profile_is_split():
+    engine = isobit.build(graphs.dense(), target="cpu", shapes={"x": ((1, 8), (1, 8), (4, 8))})
+    batcher = Batcher(engine)
+    assert_answers_as_alone(batcher, engine, requests_of(*[(1, 8)] * 16))
+    assert batcher.largest_batch == 4
+
+
+def test_bad_requests_do_not_disturb_the_others():
+    engine = isobit.build(graphs.dense(), target="cpu")
+    good = requests_of((1, 8), (2, 8))
+    bad = [*requests_of((1, 7), (1, 7)), {"x": np.ones((1, 8))}, {"x": np.float32(1)}, {"z": good[0]["x"]}, {}, None]
+    first, *errors, last = Batcher(engine).run([good[0], *bad, good[1]])
+    assert all(isinstance(error, isobit.Error) for error in errors)
+    assert_same_bits(first, engine.run(good[0]))
+    assert_same_bits(last, engine.run(good[1]))
+
+
+@pytest.mark.parametrize("mix", [lambda g, x: g.CumSum(x, np.int64(0)), lambda g, x: g.Concat(x, x, axis=0)])
+def test_a_model_that_mixes_samples_is_not_batched(mix):
+    g = graphs.Graph()
+    engine = isobit.build(g.model(y=mix(g, g.input("x", ["batch", 8]))), target="cpu")
+    with pytest.warns(UserWarning, match="mixes the samples"):
+        assert_answers_as_alone(Batcher(engine), engine, requests_of((1, 8), (1, 8), (2, 8)))
+
+
+def test_an_engine_of_a_fixed_batch_size_says_that_it_cannot_batch():
+    engine = isobit.build(graphs.dense((1, 8)), target="cpu")
+    with pytest.warns(UserWarning, match="each request runs alone"):
+        assert_answers_as_alone(Batcher(engine), engine, requests_of((1, 8), (1, 8)))
+
+
+@pytest.mark.full
+def test_a_cluster_gives_the_bits_of_one_process_though_workers_are_killed():
+    pytest.importorskip("ray")
+    # The cluster has only a loopback interface, and every process of it ends with the script.
+    namespace = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if subprocess.run([*namespace, "true"], check=False).returncode != 0:
+        pytest.skip("this system allows no namespaces")
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory() as folder:
+        # Without this file Ray asks the clouds' metadata services where it runs, even with usage reporting off.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": folder,
+            "PYTHONPATH": os.pathsep.join(map(str, [HERE, HERE.parents[1], Path(isobit.__file__).parents[1]])),
+            "RAY_TMPDIR": folder,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        command = [*namespace, sys.executable, HERE / "ray_cluster.py", folder]
+        subprocess.run(command, env=environment, check=True, timeout=900)
