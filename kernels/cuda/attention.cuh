@@ -25,7 +25,7 @@ class Attention {
     const bool active = first_row_ + warp_row() < problem_.rows();
     admit_next_kernel();
     wait_for_previous_kernel();
-    load_rows<Problem::kDepth>(memory_.q, first_row_, problem_.rows(),
+    load_rows<Problem::kDepth>(memory_.operands.q, first_row_, problem_.rows(),
                                [&](Index row) { return problem_.q(batch_, row); });
 #pragma unroll
     for (int block = 0; block < kStages - 1; ++block) load_block(block, blocks);
@@ -36,7 +36,7 @@ class Attention {
       if (!active) continue;
       if (block == 0) {
 #pragma unroll
-        for (int i = 0; i < kDepthBlocks; ++i) q_[i] = load_left<kKeyPitch>(&memory_.q[warp_row()][i * 16]);
+        for (int i = 0; i < kDepthBlocks; ++i) q_[i] = load_left<kKeyPitch>(&memory_.operands.q[warp_row()][i * 16]);
       }
       if (keys % kKeys == 0 || block + 1 < blocks) {
         add_block<false>(block, kKeys);
@@ -54,12 +54,13 @@ class Attention {
   static constexpr int kDepthBlocks = (Problem::kDepth + 15) / 16, kWidthBlocks = (Problem::kWidth + 15) / 16;
   static constexpr int kKeyPitch = kDepthBlocks * 16 + 8, kValuePitch = kWidthBlocks * 16 + 8;
 
+  // NVRTC 12.4 takes no anonymous struct here.
   union Memory {
     struct {
       alignas(16) u16 q[kRows][kKeyPitch];
       alignas(16) u16 k[kStages][kKeys][kKeyPitch];
       alignas(16) u16 v[kStages][kKeys][kValuePitch];
-    };
+    } operands;
     alignas(16) float results[kRows][kValuePitch];
   };
 
@@ -82,9 +83,9 @@ class Attention {
 
   ISOBIT_INLINE void load_block(Index block, Index blocks) {
     if (block < blocks) {
-      load_rows<Problem::kDepth>(memory_.k[block % kStages], block * kKeys, problem_.keys(),
+      load_rows<Problem::kDepth>(memory_.operands.k[block % kStages], block * kKeys, problem_.keys(),
                                  [&](Index row) { return problem_.k(batch_, row); });
-      load_rows<Problem::kWidth>(memory_.v[block % kStages], block * kKeys, problem_.keys(),
+      load_rows<Problem::kWidth>(memory_.operands.v[block % kStages], block * kKeys, problem_.keys(),
                                  [&](Index row) { return problem_.v(batch_, row); });
     }
     commit_copies();
@@ -110,7 +111,7 @@ class Attention {
 #pragma unroll
       for (int i = 0; i < kKeys / 2; i += 8) {
         if (!present(i)) continue;
-        const Array<u32, 4> k = load_right<kKeyPitch>(&memory_.k[block % kStages][i * 2][d * 16]);
+        const Array<u32, 4> k = load_right<kKeyPitch>(&memory_.operands.k[block % kStages][i * 2][d * 16]);
         multiply_block(Element(), &scores[i], q_[d], k[0], k[1]);
         multiply_block(Element(), &scores[i + 4], q_[d], k[2], k[3]);
       }
@@ -148,7 +149,7 @@ class Attention {
       }
 #pragma unroll
       for (int e = 0; e < kWidthBlocks; ++e) {
-        const Array<u32, 4> v = load_right_by_terms<kValuePitch>(&memory_.v[block % kStages][i * 2][e * 16]);
+        const Array<u32, 4> v = load_right_by_terms<kValuePitch>(&memory_.operands.v[block % kStages][i * 2][e * 16]);
         multiply_block(Element(), &sums_[e * 8], weights, v[0], v[1]);
         multiply_block(Element(), &sums_[e * 8 + 4], weights, v[2], v[3]);
       }

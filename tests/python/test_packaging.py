@@ -4,12 +4,10 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-RUNTIME_LIBRARIES = ("libc.", "libm.", "libdl.", "libpthread.", "libstdc++.", "libgcc_s.", "ld-linux")
+from native import ROOT, SYSTEM_LIBRARIES
 
 pytestmark = pytest.mark.full
 
@@ -37,7 +35,7 @@ def test_from_a_wheel(tmp_path):
     dynamic = run("readelf", "--dynamic", zipfile.ZipFile(wheel).extract(extension, tmp_path / "unpacked"), folder=ROOT)
     needed = [line.partition("[")[2] for line in dynamic.splitlines() if "NEEDED" in line]
     assert needed
-    assert all(library.startswith(RUNTIME_LIBRARIES) for library in needed)
+    assert all(library.startswith(SYSTEM_LIBRARIES) for library in needed)
     install_and_use(f"{wheel}[cu13]", tmp_path)
     run("venv/bin/isobit", "build", "lenet5.isobit", "--target", "sm_90", "-o", "gpu.isobit", folder=tmp_path)
 
