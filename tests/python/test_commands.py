@@ -66,6 +66,25 @@ def test_inspect():
         assert part in text
 
 
+def test_inspect_compares_two_engines():
+    model = graphs.convnet()
+    for name, options in {"a": {}, "seeded": {"schedule_seed": 1}, "half": {"precision": "fp16"}}.items():
+        isobit.build(model, target="cpu", **options).save(f"{name}.isobit")
+    text = command("inspect a.isobit a.isobit --target cpu").stdout
+    assert "must give the same bits" in text
+    assert "No kernel differs" in text
+    compared = json.loads(command("inspect a.isobit seeded.isobit --target cpu --json").stdout)
+    kernels = isobit.load("seeded.isobit", target="cpu").describe()["kernels"]
+    differing = [kernel for difference in compared["differences"] for kernel in difference["b"]]
+    assert compared["same_bits"]
+    assert differing
+    assert all(kernel == kernels[kernel["index"]] | {"index": kernel["index"]} for kernel in differing)
+    assert "the precision is model and fp16" in command("inspect a.isobit half.isobit --target cpu", status=1).stdout
+    text = command("inspect a.isobit dense.onnx --target cpu", status=1).stdout
+    assert "nodes or weights differ" in text
+    assert "matmul0" in text
+
+
 def test_bench(target):
     line = f"bench dense.onnx --target {target} --samples 3 --runs 2 --profile"
     result = json.loads(command(f"{line} --json").stdout)

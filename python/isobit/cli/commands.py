@@ -1,5 +1,6 @@
 """build, run, bench and inspect."""
 
+import dataclasses
 import json
 import logging
 import statistics
@@ -11,7 +12,7 @@ import numpy as np
 import typer
 
 import isobit
-from isobit.cli import arrays, reports
+from isobit.cli import arrays, comparison, reports
 from isobit.cli.engine_options import EngineOptions, with_engine_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -120,9 +121,20 @@ def bench(
 
 @app.command()
 @with_engine_options
-def inspect(options: EngineOptions, as_json: AsJson = False) -> None:
-    """Show the inputs, the outputs, the kernels with what each fused, and the memory plan."""
+def inspect(
+    options: EngineOptions,
+    other: Annotated[Path | None, typer.Argument(help="A second one, to compare with.", metavar="[OTHER]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the inputs, outputs, kernels and memory plan; or whether two engines must give the same bits."""
     description = options.open().describe()
+    if other:
+        compared = comparison.compare(description, dataclasses.replace(options, source=other).open().describe())
+        if as_json:
+            print(json.dumps(compared, indent=2))
+        else:
+            comparison.print_comparison(compared, (str(options.source), str(other)))
+        raise typer.Exit(0 if compared["same_bits"] else 1)
     if as_json:
         print(json.dumps(description, indent=2))
     else:
