@@ -10,6 +10,7 @@
 #include "dlpack.hpp"
 #include "isobit/isobit.hpp"
 #include "reference.hpp"
+#include "tensorrt.hpp"
 
 namespace isobit::python {
 namespace {
@@ -138,6 +139,7 @@ void bind_engine(nb::module_& module) {
             self.enqueue(reinterpret_cast<Stream>(stream), keep_on_gpu ? Memory::cuda : Memory::host);
           },
           WithoutGil())
+      .def("synchronize", &Context::synchronize, WithoutGil())
       .def("time", &Context::time, WithoutGil())
       .def("time_kernels", &Context::time_kernels, WithoutGil());
   nb::class_<Engine>(module, "Engine")
@@ -185,4 +187,5 @@ NB_MODULE(_core, module) {
   isobit::python::bind_options(module);
   isobit::python::bind_engine(module);
   isobit::python::bind_functions(module);
+  isobit::python::bind_tensorrt(module);
 }

@@ -28,6 +28,26 @@ std::string describe_ports(const std::vector<schedule::PortPlan>& ports, const P
   });
 }
 
+/// By output, the axes whose sizes only a run can find.
+std::string describe_data_dependence(const Plan& plan) {
+  std::vector<bool> is_given(plan.symbols.size());
+  for (const schedule::PortPlan& input : plan.inputs) {
+    for (const Expr& size : input.shape)
+      size.for_each_variable([&](const Atom& symbol) { is_given[symbol.id] = true; });
+  }
+  std::vector<std::string> entries;
+  for (const schedule::PortPlan& output : plan.outputs) {
+    Ints axes;
+    for (int axis = 0; axis < std::ssize(output.shape); ++axis) {
+      bool is_known = true;
+      output.shape[axis].for_each_variable([&](const Atom& symbol) { is_known = is_known && is_given[symbol.id]; });
+      if (!is_known) axes.push_back(axis);
+    }
+    if (!axes.empty()) entries.push_back(format("{}: {}", json_string(output.name), to_string(axes)));
+  }
+  return "{" + join(entries) + "}";
+}
+
 std::string describe_profile(const Profile& profile) {
   return "{" +
          join(profile, ", ",
@@ -105,10 +125,11 @@ std::string Engine::describe() const {
                   bytes_moved(plan, kernel, symbols));
   });
   return format(
-      R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "profiles": {}, "kernels": {}, "memory": {}}})",
+      R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "data_dependent": {}, "profiles": {}, "kernels": {}, "memory": {}}})",
       target(), json_string(arithmetic()), kPrecisions.at(static_cast<std::size_t>(state_->module.precision)),
       fingerprint(), describe_ports(plan.inputs, plan), describe_ports(plan.outputs, plan),
-      json_list(state_->module.profiles, describe_profile), kernels, describe_memory(plan, state_->typical));
+      describe_data_dependence(plan), json_list(state_->module.profiles, describe_profile), kernels,
+      describe_memory(plan, state_->typical));
 }
 
 }  // namespace isobit

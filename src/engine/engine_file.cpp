@@ -124,6 +124,12 @@ Encoded::Encoded(const Module& module) : pieces_(1) {
 }
 
 Module decode(std::string_view bytes, std::string_view name) {
+  if (bytes.starts_with("ptrt") || bytes.starts_with("ftrt")) {
+    fail(
+        "{} is TensorRT's own, and only TensorRT can read it. Build an isobit engine from the ONNX model that it came "
+        "from.",
+        name);
+  }
   if (!bytes.starts_with(kMagic))
     fail("{} is not an isobit engine. To compile a model, use build; load takes what Engine.save wrote.", name);
   bytes.remove_prefix(kMagic.size());

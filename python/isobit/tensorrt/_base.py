@@ -1,0 +1,59 @@
+"""What every object shares: being a context manager, and answering for the settings that isobit lacks."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+from isobit._core import Error
+
+_Self = TypeVar("_Self", bound="Object")
+
+
+class MissingAttributeError(Error, AttributeError):
+    """Scripts probe for a version of TensorRT with `hasattr`, so it is both."""
+
+
+def unknown(owner: str, name: str, known: Iterable[str], remedy: str | None = None) -> MissingAttributeError:
+    if remedy:
+        return MissingAttributeError(f"{owner}.{name} is not supported: {remedy}")
+    public = {word.lower(): word for word in known if not word.startswith("_")}
+    nearest = difflib.get_close_matches(name.lower(), public, n=1, cutoff=0)
+    hint = f"the nearest is {public[nearest[0]]!r}, and " if nearest else ""
+    return MissingAttributeError(f"{owner} has no {name!r} in isobit; {hint}docs/migration.md says what it has")
+
+
+class Object:
+    """A public attribute is declared in its class, or else refused: a misspelt setting must not pass in silence."""
+
+    _WITHOUT_EFFECT: ClassVar[Mapping[str, str]] = {}
+    """Why each of these attributes changes nothing."""
+    _UNSUPPORTED: ClassVar[Mapping[str, str]] = {}
+    """What to do instead of using an attribute whose name starts with one of these."""
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Memory is freed with the last reference."""
+
+    def __getattr__(self, name: str) -> Any:
+        remedy = next((text for start, text in self._UNSUPPORTED.items() if name.startswith(start)), None)
+        raise unknown(type(self).__name__, name, dir(type(self)), remedy)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and not hasattr(type(self), name):
+            self.__getattr__(name)
+        if name in self._WITHOUT_EFFECT:
+            self._has_no_effect(name, self._WITHOUT_EFFECT[name])
+        super().__setattr__(name, value)
+
+    def _has_no_effect(self, setting: str, reason: str, *, depth: int = 0) -> None:
+        self._warn_once(f"{setting} has no effect: {reason}", depth=depth + 1)
+
+    def _warn_once(self, text: str, *, depth: int = 0) -> None:
+        """`depth` counts the calls between the user's own and this one."""
+        given = self.__dict__.setdefault("_warnings", set())
+        if text not in given:
+            given.add(text)
+            warnings.warn(text, stacklevel=3 + depth)
