@@ -28,12 +28,18 @@ ISOBIT_INLINE void commit_copies() {
 #endif
 }
 
-// Waits until at most kPending committed groups are unfinished, and then for the whole block.
+// Waits until at most kPending of the groups that this thread committed are unfinished.
 template <int kPending>
-ISOBIT_INLINE void await_copies() {
+ISOBIT_INLINE void await_own_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
+}
+
+// The same for the whole block.
+template <int kPending>
+ISOBIT_INLINE void await_copies() {
+  await_own_copies<kPending>();
   __syncthreads();
 }
 

@@ -29,6 +29,11 @@ ISOBIT_INLINE void pin(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+ISOBIT_INLINE void pin(Array<u32, 4>& operand) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) asm volatile("" : "+r"(operand[i])::"memory");
+}
+
 // clang-format off
 #define ISOBIT_TEXT_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define ISOBIT_TEXT_32 ISOBIT_TEXT_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -67,6 +72,18 @@ ISOBIT_DEFINE_WGMMA_TYPES(160, 80, 80, 81, 82)
 ISOBIT_DEFINE_WGMMA_TYPES(192, 96, 96, 97, 98)
 ISOBIT_DEFINE_WGMMA_TYPES(224, 112, 112, 113, 114)
 ISOBIT_DEFINE_WGMMA_TYPES(256, 128, 128, 129, 130)
+
+// d[64×n] += a[64×16] b[16×n], where each warp holds 16 rows of a as mma.sync would, and b's rows are n long.
+#define ISOBIT_DEFINE_WGMMA_BY_TERMS(Element, type, n, count, operands)                                       \
+  ISOBIT_INLINE void multiply_by_terms(Element, float (&d)[count], const Array<u32, 4>& a, u64 b) {           \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                              \
+                 " {" ISOBIT_TEXT_##count "}, " operands ", 1, 1, 1, 1;"                                      \
+                 : ISOBIT_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                 \
+  }
+ISOBIT_DEFINE_WGMMA_BY_TERMS(F16, "f16", 32, 16, "{%16, %17, %18, %19}, %20")
+ISOBIT_DEFINE_WGMMA_BY_TERMS(F16, "f16", 64, 32, "{%32, %33, %34, %35}, %36")
+ISOBIT_DEFINE_WGMMA_BY_TERMS(BF16, "bf16", 32, 16, "{%16, %17, %18, %19}, %20")
+ISOBIT_DEFINE_WGMMA_BY_TERMS(BF16, "bf16", 64, 32, "{%32, %33, %34, %35}, %36")
 // clang-format on
 
 }  // namespace isobit

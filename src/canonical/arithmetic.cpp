@@ -32,8 +32,9 @@ Id spell_out_attention(Builder& b, const Node& node) {
   const int last = node.rank() - 1;
   const Id raw = product(node.inputs[0], b.permute(node.inputs[1], ir::moved_axis(node.rank(), last, last - 1)));
   const Id scale = b.scalar(DType::f32, node.reals[0]);
-  const Id scores =
-      node.inputs.size() == 4 ? b.map(Fn::fma, {raw, scale, node.inputs[3]}, DType::f32) : b.map(Fn::mul, {raw, scale});
+  std::vector<Id> biases(node.inputs.begin() + 3, node.inputs.end());
+  if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
+  const Id scores = biases.empty() ? b.map(Fn::mul, {raw, scale}) : b.map(Fn::fma, {raw, scale, biases[0]}, DType::f32);
   Id weights = lower_softmax(b, scores, node.dtype);
   if (node.ints[0] != 0) weights = b.map(Fn::select, {b.map(Fn::is_nan, {weights}), b.scalar(node.dtype, 0), weights});
   return b.cast(product(weights, node.inputs[2]), node.dtype);

@@ -71,20 +71,21 @@ Id without_factor(Builder& b, Id operand, double& scale) {
   return ir::replay_views(b, operand, base, scaled->x);
 }
 
-std::optional<Id> total_bias(Builder& b, const Scores& scores, const Shape& shape) {
-  std::optional<Id> total;
+/// The biases, added in order. The last addition is left to the attention, so its result need not be stored.
+std::vector<Id> bias_terms(Builder& b, const Scores& scores, const Shape& shape) {
+  std::vector<Id> terms;
   for (const auto& [id, position] : scores.biases) {
+    if (terms.size() == 2) terms = {b.map(Fn::add, terms, DType::f32)};
     std::vector<Id> operands = b[id].inputs;
     if (b[id].is(Fn::add)) {
-      const Id term = b.reshape(operands[1 - position], shape);
-      total = total ? b.map(Fn::add, {*total, term}, DType::f32) : term;
+      terms.push_back(b.reshape(operands[1 - position], shape));
     } else {
       for (Id& operand : operands) operand = b.reshape(operand, shape);
-      operands[position] = total ? *total : b.scalar(DType::f32, 0);
-      total = b.map(Fn::select, operands, DType::f32);
+      operands[position] = terms.empty() ? b.scalar(DType::f32, 0) : terms[0];
+      terms = {b.map(Fn::select, operands, DType::f32)};
     }
   }
-  return total;
+  return terms;
 }
 
 }  // namespace
@@ -116,8 +117,9 @@ std::optional<Id> recognise_attention(Builder& b, Id id) {
   };
   const Id q = operand(product.inputs[0]);
   const Id k = b.permute(operand(product.inputs[1]), ir::moved_axis(node.rank(), node.rank() - 1, node.rank() - 2));
-  const std::optional<Id> bias = total_bias(b, *scores, b.shape(node.inputs[0]));
-  return b.attention(q, k, v, bias, static_cast<float>(scores->scale), nan_guard);
+  Node attention = b[b.attention(q, k, v, {}, static_cast<float>(scores->scale), nan_guard)];
+  for (const Id bias : bias_terms(b, *scores, b.shape(node.inputs[0]))) attention.inputs.push_back(bias);
+  return b.add(std::move(attention));
 }
 
 }  // namespace isobit::canonical

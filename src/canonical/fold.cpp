@@ -36,7 +36,16 @@ bool can_fold(const Graph& graph, const Node& node, Folding folding) {
   if (node.op >= Op::matmul && node.op <= Op::attention && is_half(graph[node.inputs[0]].dtype)) return false;
   // A constant is dense, so it cannot stand for padded rows.
   if (node.op == Op::copy && node.ints[0] != 1) return false;
-  return folding == Folding::everything || product(node.shape) == 1;
+  return folding != Folding::scalars || product(node.shape) == 1;
+}
+
+/// Whether a map of constants is far larger than they are.
+bool expands(const Graph& graph, const Node& node) {
+  constexpr std::int64_t kSmall = 1 << 16;
+  const auto elements = [](const Node& tensor) { return product(tensor.shape).bounds().high; };
+  std::int64_t read = 0;
+  for (const Id input : node.inputs) read += elements(graph[ir::base_of(graph, input)]);
+  return node.op == Op::map && elements(node) > std::max(kSmall, 2 * read);
 }
 
 /// The computed constants that the rest of the graph reads, directly or through views.
@@ -48,11 +57,20 @@ std::vector<Id> frontier(const Graph& graph, Folding folding) {
                        std::ranges::all_of(node.inputs, [&](Id input) { return static_cast<bool>(constant[input]); }));
   }
   std::vector<bool> read(graph.nodes.size());
+  std::vector<bool> read_by_maps_only(graph.nodes.size(), true);
   for (const ir::Port& port : graph.outputs) read[port.id] = true;
   std::vector<Id> ids;
   for (Id id = graph.size() - 1; id >= 0; --id) {
-    if (!constant[id] || (read[id] && ir::is_view(graph[id].op))) {
-      for (const Id input : graph[id].inputs) read[input] = true;
+    const Node& node = graph[id];
+    const bool is_view = ir::is_view(node.op);
+    const auto stays = [&] {
+      return is_view || (folding == Folding::compact && read_by_maps_only[id] && expands(graph, node));
+    };
+    if (!constant[id] || (read[id] && stays())) {
+      for (const Id input : node.inputs) {
+        read[input] = true;
+        if (is_view ? !read_by_maps_only[id] : node.op != Op::map) read_by_maps_only[input] = false;
+      }
     } else if (read[id] && graph[id].op != Op::constant) {
       ids.push_back(id);
     }

@@ -9,7 +9,12 @@
 
 namespace isobit::canonical {
 
-enum class Folding : bool { scalars, everything };
+enum class Folding : std::uint8_t {
+  scalars,
+  /// All but a large map of a few small constants, which the maps that read it can compute as they go.
+  compact,
+  everything,
+};
 
 /// Replaces what depends on constants alone by its value, and a measured size by its value if that is constant.
 /// Views stay views, so that no broadcast is spelt out.

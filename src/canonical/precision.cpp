@@ -138,7 +138,7 @@ class Assigner {
     const bool rounds_parameters = node.op == Op::layer_norm && node.dtype != original.dtype;
     if (mixes && !keeps_types && !rounds_parameters) return;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool is_bias = node.op == Op::attention && i == 3;
+      const bool is_bias = node.op == Op::attention && i >= 3;
       if (graph_[original.inputs[i]].dtype != DType::f32 || is_bias) continue;
       if (rounds_parameters && (i == 0 || !is_constant(original.inputs[i]))) continue;
       // Converting below the views converts a shared tensor once, and a broadcast before it is repeated.

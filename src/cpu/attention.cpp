@@ -97,17 +97,25 @@ class Attention : public Kernel {
                                 attention_.dtype);
   }
 
+  [[nodiscard]] std::array<float, kKeyBlock> bias_of(const Block& block, std::int64_t row) const {
+    std::array<float, kKeyBlock> total{};
+    for (const schedule::Attention::Bias& bias : attention_.biases) {
+      const std::size_t size = size_of(bias.dtype);
+      const std::int64_t step = bias.strides[1].evaluate(block.invocation.symbols);
+      const char* start = row_of(bias, block.tile.index[kRowIndex] + row, block, size);
+      std::array<float, kKeyBlock> term{};
+      isa_.load(bias.dtype)(term.data(), start + block.first_key * step * static_cast<std::int64_t>(size), step,
+                            block.keys);
+      if (&bias != attention_.biases.data()) std::ranges::transform(term, total, term.begin(), std::plus());
+      total = term;
+    }
+    return total;
+  }
+
   void weigh(const Block& block) const {
     Workspace& space = block.space;
     for (std::int64_t row = 0; row < block.tile.rows; ++row) {
-      std::array<float, kKeyBlock> bias{};
-      if (attention_.bias) {
-        const std::size_t size = size_of(attention_.bias_dtype);
-        const std::int64_t step = attention_.bias->strides[1].evaluate(block.invocation.symbols);
-        const char* start = row_of(*attention_.bias, block.tile.index[kRowIndex] + row, block, size);
-        isa_.load(attention_.bias_dtype)(bias.data(), start + block.first_key * step * static_cast<std::int64_t>(size),
-                                         step, block.keys);
-      }
+      const std::array<float, kKeyBlock> bias = bias_of(block, row);
       const std::span scores(&space.scores[row * kKeyBlock], block.keys);
       const float before = space.largest[row];
       for (std::size_t key = 0; key < scores.size(); ++key) {

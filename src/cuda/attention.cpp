@@ -16,43 +16,60 @@ using schedule::kColumnIndex;
 using schedule::kKeyBlock;
 using schedule::kRowIndex;
 
-/// `bias` gives the values for keys 2 * i2 and 2 * i2 + 1, or zeros.
+/// `bias` gives the values for the four keys from 4 * i2, of which the first `present` exist.
 void add_bias(Source& source, const Attention& attention) {
-  std::string body = "pair[0] = pair[1] = 0;";
-  if (attention.bias) {
-    const schedule::Operand& bias = *attention.bias;
-    const Expr key = Expr::index(kColumnIndex, ceildiv(attention.keys, kKeyBlock) * (kKeyBlock / 2)) * 2;
+  const Expr key = Expr::index(kColumnIndex, ceildiv(attention.keys, kKeyBlock) * (kKeyBlock / 4)) * 4;
+  std::string body = attention.biases.empty() ? "four[0] = four[1] = four[2] = four[3] = 0;" : "";
+  for (const Attention::Bias& bias : attention.biases) {
     const Expr row = bias.offset + Expr::index(kRowIndex, source.task().kernel.extents[kRowIndex]) * bias.strides[0];
-    const auto load = [&](int count, const Expr& position, const std::string& inside) {
-      return format("Packed<{}, {}>::load(buffers[{}], {}, {})", element_name(attention.bias_dtype), count, bias.slot,
-                    source.text(row + position * bias.strides[1]), inside);
-    };
-    if (bias.strides[1] == 1 && schedule::is_multiple(row, 2) && schedule::is_multiple(attention.keys, 2)) {
-      body = format("const auto both = {};\npair[0] = both[0];\npair[1] = both[1];", load(2, key, "inside"));
-    } else {
-      body = format("pair[0] = {}[0];\npair[1] = {}[0];", load(1, key, "inside"),
-                    load(1, key + 1, source.condition({attention.keys - 2 - key})));
+    int width = bias.strides[1] == 1 ? 4 : 1;
+    while (!schedule::is_multiple(row, width) || !schedule::is_multiple(attention.keys, width)) width /= 2;
+    for (int first = 0; first < 4; first += width) {
+      body +=
+          format("{{\nconst auto part = Packed<{}, {}>::load(buffers[{}], {}, {} < present);\n",
+                 element_name(bias.dtype), width, bias.slot, source.text(row + (key + first) * bias.strides[1]), first);
+      for (int i = 0; i < width; ++i)
+        body += format("four[{}] {}= part[{}];\n", first + i, &bias == attention.biases.data() ? "" : "+", i);
+      body += "}\n";
     }
   }
-  source.add_method("void bias(Index i0, Index i1, Index i2, bool inside, float* pair)", body);
+  source.add_method("void bias(Index i0, Index i1, Index i2, int present, float* four)", body);
 }
 
-int shared_bytes(const schedule::Kernel& kernel, int rows, int stages) {
-  const std::int64_t key_pitch = round_up(kernel.attention.depth, 16) + 8;
-  const std::int64_t value_pitch = round_up(kernel.extents[kColumnIndex].bounds().high, 16) + 8;
-  return static_cast<int>(
-      std::max(2 * (rows * key_pitch + stages * kKeyBlock * (key_pitch + value_pitch)), 4 * value_pitch * rows));
+struct Configuration {
+  bool by_warpgroups;
+  int rows, stages, resident;
+};
+
+std::int64_t width_of(const schedule::Kernel& kernel) { return kernel.extents[kColumnIndex].bounds().high; }
+
+/// The columns of the panels in which wgmma reads a head of this size.
+std::int64_t panel_for(std::int64_t size) { return round_up(size, 32) % 64 == 0 ? 64 : 32; }
+
+int shared_bytes(const schedule::Kernel& kernel, const Configuration& config) {
+  const auto pitch = [&](std::int64_t size) {
+    return config.by_warpgroups ? round_up(size, 32) : round_up(size, 16) + 8;
+  };
+  const std::int64_t operands = config.rows * pitch(kernel.attention.depth) +
+                                config.stages * kKeyBlock * (pitch(kernel.attention.depth) + pitch(width_of(kernel)));
+  return static_cast<int>(std::max(2 * operands, 4 * (round_up(width_of(kernel), 16) + 8) * config.rows));
 }
 
-Variant generate(const Task& task, int rows, int stages) {
+Expr block_count(const schedule::Kernel& kernel, const Configuration& config) {
+  return kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kRowIndex], config.rows);
+}
+
+Variant generate(const Task& task, const Configuration& config) {
   const schedule::Kernel& kernel = task.kernel;
   const Attention& attention = kernel.attention;
   Source source(task);
   source.add_member(format("using Element = {};", element_name(attention.dtype)));
   source.add_constant("kKeyBlock", kKeyBlock);
-  source.add_constant("kStages", stages);
+  source.add_constant("kStages", config.stages);
   source.add_constant("kDepth", attention.depth);
-  source.add_constant("kWidth", kernel.extents[kColumnIndex].bounds().high);
+  source.add_constant("kWidth", width_of(kernel));
+  source.add_constant("kKeyPanel", panel_for(attention.depth));
+  source.add_constant("kValuePanel", panel_for(width_of(kernel)));
   source.add_constant("kNanGuard", attention.nan_guard ? 1 : 0);
   source.add_size("keys", attention.keys);
   float scale = attention.scale;
@@ -64,28 +81,36 @@ Variant generate(const Task& task, int rows, int stages) {
   }
   add_bias(source, attention);
   add_epilogue(source, 8, 1, 0);
-  const bool small_heads = std::max(attention.depth, kernel.extents[kColumnIndex].bounds().high) <= 64;
-  return source.finish("attention",
-                       {.threads = 2 * rows,
-                        .shared_bytes = shared_bytes(kernel, rows, stages),
-                        .blocks = kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kRowIndex], rows)},
-                       small_heads && rows >= 64 ? 256 / rows : 1);
+  return source.finish(
+      config.by_warpgroups ? "attention_wgmma" : "attention_mma",
+      {.threads = 2 * config.rows, .shared_bytes = shared_bytes(kernel, config), .blocks = block_count(kernel, config)},
+      config.resident);
 }
 
 }  // namespace
 
 std::vector<Candidate> attention_candidates(const Task& task) {
   const schedule::Kernel& kernel = task.kernel;
+  const bool small_heads = std::max(kernel.attention.depth, width_of(kernel)) <= 64;
   std::vector<Candidate> candidates;
-  for (const int rows : {64, 32, 112, 128}) {
-    for (const int stages : {2, 3}) {
-      if (shared_bytes(kernel, rows, stages) > task.target.shared_bytes) continue;
-      const double blocks = task.estimate(kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kRowIndex], rows));
-      const double cost =
-          std::ceil(blocks / task.target.multiprocessors) * (std::max(rows, 64) + 16) * (stages == 2 ? 1 : 1.05);
-      candidates.push_back(
-          {format("mma, {} queries, {} stages", rows, stages), cost, [=] { return generate(task, rows, stages); }});
-    }
+  const auto consider = [&](const Configuration& config) {
+    const bool has_spare_stage = config.stages > 2 && task.estimate(kernel.attention.keys) <= 2 * kKeyBlock;
+    if (shared_bytes(kernel, config) > task.target.shared_bytes || has_spare_stage) return;
+    const double waves = std::ceil(task.estimate(block_count(kernel, config)) / task.target.multiprocessors);
+    const double cost =
+        waves * (std::max(config.rows, 64) + 16) * (config.stages == 2 ? 1 : 1.05) * (config.by_warpgroups ? 0.8 : 1);
+    candidates.push_back({format("{} {} queries, {} stages, {} resident", config.by_warpgroups ? "wgmma" : "mma",
+                                 config.rows, config.stages, config.resident),
+                          cost, [=] { return generate(task, config); }});
+  };
+  for (const int stages : {2, 3}) {
+    for (const int rows : {64, 32, 112, 128})
+      consider({false, rows, stages, small_heads && rows >= 64 ? 256 / rows : 1});
+    if (!task.target.has_wgmma()) continue;
+    for (const int rows : {64, 128}) consider({true, rows, stages, small_heads ? 256 / rows : 1});
+    if (!small_heads || stages > 2) continue;
+    consider({true, 64, stages, 5});
+    consider({true, 128, stages, 3});
   }
   return candidates;
 }

@@ -287,7 +287,7 @@ class Checker {
   }
 
   void attention() const {
-    attributes(std::clamp<std::size_t>(inputs_.size(), 3, 4), 1);
+    attributes(std::clamp<std::size_t>(inputs_.size(), 3, 5), 1);
     expect(rank_ >= 2 && node_.reals.size() == 1 && compute_type(node_.dtype) == DType::f32, "bad attention");
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       expect(in(i).shape.size() == rank_, "ranks differ");
@@ -300,9 +300,9 @@ class Checker {
     equal(in(1).shape[row], in(2).shape[row]);
     equal(in(2).shape.back(), node_.shape.back());
     expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
-    if (inputs_.size() == 4) {
-      equal(in(3).shape[row], node_.shape[row]);
-      equal(in(3).shape.back(), in(1).shape[row]);
+    for (std::size_t i = 3; i < inputs_.size(); ++i) {
+      equal(in(i).shape[row], node_.shape[row]);
+      equal(in(i).shape.back(), in(1).shape[row]);
     }
   }
 

@@ -39,7 +39,7 @@ Array attention(const Arrays& operands, double scale, bool nan_guard) {
   std::iota(transposed.begin(), transposed.end(), 0);
   std::reverse(transposed.end() - 2, transposed.end());
   Array scores = binary(Fn::mul, matmul(operands[0], permuted(operands[1], transposed)), scale);
-  if (operands.size() > 3) scores = binary(Fn::add, scores, operands[3]);
+  for (std::size_t i = 3; i < operands.size(); ++i) scores = binary(Fn::add, scores, operands[i]);
   const Array weights = softmax(scores);
   if (nan_guard) {
     std::replace_if(

@@ -122,9 +122,8 @@ class Lowerer {
     attention.q = operand(kernel, node.inputs[0]);
     attention.k = operand(kernel, node.inputs[1]);
     attention.v = operand(kernel, node.inputs[2]);
-    if (node.inputs.size() < 4) return;
-    attention.bias = operand(kernel, node.inputs[3]);
-    attention.bias_dtype = graph_[node.inputs[3]].dtype;
+    for (const Id bias : std::span(node.inputs).subspan(3))
+      attention.biases.push_back({operand(kernel, bias), graph_[bias].dtype});
   }
 
   /// A plugin writes all its results, also those that nobody reads.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "math/element.hpp"
 #include "schedule/program_writer.hpp"
 
 namespace isobit::schedule {
@@ -66,6 +67,15 @@ class Preparer {
   Id widened(Id x) {
     const Id base = ir::base_of(b_, x);
     return ir::replay_views(b_, x, base, b_.cast(base, DType::f32));
+  }
+
+  /// A float32 constant in float16, if that changes no value. Most masks allow it.
+  Id narrowed(Id x) {
+    const Id base = ir::base_of(b_, x);
+    if (b_[base].op != Op::constant || b_.dtype(x) != DType::f32) return x;
+    const std::span values(b_[base].data.as<float>(), b_[base].data.elements());
+    const bool exact = std::ranges::all_of(values, [](float value) { return math::F16::from(value) == value; });
+    return exact ? ir::replay_views(b_, x, base, b_.cast(base, DType::f16)) : x;
   }
 
   /// `x` with adjacent channels, in the type and the alignment that `user` needs.
@@ -163,8 +173,10 @@ class Preparer {
     for (Id& input : node.inputs) input = with_one_batch_axis(input);
     for (std::size_t i = 0; i < 3; ++i)
       node.inputs[i] = with_adjacent_channels(node.inputs[i], 0, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
-    if (node.inputs.size() == 4 && !strided_operand(b_, layouts_, node.inputs[3], 0))
-      node.inputs[3] = b_.copy(node.inputs[3]);
+    for (Id& bias : std::span(node.inputs).subspan(3)) {
+      bias = narrowed(bias);
+      if (!strided_operand(b_, layouts_, bias, 0)) bias = b_.copy(bias);
+    }
     node.shape = b_.shape(node.inputs[0]);
     node.shape.back() = result.back();
     return b_.reshape(b_.add(std::move(node)), result);

@@ -80,15 +80,20 @@ struct Contraction {
   }
 };
 
-/// The rows of the result are the queries. q, k and v have a row stride and adjacent columns; the bias has both.
+/// The rows of the result are the queries. q, k and v have a row stride and adjacent columns; a bias has both.
 struct Attention {
-  DType dtype = DType::f16, bias_dtype = DType::f32;
+  struct Bias : Operand {
+    DType dtype;
+  };
+
+  DType dtype = DType::f16;
   Expr keys;
   std::int64_t depth = 0;
   float scale = 1;
   bool nan_guard = false;
   Operand q, k, v;
-  std::optional<Operand> bias;
+  /// At most two, which are added first.
+  std::vector<Bias> biases;
 };
 
 struct Plan;

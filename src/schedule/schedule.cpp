@@ -5,6 +5,7 @@
 #include "canonical/passes.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
+#include "schedule/repeats.hpp"
 #include "schedule/siblings.hpp"
 #include "schedule/untangle.hpp"
 
@@ -31,11 +32,13 @@ ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
 }  // namespace
 
 Plan make_plan(ir::Graph graph, const Options& options) {
+  if (options.evaluate) graph = without_repeats(std::move(graph), options.evaluate);
   const bool merges = options.evaluate && (!options.seed || mix(*options.seed, 0) % 2 == 0);
   ir::Graph prepared = merges ? merge_sibling_products(std::move(graph)) : std::move(graph);
   if (options.seed) prepared = scramble_layouts(std::move(prepared), *options.seed);
   prepared = prepare_operands(untangle_views(std::move(prepared)), options.traits);
-  if (options.evaluate) prepared = canonical::fold_in_place(std::move(prepared), options.evaluate);
+  if (options.evaluate)
+    prepared = canonical::fold_in_place(std::move(prepared), options.evaluate, canonical::Folding::compact);
   Layouts layouts(prepared);
   Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.seed));
   for (Kernel& kernel : plan.kernels) {
