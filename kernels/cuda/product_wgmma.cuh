@@ -163,6 +163,20 @@ class HopperProduct {
     asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kConsumerWarps * 32) : "memory");
   }
 
+  template <int kTerms>
+  static ISOBIT_INLINE void multiply(float (&sums)[kSlabs][kColumns / 2], u64 a, u64 b, bool accumulate) {
+    begin_products();
+#pragma unroll
+    for (int k = 0; k < kTerms / 16; ++k) {
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        multiply_tiles(typename Problem::Element(), sums[slab], a + slab * 4 * kRowBytes + 2 * k, b + 2 * k,
+                       k > 0 || accumulate);
+      }
+    }
+    commit_products();
+  }
+
   ISOBIT_INLINE void consume(int team, int warp) const {
     const int own_row = warp / 4 * Problem::kOwnRows;
     const u64 a = describe_tile<kRowBytes>(a_tile(0) + own_row * kRowBytes);
@@ -181,19 +195,15 @@ class HopperProduct {
       float sums[kSlabs][kColumns / 2];
       int previous = 0;
 #pragma unroll 1
-      for (int step = 0; step < steps(); ++step, cursor.advance()) {
+      for (int step = 0, chunk = 0; step < steps(); ++step, cursor.advance()) {
         const u32 offset = cursor.stage * (kStageBytes / 16);
         full(cursor.stage).wait(cursor.lap);
-        begin_products();
-#pragma unroll
-        for (int k = 0; k < kDepth / 16; ++k) {
-#pragma unroll
-          for (int slab = 0; slab < kSlabs; ++slab) {
-            multiply_tiles(typename Problem::Element(), sums[slab], a + offset + slab * 4 * kRowBytes + 2 * k,
-                           b + offset + 2 * k, k > 0 || step > 0);
-          }
+        if (Problem::kLastDepth < kDepth && ++chunk == chunks_) {
+          multiply<Problem::kLastDepth>(sums, a + offset, b + offset, step > 0);
+          chunk = 0;
+        } else {
+          multiply<kDepth>(sums, a + offset, b + offset, step > 0);
         }
-        commit_products();
         await_products<1>();
         if (step > 0) release(previous);
         previous = cursor.stage;

@@ -87,10 +87,16 @@ TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& co
           .box = {config.tile.depth, 1, config.tile.columns / config.cluster}};
 }
 
+/// The terms that are multiplied of each tap's last stage. The rest of it is zeros.
+std::int64_t last_depth(const Contraction& product, int depth) {
+  return (round_up(product.channels.constant().value_or(depth), schedule::kTensorCoreBlock) - 1) % depth + 1;
+}
+
 Variant generate(const Task& task, const Configuration& config, TensorMapSpec input) {
   Source source(task);
   add_contraction(source, config.tile, config.stages);
   add_epilogue(source, 8, std::max(config.tile.own_rows / 32, 2), config.spare_registers());
+  source.add_constant("kLastDepth", last_depth(task.kernel.contraction, config.tile.depth));
   source.add_constant("kTeams", config.teams);
   source.add_constant("kCluster", config.cluster);
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
@@ -111,11 +117,13 @@ double cost_of(const Task& task, const Configuration& config, double steps, doub
   const TileShape& tile = config.tile;
   const double waves = std::ceil(tiles / task.target.multiprocessors);
   const double busy = std::min(tiles / task.target.multiprocessors, 1.0);
-  const double multiply =
-      tile.depth / 16.0 * std::max(tile.rows / 64, 1) * std::max(tile.columns / 2.0, (64 + tile.columns) / 4.0);
+  const Contraction& product = task.kernel.contraction;
+  const double unused =
+      static_cast<double>((tile.depth - last_depth(product, tile.depth)) * product.tap_count()) / steps;
+  const double multiply = (tile.depth - unused) / 16.0 * std::max(tile.rows / 64, 1) *
+                          std::max(tile.columns / 2.0, (64 + tile.columns) / 4.0);
   // A row costs the copy engine about as much as 128 bytes, however short it is, and more if it straddles lines.
-  const double row_bytes =
-      schedule::is_multiple(task.kernel.contraction.a.strides.back(), 16) ? std::max(2 * tile.depth, 96) : 256;
+  const double row_bytes = schedule::is_multiple(product.a.strides.back(), 16) ? std::max(2 * tile.depth, 96) : 256;
   const double received = tile.rows * row_bytes + tile.columns * std::max(2 * tile.depth, 96);
   const double load = received * std::max(1 / 75.0, busy * (config.cluster == 1 ? 1 : 0.9) / 50);
   const double main_loop = steps * (std::max({multiply, load, 130.0}) + 0.1 * std::min(multiply, load) + 10);
@@ -127,12 +135,8 @@ double cost_of(const Task& task, const Configuration& config, double steps, doub
          (waves - 1) * steady;
 }
 
-/// The widest stage that wastes no more than a third on the last channels of each tap.
-int stage_depth(double channels) {
-  int depth = 64;
-  while (depth > 16 && std::ceil(channels / depth) * depth > 1.34 * std::ceil(channels / 16) * 16) depth /= 2;
-  return depth;
-}
+/// A stage holds one tap's channels, or 64 of them.
+int stage_depth(double channels) { return channels <= 16 ? 16 : channels <= 32 ? 32 : 64; }
 
 }  // namespace
 
