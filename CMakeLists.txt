@@ -32,6 +32,7 @@ add_library(isobit STATIC ${sources})
 target_include_directories(isobit PUBLIC include src kernels)
 target_link_libraries(isobit PUBLIC isobit_dependencies)
 set_property(SOURCE src/engine/engine.cpp PROPERTY COMPILE_DEFINITIONS ISOBIT_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE src/base/hash.cpp PROPERTY COMPILE_OPTIONS -O3)
 include(cmake/kernels.cmake)
 isobit_precompile_headers(isobit)
 

@@ -19,7 +19,7 @@ system_packages := g++ libfmt-dev libprotozero-dev libxxhash-dev nlohmann-json3-
 configure := $(bin)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
              -DISOBIT_PYTHON=ON -DPython_EXECUTABLE=$(bin)/python $(CMAKE_ARGS)
 pytest := $(bin)/pytest --numprocesses $(JOBS) $(PYTEST_ARGS)
-cpp_files = $(shell find examples include kernels python src tests -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh')
+cpp_files = $(shell find examples include kernels python src tests -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
 
 .PHONY: demo test test-full lint format clean system-packages configure-tests build-tests
 .NOTPARALLEL:

@@ -9,6 +9,7 @@
 
 #include "dlpack.hpp"
 #include "isobit/isobit.hpp"
+#include "plugin.hpp"
 #include "reference.hpp"
 #include "tensorrt.hpp"
 
@@ -102,7 +103,11 @@ nb::class_<Options> bind_shared_options(nb::module_& module, const char* name) {
       .def_rw("use_cache", &Options::use_cache)
       .def_rw("device", &Options::device)
       .def_rw("threads", &Options::threads)
-      .def_rw("nvrtc", &Options::nvrtc);
+      .def_rw("nvrtc", &Options::nvrtc)
+      .def("set_plugins", [](Options& self, const std::vector<PluginHandle>& handles) {
+        self.plugins.clear();
+        for (const PluginHandle& handle : handles) self.plugins.push_back(handle.plugin);
+      });
 }
 
 void bind_options(nb::module_& module) {
@@ -124,6 +129,7 @@ void bind_options(nb::module_& module) {
       .def_rw("schedule_seed", &BuildOptions::schedule_seed)
       .def_rw("keep_fp32", &BuildOptions::keep_fp32)
       .def_rw("calibrate", &BuildOptions::calibrate)
+      .def_rw("engine_cache_size", &BuildOptions::engine_cache_size)
       .def_rw("workspace", &BuildOptions::workspace);
 }
 
@@ -167,10 +173,18 @@ Engine load_engine(nb::handle engine, const LoadOptions& options, nb::handle mes
   return with_source(engine, [&](const auto& source) { return load(source, watched); });
 }
 
+Engine refit_engine(const Engine& engine, nb::handle model, std::vector<Sample> calibrate, nb::handle message,
+                    nb::handle progress) {
+  const RefitOptions watched = observed(RefitOptions{.calibrate = std::move(calibrate)}, message, progress);
+  return with_source(model, [&](const auto& source) { return refit(engine, source, watched); });
+}
+
 void bind_functions(nb::module_& module) {
   using nb::arg;
   module.def("build", &build_engine, arg("model"), arg("options"), arg("message"), arg("progress").none());
   module.def("load", &load_engine, arg("engine"), arg("options"), arg("message"), arg("progress").none());
+  module.def("refit", &refit_engine, arg("engine"), arg("model"), arg("calibrate"), arg("message"),
+             arg("progress").none());
   module.def("gpu_architecture", &gpu_architecture, arg("device") = 0, WithoutGil());
   module.def("version", &version);
   module.def("reference", &run_reference, arg("model"), arg("inputs"));
@@ -184,6 +198,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   isobit::python::bind_error(module);
   isobit::python::bind_tensors(module);
+  isobit::python::bind_plugins(module);
   isobit::python::bind_options(module);
   isobit::python::bind_engine(module);
   isobit::python::bind_functions(module);

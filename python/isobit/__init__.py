@@ -1,11 +1,24 @@
 """isobit compiles a trained network into an engine for a GPU or a CPU that gives the same bits every time."""
 
-from isobit._build import build, load
-from isobit._core import Error, gpu_architecture
+from isobit._build import build, load, refit
+from isobit._core import Error, Size, gpu_architecture
 from isobit._core import version as _version
 from isobit._digest import digest
 from isobit._engine import Engine, TensorInfo
+from isobit._plugins import Plugin
 from isobit._tensors import DeviceTensor
 
-__all__ = ["DeviceTensor", "Engine", "Error", "TensorInfo", "build", "digest", "gpu_architecture", "load"]
+__all__ = [
+    "DeviceTensor",
+    "Engine",
+    "Error",
+    "Plugin",
+    "Size",
+    "TensorInfo",
+    "build",
+    "digest",
+    "gpu_architecture",
+    "load",
+    "refit",
+]
 __version__ = _version()

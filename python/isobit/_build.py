@@ -1,4 +1,4 @@
-"""The two ways to get an engine."""
+"""The ways to get an engine."""
 
 import logging
 import os
@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
-from isobit import _core, _options
+from isobit import _core, _options, _plugins
 from isobit._core import Error
 from isobit._engine import Engine
 from isobit._options import Cache, PathLike, Profile, Sample
+from isobit._plugins import Plugins
 
 Progress = Callable[[str, int, int], None]
 
@@ -30,9 +31,11 @@ def build(
     tune: str = "fast",
     schedule_seed: int | None = None,
     cache: Cache = None,
+    engine_cache_size: int | None = None,
     arithmetic: str | None = None,
     keep_fp32: Iterable[str] | None = None,
     calibrate: Sample | Iterable[Sample] | None = None,
+    plugins: Plugins = None,
     device: int = 0,
     workspace: int | None = None,
     threads: int | None = None,
@@ -51,17 +54,22 @@ def build(
         tune: "none", "fast" or "full".
         schedule_seed: Picks a random legal schedule instead of a fast one.
         cache: A folder, None for the user's cache folder, or False for no cache.
+        engine_cache_size: The most bytes that whole engines may take in the cache; 0 neither stores nor reuses any.
         arithmetic: "ieee" gives up tensor cores for 16-bit results that are the same everywhere.
         keep_fp32: Names of nodes, or operator types, that `precision` leaves in float32.
         calibrate: Typical inputs on the host, as a dict or several. Tensors that come near the limit of `precision`
             on them stay in float32.
+        plugins: Each an `isobit.Plugin` or the path of a shared library, for nodes that isobit does not implement.
         device: The number of the GPU.
         workspace: The most bytes that a run may use for inner tensors.
         threads: CPU threads for building and running; all by default.
         progress: Called with (stage, done, total). An exception from it ends the build.
     """
+    plugins = _plugins.listed(plugins)
     options = _core.BuildOptions()
-    _options.set_shared(options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads)
+    _options.set_shared(
+        options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads, plugins=plugins
+    )
     options.emulate = _options.text("emulate", emulate)
     options.precision = _options.choice("precision", precision, _core.Precision)
     options.shapes = _options.profiles(shapes)
@@ -72,10 +80,30 @@ def build(
     options.calibrate = _options.samples(calibrate)
     if schedule_seed is not None:
         options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)
+    if engine_cache_size is not None:
+        options.engine_cache_size = _options.integer("engine_cache_size", engine_cache_size, bits=63)
     if workspace is not None:
         options.workspace = _options.integer("workspace", workspace, bits=63, least=1)
-    source = _source(model.SerializeToString() if hasattr(model, "SerializeToString") else model, "model")
-    return Engine(_core.build(source, options, _report, progress), options.device, threads=threads)
+    return Engine(
+        _core.build(_model_source(model), options, _report, progress), options.device, threads=threads, plugins=plugins
+    )
+
+
+def refit(
+    engine: Engine,
+    model: PathLike | bytes | _ModelProto,
+    *,
+    calibrate: Sample | Iterable[Sample] | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """A new engine for a model with other weights. It has the bits of a fresh build, and nothing is tuned again.
+
+    Every setting is that of `engine`, which stays as it is. `calibrate` is needed exactly if it was built with samples.
+    """
+    if not isinstance(engine, Engine):
+        raise Error(f"the engine is of type {type(engine).__name__}; pass what build or load returned")
+    refitted = _core.refit(engine._engine, _model_source(model), _options.samples(calibrate), _report, progress)
+    return Engine(refitted, engine._device, **engine._load_options)
 
 
 def load(
@@ -85,6 +113,7 @@ def load(
     arithmetic: str | None = None,
     strict: bool = False,
     cache: Cache = None,
+    plugins: Plugins = None,
     device: int = 0,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -98,10 +127,22 @@ def load(
 
     The other arguments are those of `build`.
     """
+    plugins = _plugins.listed(plugins)
     options = _core.LoadOptions()
-    _options.set_shared(options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads)
+    _options.set_shared(
+        options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads, plugins=plugins
+    )
     options.strict = bool(strict)
-    return Engine(_core.load(_source(engine, "engine"), options, _report, progress), options.device, threads=threads)
+    return Engine(
+        _core.load(_source(engine, "engine"), options, _report, progress),
+        options.device,
+        threads=threads,
+        plugins=plugins,
+    )
+
+
+def _model_source(model: object) -> Path | bytes:
+    return _source(model.SerializeToString() if hasattr(model, "SerializeToString") else model, "model")
 
 
 def _source(given: object, what: str) -> Path | bytes:

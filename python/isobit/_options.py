@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from isobit import _core, _tensors
+from isobit import _core, _plugins, _tensors
 from isobit._core import Error
 
 PathLike = str | os.PathLike[str]
@@ -98,6 +98,7 @@ def set_shared(
     cache: Cache,
     device: int,
     threads: int | None,
+    plugins: _plugins.Plugins = None,
 ) -> None:
     options.target = text("target", target)
     options.arithmetic = text("arithmetic", arithmetic)
@@ -109,6 +110,7 @@ def set_shared(
     options.device = integer("device", device, bits=31)
     if threads is not None:
         options.threads = integer("threads", threads, bits=31, least=1)
+    options.set_plugins(_plugins.handles(plugins, options.device))
     options.nvrtc = _installed_nvrtc()
 
 

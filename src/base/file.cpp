@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <random>
 #include <system_error>
 
@@ -35,7 +37,33 @@ bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
+bool write_pieces(int descriptor, std::span<const std::string_view> pieces, Durability durability) {
+  return std::ranges::all_of(pieces, [&](std::string_view piece) { return write_all(descriptor, piece); }) &&
+         (durability == Durability::process_crash || fsync(descriptor) == 0);
+}
+
+/// The file has no name until it is whole, where the system allows that, so that a killed writer leaves nothing behind.
+bool write_draft(const std::filesystem::path& draft, std::span<const std::string_view> pieces, Durability durability) {
+  if (const Descriptor file(open(draft.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+      file.number >= 0) {
+    if (!write_pieces(file.number, pieces, durability)) return false;
+    const std::string handle = format("/proc/self/fd/{}", file.number);
+    if (linkat(AT_FDCWD, handle.c_str(), AT_FDCWD, draft.c_str(), AT_SYMLINK_FOLLOW) == 0) return true;
+  }
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  return file.number >= 0 && write_pieces(file.number, pieces, durability);
+}
+
 }  // namespace
+
+void copy_out(void* to, std::string_view from, const CopiedBytes& copied) {
+  constexpr std::size_t kPiece = 4 << 20;
+  for (std::size_t done = 0; done < from.size(); done += kPiece) {
+    const std::string_view piece = from.substr(done, kPiece);
+    std::memcpy(static_cast<char*>(to) + done, piece.data(), piece.size());
+    if (copied) copied(piece);
+  }
+}
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -54,20 +82,32 @@ MappedFile::~MappedFile() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
+CopiedBytes MappedFile::forgetter() const {
+  return [start = static_cast<char*>(data_), size = size_](std::string_view part) {
+    // A read maps the pages around it too. This is a multiple of every page size.
+    constexpr std::size_t kAround = 64 << 10;
+    const auto offset = reinterpret_cast<std::uintptr_t>(part.data()) - reinterpret_cast<std::uintptr_t>(start);
+    if (part.size() < kAround || offset > size || part.size() > size - offset) return;
+    const std::size_t first = offset / kAround * kAround;
+    madvise(start + first, offset + part.size() - first, MADV_DONTNEED);
+  };
+}
+
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                       Durability durability) {
   // Renaming would replace the device or the pipe itself, and root may do that even to /dev/null.
   if (struct stat status{}; stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
     fail("cannot write '{}': it exists and is not a file. Give the path of a file.", path.string());
   std::random_device random;
-  const std::filesystem::path draft = path.parent_path() / format(".isobit-{:08x}{:08x}.part", random(), random());
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  bool good = file.number >= 0;
-  for (const std::string_view piece : pieces) good = good && write_all(file.number, piece);
-  good = good && (durability == Durability::process_crash || fsync(file.number) == 0);
-  if (good && rename(draft.c_str(), path.c_str()) == 0) return;
+  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const std::filesystem::path draft = folder / format(".isobit-{:08x}{:08x}{}", random(), random(), kDraftExtension);
+  if (write_draft(draft, pieces, durability) && rename(draft.c_str(), path.c_str()) == 0) {
+    // The new name survives a loss of power only once its folder is on the disk. Not every file system offers that.
+    if (durability == Durability::power_loss) fsync(Descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC)).number);
+    return;
+  }
   const std::string reason = last_error();
-  if (file.number >= 0) unlink(draft.c_str());
+  unlink(draft.c_str());
   fail("cannot write '{}': {}. Choose a writable folder with free space; an earlier file there is unchanged.",
        path.string(), reason);
 }

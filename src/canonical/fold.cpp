@@ -128,23 +128,70 @@ std::map<int, std::int64_t> constant_measures(const Graph& graph, const Evaluato
   return known;
 }
 
+std::vector<int> count_readers(const Graph& graph) {
+  std::vector<int> readers(graph.nodes.size());
+  for (const ir::Port& port : graph.outputs) ++readers[port.id];
+  for (const Node& node : graph.nodes) {
+    for (const Id input : node.inputs) ++readers[input];
+  }
+  return readers;
+}
+
+/// A graph of just what `ids` depend on, which must be no input, with them as its outputs.
+Graph upstream_of(const Graph& graph, std::span<const Id> ids) {
+  std::map<Id, Id> renumbered;
+  for (std::vector<Id> pending(ids.begin(), ids.end()); !pending.empty();) {
+    const Id id = pending.back();
+    pending.pop_back();
+    if (renumbered.emplace(id, 0).second)
+      pending.insert(pending.end(), graph[id].inputs.begin(), graph[id].inputs.end());
+  }
+  Graph part{.symbols = graph.symbols, .origins = graph.origins};
+  for (auto& [id, new_id] : renumbered) {
+    new_id = part.size();
+    for (Id& input : part.nodes.emplace_back(graph[id]).inputs) input = renumbered.at(input);
+  }
+  for (const Id id : ids) part.outputs.push_back({"", renumbered.at(id)});
+  return part;
+}
+
+/// The nodes that thereby lose their last reader lose their elements too.
+void replace_by_constant(Graph& graph, Id id, const Tensor& value, std::vector<int>& readers) {
+  Node& node = graph.nodes[id];
+  std::vector<Id> unread = std::move(node.inputs);
+  node = {.op = Op::constant,
+          .dtype = node.dtype,
+          .shape = node.shape,
+          .data = value,
+          .data_hash = hash_bytes(value.data, value.bytes())};
+  while (!unread.empty()) {
+    const Id source = unread.back();
+    unread.pop_back();
+    if (--readers[source] != 0) continue;
+    graph.nodes[source].data = {};
+    unread.insert(unread.end(), graph[source].inputs.begin(), graph[source].inputs.end());
+  }
+}
+
 }  // namespace
 
 Graph fold_in_place(Graph graph, const Evaluator& evaluate, Folding folding) {
-  const std::vector<Id> ids = frontier(graph, folding);
+  // A few weights at a time, and their sources are freed at once, so that a model is never in memory twice.
+  constexpr std::size_t kBatchBytes = 8 << 20;
+  std::vector<Id> ids = frontier(graph, folding);
   if (ids.empty()) return graph;
-  Graph part{.nodes = graph.nodes, .symbols = graph.symbols, .origins = graph.origins};
-  for (const Id id : ids) part.outputs.push_back({"", id});
-  part = ir::without_dead_nodes(std::move(part));
-  check_computed_constants(part);
-  const std::vector<Tensor> values = evaluate(lower_normalisations(std::move(part)));
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    Node& node = graph.nodes[ids[i]];
-    node = {.op = Op::constant,
-            .dtype = node.dtype,
-            .shape = node.shape,
-            .data = values[i],
-            .data_hash = hash_bytes(values[i].data, values[i].bytes())};
+  check_computed_constants(upstream_of(graph, ids));
+  std::ranges::reverse(ids);
+  std::vector<int> readers = count_readers(graph);
+  for (std::span<const Id> rest = ids; !rest.empty();) {
+    std::size_t count = 0;
+    for (std::size_t bytes = 0; count < rest.size() && bytes < kBatchBytes; ++count) {
+      const Node& node = graph[rest[count]];
+      bytes += Tensor{.dtype = node.dtype, .shape = isobit::evaluate(node.shape, {})}.bytes();
+    }
+    const std::vector<Tensor> values = evaluate(lower_normalisations(upstream_of(graph, rest.first(count))));
+    for (std::size_t i = 0; i < count; ++i) replace_by_constant(graph, rest[i], values[i], readers);
+    rest = rest.subspan(count);
   }
   return ir::without_dead_nodes(std::move(graph));
 }

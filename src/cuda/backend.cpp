@@ -75,6 +75,11 @@ class Backend : public schedule::Backend {
     check(driver().cuStreamSynchronize(stream), "finish its work");
   }
 
+  void with_processor(const std::function<void()>& work) const override {
+    const Device::Scope scope(*device_);
+    work();
+  }
+
   [[nodiscard]] double time(Stream stream, const std::function<void()>& work) const override {
     return device_->time(stream, work);
   }

@@ -16,4 +16,9 @@ inline void tell(const Observer& observer, Severity severity, std::string_view t
   if (observer.message) observer.message(severity, text);
 }
 
+inline void warn_of_unwritable_cache(const Observer& observer, const std::string& failure) {
+  tell(observer, Severity::warning,
+       "The next build will be as slow as this one, because the cache is not writable: " + failure);
+}
+
 }  // namespace isobit::engine

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "engine/assemble.hpp"
 #include "engine/calibrate.hpp"
+#include "engine/graph_cache.hpp"
 
 namespace isobit {
 namespace engine {
@@ -42,9 +43,45 @@ LoadOptions load_options(const BuildOptions& options) {
           .observer = options.observer};
 }
 
+void canonicalise(ir::Model& model, const Host& host, const BuildOptions& options) {
+  model.graph = options.calibrate.empty()
+                    ? canonical::canonicalise(std::move(model.graph), options.precision, host.evaluator())
+                    : canonicalise_with_samples(std::move(model.graph), host, options, model.notes.emplace_back());
+}
+
+/// The model with its canonical graph, from the cache if it is there.
+ir::Model canonical_model(const Source& source, const Host& host, const BuildOptions& options) {
+  const GraphCache cache(options, host);
+  const auto reused = [&](ir::Model model) {
+    tell(options.observer, Severity::detail, "The engine is in the cache.");
+    return model;
+  };
+  // A plugin may replace an operator, and what it says about its outputs shows only in the graph.
+  const bool hashes_bytes = cache.is_enabled() && source.hash && options.plugins.empty();
+  const Hash bytes = hashes_bytes ? source.hash(*host.pool()) : Hash();
+  if (hashes_bytes) {
+    if (std::optional<ir::Model> found = cache.find(cache.key_of(bytes))) return reused(std::move(*found));
+  }
+  ir::Model model = source.read(
+      {{}, options.outputs, options.all_outputs, options.keep_fp32, options.plugins, input_ranks(options.shapes)});
+  Hash key;
+  // The file may have been replaced since it was hashed.
+  if (hashes_bytes && model.self_contained && source.hash(*host.pool()) == bytes) {
+    key = cache.key_of(bytes);
+  } else if (cache.is_enabled()) {
+    key = cache.key_of(model);
+    if (std::optional<ir::Model> found = cache.find(key)) return reused(std::move(*found));
+  }
+  canonicalise(model, host, options);
+  cache.store(key, model);
+  return model;
+}
+
 }  // namespace
 
-Engine build(const Reader& read, const BuildOptions& options) {
+Engine build(const Reader& read, const BuildOptions& options) { return build(Source{read}, options); }
+
+Engine build(const Source& source, const BuildOptions& options) {
   if (!options.calibrate.empty() && options.precision == Precision::model)
     fail(R"(calibrate has no effect with precision="model". Pass precision="fp16", or leave calibrate out.)");
   const Processor processor =
@@ -54,19 +91,17 @@ Engine build(const Reader& read, const BuildOptions& options) {
                 .arithmetic = choose_arithmetic(options, processor),
                 .profiles = options.shapes,
                 .seed = options.schedule_seed,
-                .workspace = options.workspace};
+                .workspace = options.workspace,
+                .keep_fp32 = options.keep_fp32,
+                .calibrated = !options.calibrate.empty(),
+                .artifacts = source.artifacts};
   const Host host(options.threads);
   const Observer& observer = options.observer;
   if (observer.progress) observer.progress("reading the model", 0, 1);
-  ir::Model model =
-      read({{}, options.outputs, options.all_outputs, options.keep_fp32, options.plugins, input_ranks(options.shapes)});
+  ir::Model model = canonical_model(source, host, options);
   for (const std::string& note : model.notes) tell(observer, Severity::note, note);
   module.own_outputs = model.own_outputs;
-  std::string note;
-  module.graph = options.calibrate.empty()
-                     ? canonical::canonicalise(std::move(model.graph), options.precision, host.evaluator())
-                     : canonicalise_with_samples(std::move(model.graph), host, options, note);
-  if (!note.empty()) tell(observer, Severity::note, note);
+  module.graph = std::move(model.graph);
   if (observer.progress) observer.progress("reading the model", 1, 1);
   if (processor.target && options.precision == Precision::model && has_float32_products(module.graph)) {
     tell(observer, Severity::note,
@@ -78,10 +113,17 @@ Engine build(const Reader& read, const BuildOptions& options) {
 }  // namespace engine
 
 Engine build(const std::filesystem::path& model, const BuildOptions& options) {
-  return engine::build(engine::reader_of_file(model), options);
+  const auto hash = [&](ThreadPool& pool) {
+    const MappedFile file(model);
+    return engine::content_hash(file.bytes(), pool, file.forgetter());
+  };
+  return engine::build(engine::Source{engine::reader_of_file(model), hash}, options);
 }
+
 Engine build(std::span<const std::byte> model, const BuildOptions& options) {
-  return engine::build(engine::reader_of_bytes({reinterpret_cast<const char*>(model.data()), model.size()}), options);
+  const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
+  const auto hash = [&](ThreadPool& pool) { return engine::content_hash(bytes, pool); };
+  return engine::build(engine::Source{engine::reader_of_bytes(bytes), hash}, options);
 }
 
 }  // namespace isobit

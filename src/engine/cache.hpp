@@ -5,19 +5,17 @@
 #include <map>
 #include <mutex>
 
+#include "engine/cache_folder.hpp"
 #include "schedule/backend.hpp"
 
 namespace isobit::engine {
 
-/// The artifacts of one build or load. The cache is a folder of checksummed files, each written atomically, so that
-/// processes can share it. A damaged entry counts as missing, and a folder that cannot be written costs only time.
+/// The compiled kernels and tuning results of one build or load. Each entry in the cache has a checksum. A damaged one
+/// counts as missing, and a folder that cannot be written costs only time.
 class Cache : public schedule::Artifacts {
  public:
   /// `loaded` is what an engine file held. Without a folder, nothing is cached.
-  Cache(std::optional<std::filesystem::path> folder, std::map<Hash, std::string> loaded);
-
-  /// `chosen`, or else $ISOBIT_CACHE, or else the user's cache folder.
-  static std::optional<std::filesystem::path> folder_for(const std::filesystem::path& chosen, bool enabled);
+  Cache(const std::optional<std::filesystem::path>& folder, std::map<Hash, std::string> loaded);
 
   [[nodiscard]] std::optional<std::string> kept(const Hash& key) const override;
   void keep(const Hash& key, const std::string& value) override { kept_[key] = value; }
@@ -28,10 +26,7 @@ class Cache : public schedule::Artifacts {
   std::map<Hash, std::string> finish(const Observer& observer);
 
  private:
-  [[nodiscard]] std::filesystem::path path_of(const Hash& key) const;
-  void trim() const;
-
-  std::optional<std::filesystem::path> folder_;
+  std::optional<Shelf> shelf_;
   std::map<Hash, std::string> loaded_, kept_;
   std::atomic<bool> written_{false};
   std::mutex failure_lock_;

@@ -94,8 +94,8 @@ double bytes_moved(const Plan& plan, const Kernel& kernel, const Ints& symbols) 
 std::string describe_memory(const Plan& plan, const engine::TypicalSizes& typical) {
   std::size_t weights = 0;
   for (const Buffer& buffer : plan.buffers) weights += buffer.kind == Buffer::Kind::constant ? buffer.data.bytes() : 0;
-  // What comes after a host step is laid out only once that step has found its sizes.
-  const auto end = std::ranges::find_if(plan.kernels, &Kernel::is_host_step) - plan.kernels.begin();
+  // What comes after a step that finds sizes is laid out only once it has.
+  const auto end = std::ranges::find_if(plan.kernels, engine::finds_sizes) - plan.kernels.begin();
   const schedule::MemoryPlan memory =
       schedule::plan_memory(plan, 0, typical.valid ? static_cast<int>(end) : 0, typical.symbols);
   return format(R"({{"weights": {}, "workspace": {}, "buffers": {}}})", weights, memory.bytes,
@@ -104,6 +104,10 @@ std::string describe_memory(const Plan& plan, const engine::TypicalSizes& typica
                   return format(R"({{"offset": {}, "bytes": {}, "first": {}, "last": {}}})", entry.offset, entry.bytes,
                                 buffer.first, buffer.last);
                 }));
+}
+
+std::string describe_plugin(const PluginInfo& plugin) {
+  return format(R"({{"name": {}, "version": {}}})", json_string(plugin.name), json_string(plugin.version));
 }
 
 }  // namespace
@@ -118,18 +122,18 @@ std::string Engine::describe() const {
       return format(R"({{"name": {}, "type": {}}})", json_string(plan.origins[origin].name),
                     json_string(plan.origins[origin].type));
     });
-    const std::string configuration = state_->compiled->executable->configuration(step++);
+    std::string configuration = state_->compiled->executable->configuration(step++);
+    if (kernel.is_host_step()) configuration = kernel.node.plugin ? kernel.node.plugin->name : "on the host";
     return format(R"({{"kind": "{}", "config": {}, "shape": "{}", "fused": {}, "flops": {:.0f}, "bytes": {:.0f}}})",
-                  name_of(kernel.kind), json_string(kernel.is_host_step() ? "on the host" : configuration),
-                  schedule::shape_text(kernel, symbols), fused, operations_of(kernel, symbols),
-                  bytes_moved(plan, kernel, symbols));
+                  name_of(kernel.kind), json_string(configuration), schedule::shape_text(kernel, symbols), fused,
+                  operations_of(kernel, symbols), bytes_moved(plan, kernel, symbols));
   });
   return format(
-      R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "data_dependent": {}, "profiles": {}, "kernels": {}, "memory": {}}})",
+      R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "data_dependent": {}, "profiles": {}, "plugins": {}, "kernels": {}, "memory": {}}})",
       target(), json_string(arithmetic()), kPrecisions.at(static_cast<std::size_t>(state_->module.precision)),
       fingerprint(), describe_ports(plan.inputs, plan), describe_ports(plan.outputs, plan),
-      describe_data_dependence(plan), json_list(state_->module.profiles, describe_profile), kernels,
-      describe_memory(plan, state_->typical));
+      describe_data_dependence(plan), json_list(state_->module.profiles, describe_profile),
+      json_list(plugins(), describe_plugin), kernels, describe_memory(plan, state_->typical));
 }
 
 }  // namespace isobit

@@ -1,7 +1,13 @@
 #include "base/file.hpp"
+#include "engine/processor.hpp"
 #include "engine/state.hpp"
 
 namespace isobit {
+
+ir::Graph Engine::State::canonical_graph() const {
+  const engine::Host host(1);
+  return weights.restore(module.graph, host.evaluator());
+}
 
 Engine::Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
@@ -10,14 +16,18 @@ const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs;
 const std::string& Engine::target() const { return state_->target; }
 const std::string& Engine::arithmetic() const { return state_->module.arithmetic; }
 const std::string& Engine::fingerprint() const { return state_->fingerprint; }
+const std::vector<PluginInfo>& Engine::plugins() const { return state_->plugins; }
 
 void Engine::save(const std::filesystem::path& path) const {
-  write_atomically(path, engine::Encoded(state_->module).pieces(), Durability::power_loss);
+  const ir::Graph graph = state_->canonical_graph();
+  write_atomically(path, engine::Encoded(state_->module, graph).pieces(), Durability::power_loss);
 }
 
 std::string Engine::serialize() const {
-  const engine::Encoded encoded(state_->module);
+  const ir::Graph graph = state_->canonical_graph();
+  const engine::Encoded encoded(state_->module, graph);
   std::string bytes;
+  bytes.reserve(encoded.size());
   for (const std::string_view piece : encoded.pieces()) bytes += piece;
   return bytes;
 }

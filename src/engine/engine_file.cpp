@@ -1,5 +1,6 @@
 #include "engine/engine_file.hpp"
 
+#include <bit>
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
@@ -26,6 +27,8 @@ struct Header {
   Hash message_hash;
 };
 
+static_assert(std::endian::native == std::endian::little && sizeof(Header) == 32);
+
 enum ModuleField : std::uint8_t {
   kGraph = 1,
   kOwnOutputs,
@@ -34,7 +37,9 @@ enum ModuleField : std::uint8_t {
   kProfile,
   kSeed,
   kWorkspace,
-  kArtifact
+  kArtifact,
+  kKeepFp32,
+  kCalibrated
 };
 enum RangeField : std::uint8_t { kName = 1, kMin, kOpt, kMax };
 enum ArtifactField : std::uint8_t { kHigh = 1, kLow, kValue };
@@ -79,7 +84,7 @@ void decode_artifact(pbf_reader message, Module& module) {
   }
 }
 
-Module decode_module(pbf_reader message, std::string_view weights) {
+Module decode_module(pbf_reader message, WeightReader& weights) {
   Module module;
   while (message.next()) {
     switch (message.tag_and_type()) {
@@ -90,11 +95,12 @@ Module decode_module(pbf_reader message, std::string_view weights) {
       case text_field(kProfile): module.profiles.push_back(decode_profile(message.get_message())); break;
       case number_field(kSeed): module.seed = message.get_uint64(); break;
       case number_field(kWorkspace): module.workspace = message.get_uint64(); break;
+      case text_field(kKeepFp32): module.keep_fp32.push_back(message.get_string()); break;
+      case number_field(kCalibrated): module.calibrated = message.get_uint64() != 0; break;
       case text_field(kArtifact): decode_artifact(message.get_message(), module); break;
       default: message.skip();
     }
   }
-  if (!weights.empty()) fail("it has {} bytes after its end", weights.size());
   if (module.own_outputs > module.graph.outputs.size() || module.precision > Precision::bf16)
     fail("its settings are malformed");
   return module;
@@ -102,10 +108,11 @@ Module decode_module(pbf_reader message, std::string_view weights) {
 
 }  // namespace
 
-Encoded::Encoded(const Module& module) : pieces_(1) {
+Encoded::Encoded(const Module& module, const ir::Graph& graph) {
+  std::vector<std::string_view> weights;
   std::string message;
   pbf_writer writer(message);
-  writer.add_message(kGraph, encode_graph(module.graph, pieces_));
+  writer.add_message(kGraph, encode_graph(graph, weights));
   writer.add_uint64(kOwnOutputs, module.own_outputs);
   writer.add_uint32(kPrecision, static_cast<std::uint32_t>(module.precision));
   writer.add_string(kArithmetic, module.arithmetic);
@@ -118,12 +125,23 @@ Encoded::Encoded(const Module& module) : pieces_(1) {
     artifact.add_uint64(kLow, key.low);
     artifact.add_bytes(kValue, value);
   }
+  for (const std::string& name : module.keep_fp32) writer.add_string(kKeepFp32, name);
+  writer.add_bool(kCalibrated, module.calibrated);
   const Header header{kFormatVersion, canonical::kNumericsVersion, message.size(), hash_text(message)};
   head_.append(kMagic).append(reinterpret_cast<const char*>(&header), sizeof header).append(message);
-  pieces_[0] = head_;
+  const auto append = [this](std::string_view piece) {
+    if (!piece.empty()) pieces_.push_back(piece);
+    size_ += piece.size();
+  };
+  append(head_);
+  for (const std::string_view constant : weights) {
+    append(padding_after(size_));
+    append(constant);
+  }
 }
 
-Module decode(std::string_view bytes, std::string_view name) {
+Module decode(std::string_view bytes, std::string_view name, ThreadPool* pool, const CopiedBytes& copied) {
+  const std::string_view file = bytes;
   if (bytes.starts_with("ptrt") || bytes.starts_with("ftrt")) {
     fail(
         "{} is TensorRT's own, and only TensorRT can read it. Build an isobit engine from the ONNX model that it came "
@@ -150,7 +168,10 @@ Module decode(std::string_view bytes, std::string_view name) {
   if (message.size() != header.message_bytes) damaged("it is cut short");
   if (hash_text(message) != header.message_hash) damaged("it does not match its checksum");
   try {
-    return decode_module(pbf_reader(message.data(), message.size()), bytes.substr(message.size()));
+    WeightReader weights(file, kMagic.size() + sizeof header + message.size());
+    Module module = decode_module(pbf_reader(message.data(), message.size()), weights);
+    weights.finish(pool, copied);
+    return module;
   } catch (const Error& error) {
     damaged(error.what());
   } catch (const protozero::exception&) {

@@ -1,4 +1,4 @@
-// What an engine file holds, and its format, which docs/architecture.md describes.
+// What an engine file holds, and its format, which docs/engine-file.md describes.
 #pragma once
 
 #include <map>
@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
+#include "base/thread_pool.hpp"
 #include "ir/graph.hpp"
 #include "isobit/isobit.hpp"
 
@@ -15,7 +17,7 @@ namespace isobit::engine {
 /// Everything from which an engine can be made again, on any machine.
 struct Module {
   /// Canonical, and not yet narrowed to the profiles.
-  ir::Graph graph;
+  ir::Graph graph{};
   /// The outputs that the model itself names come first.
   std::size_t own_outputs = 0;
   Precision precision = Precision::model;
@@ -23,26 +25,33 @@ struct Module {
   std::vector<Profile> profiles{};
   std::optional<std::uint64_t> seed{};
   std::size_t workspace = 0;
+  /// The settings that are in the graph already, for refitting.
+  std::vector<std::string> keep_fp32{};
+  bool calibrated = false;
   /// Tuning results and compiled code. They only save time.
   std::map<Hash, std::string> artifacts{};
 };
 
-/// A file as pieces that refer to `head` and to the module, so that weights are not copied.
+/// A file as pieces that refer to `head` and to the graph, so that weights are not copied.
 class Encoded {
  public:
-  explicit Encoded(const Module& module);
+  /// `graph` stands in for the module's.
+  Encoded(const Module& module, const ir::Graph& graph);
   Encoded(const Encoded&) = delete;
   Encoded& operator=(const Encoded&) = delete;
   ~Encoded() = default;
 
   [[nodiscard]] const std::vector<std::string_view>& pieces() const { return pieces_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
   std::string head_;
   std::vector<std::string_view> pieces_;
+  std::size_t size_ = 0;
 };
 
-/// Checks every byte. `name` is what messages call the file.
-Module decode(std::string_view bytes, std::string_view name);
+/// Checks every byte. `name` is what messages call the file, and `copied` is told of the weights that are done with.
+Module decode(std::string_view bytes, std::string_view name, ThreadPool* pool = nullptr,
+              const CopiedBytes& copied = {});
 
 }  // namespace isobit::engine

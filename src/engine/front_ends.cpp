@@ -11,6 +11,7 @@ Reader reader_of_file(const std::filesystem::path& path) {
   return [path](ir::ReadOptions options) {
     const MappedFile file(path);
     options.folder = std::filesystem::absolute(path).parent_path();
+    options.copied = file.forgetter();
     try {
       return mxnet::is_checkpoint(path) ? mxnet::read_checkpoint(path, options) : onnx::read(file.bytes(), options);
     } catch (const Error& error) {

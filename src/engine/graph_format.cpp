@@ -1,11 +1,14 @@
 #include "engine/graph_format.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
 #include "base/text.hpp"
+#include "engine/plugin_format.hpp"
+#include "engine/wire.hpp"
 #include "ir/builder.hpp"
 
 namespace isobit::engine {
@@ -13,8 +16,10 @@ namespace {
 
 using ir::Node;
 using protozero::pbf_reader;
-using protozero::pbf_wire_type;
 using protozero::pbf_writer;
+using wire::bytes_of;
+using wire::expect;
+using wire::integer_of;
 
 // Field numbers. A number, once released, keeps its meaning.
 enum GraphField : std::uint8_t { kSymbol = 1, kOrigin, kNode, kInput, kOutput, kRequirement };
@@ -29,26 +34,13 @@ enum NodeField : std::uint8_t {
   kReal,
   kDataHash,
   kBody,
-  kNodeOrigin
+  kNodeOrigin,
+  kPlugin,
+  kKeepFp32
 };
 enum PairField : std::uint8_t { kFirst = 1, kSecond };
 
 constexpr int kDeepestNesting = 64;
-
-void expect(bool holds) {
-  if (!holds) fail("its graph is malformed");
-}
-
-std::string_view bytes_of(pbf_reader& message) {
-  expect(message.wire_type() == pbf_wire_type::length_delimited);
-  const protozero::data_view view = message.get_view();
-  return {view.data(), view.size()};
-}
-
-std::int64_t integer_of(pbf_reader& message) {
-  expect(message.wire_type() == pbf_wire_type::varint);
-  return message.get_sint64();
-}
 
 /// Operations and functions are stored by name, so that their enumerations may change.
 template <class Enumeration>
@@ -131,48 +123,39 @@ void encode_node(pbf_writer writer, const Node& node, std::vector<std::string_vi
   for (const double real : node.reals) writer.add_double(kReal, real);
   for (const auto& body : node.bodies) writer.add_message(kBody, encode_graph(*body, weights));
   writer.add_sint64(kNodeOrigin, node.origin);
+  if (node.plugin) writer.add_message(kPlugin, encode_call(*node.plugin));
+  if (node.keep_fp32) writer.add_sint64(kKeepFp32, 1);
   if (node.op != ir::Op::constant) return;
-  writer.add_string(kDataHash, node.data_hash.hex());
+  writer.add_bytes(kDataHash, reinterpret_cast<const char*>(&node.data_hash), sizeof node.data_hash);
   weights.emplace_back(node.data.as<char>(), node.data.bytes());
 }
 
-void take_weights(Node& node, std::string_view hash, std::string_view& weights) {
+void take_weights(Node& node, std::string_view hash, WeightReader& weights) {
   const std::optional<Ints> sizes = static_sizes(node.shape);
-  expect(sizes.has_value());
-  const Tensor wanted{.dtype = node.dtype, .shape = sizes.value_or(Ints{})};
-  if (wanted.bytes() > weights.size()) fail("it ends before its weights do");
-  node.data = Tensor::allocate(wanted.dtype, wanted.shape);
-  std::memcpy(node.data.data, weights.data(), wanted.bytes());
-  weights.remove_prefix(wanted.bytes());
-  node.data_hash = hash_bytes(node.data.data, wanted.bytes());
-  if (node.data_hash.hex() != hash) fail("its weights do not match their checksum");
+  expect(sizes.has_value() && hash.size() == sizeof node.data_hash && node.op == ir::Op::constant);
+  std::memcpy(&node.data_hash, hash.data(), hash.size());
+  node.data = weights.next(node.dtype, sizes.value_or(Ints{}), node.data_hash);
 }
 
-Node decode_node(pbf_reader message, const ir::Graph& graph, std::string_view& weights, int depth) {
+Node decode_node(pbf_reader message, const ir::Graph& graph, WeightReader& weights, int depth) {
   Node node;
-  const auto below = [&](std::int64_t least, std::int64_t end) {
-    const std::int64_t value = integer_of(message);
-    expect(value >= least && value < end);
-    return static_cast<int>(value);
-  };
   while (message.next()) {
     switch (message.tag()) {
       case kOp: node.op = by_name<ir::Op>(bytes_of(message), ir::kOpCount); break;
-      case kType: node.dtype = static_cast<DType>(below(0, kDTypeCount)); break;
+      case kType: node.dtype = static_cast<DType>(integer_of(message, 0, kDTypeCount)); break;
       case kFn: node.fn = by_name<ir::Fn>(bytes_of(message), ir::kFnCount); break;
       case kSize: node.shape.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
-      case kOperand: node.inputs.push_back(below(0, graph.size())); break;
+      case kOperand: node.inputs.push_back(integer_of(message, 0, graph.size())); break;
       case kInt: node.ints.push_back(integer_of(message)); break;
       case kExpr: node.exprs.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
-      case kReal:
-        expect(message.wire_type() == pbf_wire_type::fixed64);
-        node.reals.push_back(message.get_double());
-        break;
+      case kReal: node.reals.push_back(wire::real_of(message)); break;
       case kDataHash: take_weights(node, bytes_of(message), weights); break;
       case kBody:
         node.bodies.push_back(std::make_shared<const ir::Graph>(decode_graph(bytes_of(message), weights, depth + 1)));
         break;
-      case kNodeOrigin: node.origin = below(-1, std::ssize(graph.origins)); break;
+      case kNodeOrigin: node.origin = integer_of(message, -1, std::ssize(graph.origins)); break;
+      case kPlugin: node.plugin = std::make_shared<const ir::PluginCall>(decode_call(bytes_of(message))); break;
+      case kKeepFp32: node.keep_fp32 = integer_of(message) != 0; break;
       default: expect(false);
     }
   }
@@ -189,6 +172,33 @@ pbf_reader& at(pbf_reader& message, int field) {
 }
 
 }  // namespace
+
+std::string_view padding_after(std::size_t size) {
+  static constexpr std::array<char, 64> kZeros{};
+  return {kZeros.data(), (kZeros.size() - size % kZeros.size()) % kZeros.size()};
+}
+
+Tensor WeightReader::next(DType dtype, const Ints& shape, const Hash& hash) {
+  const std::string_view padding = padding_after(position_);
+  const std::size_t bytes = Tensor{.dtype = dtype, .shape = shape}.bytes();
+  const std::string_view rest = file_.substr(position_);
+  if (padding.size() > rest.size() || bytes > rest.size() - padding.size()) fail("it ends before its weights do");
+  if (!rest.starts_with(padding)) fail("it has stray bytes between its weights");
+  constants_.push_back({Tensor::allocate(dtype, shape), rest.substr(padding.size(), bytes), hash});
+  position_ += padding.size() + bytes;
+  return constants_.back().tensor;
+}
+
+void WeightReader::finish(ThreadPool* pool, const CopiedBytes& copied) const {
+  if (position_ != file_.size()) fail("it has {} bytes after its end", file_.size() - position_);
+  const auto take = [&](std::int64_t index, int /*worker*/) {
+    const auto& [tensor, bytes, hash] = constants_[index];
+    copy_out(tensor.data, bytes, copied);
+    if (hash_bytes(tensor.data, bytes.size()) != hash) fail("its weights do not match their checksum");
+  };
+  if (pool != nullptr) return pool->run(std::ssize(constants_), take);
+  for (std::int64_t index = 0; index < std::ssize(constants_); ++index) take(index, 0);
+}
 
 std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& weights) {
   std::string bytes;
@@ -215,7 +225,7 @@ std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& 
   return bytes;
 }
 
-ir::Graph decode_graph(std::string_view message, std::string_view& weights, int depth) {
+ir::Graph decode_graph(std::string_view message, WeightReader& weights, int depth) {
   expect(depth < kDeepestNesting);
   ir::Graph graph;
   for (pbf_reader reader(message.data(), message.size()); reader.next();) {

@@ -1,18 +1,45 @@
-// A graph as a protobuf message. The bytes of its constants lie outside the message, in the order of its nodes.
+// A graph as a protobuf message. The elements of its constants lie outside the message, in the order of their nodes.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
+#include "base/thread_pool.hpp"
 #include "ir/graph.hpp"
 
 namespace isobit::engine {
 
-/// Appends the constants' bytes to `weights`.
+/// Appends the elements of each constant to `weights`, as views of the graph's.
 std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& weights);
 
-/// Takes the constants' bytes from the front of `weights`, and checks them and every node.
-ir::Graph decode_graph(std::string_view message, std::string_view& weights, int depth = 0);
+/// The zeros that bring a file of `size` bytes to where a constant may start.
+std::string_view padding_after(std::size_t size);
+
+/// Takes constants from the end of a file.
+class WeightReader {
+ public:
+  WeightReader(std::string_view file, std::size_t start) : file_(file), position_(start) {}
+
+  /// Memory for the next constant. finish() fills it.
+  Tensor next(DType dtype, const Ints& shape, const Hash& hash);
+  /// Copies the constants and checks them, and that nothing follows. `pool` may be null, and `copied` empty.
+  void finish(ThreadPool* pool, const CopiedBytes& copied) const;
+
+ private:
+  struct Constant {
+    Tensor tensor;
+    std::string_view bytes;
+    Hash hash;
+  };
+
+  std::string_view file_;
+  std::size_t position_;
+  std::vector<Constant> constants_;
+};
+
+/// Checks every node. Throws Error or protozero::exception on a message that is malformed.
+ir::Graph decode_graph(std::string_view message, WeightReader& weights, int depth = 0);
 
 }  // namespace isobit::engine

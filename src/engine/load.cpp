@@ -7,9 +7,10 @@ namespace isobit {
 namespace engine {
 namespace {
 
-Engine load_from(std::string_view bytes, std::string_view name, const LoadOptions& options) {
+Engine load_from(std::string_view bytes, std::string_view name, const LoadOptions& options,
+                 const CopiedBytes& copied = {}) {
   const Host host(options.threads);
-  Module module = decode(bytes, name);
+  Module module = decode(bytes, name, host.pool().get(), copied);
   const Processor processor = find_processor(options.target, options.device);
   if (!options.arithmetic.empty()) module.arithmetic = options.arithmetic;
   const bool matters = !options.arithmetic.empty() || canonical::uses_tensor_cores(module.graph);
@@ -33,7 +34,8 @@ Engine load_from(std::string_view bytes, std::string_view name, const LoadOption
 }  // namespace engine
 
 Engine load(const std::filesystem::path& engine, const LoadOptions& options) {
-  return engine::load_from(MappedFile(engine).bytes(), format("'{}'", engine.string()), options);
+  const MappedFile file(engine);
+  return engine::load_from(file.bytes(), format("'{}'", engine.string()), options, file.forgetter());
 }
 Engine load(std::span<const std::byte> engine, const LoadOptions& options) {
   return engine::load_from({reinterpret_cast<const char*>(engine.data()), engine.size()}, "the engine", options);

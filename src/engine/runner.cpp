@@ -4,39 +4,14 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "schedule/memory.hpp"
 
 namespace isobit::engine {
 
-using schedule::Buffer;
 using schedule::Kernel;
 
-CompiledPlan::CompiledPlan(std::shared_ptr<const schedule::Plan> source, schedule::Backend& backend,
-                           std::span<const std::int64_t> typical)
-    : plan(std::move(source)), executable(backend.compile(*plan, typical)), constants(plan->buffers.size()) {
-  for (int step = 0; step < std::ssize(plan->kernels); ++step) {
-    for (const auto& body : plan->kernels[step].bodies)
-      bodies[step].emplace_back(body, backend, std::span<const std::int64_t>());
-  }
-  if (!backend.can_run()) return;
-  const auto room = [](const Buffer& buffer) {
-    return round_up(static_cast<std::int64_t>(buffer.data.bytes()), schedule::kBufferAlignment);
-  };
-  const bool uploads = backend.memory() != Memory::host;
-  std::int64_t bytes = 0;
-  for (const Buffer& buffer : plan->buffers)
-    bytes += uploads && buffer.kind == Buffer::Kind::constant ? room(buffer) : 0;
-  constant_memory = backend.allocate_lasting(bytes);
-  char* next = constant_memory.as<char>();
-  for (std::size_t id = 0; id < constants.size(); ++id) {
-    const Buffer& buffer = plan->buffers[id];
-    if (buffer.kind != Buffer::Kind::constant) continue;
-    constants[id] = uploads ? next : buffer.data.data;
-    if (!uploads) continue;
-    backend.copy(next, buffer.data.data, buffer.data.bytes(), nullptr);
-    next += room(buffer);
-  }
-  backend.synchronize(nullptr);
+void Runner::evaluate_into(Ints& sizes, std::span<const Expr> shape, const Ints& symbols) {
+  sizes.resize(shape.size());
+  std::ranges::transform(shape, sizes.begin(), [&](const Expr& size) { return size.evaluate(symbols); });
 }
 
 Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::size_t workspace)
@@ -50,8 +25,9 @@ Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, s
       buffers_(compiled.constants) {
   const auto count = static_cast<int>(plan_.kernels.size());
   for (int first = 0, step = 0; step <= count; ++step) {
-    if (step < count && !plan_.kernels[step].is_host_step()) continue;
-    segments_.push_back({first, step});
+    if (step < count && plan_.kernels[step].is_host_step()) add_step(step);
+    if (step < count && !finds_sizes(plan_.kernels[step])) continue;
+    segments_.push_back({first, step, MemoryPlans(plan_, first, step)});
     first = step + 1;
     if (step == count) break;
     for (const std::int64_t symbol : ir::symbols_defined_by(plan_.kernels[step].node))
@@ -63,9 +39,23 @@ Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, s
         [&](const Atom& symbol) { segment = std::max(segment, known_from_[symbol.id]); });
     segments_[segment].requirements.push_back(&requirement);
   }
-  for (const auto& [step, bodies] : compiled.bodies) {
-    for (const CompiledPlan& body : bodies) bodies_[step].emplace_back(body, backend, workspace);
+}
+
+void Runner::add_step(int position) {
+  const Kernel& kernel = plan_.kernels[position];
+  Step& step = steps_[position];
+  for (const int buffer : std::span(kernel.buffers).first(kernel.argument_shapes.size()))
+    step.arguments.push_back({.dtype = plan_.buffers[buffer].dtype, .memory = backend_.memory()});
+  if (kernel.kind == Kernel::Kind::plugin) {
+    step.plugin = &compiled_.plugin_kernels.at(position);
+    for (const DType dtype : kernel.node.plugin->types)
+      step.results.push_back({.dtype = dtype, .memory = backend_.memory()});
   }
+  if (kernel.kind != Kernel::Kind::control) return;
+  for (const CompiledPlan& body : compiled_.bodies.at(position)) step.bodies.emplace_back(body, backend_, workspace_);
+  for (const schedule::PortPlan& port : kernel.bodies[0]->outputs)
+    step.results.push_back({.dtype = port.dtype, .memory = backend_.memory()});
+  for (std::vector<Block>& blocks : step.blocks) blocks.resize(step.results.size());
 }
 
 void Runner::set_shapes(std::span<const Tensor> inputs) {
@@ -134,66 +124,69 @@ bool Runner::has_shape(std::size_t output, const Ints& shape) const {
 }
 
 void Runner::lay_out(Segment& segment, Stream stream) {
-  if (segment.symbols == symbols_) return;
-  segment.symbols.reset();
-  const schedule::MemoryPlan memory = schedule::plan_memory(plan_, segment.first, segment.end, symbols_);
-  if (segment.arena.data == nullptr || memory.bytes > segment.arena.shape[0]) {
-    segment.arena = {};
-    auto total = static_cast<std::size_t>(memory.bytes);
-    for (const Segment& other : segments_) total += other.arena.data == nullptr ? 0 : other.arena.bytes();
-    if (workspace_ != 0 && total > workspace_) {
+  if (segment.is_laid_out && segment.symbols == symbols_) return;
+  segment.is_laid_out = false;
+  const schedule::MemoryPlan& memory = segment.plans.at(symbols_);
+  if (!segment.arena.holds(memory.bytes)) {
+    std::int64_t others = 0;
+    for (const Segment& other : segments_) others += &other == &segment ? 0 : other.arena.size();
+    const std::int64_t room =
+        workspace_ == 0 ? std::numeric_limits<std::int64_t>::max() : static_cast<std::int64_t>(workspace_) - others;
+    if (memory.bytes > room) {
       fail(
           "these shapes need {} bytes for inner tensors, and workspace is {}. Build with a larger workspace, or use a "
           "smaller batch.",
-          total, workspace_);
+          memory.bytes + others, workspace_);
     }
-    segment.arena = backend_.allocate(DType::u8, {memory.bytes}, stream);
+    // Room to spare could be what another segment lacks.
+    const bool shares_limit = workspace_ != 0 && segments_.size() > 1;
+    segment.arena.reserve(memory.bytes, backend_, stream, segment.first == 0 ? compiled_.expected_arena : 0,
+                          shares_limit ? 0 : room);
   }
   for (const schedule::MemoryPlan::Entry& entry : memory.entries)
-    buffers_[entry.buffer] = segment.arena.as<char>() + entry.offset;
+    buffers_[entry.buffer] = segment.arena.data() + entry.offset;
   segment.symbols = symbols_;
+  segment.is_laid_out = true;
 }
 
 void Runner::release_memory() {
   for (Segment& segment : segments_) {
-    segment.arena = {};
-    segment.symbols.reset();
+    segment.arena.release();
+    segment.is_laid_out = false;
   }
-  results_.clear();
-  for (auto& [step, runners] : bodies_) std::ranges::for_each(runners, &Runner::release_memory);
+  for (auto& [position, step] : steps_) {
+    for (std::vector<Block>& blocks : step.blocks) std::ranges::for_each(blocks, &Block::release);
+    for (Tensor& tensor : step.arguments) tensor.owner.reset();
+    for (Tensor& tensor : step.results) tensor.owner.reset();
+    std::ranges::for_each(step.bodies, &Runner::release_memory);
+  }
+}
+
+void Runner::place_outputs(const Segment& segment, const Run& run) {
+  for (std::size_t i = 0; i < run.outputs.size(); ++i) {
+    const schedule::PortPlan& port = plan_.outputs[i];
+    const int writer = plan_.buffers[port.buffer].first;
+    if (writer < segment.first || writer >= segment.end) continue;
+    Tensor& output = run.outputs[i];
+    if (!run.blocks.empty()) {
+      evaluate_into(output.shape, port.shape, symbols_);
+      place_in(run.blocks[i], output, run.stream);
+    } else if (output.data == nullptr) {
+      output = backend_.allocate(port.dtype, evaluate(port.shape, symbols_), run.stream);
+    }
+    buffers_[port.buffer] = output.data;
+  }
+}
+
+void Runner::place_in(Block& block, Tensor& tensor, Stream stream) const {
+  block.reserve(static_cast<std::int64_t>(tensor.bytes()), backend_, stream);
+  tensor.data = block.data();
+  tensor.owner = block.owner();
 }
 
 void Runner::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Stream stream,
                  std::vector<double>* kernel_times) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) buffers_[plan_.inputs[i].buffer] = inputs[i].data;
-  for (Segment& segment : segments_) {
-    if (segment.first != 0) check(segment);
-    lay_out(segment, stream);
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const schedule::PortPlan& port = plan_.outputs[i];
-      const int writer = plan_.buffers[port.buffer].first;
-      if (writer < segment.first || writer >= segment.end) continue;
-      if (outputs[i].data == nullptr)
-        outputs[i] = backend_.allocate(port.dtype, evaluate(port.shape, symbols_), stream);
-      buffers_[port.buffer] = outputs[i].data;
-    }
-    const schedule::Stretch stretch{segment.first, segment.end, buffers_, symbols_, stream};
-    if (kernel_times != nullptr) {
-      for (const double time : launcher_->profile(stretch)) kernel_times->push_back(time);
-    } else if (segment.first < segment.end) {
-      launcher_->launch(stretch);
-    }
-    if (segment.end == std::ssize(plan_.kernels)) break;
-    const Kernel& kernel = plan_.kernels[segment.end];
-    const auto take_step = [&] {
-      kernel.kind == Kernel::Kind::measure ? measure(kernel, stream) : control(segment.end, stream);
-    };
-    if (kernel_times != nullptr) {
-      kernel_times->push_back(backend_.time(stream, take_step));
-    } else {
-      take_step();
-    }
-  }
+  execute({inputs, outputs, {}, stream, kernel_times});
 }
 
 std::vector<Tensor> Runner::call(std::span<const Tensor> inputs, Stream stream) {
@@ -203,57 +196,28 @@ std::vector<Tensor> Runner::call(std::span<const Tensor> inputs, Stream stream) 
   return outputs;
 }
 
-std::int64_t Runner::read_scalar(const void* memory, DType dtype, Stream stream) const {
-  std::int64_t storage = 0;
-  backend_.copy(&storage, memory, size_of(dtype), stream);
-  backend_.synchronize(stream);
-  return integer_at({.data = &storage, .dtype = dtype}, 0);
+void Runner::execute(const Run& run) {
+  for (std::size_t i = 0; i < run.inputs.size(); ++i) buffers_[plan_.inputs[i].buffer] = run.inputs[i].data;
+  for (Segment& segment : segments_) {
+    if (segment.first != 0) check(segment);
+    lay_out(segment, run.stream);
+    place_outputs(segment, run);
+    int first = segment.first;
+    for (auto next = steps_.lower_bound(first); next != steps_.end() && next->first <= segment.end; ++next) {
+      launch(first, next->first, run);
+      const auto take = [&] { take_step(plan_.kernels[next->first], next->second, run); };
+      run.kernel_times != nullptr ? run.kernel_times->push_back(backend_.time(run.stream, take)) : take();
+      first = next->first + 1;
+    }
+    launch(first, segment.end, run);
+  }
 }
 
-void Runner::measure(const Kernel& kernel, Stream stream) {
-  const std::int64_t value = read_scalar(buffers_[kernel.buffers[0]], DType::i64, stream);
-  const std::int64_t symbol = kernel.node.ints[0];
-  const Ints allowed = evaluate(kernel.node.exprs, symbols_);
-  if (value < allowed[0] || value > allowed[1]) {
-    const std::string place =
-        kernel.origins.empty() ? "the model" : format("node '{}'", plan_.origins[kernel.origins[0]].name);
-    fail("{} computed {} for '{}', which must lie from {} to {}. Check the inputs' values.", place, value,
-         plan_.symbols[symbol], allowed[0], allowed[1]);
-  }
-  symbols_[symbol] = value;
-}
-
-void Runner::control(int step, Stream stream) {
-  const Kernel& kernel = plan_.kernels[step];
-  std::vector<Tensor> arguments;
-  for (std::size_t i = 0; i < kernel.argument_shapes.size(); ++i) {
-    const int buffer = kernel.buffers[i];
-    arguments.push_back({buffers_[buffer], plan_.buffers[buffer].dtype, evaluate(kernel.argument_shapes[i], symbols_),
-                         backend_.memory()});
-  }
-  const auto condition_holds = [&] { return read_scalar(arguments[0].data, DType::boolean, stream) != 0; };
-  std::vector<Runner>& bodies = bodies_.at(step);
-  std::vector<Tensor>& results = results_[step];
-  if (kernel.node.ints[0] == static_cast<std::int64_t>(ir::Control::branch)) {
-    results = bodies[condition_holds() ? 0 : 1].call(std::span(arguments).subspan(1), stream);
-  } else {
-    while (condition_holds()) std::ranges::move(bodies[0].call(arguments, stream), arguments.begin());
-    results.assign(arguments.begin(), arguments.begin() + std::ssize(kernel.bodies[0]->outputs));
-    // A loop that never ran leaves views of its arguments, whose memory later kernels may reuse.
-    for (Tensor& result : results) {
-      if (result.owner) continue;
-      const Tensor view = std::exchange(result, backend_.allocate(result.dtype, result.shape, stream));
-      backend_.copy(result.data, view.data, view.bytes(), stream);
-    }
-  }
-  auto size = kernel.node.exprs.begin();
-  for (const Tensor& result : results) {
-    for (const std::int64_t found : result.shape) {
-      if (const Atom* symbol = (size++)->variable()) symbols_[symbol->id] = found;
-    }
-  }
-  for (const int buffer : std::span(kernel.buffers).subspan(arguments.size()))
-    buffers_[buffer] = results[plan_.buffers[buffer].port].data;
+void Runner::launch(int first, int end, const Run& run) {
+  if (first >= end) return;
+  const schedule::Stretch stretch{first, end, buffers_, symbols_, run.stream};
+  if (run.kernel_times == nullptr) return launcher_->launch(stretch);
+  for (const double time : launcher_->profile(stretch)) run.kernel_times->push_back(time);
 }
 
 }  // namespace isobit::engine

@@ -1,30 +1,18 @@
 // Runs a plan on a back end: finds the symbols, checks the requirements, lays out memory and takes the host's steps.
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "schedule/backend.hpp"
+#include "engine/arena.hpp"
+#include "engine/compiled_plan.hpp"
 
 namespace isobit::engine {
 
-/// A plan with its kernels compiled and its constants in the back end's memory.
-struct CompiledPlan {
-  CompiledPlan(std::shared_ptr<const schedule::Plan> source, schedule::Backend& backend,
-               std::span<const std::int64_t> typical);
-
-  std::shared_ptr<const schedule::Plan> plan;
-  std::unique_ptr<schedule::Executable> executable;
-  /// By buffer; null for all but the constants.
-  std::vector<void*> constants;
-  Tensor constant_memory;
-  /// By control step.
-  std::map<int, std::vector<CompiledPlan>> bodies;
-};
-
-/// For one thread at a time.
+/// For one thread at a time. Once it has seen a run's sizes, another such run allocates only the outputs that it must.
 class Runner {
  public:
   /// `workspace` limits the memory for inner tensors; 0 for no limit.
@@ -49,20 +37,53 @@ class Runner {
   void release_memory();
 
  private:
-  /// Kernels [first, end) run on the back end. Kernel `end`, if there is one, is a host step.
+  /// Kernels [first, end) share an arena. Kernel `end`, if there is one, finds sizes.
   struct Segment {
     int first, end;
+    MemoryPlans plans;
     std::vector<const ir::Requirement*> requirements{};
-    Tensor arena{};
-    /// The values for which the arena is laid out.
-    std::optional<Ints> symbols{};
+    Block arena{};
+    /// The values for which the arena was last laid out.
+    Ints symbols{};
+    bool is_laid_out = false;
   };
 
+  /// What a host step keeps from run to run.
+  struct Step {
+    std::vector<Tensor> arguments, results;
+    const Plugin::Kernel* plugin = nullptr;
+    std::vector<Runner> bodies;
+    /// The memory of a control step's results, which is on `side`. A loop reads one side while it writes the other.
+    std::array<std::vector<Block>, 2> blocks;
+    unsigned side = 0;
+  };
+
+  struct Run {
+    std::span<const Tensor> inputs;
+    std::span<Tensor> outputs;
+    /// If not empty, the memory of each output.
+    std::span<Block> blocks;
+    Stream stream;
+    std::vector<double>* kernel_times = nullptr;
+  };
+
+  static void evaluate_into(Ints& sizes, std::span<const Expr> shape, const Ints& symbols);
+  void add_step(int position);
   void check(const Segment& segment) const;
   void lay_out(Segment& segment, Stream stream);
+  void place_outputs(const Segment& segment, const Run& run);
+  void place_in(Block& block, Tensor& tensor, Stream stream) const;
+  void execute(const Run& run);
+  void launch(int first, int end, const Run& run);
+
+  // In host_steps.cpp.
+  void take_step(const schedule::Kernel& kernel, Step& step, const Run& run);
+  void view(Tensor& tensor, int buffer, std::span<const Expr> shape, const Run& run) const;
+  [[nodiscard]] const std::shared_ptr<void>& owner_of(const schedule::Buffer& buffer, const Run& run) const;
   [[nodiscard]] std::int64_t read_scalar(const void* memory, DType dtype, Stream stream) const;
   void measure(const schedule::Kernel& kernel, Stream stream);
-  void control(int step, Stream stream);
+  void call_plugin(const schedule::Kernel& kernel, Step& step, const Run& run);
+  void control(const schedule::Kernel& kernel, Step& step, Stream stream);
 
   const schedule::Plan& plan_;
   const CompiledPlan& compiled_;
@@ -74,8 +95,8 @@ class Runner {
   std::vector<std::size_t> known_from_;
   Ints symbols_;
   std::vector<void*> buffers_;
-  std::map<int, std::vector<Runner>> bodies_;
-  std::map<int, std::vector<Tensor>> results_;
+  /// By the position of their kernels.
+  std::map<int, Step> steps_;
 };
 
 }  // namespace isobit::engine

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
 #include "ir/builder.hpp"
 
 namespace isobit {
@@ -31,6 +32,8 @@ struct ReadOptions {
   std::vector<std::shared_ptr<const Plugin>> plugins{};
   /// By name, for the inputs that have a shape profile. A format that stores no shapes needs them.
   std::map<std::string, std::size_t> input_ranks{};
+  /// Told of the parts of the model's bytes whose weights have been copied. May be empty.
+  CopiedBytes copied{};
 };
 
 struct Model {
@@ -39,6 +42,8 @@ struct Model {
   std::size_t own_outputs = 0;
   /// What the user should know, though it is no error.
   std::vector<std::string> notes{};
+  /// It needed no other file, so that the cache can recognise it without reading it.
+  bool self_contained = false;
 };
 
 /// Decides ReadOptions::keep_fp32 for each node of a model.

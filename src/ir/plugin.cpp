@@ -55,6 +55,12 @@ Hash identity_of(const PluginCall& call) {
   return description.hash();
 }
 
+Expr divided(const Expr& a, const Expr& b) {
+  if (b.bounds().high <= 0 || !b.is_nonnegative())
+    fail("a plugin divided a size by {}, which is not surely positive. Correct the plugin.", isobit::to_string(b));
+  return floordiv(a, b);
+}
+
 std::vector<std::shared_ptr<const PluginCall>> plugin_calls(const Graph& graph) {
   std::vector<std::shared_ptr<const PluginCall>> calls;
   for (const Node& node : graph.nodes) {

@@ -39,6 +39,9 @@ struct PluginCall {
 /// The value of PluginCall::identity.
 Hash identity_of(const PluginCall& call);
 
+/// floordiv, for sizes that a plugin gives. Throws if the divisor cannot be positive.
+Expr divided(const Expr& a, const Expr& b);
+
 /// The calls of a graph and of its bodies, in the order of their nodes.
 std::vector<std::shared_ptr<const PluginCall>> plugin_calls(const Graph& graph);
 

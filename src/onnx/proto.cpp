@@ -166,6 +166,8 @@ ValueInfo read_value_info(Reader reader) {
 Graph read_graph(Reader reader, Tally& tally, int depth);
 
 Attribute read_attribute(Reader reader, Tally& tally, int depth) {
+  constexpr std::int64_t kFloats = 6;
+  constexpr std::int64_t kStrings = 8;
   constexpr std::int64_t kFloat = 1;
   constexpr std::int64_t kInt = 2;
   constexpr std::int64_t kString = 3;
@@ -194,6 +196,7 @@ Attribute read_attribute(Reader reader, Tally& tally, int depth) {
       default: reader.skip();
     }
   }
+  attribute.is_list = type >= kFloats && type <= kStrings;
   // A proto3 writer leaves out a zero.
   if (type == kFloat) attribute.reals.resize(1);
   if (type == kInt) attribute.integers.resize(1);

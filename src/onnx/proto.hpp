@@ -35,6 +35,7 @@ struct Attribute {
   std::string_view name;
   /// Inside a function: the caller's attribute that this one stands for.
   std::string_view reference;
+  bool is_list = false;
   Ints integers;
   std::vector<double> reals;
   Names strings;

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
+#include "onnx/custom.hpp"
 #include "onnx/operators.hpp"
 
 namespace isobit::onnx {
@@ -22,6 +23,7 @@ class UnknownOperators {
         }
       };
       for (const proto::Node& node : nodes) {
+        if (plugin_of(translation, node)) continue;
         visit_graphs(node.attributes);
         const proto::Function* function = translation.function_of(node);
         if (function == nullptr) {
@@ -37,8 +39,8 @@ class UnknownOperators {
   void expect_none() const {
     if (found_.empty()) return;
     fail(
-        "the model has operators that isobit does not support: {}. Export it without them, or define them as functions "
-        "in the model; docs/operators.md lists the supported ones.",
+        "the model has operators that isobit does not support: {}. Export it without them, define them as functions "
+        "in the model, or pass plugins for them; docs/operators.md lists the supported ones.",
         join(found_, ", ", [](const auto& entry) { return entry.first + entry.second; }));
   }
 
@@ -124,8 +126,10 @@ ir::Model translate(const proto::Model& model, const ir::ReadOptions& options) {
   scope.translate(model.graph.nodes);
   add_outputs(scope, model.graph, options);
   translation.fp32.expect_all_matched();
-  return {
-      std::move(builder).finish(), model.graph.outputs.size(), {translation.notes.begin(), translation.notes.end()}};
+  return {std::move(builder).finish(),
+          model.graph.outputs.size(),
+          {translation.notes.begin(), translation.notes.end()},
+          !translation.tensors.used_files()};
 }
 
 }  // namespace

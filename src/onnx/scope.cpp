@@ -2,6 +2,7 @@
 
 #include "base/limits.hpp"
 #include "onnx/call.hpp"
+#include "onnx/custom.hpp"
 #include "onnx/operators.hpp"
 #include "ops/layout.hpp"
 #include "ops/sizes.hpp"
@@ -49,7 +50,7 @@ std::string with_remedy(std::string_view message) {
 }
 
 Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
-    : tensors(options.folder),
+    : tensors(options.folder, options.copied),
       fp32(options.keep_fp32),
       plugins(options.plugins) {
   for (const proto::Function& function : model.functions)
@@ -164,7 +165,9 @@ void Scope::translate(const proto::Node& node) {
   Items inputs;
   for (const std::string_view name : node.inputs) inputs.push_back(find(name));
   Items outputs;
-  if (const proto::Function* function = translation_.function_of(node)) {
+  if (const auto plugin = plugin_of(translation_, node)) {
+    outputs = call_plugin(*plugin, *this, std::move(inputs), attributes_of(node));
+  } else if (const proto::Function* function = translation_.function_of(node)) {
     outputs = call(*function, inputs, attributes_of(node));
   } else {
     const auto opset = opsets_.find(node.domain);

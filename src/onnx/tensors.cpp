@@ -2,7 +2,6 @@
 
 #include <array>
 #include <charconv>
-#include <cstring>
 
 #include "base/confinement.hpp"
 #include "base/text.hpp"
@@ -74,7 +73,7 @@ Tensor TensorLoader::decode(const proto::Tensor& tensor) {
   Tensor result = Tensor::allocate(wanted.dtype, wanted.shape);
   const std::int64_t count = result.elements();
   if (raw) {
-    std::memcpy(result.data, raw->data(), raw->size());
+    copy_out(result.data, *raw, tensor.is_external ? files_.at(tensor.external.at("location"))->forgetter() : copied_);
     for (std::int64_t i = 0; result.dtype == DType::boolean && i < count; ++i)
       set_integer(result, i, integer_at(result, i));
     return result;

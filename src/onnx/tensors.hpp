@@ -17,7 +17,11 @@ DType to_dtype(std::int64_t type);
 class TensorLoader {
  public:
   /// External data must lie in `folder`. If that is empty, there may be none.
-  explicit TensorLoader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// `copied` is ReadOptions::copied.
+  TensorLoader(std::filesystem::path folder, CopiedBytes copied)
+      : folder_(std::move(folder)), copied_(std::move(copied)) {}
+
+  [[nodiscard]] bool used_files() const { return !files_.empty(); }
 
   /// Copies the elements, once it has found that they are all there.
   ops::Value load(ir::Builder& builder, const proto::Tensor& tensor);
@@ -27,6 +31,7 @@ class TensorLoader {
   std::string_view external_bytes(const proto::Tensor& tensor, std::size_t size);
 
   std::filesystem::path folder_;
+  CopiedBytes copied_;
   std::map<std::string_view, std::unique_ptr<MappedFile>> files_;
 };
 

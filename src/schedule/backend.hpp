@@ -59,6 +59,8 @@ class Backend {
   virtual void synchronize(Stream stream) const = 0;
   /// Waits for all streams, unless `next` is being captured, which forbids that. Returns whether it waited.
   [[nodiscard]] virtual bool drain(Stream next) const = 0;
+  /// Calls foreign code that puts work on the processor.
+  virtual void with_processor(const std::function<void()>& work) const { work(); }
   /// Milliseconds that the processor spends on what `work` puts on `stream`.
   [[nodiscard]] virtual double time(Stream stream, const std::function<void()>& work) const = 0;
 };

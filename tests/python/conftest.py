@@ -35,7 +35,8 @@ def hopper(gpu):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """Keeps isobit out of the user's cache."""
+    """Keeps isobit out of the user's cache. No engine is cached, so that builds which are compared really are two."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ISOBIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ISOBIT_ENGINE_CACHE_SIZE", "0")
         yield

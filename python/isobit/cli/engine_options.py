@@ -59,6 +59,8 @@ class EngineOptions:
         _option("Typical inputs, FILE.npz or NAME=FILE.npy: what would overflow stays in float32.", metavar="FILE"),
     ] = None
     workspace: Annotated[str | None, _option("The most memory for inner tensors, such as 512M.", metavar="SIZE")] = None
+    plugins: Annotated[list[Path] | None, _option("A shared library of plugins.", metavar="FILE")] = None
+    engine_cache_size: Annotated[str | None, _option("The most that engines take in the cache.", metavar="SIZE")] = None
     cache: Annotated[Path | None, _option("The cache folder.")] = None
     no_cache: Annotated[bool, _option("Use no cache.", "--no-cache")] = False
     strict: Annotated[bool, _option("Refuse to compile when loading an engine.", "--strict")] = False
@@ -67,7 +69,7 @@ class EngineOptions:
 
     def open(self) -> isobit.Engine:
         """Builds the model, or loads the engine."""
-        arguments = {name: getattr(self, name) for name in ("target", "arithmetic", "device", "threads")}
+        arguments = {name: getattr(self, name) for name in ("target", "arithmetic", "plugins", "device", "threads")}
         arguments["cache"] = False if self.no_cache else self.cache
         for_model = {name: getattr(self, name) for name in _MODEL_ONLY if getattr(self, name) is not None}
         with _progress() as progress:
@@ -85,7 +87,9 @@ class EngineOptions:
             if self.outputs == ["all"]:
                 for_model["outputs"] = "all"
             if self.workspace is not None:
-                for_model["workspace"] = _bytes(self.workspace)
+                for_model["workspace"] = _bytes("--workspace", self.workspace)
+            if self.engine_cache_size is not None:
+                for_model["engine_cache_size"] = _bytes("--engine-cache-size", self.engine_cache_size)
             return isobit.build(self.source, progress=progress, **arguments, **for_model)
 
 
@@ -126,10 +130,10 @@ def _profiles(texts: list[str]) -> list[dict[str, Any]]:
     return profiles
 
 
-def _bytes(text: str) -> int:
+def _bytes(flag: str, text: str) -> int:
     match = re.fullmatch(r"(\d+)([KMG]?)", text.upper())
     if not match:
-        raise Error(f"--workspace {text} cannot be read; write a number of bytes, or one with K, M or G")
+        raise Error(f"{flag} {text} cannot be read; write a number of bytes, or one with K, M or G")
     return int(match[1]) << 10 * ["", "K", "M", "G"].index(match[2])
 
 

@@ -1,0 +1,127 @@
+// The steps of a run that the host takes between stretches of kernels.
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+#include "engine/runner.hpp"
+
+namespace isobit::engine {
+namespace {
+
+using schedule::Buffer;
+using schedule::Kernel;
+
+/// Lets go of the memory of some tensors when a step ends, however it ends.
+class Borrowed {
+ public:
+  explicit Borrowed(std::span<Tensor> tensors) : tensors_(tensors) {}
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() {
+    for (Tensor& tensor : tensors_) tensor.owner.reset();
+  }
+
+ private:
+  std::span<Tensor> tensors_;
+};
+
+}  // namespace
+
+void Runner::take_step(const Kernel& kernel, Step& step, const Run& run) {
+  if (kernel.kind == Kernel::Kind::measure) return measure(kernel, run.stream);
+  const Borrowed arguments(step.arguments);
+  const Borrowed results(step.results);
+  for (std::size_t i = 0; i < step.arguments.size(); ++i)
+    view(step.arguments[i], kernel.buffers[i], kernel.argument_shapes[i], run);
+  kernel.kind == Kernel::Kind::plugin ? call_plugin(kernel, step, run) : control(kernel, step, run.stream);
+}
+
+void Runner::view(Tensor& tensor, int buffer, std::span<const Expr> shape, const Run& run) const {
+  evaluate_into(tensor.shape, shape, symbols_);
+  tensor.data = buffers_[buffer];
+  tensor.owner = owner_of(plan_.buffers[buffer], run);
+}
+
+/// A traceback can keep the arguments of a plugin in Python for longer than the engine lives.
+const std::shared_ptr<void>& Runner::owner_of(const Buffer& buffer, const Run& run) const {
+  switch (buffer.kind) {
+    case Buffer::Kind::input: return run.inputs[buffer.port].owner;
+    case Buffer::Kind::output: return run.outputs[buffer.port].owner;
+    case Buffer::Kind::constant:
+      return backend_.memory() == Memory::host ? buffer.data.owner : compiled_.constant_memory.owner;
+    case Buffer::Kind::result: {
+      const Step& step = steps_.at(buffer.first);
+      return step.blocks.at(step.side)[buffer.port].owner();
+    }
+    default: return std::ranges::upper_bound(segments_, buffer.first, {}, &Segment::end)->arena.owner();
+  }
+}
+
+std::int64_t Runner::read_scalar(const void* memory, DType dtype, Stream stream) const {
+  std::int64_t storage = 0;
+  backend_.copy(&storage, memory, size_of(dtype), stream);
+  backend_.synchronize(stream);
+  return integer_at({.data = &storage, .dtype = dtype}, 0);
+}
+
+void Runner::measure(const Kernel& kernel, Stream stream) {
+  const std::int64_t value = read_scalar(buffers_[kernel.buffers[0]], DType::i64, stream);
+  const std::int64_t symbol = kernel.node.ints[0];
+  const std::int64_t least = kernel.node.exprs[0].evaluate(symbols_);
+  const std::int64_t greatest = kernel.node.exprs[1].evaluate(symbols_);
+  if (value < least || value > greatest) {
+    fail("{} computed {} for '{}', which must lie from {} to {}. Check the inputs' values.", place_of(plan_, kernel),
+         value, plan_.symbols[symbol], least, greatest);
+  }
+  symbols_[symbol] = value;
+}
+
+void Runner::call_plugin(const Kernel& kernel, Step& step, const Run& run) {
+  std::span sizes(kernel.node.exprs);
+  for (std::size_t i = 0; i < step.results.size(); ++i) {
+    const auto rank = static_cast<std::size_t>(kernel.node.plugin->ranks[i]);
+    view(step.results[i], kernel.buffers[step.arguments.size() + i], sizes.first(rank), run);
+    sizes = sizes.subspan(rank);
+  }
+  const auto call = [&] { (*step.plugin)(step.arguments, step.results, run.stream); };
+  try {
+    backend_.with_processor(std::ref(call));
+  } catch (const Error& error) {
+    fail("{} ({}): {}", place_of(plan_, kernel), kernel.node.plugin->name, error.what());
+  }
+}
+
+void Runner::control(const Kernel& kernel, Step& step, Stream stream) {
+  const auto condition_holds = [&] { return read_scalar(step.arguments[0].data, DType::boolean, stream) != 0; };
+  const auto run_body = [&](Runner& body, std::span<const Tensor> inputs) {
+    body.set_shapes(inputs);
+    body.execute({inputs, step.results, step.blocks.at(step.side), stream});
+  };
+  step.side = 0;
+  if (kernel.node.ints[0] == static_cast<std::int64_t>(ir::Control::branch)) {
+    run_body(step.bodies[condition_holds() ? 0 : 1], std::span(step.arguments).subspan(1));
+  } else if (condition_holds()) {
+    do {
+      step.side ^= 1U;
+      run_body(step.bodies[0], step.arguments);
+      std::ranges::copy(step.results, step.arguments.begin());
+    } while (condition_holds());
+  } else {
+    // Later kernels may reuse the memory of the arguments.
+    for (std::size_t i = 0; i < step.results.size(); ++i) {
+      step.results[i].shape = step.arguments[i].shape;
+      place_in(step.blocks[0][i], step.results[i], stream);
+      backend_.copy(step.results[i].data, step.arguments[i].data, step.results[i].bytes(), stream);
+    }
+  }
+  auto size = kernel.node.exprs.begin();
+  for (const Tensor& result : step.results) {
+    for (const std::int64_t found : result.shape) {
+      if (const Atom* symbol = (size++)->variable()) symbols_[symbol->id] = found;
+    }
+  }
+  for (const int buffer : std::span(kernel.buffers).subspan(step.arguments.size()))
+    buffers_[buffer] = step.results[plan_.buffers[buffer].port].data;
+}
+
+}  // namespace isobit::engine

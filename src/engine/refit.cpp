@@ -1,0 +1,73 @@
+// An engine with new weights.
+#include "base/text.hpp"
+#include "engine/build.hpp"
+#include "engine/state.hpp"
+
+namespace isobit {
+namespace engine {
+namespace {
+
+std::string signature(const ir::Graph& graph, std::size_t own_outputs) {
+  const auto input = [&](const ir::Port& port) {
+    const auto size = [](const Expr& expr) { return expr.constant() ? to_string(expr) : "?"; };
+    return format("'{}' {}[{}]", port.name, name_of(graph[port.id].dtype), join(graph[port.id].shape, ", ", size));
+  };
+  const auto output = [&](const ir::Port& port) { return format("'{}' {}", port.name, name_of(graph[port.id].dtype)); };
+  return format("({}) -> ({})", join(graph.inputs, ", ", input),
+                join(std::span(graph.outputs).first(own_outputs), ", ", output));
+}
+
+BuildOptions options_of(const Engine::State& state, const RefitOptions& given) {
+  const Module& module = state.module;
+  if (module.calibrated == given.calibrate.empty()) {
+    throw Error(module.calibrated
+                    ? "the engine was calibrated, and other weights may need other tensors in float32. Pass calibrate."
+                    : "the engine was built without calibrate. Leave it out, or build a new engine.");
+  }
+  BuildOptions options{.target = state.target,
+                       .precision = module.precision,
+                       .shapes = module.profiles,
+                       .tune = Tune::none,
+                       .schedule_seed = module.seed,
+                       .cache = state.opened_with.cache,
+                       .use_cache = state.opened_with.use_cache,
+                       .engine_cache_size = 0,
+                       .arithmetic = module.arithmetic,
+                       .keep_fp32 = module.keep_fp32,
+                       .calibrate = given.calibrate,
+                       .device = state.opened_with.device,
+                       .workspace = module.workspace,
+                       .threads = state.opened_with.threads,
+                       .nvrtc = state.opened_with.nvrtc,
+                       .plugins = state.opened_with.plugins,
+                       .observer = given.observer};
+  for (const ir::Port& port : std::span(module.graph.outputs).subspan(module.own_outputs))
+    options.outputs.push_back(port.name);
+  return options;
+}
+
+}  // namespace
+
+Engine refit(const Engine& engine, const Reader& read, const RefitOptions& options) {
+  const Module& module = engine.state().module;
+  const auto read_alike = [&](const ir::ReadOptions& read_options) {
+    ir::Model model = read(read_options);
+    const std::string before = signature(module.graph, module.own_outputs);
+    if (const std::string now = signature(model.graph, model.own_outputs); now != before)
+      fail("the model is {}, and the engine is {}. Refit changes only weights: build a new engine.", now, before);
+    return model;
+  };
+  return build(Source{.read = read_alike, .artifacts = module.artifacts}, options_of(engine.state(), options));
+}
+
+}  // namespace engine
+
+Engine refit(const Engine& engine, const std::filesystem::path& model, const RefitOptions& options) {
+  return engine::refit(engine, engine::reader_of_file(model), options);
+}
+Engine refit(const Engine& engine, std::span<const std::byte> model, const RefitOptions& options) {
+  return engine::refit(engine, engine::reader_of_bytes({reinterpret_cast<const char*>(model.data()), model.size()}),
+                       options);
+}
+
+}  // namespace isobit

@@ -1,0 +1,29 @@
+// The constants of an engine's canonical graph, which only saving needs once the engine is built.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "canonical/canonical.hpp"
+
+namespace isobit::engine {
+
+/// Holds each constant itself, or else the way back to it from its packed form, which a CPU engine holds anyway.
+class Weights {
+ public:
+  /// Takes the elements out of the constants of `graph`. Their types, shapes and hashes stay.
+  void take_from(ir::Graph& graph);
+
+  /// `values` are the outputs of `packing`. Lets go of each constant whose elements were all just moved into one.
+  void learn(const ir::Graph& packing, std::span<const Tensor> values);
+
+  /// The graph that was given to take_from(), whole again.
+  [[nodiscard]] ir::Graph restore(ir::Graph graph, const canonical::Evaluator& evaluate) const;
+
+ private:
+  std::map<Hash, Tensor> held_;
+  /// Views of a packed constant.
+  std::map<Hash, ir::Graph> unpacking_;
+};
+
+}  // namespace isobit::engine
