@@ -316,6 +316,27 @@ for turn in range(12):
     assert not list(scene.cache.folder.glob("*.isobit-part"))
 
 
+def test_a_cpu_engine_has_its_weights_in_memory_once(scene):
+    g = graphs.Graph()
+    x = g.input("x", ["batch", 1024])
+    for layer in range(32):
+        x = g.MatMul(x, np.full((1024, 1024), layer, np.float32))
+    onnx.save(g.model(y=x), scene.model)
+    script = """
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
+before = peak()
+{}.run(dict(x=np.ones((1, 1024), np.float32)))
+print(peak() - before)
+"""
+    scene.cache.build(scene.model, cache=False)[0].save(scene.saved)
+    for way in ["build()", "build()", "isobit.load(saved, target='cpu', threads=1)"]:
+        _, (growth,), _ = scene.run(script.format(way))
+        assert 0.9 < int(growth) / scene.model.stat().st_size < 1.4
+    for path in [scene.model, scene.saved, *scene.cache.entries()]:
+        path.unlink()
+
+
 def test_gpu_memory_running_out(gpu):
     """The outer product of 2²⁰ elements with themselves takes 4 TiB."""
     g = graphs.Graph()
