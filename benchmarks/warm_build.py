@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import isobit
-from benchmarks.table import print_table
+from isobit.cli.reports import print_table
 
 
 def _build(model: Path, options: dict[str, Any]) -> tuple[float, float]:

@@ -320,7 +320,7 @@ def test_a_cpu_engine_has_its_weights_in_memory_once(scene):
     g = graphs.Graph()
     x = g.input("x", ["batch", 1024])
     for layer in range(32):
-        x = g.MatMul(x, np.full((1024, 1024), layer, np.float32))
+        x = g.MatMul(x, np.random.default_rng(layer).random((1024, 1024), np.float32) / 512)
     onnx.save(g.model(y=x), scene.model)
     script = """
 def peak():
