@@ -66,6 +66,7 @@ class Backend : public schedule::Backend {
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) const override {
+    device_->check_stream(stream);
     const Device::Scope scope(*device_);
     if (bytes != 0) check(driver().cuMemcpyAsync(to, from, bytes, stream), "copy a tensor");
   }
