@@ -12,14 +12,15 @@ JOBS ?= $(shell nproc)
 bin := $(abspath $(VENV))/bin
 python_path := $(shell command -v $(PYTHON) || echo /usr/bin/python3)
 export PYTHONPATH := $(CURDIR)/python:$(CURDIR)
+export ISOBIT_BUILD := $(BUILD)
 
 # Debian's own Python comes without its headers and without venv.
-system_packages := g++ libfmt-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev \
+system_packages := g++ libcli11-dev libfmt-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev \
                    $(if $(filter /usr/bin/% /bin/%,$(python_path)),python3-dev python3-venv)
 configure := $(bin)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
              -DISOBIT_PYTHON=ON -DPython_EXECUTABLE=$(bin)/python $(CMAKE_ARGS)
 pytest := $(bin)/pytest --numprocesses $(JOBS) $(PYTEST_ARGS)
-cpp_files = $(shell find examples include kernels python src tests -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
+cpp_files = $(shell find examples include kernels python src tests tools -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
 .PHONY: demo test test-full lint format clean system-packages configure-tests build-tests
 .NOTPARALLEL:
@@ -42,7 +43,7 @@ lint: configure-tests $(VENV)/has-lint
 	$(bin)/mypy
 	@$(bin)/clang-format --dry-run --Werror $(cpp_files)
 	$(bin)/python $(bin)/run-clang-tidy.py -quiet -hide-progress -j $(JOBS) -p $(BUILD) \
-	    -clang-tidy-binary $(bin)/clang-tidy '^$(CURDIR)/(examples|kernels|python|src|tests)/'
+	    -clang-tidy-binary $(bin)/clang-tidy '^$(CURDIR)/(examples|kernels|python|src|tests|tools)/'
 
 format: $(VENV)/has-lint
 	$(bin)/ruff format

@@ -1,4 +1,13 @@
-add_executable(classify classify.cpp)
-target_link_libraries(classify PRIVATE isobit)
-add_test(NAME classify COMMAND classify "${CMAKE_CURRENT_SOURCE_DIR}/lenet5/lenet5.onnx")
-set_tests_properties(classify PROPERTIES PASS_REGULAR_EXPRESSION "read as 1")
+# A project of its own, against an installed isobit:  cmake -S examples -B DIR -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.22)
+project(isobit_examples LANGUAGES C CXX)
+
+if(NOT TARGET isobit::isobit)
+  find_package(isobit 0.1 REQUIRED)
+endif()
+
+add_executable(classify_c classify.c)
+target_link_libraries(classify_c PRIVATE isobit::isobit)
+
+add_executable(classify_cpp classify.cpp)
+target_link_libraries(classify_cpp PRIVATE isobit::isobit)

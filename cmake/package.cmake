@@ -1,0 +1,24 @@
+# libisobit.so and its CMake package. It is made of the static library's objects, and exports only the public API.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+add_library(isobit_shared SHARED $<TARGET_OBJECTS:isobit>)
+add_library(isobit::isobit ALIAS isobit_shared)
+set(exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
+# Before 1.0 a minor release may change the C++ types.
+set_target_properties(isobit_shared PROPERTIES OUTPUT_NAME isobit EXPORT_NAME isobit LINKER_LANGUAGE CXX
+                      LINK_DEPENDS "${exports}" VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_link_libraries(isobit_shared PRIVATE isobit)
+target_link_options(isobit_shared PRIVATE "LINKER:--version-script=${exports}" LINKER:--gc-sections)
+target_include_directories(isobit_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# It asks nothing of a project that has only C.
+target_compile_features(isobit_shared INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
+
+set(folder "${CMAKE_INSTALL_LIBDIR}/cmake/isobit")
+write_basic_package_version_file(isobit-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS isobit_shared EXPORT isobit COMPONENT native)
+install(DIRECTORY include/isobit TYPE INCLUDE COMPONENT native)
+install(EXPORT isobit NAMESPACE isobit:: FILE isobit-config.cmake DESTINATION "${folder}" COMPONENT native)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/isobit-config-version.cmake" DESTINATION "${folder}" COMPONENT native)

@@ -1,0 +1,181 @@
+"""isobit-exec, flag by flag."""
+
+import json
+import re
+import statistics
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import graphs
+import isobit
+import native
+from benchmarks import seeded
+from bits import assert_same_bits
+
+X = seeded.normal("x", (3, 8))
+QUICK = {"--warmUp": "0", "--duration": "0", "--builderOptimizationLevel": "0", "--target": "cpu", "--cpuThreads": "1"}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(graphs.dense(), "dense.onnx")
+    X.tofile("x.bin")
+
+
+def execute(line, status=0):
+    quick = [f"{flag}={value}" for flag, value in QUICK.items() if flag not in line]
+    result = native.run(native.built("isobit-exec"), *line.split(), *quick, status=status)
+    assert result.stdout.endswith(f"&&&& {'FAILED' if status else 'PASSED'} isobit-exec\n")
+    return result
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def exported(path="y.json", dtype=np.float32):
+    return {
+        y["name"]: np.array(y["values"], dtype).reshape([int(size) for size in y["dimensions"].split("x") if size])
+        for y in read_json(path)
+    }
+
+
+def described(line):
+    execute(f"--onnx=dense.onnx --saveEngine=dense.plan --skipInference {line}")
+    return isobit.load("dense.plan", target="cpu").describe()
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision"),
+    [("", "model"), ("--fp16", "fp16"), ("--bf16", "bf16"), ("--noTF32", "model"), ("--stronglyTyped", "model")],
+)
+def test_a_build_has_the_bits_of_isobit_build(target, flags, precision):
+    result = execute(
+        f"--onnx=dense.onnx {flags} --target={target} --shapes=x:3x8 --loadInputs=x:x.bin --exportOutput=y.json"
+    )
+    engine = isobit.build("dense.onnx", target=target, precision=precision, tune="none")
+    assert_same_bits(exported(), engine.run({"x": X}))
+    assert engine.fingerprint in result.stdout
+    assert not result.stderr
+
+
+@pytest.mark.parametrize("flags", ["--useCudaGraph --noDataTransfers", "--includeDataTransfers --device=0"])
+def test_save_then_load(target, flags):
+    ranges = "--minShapes=x:1x8 --optShapes=x:2x8 --maxShapes=x:4x8"
+    built = execute(f"--onnx=dense.onnx --target={target} {ranges} --saveEngine=dense.plan --skipInference")
+    assert "Throughput" not in built.stdout
+    load = f"--loadEngine=dense.plan --target={target} {flags}"
+    assert "float32 [2, 8], random" in execute(load).stdout
+    execute(f"{load} --shapes=x:3x8 --loadInputs=x:x.bin --exportOutput=y.json --exportTimes=times.json")
+    assert_same_bits(exported(), isobit.load("dense.plan", target=target).run({"x": X}))
+    is_copied = target == "cuda" and "include" in flags
+    assert {(run["h2dMs"] > 0, run["d2hMs"] > 0) for run in read_json("times.json")} == {(is_copied, is_copied)}
+    assert "outside the engine's shape profile" in execute(f"{load} --shapes=x:5x8", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "batches"),
+    [
+        ("--shapes=x:3x8", [3, 3, 3]),
+        ("--optShapes=x:2x8", [2, 2, 2]),
+        ("--minShapes=x:1x8 --optShapes='x':2x8 --maxShapes=x:4x8 --shapes=x:3x8", [1, 2, 4]),
+    ],
+)
+def test_shapes_make_the_profile(flags, batches):
+    wanted = {bound: [batch, 8] for bound, batch in zip(("min", "opt", "max"), batches, strict=True)}
+    assert described(flags)["profiles"] == [{"x": wanted}]
+
+
+def test_several_inputs_with_any_names_and_a_size_from_data(target):
+    g = graphs.Graph()
+    onnx.save(g.model(y=g.NonZero(g.Greater(g.input("a:0", ["n", 8]), g.input("b,c", [])))), "two.onnx")
+    np.float32(0.5).tofile("half.bin")
+    inputs = "--shapes=a:0:3x8,'b,c':scalar --loadInputs='a:0':x.bin,'b,c':half.bin"
+    execute(f"--onnx=two.onnx --target={target} {inputs} --exportOutput=y.json")
+    assert_same_bits(exported(dtype=np.int64)["y"], np.array(np.nonzero(X > 0.5)))
+
+
+def test_open_sizes_run_as_one_with_a_warning():
+    result = execute("--onnx=dense.onnx --dumpOutput")
+    assert "[W] Input 'x' has open sizes, and runs as [1, 8]" in result.stderr
+    assert '"dimensions": "1x5"' in result.stdout
+
+
+@pytest.mark.parametrize(("level", "tune"), [(0, "none"), (1, "fast"), (3, "fast"), (4, "full"), (5, "full")])
+def test_the_optimization_level_is_the_tuning(level, tune):
+    assert f"tune {tune}" in execute(f"--onnx=dense.onnx --skipInference --builderOptimizationLevel={level}").stdout
+
+
+def test_the_summary_is_that_of_the_exported_times(target):
+    result = execute(f"--onnx=dense.onnx --target={target} --iterations=200 --exportTimes=times.json")
+    runs = read_json("times.json")
+    times = sorted(run["latencyMs"] for run in runs)
+    assert len(times) == 200
+    assert times[0] > 0
+    printed = dict(re.findall(r"(\S+) = (\S+) ms", re.search(r"\] Latency: (.*)", result.stdout)[1]))
+    wanted = {"min": times[0], "max": times[-1], "mean": statistics.mean(times), "median": statistics.median(times)}
+    wanted |= {f"percentile({share}%)": times[2 * share - 1] for share in (90, 95, 99)}
+    assert {name: float(time) for name, time in printed.items()} == pytest.approx(wanted, rel=1e-5)
+    seconds = (runs[-1]["endD2hMs"] - runs[0]["startH2dMs"]) / 1000
+    assert float(re.search(r"Throughput: (\S+) qps", result.stdout)[1]) == pytest.approx(200 / seconds, rel=1e-5)
+    assert ("GPU Compute Time" in result.stdout) == (target == "cuda")
+
+
+def test_duration_and_warm_up_are_lower_bounds():
+    result = execute(
+        "--onnx=dense.onnx --shapes=x:4096x8 --iterations=1 --duration=0.2 --warmUp=30 --exportTimes=t.json"
+    )
+    assert f"Timing trace has {len(read_json('t.json'))} queries" in result.stdout
+    assert float(re.search(r"Warmup completed \d+ queries over (\S+) ms", result.stdout)[1]) >= 30
+    assert float(re.search(r"Timing trace has \d+ queries over (\S+) s", result.stdout)[1]) >= 0.2
+
+
+def test_the_profile_names_the_nodes(target):
+    result = execute(f"--onnx=dense.onnx --target={target} --dumpProfile")
+    assert re.search(r"=== Profile ===\n.*\n.*100\.0  contraction: matmul0 \+ add1 \+ relu2", result.stdout)
+
+
+def test_verbose_adds_the_stages():
+    assert "[V] scheduling" in execute("--onnx=dense.onnx --skipInference --verbose").stdout
+    assert "[V]" not in execute("--onnx=dense.onnx --skipInference").stdout
+
+
+@pytest.mark.parametrize("flag", ["--memPoolSize=workspace:2G", "--timingCacheFile=timing.cache", "--useSpinWait"])
+def test_a_flag_without_effect_gets_one_warning(flag):
+    (warning,) = execute(f"--onnx=dense.onnx --skipInference {flag}").stderr.splitlines()
+    assert warning.startswith(f"[W] {flag.partition('=')[0]} has no effect: ")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "--onnx=FILE or --loadEngine=FILE"),
+        ("--onnx=missing.onnx", "missing.onnx"),
+        ("--onnx=dense.onnx --loadEngine=dense.plan", "excludes"),
+        ("--loadEngine=tensorrt.plan", "TensorRT's own"),
+        ("--loadEngine=tensorrt.plan --fp16", "--fp16 requires --onnx"),
+        ("--onnx=dense.onnx --int8", "does not quantise"),
+        ("--onnx=dense.onnx --inputIOFormats=fp16:chw", "keep the model's types"),
+        ("--onnx=dense.onnx --stronglyTyped --fp16", "excludes"),
+        ("--onnx=dense.onnx --saveengin=a", "The nearest is --saveEngine"),
+        ("--onnx=dense.onnx --saveEngine=./dense.onnx", "would be overwritten"),
+        ("--onnx=dense.onnx --exportTimes=nowhere/t.json", "does not exist"),
+        ("--onnx=dense.onnx --shapes=x:3by8", "like 1x3x224x224"),
+        ("--onnx=dense.onnx --shapes=3x8", "NAME:VALUE"),
+        ("--onnx=dense.onnx --shapes=z:3x8", "'z', which is not an input"),
+        ("--onnx=dense.onnx --minShapes=x:1x8 --maxShapes=x:4x8", "needs all of"),
+        ("--onnx=dense.onnx --loadInputs=z:x.bin", "'z', which is not an input"),
+        ("--onnx=dense.onnx --shapes=x:2x8 --loadInputs=x:x.bin", "has 96 bytes.*needs 64"),
+        ("--onnx=dense.onnx --memPoolSize=workspace:lots", "like 2G"),
+        ("--onnx=dense.onnx --iterations=0", "--iterations"),
+        ("--onnx=dense.onnx --builderOptimizationLevel=6", "--builderOptimizationLevel"),
+        ("--onnx=dense.onnx --target=auto --device=99", "no GPU number 99|no NVIDIA driver"),
+    ],
+)
+def test_bad_input_is_named(line, words):
+    Path("tensorrt.plan").write_bytes(b"ftrt" + bytes(99))
+    assert re.search(rf"\[E\] .*({words})", execute(line, status=2).stderr)

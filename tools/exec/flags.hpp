@@ -1,0 +1,41 @@
+// trtexec's command line, as isobit understands it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/tensor.hpp"
+#include "isobit/isobit.hpp"
+
+namespace isobit::exec {
+
+using Shapes = std::map<std::string, Ints>;
+
+/// A measurement goes on until it has both the runs and the time.
+struct Schedule {
+  int iterations = 10;
+  double warm_up_ms = 200;
+  double seconds = 3;
+  bool includes_transfers = false;
+};
+
+struct Flags {
+  /// Exactly one of the first two is set.
+  std::string onnx, load_engine, save_engine;
+  /// Of these, loading takes what LoadOptions has.
+  BuildOptions build;
+  /// For the runs.
+  Shapes shapes;
+  std::map<std::string, std::string> input_files;
+  Schedule schedule;
+  bool skip_inference = false, dump_profile = false, dump_output = false, verbose = false;
+  std::string export_times, export_output;
+  std::vector<std::string> warnings;
+};
+
+/// Nothing if the command line asked for the help or the version, which is then printed.
+std::optional<Flags> parse_flags(int argc, const char* const* argv);
+
+}  // namespace isobit::exec

@@ -1,0 +1,116 @@
+// isobit-exec: builds, runs and times engines, with trtexec's flags. Exit status: 0 for success, 2 for any failure.
+#include <array>
+#include <chrono>
+#include <filesystem>
+#include <iostream>
+
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "inputs.hpp"
+#include "report.hpp"
+
+namespace isobit::exec {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Each line starts with its kind: [V]erbose, [I]nformation, [W]arning or [E]rror. The last two go to standard error.
+void print(char kind, std::string_view text) {
+  std::ostream& stream = kind == 'W' || kind == 'E' ? std::cerr : std::cout;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    stream << '[' << kind << "] " << line << '\n';
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+  stream.flush();
+}
+
+Observer observer_for(bool verbose) {
+  return {.message =
+              [verbose](Severity severity, std::string_view text) {
+                if (verbose || severity != Severity::detail) print("VIW"[static_cast<int>(severity)], text);
+              },
+          .progress =
+              [verbose](std::string_view stage, int done, int total) {
+                if (verbose) print('V', format("{}: {}/{}", stage, done, total));
+              }};
+}
+
+/// Before the build, so that a wrong path does not cost one.
+void check_destinations(const Flags& flags) {
+  for (const fs::path path : {flags.save_engine, flags.export_times, flags.export_output}) {
+    std::error_code missing;
+    if (path.has_parent_path() && !fs::is_directory(path.parent_path(), missing))
+      fail("the folder of '{}' does not exist. Create it, or name another file.", path.string());
+    if (fs::equivalent(path, flags.onnx, missing))
+      fail("'{}' is the model, and would be overwritten. Name another file.", path.string());
+  }
+}
+
+Engine open(const Flags& flags) {
+  const BuildOptions& options = flags.build;
+  if (!flags.onnx.empty()) {
+    static constexpr std::array kPrecisions{"model", "fp16", "bf16"};
+    static constexpr std::array kTunes{"none", "fast", "full"};
+    print('I', format("Building with precision {} and tune {}", kPrecisions.at(static_cast<int>(options.precision)),
+                      kTunes.at(static_cast<int>(options.tune))));
+    return build(flags.onnx, options);
+  }
+  return load(flags.load_engine, {.target = options.target,
+                                  .device = options.device,
+                                  .threads = options.threads,
+                                  .plugins = options.plugins,
+                                  .observer = options.observer});
+}
+
+void write(const std::string& path, const std::string& text) {
+  write_atomically(path, std::array<std::string_view, 1>{text}, Durability::process_crash);
+}
+
+void run(const Engine& engine, const Flags& flags) {
+  const std::vector<Tensor> inputs = make_inputs(engine, flags);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::string& name = engine.inputs()[i].name;
+    print('I', format("Input {}: {} {}, {}", name, name_of(inputs[i].dtype), to_string(inputs[i].shape),
+                      flags.input_files.contains(name) ? "from " + flags.input_files.at(name) : "random"));
+  }
+  Bench bench(engine, inputs, flags.build.device);
+  const Schedule& schedule = flags.schedule;
+  // At least the run that makes the CUDA graph.
+  const Trace warm_up = bench.repeat(1, schedule.warm_up_ms, schedule.includes_transfers);
+  const auto [runs, milliseconds] =
+      bench.repeat(schedule.iterations, 1000 * schedule.seconds, schedule.includes_transfers);
+  print('I', format("Warmup completed {} queries over {:.6g} ms", warm_up.runs.size(), warm_up.milliseconds));
+  print('I', format("Timing trace has {} queries over {:.6g} s", runs.size(), milliseconds / 1000));
+  print('I', performance_summary(engine, runs));
+  if (!flags.export_times.empty()) write(flags.export_times, times_as_json(runs));
+  if (flags.dump_output) print('I', "=== Outputs ===\n" + outputs_as_json(engine, bench.outputs()));
+  if (!flags.export_output.empty()) write(flags.export_output, outputs_as_json(engine, bench.outputs()));
+  if (flags.dump_profile) print('I', kernel_profile(engine, bench.time_kernels()));
+}
+
+void execute(Flags flags) {
+  for (const std::string& warning : flags.warnings) print('W', warning);
+  check_destinations(flags);
+  flags.build.observer = observer_for(flags.verbose);
+  const auto start = std::chrono::steady_clock::now();
+  const Engine engine = open(flags);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  print('I', format("Engine {} in {:.3f} sec: target {}, arithmetic {}, fingerprint {}",
+                    flags.onnx.empty() ? "loaded" : "built", taken.count(), engine.target(), engine.arithmetic(),
+                    engine.fingerprint()));
+  if (!flags.save_engine.empty()) engine.save(flags.save_engine);
+  if (!flags.skip_inference) run(engine, flags);
+  std::cout << "&&&& PASSED isobit-exec\n";
+}
+
+}  // namespace
+}  // namespace isobit::exec
+
+int main(int argc, char** argv) try {
+  if (auto flags = isobit::exec::parse_flags(argc, argv)) isobit::exec::execute(std::move(*flags));
+} catch (const std::exception& error) {
+  std::cerr << "[E] " << error.what() << '\n';
+  std::cout << "&&&& FAILED isobit-exec\n";
+  return 2;
+}

@@ -1,0 +1,94 @@
+#include "report.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "base/text.hpp"
+#include "engine/state.hpp"
+
+namespace isobit::exec {
+namespace {
+
+template <class Time>
+std::string statistics(std::string_view label, std::span<const Run> runs, Time time) {
+  std::vector<double> times;
+  times.reserve(runs.size());
+  for (const Run& run : runs) times.push_back(std::invoke(time, run));
+  std::ranges::sort(times);
+  const std::size_t count = times.size();
+  // The least time that so many runs in a hundred do not exceed.
+  const auto percentile = [&](std::size_t share) { return times[(share * count + 99) / 100 - 1]; };
+  return format(
+      "{}: min = {:.6g} ms, max = {:.6g} ms, mean = {:.6g} ms, median = {:.6g} ms, percentile(90%) = {:.6g} ms, "
+      "percentile(95%) = {:.6g} ms, percentile(99%) = {:.6g} ms\n",
+      label, times.front(), times.back(), std::reduce(times.begin(), times.end()) / static_cast<double>(count),
+      std::midpoint(times[(count - 1) / 2], times[count / 2]), percentile(90), percentile(95), percentile(99));
+}
+
+std::string element_text(const Tensor& tensor, std::int64_t index) {
+  if (tensor.dtype == DType::u64) return format("{}", tensor.as<std::uint64_t>()[index]);
+  if (!is_float(tensor.dtype)) return format("{}", integer_at(tensor, index));
+  const double value = real_at(tensor, index);
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value < 0 ? "-Infinity" : "Infinity";
+  if (value == 0) return std::signbit(value) ? "-0.0" : "0.0";
+  return format("{:.{}g}", value, tensor.dtype == DType::f64 ? 17 : 9);
+}
+
+}  // namespace
+
+std::string performance_summary(const Engine& engine, std::span<const Run> runs) {
+  const double seconds = (runs.back().start + runs.back().latency() - runs.front().start) / 1000;
+  std::string text =
+      format("=== Performance summary ===\nThroughput: {:.6g} qps\n", static_cast<double>(runs.size()) / seconds);
+  text += statistics("Latency", runs, &Run::latency);
+  if (engine.target() != "cpu") {
+    text += statistics("Enqueue Time", runs, &Run::enqueue) + statistics("H2D Latency", runs, &Run::upload) +
+            statistics("GPU Compute Time", runs, &Run::compute) + statistics("D2H Latency", runs, &Run::download);
+  }
+  return text + format("Total Host Walltime: {:.6g} s", seconds);
+}
+
+std::string times_as_json(std::span<const Run> runs) {
+  const auto entry = [](const Run& run) {
+    const double computes = run.start + run.upload;
+    const double downloads = computes + run.compute;
+    return format(
+        R"({{"startEnqMs": {}, "endEnqMs": {}, "startH2dMs": {}, "endH2dMs": {}, "startComputeMs": {}, "endComputeMs": {}, "startD2hMs": {}, "endD2hMs": {}, "h2dMs": {}, "computeMs": {}, "d2hMs": {}, "latencyMs": {}}})",
+        run.enqueue_start, run.enqueue_start + run.enqueue, run.start, computes, computes, downloads, downloads,
+        downloads + run.download, run.upload, run.compute, run.download, run.latency());
+  };
+  return "[" + join(runs, ",\n ", entry) + "]\n";
+}
+
+std::string kernel_profile(const Engine& engine, std::span<const double> times) {
+  const schedule::Plan& plan = engine.state().plan();
+  const double total = std::reduce(times.begin(), times.end());
+  std::string text = format("=== Profile ===\n{:>10} {:>8}  {}\n", "Time(ms)", "Time(%)", "Kernel");
+  for (std::size_t step = 0; step < times.size(); ++step) {
+    const schedule::Kernel& kernel = plan.kernels[step];
+    const std::string nodes = join(kernel.origins, " + ", [&](int position) {
+      const ir::Origin& origin = plan.origins[position];
+      return origin.name.empty() ? origin.type : origin.name;
+    });
+    text += format("{:10.4f} {:8.1f}  {}: {}\n", times[step], total == 0 ? 0 : 100 * times[step] / total,
+                   name_of(kernel.kind), nodes);
+  }
+  return text + format("{:10.4f} {:8.1f}  Total", total, 100.0);
+}
+
+std::string outputs_as_json(const Engine& engine, std::span<const Tensor> outputs) {
+  std::size_t position = 0;
+  const auto entry = [&](const Tensor& tensor) {
+    std::string values;
+    for (std::int64_t i = 0, count = tensor.elements(); i < count; ++i)
+      values.append(i == 0 ? "" : ", ").append(element_text(tensor, i));
+    return format(R"({{"name": {}, "dimensions": "{}", "values": [{}]}})",
+                  json_string(engine.outputs()[position++].name), join(tensor.shape, "x"), values);
+  };
+  return "[" + join(outputs, ",\n ", entry) + "]\n";
+}
+
+}  // namespace isobit::exec

@@ -1,0 +1,86 @@
+#include "syntax.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <numeric>
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace isobit::exec {
+namespace {
+
+/// At each `separator` that is not within single quotes.
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  bool is_quoted = false;
+  std::size_t start = 0;
+  for (std::size_t i = 0; i <= text.size(); ++i) {
+    if (i < text.size() && text[i] == '\'') is_quoted = !is_quoted;
+    if (i < text.size() && (is_quoted || text[i] != separator)) continue;
+    parts.push_back(text.substr(start, i - start));
+    start = i + 1;
+  }
+  return parts;
+}
+
+std::size_t edits_between(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const unsigned char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      const bool differs = std::tolower(letter) != std::tolower(static_cast<unsigned char>(b[j]));
+      diagonal = std::exchange(row[j + 1], std::min({row[j] + 1, row[j + 1] + 1, diagonal + (differs ? 1 : 0)}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::map<std::string, std::string> parse_pairs(std::string_view flag, std::string_view text) {
+  std::map<std::string, std::string> pairs;
+  if (text.empty()) return pairs;
+  for (const std::string_view pair : split(text, ',')) {
+    const std::string_view value = split(pair, ':').back();
+    if (value.empty() || value.size() + 1 >= pair.size())
+      fail("{} cannot be read at '{}'. Write NAME:VALUE, with commas between several.", flag, pair);
+    std::string name(pair.substr(0, pair.size() - value.size() - 1));
+    std::erase(name, '\'');
+    if (!pairs.emplace(name, value).second) fail("{} names '{}' twice. Name it once.", flag, name);
+  }
+  return pairs;
+}
+
+Shapes parse_shapes(std::string_view flag, std::string_view text) {
+  Shapes shapes;
+  for (const auto& [name, sizes] : parse_pairs(flag, text)) {
+    Ints& shape = shapes[name];
+    if (sizes == "scalar") continue;
+    for (const std::string_view size : split(sizes, 'x')) {
+      const auto [end, error] = std::from_chars(size.begin(), size.end(), shape.emplace_back());
+      if (error != std::errc() || end != size.end() || shape.back() < 0)
+        fail("{} gives '{}' the shape '{}'. Write one like 1x3x224x224.", flag, name, sizes);
+    }
+  }
+  return shapes;
+}
+
+void check_pool_sizes(std::string_view flag, std::string_view text) {
+  for (const auto& [pool, size] : parse_pairs(flag, text)) {
+    double amount = 0;
+    const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), amount);
+    const std::string_view unit = end;
+    const std::initializer_list<std::string_view> units{"", "B", "K", "M", "G", "KiB", "MiB", "GiB"};
+    if (error != std::errc() || amount < 0 || std::ranges::count(units, unit) == 0)
+      fail("{} gives '{}' the size '{}'. Write one like 2G.", flag, pool, size);
+  }
+}
+
+std::string nearest(std::string_view word, std::span<const std::string> names) {
+  return *std::ranges::min_element(names, {}, [&](const std::string& name) { return edits_between(word, name); });
+}
+
+}  // namespace isobit::exec
