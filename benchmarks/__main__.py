@@ -24,7 +24,7 @@ def main(
     batches: Annotated[str, typer.Option(help="Sizes; large is each model's own.")] = "1,large",
     target: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16. fp16 on a GPU, fp32 on the CPU.")] = None,
-    peers: Annotated[str | None, typer.Option(help="none, or of eager,compile (GPU) and onnxruntime (CPU).")] = None,
+    peers: Annotated[str | None, typer.Option(help="none, or of eager,compile,onnxruntime,isobit.torch.")] = None,
     emulate: Annotated[str | None, typer.Option(help="sm_90 times the emulation on the CPU.")] = None,
     tune: Annotated[str, typer.Option(help="none, fast or full.")] = "fast",
     cache: Annotated[bool, typer.Option(help="Use isobit's cache. Without it, builds are cold.")] = True,

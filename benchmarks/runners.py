@@ -79,6 +79,41 @@ def run_isobit(name: str, batch: int, settings: Settings) -> Measurement:
     return result
 
 
+def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
+    """The engine that isobit.torch builds, timed as the one from ONNX is. torch_overhead.py times the call."""
+    import isobit.torch
+
+    with settings.preparing(uses_gpu=True):
+        module = zoo.module(name).to(settings.target)
+        inputs = [torch.from_numpy(x).to(settings.target) for x in zoo.inputs(name, batch).values()]
+        ranges = [
+            isobit.torch.Input(
+                min_shape=(1, *x.shape[1:]), opt_shape=x.shape, max_shape=(2 * batch, *x.shape[1:]), dtype=x.dtype
+            )
+            for x in inputs
+        ]
+        source = module if settings.dynamic else torch.export.export(module, tuple(inputs))
+    with settings.measuring():
+        start = time.perf_counter()
+        compiled = isobit.torch.compile(
+            source,
+            inputs=ranges if settings.dynamic else inputs,
+            enabled_precisions={TORCH_DTYPES[settings.precision]},
+            require_full_compilation=True,
+            emulate=settings.emulate,
+            tune=settings.tune,
+            threads=settings.threads,
+        )
+        result: Measurement = {"build_s": time.perf_counter() - start}
+        (engine,) = compiled.engines
+        named = {port.name: x for port, x in zip(engine.inputs, inputs, strict=True)}
+        times = engine.time(named, samples=settings.samples, runs=settings.runs)
+        result |= _summary(times, compiled(*inputs).cpu().numpy())
+        if settings.profile:
+            result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(named))
+    return result
+
+
 def run_onnxruntime(name: str, batch: int, settings: Settings) -> Measurement:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -168,4 +203,5 @@ def _summary(times: list[float], output: Any) -> Measurement:
 
 
 RUNNERS = {"isobit": run_isobit, "onnxruntime": run_onnxruntime, "eager": run_eager, "compile": run_compiled}
-PEERS = {"cpu": ("onnxruntime",), "cuda": ("eager", "compile")}
+RUNNERS["isobit.torch"] = run_isobit_torch
+PEERS = {"cpu": ("onnxruntime", "isobit.torch"), "cuda": ("eager", "compile", "isobit.torch")}

@@ -7,8 +7,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "aten.hpp"
 #include "dlpack.hpp"
 #include "isobit/isobit.hpp"
+#include "observer.hpp"
 #include "plugin.hpp"
 #include "reference.hpp"
 #include "tensorrt.hpp"
@@ -20,28 +22,8 @@ namespace nb = nanobind;
 using Path = std::filesystem::path;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-/// Text that quotes a damaged file need not be valid UTF-8.
-nb::str to_text(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
-}
-
 std::span<const std::byte> span_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
-}
-
-/// The callables are borrowed: they outlive the call that they observe, and no engine keeps them alive.
-template <class Options>
-Options observed(Options options, nb::handle message, nb::handle progress) {
-  options.observer.message = [message](Severity severity, std::string_view text) {
-    const nb::gil_scoped_acquire gil;
-    message(static_cast<int>(severity), to_text(text));
-  };
-  options.observer.progress = [progress](std::string_view stage, int done, int total) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!progress.is_none()) progress(to_text(stage), done, total);
-  };
-  return options;
 }
 
 /// Calls `action` without the GIL on `source`, which is bytes or a path.
@@ -203,4 +185,5 @@ NB_MODULE(_core, module) {
   isobit::python::bind_engine(module);
   isobit::python::bind_functions(module);
   isobit::python::bind_tensorrt(module);
+  isobit::python::bind_aten(module);
 }

@@ -1,0 +1,193 @@
+"""From what the user passes to a functional graph of the operators that isobit reads."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
+
+from isobit import _core
+from isobit._core import Error
+from isobit.torch._input import Input, example
+from isobit.torch._script import ScriptInterpreter
+from isobit.torch._selection import Selection
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+"""Positional and keyword arguments, with an Input in the place of each tensor."""
+
+# Decompositions beyond PyTorch's core set, of operators that no builder is worth.
+_ALSO_DECOMPOSED = (
+    "_weight_norm_interface", "addmv", "amin", "aminmax", "bucketize", "col2im", "diagonal_scatter", "frac", "glu",
+    "hypot", "index_add", "index_copy", "lerp", "native_dropout", "round", "std", "std_mean", "var", "var_mean",
+)  # fmt: skip
+
+
+class Renamed(nn.Module):
+    """Gives the arguments names of their own. torch.export cannot match dynamic shapes to a `**kwargs`."""
+
+    def __init__(self, module: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module = module
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return self.module(*args, **kwargs)
+
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        vars(forward)["__signature__"] = inspect.Signature(parameters)
+        self.forward = forward
+
+
+def describe(arguments: Any) -> Any:
+    def leaf(given: Any) -> Any:
+        if isinstance(given, torch.Size):
+            return Input(given)
+        return Input.from_tensor(given) if isinstance(given, torch.Tensor) else given
+
+    return pytree.tree_map(leaf, arguments, is_leaf=lambda given: isinstance(given, torch.Size))
+
+
+def choose_device(module: Any, arguments: Any, setting: str | None) -> torch.device:
+    """The one that is asked for; or a GPU, if an example or a weight is on one."""
+    tensors = [leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)] + _weights(module)
+    device = torch.device(setting or next((x.device for x in tensors if x.device.type != "cpu"), "cpu"))
+    if device.type not in ("cpu", "cuda"):
+        raise Error(f"isobit does not run on {device}; move the module to the CPU or to a CUDA device")
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise Error(f"device={setting!r} is asked for, and PyTorch finds no GPU; pass device='cpu'")
+    return torch.empty(0, device=device).device
+
+
+def _weights(module: Any) -> list[torch.Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def to_program(module: Any, arguments: Arguments | None, device: torch.device) -> ExportedProgram:
+    if isinstance(module, ExportedProgram):
+        inputs = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
+        if any(isinstance(value, torch.Tensor) and value.device == device for value in inputs):
+            return module
+        from torch.export.passes import move_to_device_pass
+
+        return move_to_device_pass(copy.deepcopy(module), device)
+    if arguments is None:
+        raise Error("the module's inputs are not known; pass inputs=[...] with an example tensor or an Input for each")
+    weights = _weights(module)
+    if weights and all(weight.device != device for weight in weights):
+        module = copy.deepcopy(module).to(device)
+    if isinstance(module, torch.jit.ScriptModule):
+        module = ScriptInterpreter(module)
+    program = export(module, arguments, device)
+    if any(spec.min_shape != spec.max_shape for spec in pytree.tree_leaves(arguments) if isinstance(spec, Input)):
+        program._guards_code = without_size_assumptions(program._guards_code)
+        _check_smallest_shapes(module, program, arguments, device)
+    return program
+
+
+def export(module: nn.Module, arguments: Arguments, device: torch.device) -> ExportedProgram:
+    shapes = torch.export.ShapesCollection()
+
+    def traced(spec: Input) -> torch.Tensor:
+        # PyTorch takes a size of 0 or 1 for a constant, and a range of one size above these too.
+        varying = {axis for axis, least in enumerate(spec.min_shape) if least != spec.max_shape[axis]}
+        shape = [max(size, 2) if axis in varying else size for axis, size in enumerate(spec.opt_shape)]
+        tensor = torch.empty(shape, dtype=spec.dtype, device=device, memory_format=spec.format)
+        if varying:
+            shapes[tensor] = {a: Dim.DYNAMIC(min=spec.min_shape[a], max=max(spec.max_shape[a], 3)) for a in varying}
+        return tensor
+
+    args, kwargs = pytree.tree_map_only(Input, traced, arguments)
+    return export_examples(module, args, kwargs, shapes if len(shapes) else None)
+
+
+def export_examples(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> ExportedProgram:
+    if shapes is not None and not kwargs.keys() <= inspect.signature(module.forward).parameters.keys():
+        module = Renamed(module, [*(f"input{i}" for i in range(len(args))), *kwargs])
+    try:
+        with _tracing():
+            return torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+    except Error:
+        raise
+    except Exception as error:
+        raise Error(
+            f"torch.export cannot trace the module with these inputs: {error}\nCorrect the inputs, or use "
+            "torch.compile(module, backend='isobit'), which runs what cannot be traced in Python."
+        ) from error
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # it would hide whole layers in one operator
+    try:
+        with torch.no_grad(), quietly():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hides what PyTorch says about its own use of itself."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+        warnings.filterwarnings("ignore", message=".*torch.jit.*deprecated.*")
+        warnings.filterwarnings("ignore", message=".*instance-level annotations.*")
+        yield
+
+
+def without_size_assumptions(guards: list[str]) -> list[str]:
+    """PyTorch assumes that no size is 1. It lets an input's sizes be 1 all the same, but not derived ones."""
+    return [guard for guard in guards if not re.search(r" (!= 1|> 1|>= 2)$", guard)]
+
+
+def _check_smallest_shapes(
+    module: nn.Module, program: ExportedProgram, arguments: Arguments, device: torch.device
+) -> None:
+    """A trace misses what a module does differently at a size of 1, such as a branch. Running both shows it."""
+
+    def run(network: nn.Module) -> list[Any]:
+        args, kwargs = pytree.tree_map_only(Input, lambda spec: example(spec, spec.min_shape, device), arguments)
+        state = {name: buffer.clone() for name, buffer in network.named_buffers()}
+        with _tracing(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            return list(pytree.tree_leaves(torch.func.functional_call(network, state, args, kwargs)))
+
+    try:
+        expected = run(module)
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return  # the module does not take made-up values
+    try:
+        with quietly():
+            traced = run(program.module(check_guards=False))
+        for found, wanted in zip(traced, expected, strict=True):
+            if isinstance(wanted, torch.Tensor):
+                torch.testing.assert_close(found, wanted, rtol=1e-2, atol=1e-2, equal_nan=True)
+    except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+        raise Error(
+            f"at min_shape the module does not do what torch.export traced at opt_shape: {error}\nRaise min_shape, and "
+            "compile the smaller shape by itself."
+        ) from error
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    from torch._decomp import get_decompositions
+
+    table = torch.export.default_decompositions().materialize()
+    table = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]) | table
+    whole = {f"aten.{name}" for name in _core.AtenProgram.operators()}
+    return {op: function for op, function in table.items() if str(op) not in whole and op.namespace == "aten"}
+
+
+def decompose(program: ExportedProgram, kept: list[Selection]) -> ExportedProgram:
+    """Removes mutation, and spells out the operators that isobit lacks and the user does not name."""
+    table = {op: f for op, f in _decompositions().items() if not any(names.names_operator(op) for names in kept)}
+    with _tracing():
+        return program.run_decompositions(table)

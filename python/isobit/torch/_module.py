@@ -1,0 +1,99 @@
+"""What `compile` returns."""
+
+import hashlib
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.utils import _pytree as pytree
+
+from isobit import _engine
+from isobit._core import Error
+from isobit.torch import _stored
+from isobit.torch._export import Arguments
+from isobit.torch._runtime import Runtime
+from isobit.torch._settings import Settings
+from isobit.torch._signature import Signature
+
+
+class EngineCall(nn.Module):
+    def __init__(self, runtime: Runtime, description: str) -> None:
+        super().__init__()
+        self.runtime, self.description = runtime, description
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        if torch.compiler.is_exporting():
+            return self.stored().forward(tensors)
+        return self.runtime.run(tensors)
+
+    __call__ = forward  # hooks would cost more than the call
+
+    def stored(self) -> _stored.StoredEngine:
+        code = torch.frombuffer(bytearray(self.runtime.engine.serialize()), dtype=torch.uint8)
+        return _stored.StoredEngine(code, self.description)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise Error("a compiled module cannot be pickled; use isobit.torch.save")
+
+    def __deepcopy__(self, memo: object) -> "EngineCall":
+        return EngineCall(self.runtime, self.description)
+
+
+class CompiledModule(nn.Module):
+    """Takes the arguments of the module that it was compiled from. Its results have no gradients.
+
+    Attributes:
+        summary: One line on what runs in engines, and what runs in PyTorch and why.
+    """
+
+    def __init__(
+        self, root: fx.GraphModule, signature: Signature, summary: str, settings: Settings, arguments: Arguments | None
+    ) -> None:
+        super().__init__()
+        self.root, self.summary = root, summary
+        self._signature, self._settings, self._arguments = signature, settings, arguments
+        self.eval()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        signature = self._signature
+        if torch.compiler.is_compiling() or torch._C._is_tracing():
+            return self._forward_in_trace(args, kwargs)
+        results = self._modules["root"].forward(*signature.check(signature.flatten(args, kwargs)))
+        return results[0] if signature.returns_leaf else pytree.tree_unflatten(results, signature.out_spec)
+
+    def _forward_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._forward_untraced)(args, kwargs)
+        if torch.jit.is_tracing():
+            raise Error("torch.jit.trace cannot see into an engine; use save(..., output_format='torchscript')")
+        if not torch.compiler.is_exporting():
+            return self._forward_untraced(args, kwargs)
+        leaves = self._signature.flatten(args, kwargs)
+        self._signature.verify(leaves)
+        return pytree.tree_unflatten(self.root(*leaves), self._signature.out_spec)
+
+    def _forward_untraced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        results = self.root(*self._signature.check(self._signature.flatten(args, kwargs)))
+        return pytree.tree_unflatten(results, self._signature.out_spec)
+
+    @property
+    def engines(self) -> tuple[_engine.Engine, ...]:
+        """In the order in which they run."""
+        return tuple(_engine.Engine(runtime.engine, runtime.device.index or 0) for runtime in self._runtimes())
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the engines and the cuts. Equal ones mean equal bits, where PyTorch and plugins give equal bits."""
+        digest = hashlib.blake2b(self.root.code.encode(), digest_size=16)
+        for runtime in self._runtimes():
+            digest.update(runtime.engine.fingerprint.encode())
+        for tensor in self.root.buffers():
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()
+
+    def _runtimes(self) -> list[Runtime]:
+        calls = (getattr(self.root, node.target) for node in self.root.graph.nodes if node.op == "call_module")
+        return [call.runtime for call in calls]
+
+    def extra_repr(self) -> str:
+        return self.summary

@@ -1,0 +1,93 @@
+"""Calls an engine on PyTorch's tensors, with memory from PyTorch's allocator and on its current stream."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from isobit import _core
+from isobit._core import Error
+
+_STREAMS_PER_THREAD = 4
+_MOST_SHAPES = 1024
+_WIDEST_ACCESS = 16
+
+
+class _Caller:
+    """A context, and for the inputs that it has seen, their number and the outputs' shapes and types."""
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self.call = _core.AddressCall(engine)
+        self.known: dict[tuple[Any, ...], tuple[int, list[tuple[list[int], torch.dtype]]]] = {}
+
+
+class _Callers(threading.local):
+    def __init__(self) -> None:
+        self.by_stream: dict[int, _Caller] = {}
+
+
+class Runtime:
+    """Threads may share it. Runs on two streams may overlap, so each stream of each thread has a context."""
+
+    def __init__(self, engine: _core.Engine, device: torch.device) -> None:
+        self.engine, self.device = engine, device
+        self._gpu = device.index if device.type == "cuda" else None
+        self._input_types = [getattr(torch, port.dtype) for port in engine.inputs]
+        self._output_types = [getattr(torch, port.dtype) for port in engine.outputs]
+        self._callers = _Callers()
+        self._captured: dict[tuple[int, int], _Caller] = {}
+
+    def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
+        if stream and torch._C._cuda_isCurrentStreamCapturing():
+            caller = self._caller_in_capture(stream)
+        else:
+            caller = self._callers.by_stream.get(stream) or self._new_caller(stream)
+
+        key: Any = ()
+        addresses, copies = [], []
+        for x in tensors:
+            if not x.is_contiguous() or x.data_ptr() % _WIDEST_ACCESS:
+                x = x.clone(memory_format=torch.contiguous_format)
+                copies.append(x)
+            addresses.append(x.data_ptr())
+            key += (x.shape, x.dtype, x.device)
+        number, results = caller.known.get(key) or self._learn(caller, key, addresses)
+        outputs = []
+        for shape, dtype in results:
+            y = torch.empty(shape, dtype=dtype, device=self.device)
+            outputs.append(y)
+            addresses.append(y.data_ptr())
+        caller.call.run(number, addresses, stream)
+        return outputs
+
+    def _new_caller(self, stream: int) -> _Caller:
+        callers = self._callers.by_stream
+        if len(callers) == _STREAMS_PER_THREAD:
+            del callers[next(iter(callers))]
+        return callers.setdefault(stream, _Caller(self.engine))
+
+    def _caller_in_capture(self, stream: int) -> _Caller:
+        """A CUDA graph may be replayed beside anything, so it has a workspace of its own, as long as this lives."""
+        status, capture = ctypes.c_int(), ctypes.c_uint64()
+        query = ctypes.CDLL("libcuda.so.1").cuStreamGetCaptureInfo_v2
+        if code := query(ctypes.c_void_p(stream), ctypes.byref(status), ctypes.byref(capture), None, None, None):
+            raise Error(f"the stream's capture has failed with CUDA error {code}; begin it again")
+        if (capture.value, stream) not in self._captured:
+            self._captured[capture.value, stream] = _Caller(self.engine)
+        return self._captured[capture.value, stream]
+
+    def _learn(self, caller: _Caller, key: tuple[Any, ...], addresses: list[int]) -> tuple[int, Any]:
+        shapes, dtypes, devices = key[0::3], list(key[1::3]), key[2::3]
+        if dtypes != self._input_types or any(device != self.device for device in devices):
+            raise Error(
+                f"an engine for {self._input_types} on {self.device} got {dtypes} on {sorted(set(map(str, devices)))}. "
+                "Call the module with the types and the device that it was compiled for, and outside torch.autocast."
+            )
+        if len(caller.known) == _MOST_SHAPES:
+            caller.known.clear()
+            caller.call.forget_shapes()
+        results = list(zip(caller.call.add_shapes(shapes, addresses), self._output_types, strict=True))
+        return caller.known.setdefault(key, (len(caller.known), results))
