@@ -1,15 +1,19 @@
 // The table of one instruction set. The build defines ISOBIT_ISA and ISOBIT_ISA_NAME.
 #include "cpu/isa.hpp"
 
+#include "cpu/copy.hpp"
 #include "cpu/hopper.hpp"
 #include "cpu/multiply.hpp"
+#include "cpu/softmax.hpp"
 #include "cpu/strips.hpp"
+#include "cpu/trees.hpp"
 
 namespace isobit::cpu {
 
 extern constexpr Isa ISOBIT_ISA{
     .name = ISOBIT_ISA_NAME,
-    .panel_width = kPanelWidth,
+    .lanes = kLanes,
+    .panel_width = kVectorsPerPanel * kLanes,
     .map =
         [](Fn fn, DType operand, DType result) {
           return with_compute_type(operand, [=]<class T>(T) { return select_map<T>(fn, result); });
@@ -24,8 +28,15 @@ extern constexpr Isa ISOBIT_ISA{
         [](DType dtype) {
           return with_element(dtype, []<class Element>(Element) -> StoreLoop { return store_loop<Element>; });
         },
-    .tree = [](Fn fn, DType dtype) { return with_compute_type(dtype, [=]<class T>(T) { return select_tree<T>(fn); }); },
-    .multiply = multiply,
+    .tree =
+        [](Fn fn, DType dtype, bool along_rows) {
+          return with_compute_type(dtype, [=]<class T>(T) { return select_tree<T>(fn, along_rows); });
+        },
+    .minimum = merge_tiles<Least>,
+    .maximum = merge_tiles<Greatest>,
+    .copy = copy_plane,
+    .multiply = multiply<>,
+    .softmax = softmax,
     .accumulate_like_hopper = accumulate_like_hopper,
 };
 

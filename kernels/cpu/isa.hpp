@@ -11,6 +11,11 @@
 
 namespace isobit::cpu {
 
+/// In float32 values.
+constexpr int kWidestVector = 16;
+/// The most rows of a product that are in registers at once.
+constexpr int kMostTileRows = 8;
+
 /// Rows of adjacent values. A stride of 0 repeats one row.
 struct Rows {
   const void* data;
@@ -22,8 +27,18 @@ using MapLoop = void (*)(void* result, const Rows* operands, std::int64_t rows, 
 /// Converts between stored elements, `stride` apart, and adjacent values of the compute type.
 using LoadLoop = void (*)(void* values, const void* memory, std::int64_t stride, std::int64_t count);
 using StoreLoop = void (*)(void* memory, std::int64_t stride, const void* values, std::int64_t count);
-/// Combines `count` >= 1 adjacent values as a balanced tree. `scratch` has room for count + 1 values.
-using TreeLoop = void (*)(void* result, const void* values, std::int64_t count, void* scratch);
+/// Combines each row, or each column, as a balanced tree. There is at least one of each. `scratch` has room for all
+/// the terms and kWidestVector more.
+using TreeLoop = void (*)(void* results, Rows terms, std::int64_t rows, std::int64_t columns, void* scratch);
+
+/// The elementwise minimum or maximum of `count` tiles of float32.
+using ExtremeLoop = void (*)(float* result, const Rows* operands, std::int64_t count, std::int64_t rows,
+                             std::int64_t columns);
+
+/// The distances between neighbours in a plane, in elements.
+struct Steps {
+  std::int64_t row, column;
+};
 
 /// A block of a product: result[row][column] = Σ over taps, then channels.
 struct ProductBlock {
@@ -33,19 +48,74 @@ struct ProductBlock {
   std::int64_t rows, columns, taps, channels, b_stride, result_stride;
 };
 
+/// Element (row, column) is rows[row * row_step][column * column_step]. Each step is 0 or 1, and a row whose
+/// column_step is 0 is as wide as a panel.
+struct RowTable {
+  float* const* rows;
+  std::int64_t row_step, column_step;
+};
+
+/// A step that finished sums take while they are in registers.
+struct Finish {
+  enum class Kind : std::uint8_t {
+    add,      // operand 0
+    rectify,  // max(sum, +0)
+    call,     // `loop`; an operand without rows is the sum, and the others do not vary with the row
+    store,    // to operand 0
+  };
+
+  Kind kind;
+  RowTable operands[3];
+  MapLoop loop;
+};
+
+/// What a float32 product needs besides its block. The block's `result` only carries totals from one chain to the
+/// next, and `b` and `result` have room for whole vectors. After the table `a` come kMostTileRows more entries.
+struct ProductWork {
+  /// Ascending, up to the block's rows. Within each group, a tap whose rows are all null is skipped.
+  const std::int64_t* group_ends;
+  /// There is one channel, and each column reads its own element of the rows of `a`.
+  bool depthwise;
+  /// Of a depthwise product: a bit for each tap, modulo 64, that reads pixels which no earlier row has read.
+  std::uint64_t leading_taps;
+  /// The block's first column.
+  std::int64_t column;
+  const Finish* finish;
+  std::int64_t steps;
+  /// Memory that is fetched into the cache meanwhile.
+  const void* upcoming;
+  std::int64_t upcoming_bytes;
+};
+
+/// Rows of q kᵀ. The stride is the number of keys, rounded up to whole vectors.
+struct Scores {
+  float* data;
+  std::int64_t rows, keys, stride;
+  float scale;
+  Rows biases[2];
+  std::int64_t bias_count;
+  bool nan_guard;
+  /// Room for one row.
+  float* scratch;
+};
+
 struct Isa {
   const char* name;
-  /// The columns that `multiply` takes at most. It may read and write all of them.
-  std::int64_t panel_width;
+  /// The float32 values in a vector, and the most columns that `multiply` takes.
+  std::int64_t lanes, panel_width;
   /// `operand` is the operands' compute type. The result is not rounded, except by a cast, to `result`.
   MapLoop (*map)(ir::Fn fn, DType operand, DType result);
   /// Repeats one value per row across the columns.
   MapLoop (*spread)(DType dtype);
   LoadLoop (*load)(DType dtype);
   StoreLoop (*store)(DType dtype);
-  TreeLoop (*tree)(ir::Fn fn, DType dtype);
+  TreeLoop (*tree)(ir::Fn fn, DType dtype, bool along_rows);
+  ExtremeLoop minimum, maximum;
+  void (*copy)(float* to, Steps to_steps, const float* from, Steps from_steps, std::int64_t rows, std::int64_t columns);
   /// float32 operands, summed in chains of FMAs.
-  void (*multiply)(const ProductBlock&);
+  void (*multiply)(const ProductBlock&, const ProductWork&);
+  /// Replaces scores by attention's weights, given the loop for exp.
+  void (*softmax)(const Scores&, MapLoop exp);
   /// 16-bit operands, added to what `result` holds as Hopper's tensor cores do.
   void (*accumulate_like_hopper)(const ProductBlock&, DType dtype);
 };

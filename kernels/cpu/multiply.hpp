@@ -8,84 +8,234 @@
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
-constexpr int kTileRows = 6;
-constexpr std::int64_t kPanelWidth = std::int64_t{kLanes} * kVectorsPerPanel;
+constexpr int kFloatsPerLine = 16;
+
+/// Each row also takes a general register, for its pointer.
+constexpr int most_rows(int vectors) {
+  return kAccumulators / vectors < kMostTileRows ? kAccumulators / vectors : kMostTileRows;
+}
 
 /// One chain of one tile.
 struct Chain {
   std::int64_t row, tap, channel, length;
   const float* b;
-  bool first;
-  /// One cache line from here on is fetched per step: weights that a later chain needs.
+  bool first, last;
+  /// Memory that is needed later, and the bytes of it to fetch with each term.
   const char* upcoming;
+  std::int64_t pace;
 };
 
 template <int kRows, int kVectors>
-void multiply_tile(const ProductBlock& block, const Chain& chain) {
-  Vector sums[kRows][kVectors] = {};
-  const float* b = chain.b;
-  const char* upcoming = chain.upcoming;
-  std::int64_t channel = chain.channel;
-  for (std::int64_t tap = chain.tap, left = chain.length; left > 0; ++tap, channel = 0) {
-    const float* a[kRows];
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(block.a[tap * block.rows + chain.row + r]);
-    const std::int64_t end = channel + left < block.channels ? channel + left : block.channels;
-    left -= end - channel;
-    for (; channel < end; ++channel, b += kPanelWidth, upcoming += 64) {
-      __builtin_prefetch(upcoming, 0, 2);
-      Vector weights[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) weights[v] = reinterpret_cast<const Vector*>(b)[v];
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = multiply_add(a[r][channel], weights[v], sums[r][v]);
+class RegisterTile {
+ public:
+  [[gnu::always_inline]] RegisterTile(const ProductBlock& block, std::int64_t row)
+      : block_(block), row_(row), last_(block.columns - (kVectors - 1) * kLanes) {}
+
+  [[gnu::always_inline]] void add_products(Chain& chain) {
+    const float* b = chain.b;
+    const char* upcoming = chain.upcoming;
+    const std::int64_t stride = block_.b_stride;
+    const std::int64_t pace = chain.pace;
+    std::int64_t channel = chain.channel;
+    const void* const* table = block_.a + chain.tap * block_.rows + row_;
+    for (std::int64_t left = chain.length; left > 0; table += block_.rows, channel = 0) {
+      const std::int64_t end = channel + left < block_.channels ? channel + left : block_.channels;
+      left -= end - channel;
+      if (table[0] == nullptr) {
+        b += (end - channel) * stride;
+        continue;
+      }
+      const float* a[kRows];
+      ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(table[r]);
+      while (channel < end) {
+        // The next tile's rows are too short for the processor to find them by itself.
+        ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch(table[kRows + r], channel);
+        const std::int64_t stop = channel + kFloatsPerLine < end ? channel + kFloatsPerLine : end;
+        do {
+          __builtin_prefetch(upcoming, 0, 2);
+          Vector weights[kVectors];
+          ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+          for_each([&](Vector& sum, int r, int v) { accumulate(sum, splat(a[r][channel]), weights[v]); });
+          b += stride;
+          upcoming += pace;
+        } while (++channel < stop);
       }
     }
+    chain.upcoming = upcoming;
   }
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-    auto* total = reinterpret_cast<Vector*>(block.result + (chain.row + r) * block.result_stride);
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) total[v] = (chain.first ? Vector{} : total[v]) + sums[r][v];
+
+  /// Each column has an input channel of its own.
+  [[gnu::always_inline]] void add_depthwise_products(const Chain& chain, std::int64_t column,
+                                                     std::uint64_t leading_taps) {
+    const float* b = chain.b;
+    const void* const* table = block_.a + chain.tap * block_.rows + row_;
+    for (std::int64_t left = chain.length; left > 0; --left, table += block_.rows, b += block_.b_stride) {
+      if ((leading_taps >> ((chain.length - left) % 64) & 1U) != 0) {
+        ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch_panel(table[kRows + r], column);
+      }
+      Vector weights[kVectors];
+      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+      for_each([&](Vector& sum, int r, int v) {
+        accumulate(sum, read(static_cast<const float*>(table[r]) + column, v), weights[v]);
+      });
+    }
   }
+
+  /// Adds the chains before this one, and keeps the total for the next.
+  [[gnu::always_inline]] void carry(const Chain& chain) {
+    float* totals = block_.result + row_ * block_.result_stride;
+    const std::int64_t stride = block_.result_stride;
+    if (chain.first) {
+      for_each([](Vector& sum, int, int) { sum = Vector{} + sum; });
+    } else {
+      for_each([&](Vector& sum, int r, int v) { sum = load(totals + r * stride + v * kLanes) + sum; });
+    }
+    if (!chain.last) for_each([&](Vector& sum, int r, int v) { store(totals + r * stride + v * kLanes, sum); });
+  }
+
+  [[gnu::always_inline]] void fetch_for(const Finish& step, std::int64_t column) const {
+    const RowTable& table = step.operands[0];
+    if (table.row_step == 0) return;
+    ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch_panel(table.rows[row_ + r], column * table.column_step);
+  }
+
+  [[gnu::always_inline]] void apply(const Finish& step, std::int64_t column) {
+    const RowTable table = step.operands[0];
+    const std::int64_t first = column * table.column_step;
+    const auto for_each_row = [&](auto visit) __attribute__((always_inline)) {
+      ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
+        float* row = table.rows[(row_ + r) * table.row_step] + first;
+        ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums_[r][v], row, v);
+      }
+    };
+    switch (step.kind) {
+      case Finish::Kind::add: return for_each_row([&](Vector& sum, float* row, int v) { sum += read(row, v); });
+      case Finish::Kind::store: return for_each_row([&](Vector& sum, float* row, int v) { write(row, v, sum); });
+      case Finish::Kind::rectify: return for_each([](Vector& sum, int, int) { sum = rectified(sum); });
+      case Finish::Kind::call: return call(step, column);
+    }
+  }
+
+ private:
+  template <class Visit>
+  [[gnu::always_inline]] void for_each(Visit visit) {
+    ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
+      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums_[r][v], r, v);
+    }
+  }
+
+  /// The row may be null, or end before the column.
+  [[gnu::always_inline]] static void fetch(const void* row, std::int64_t column) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(row) + column * sizeof(float)));
+  }
+
+  [[gnu::always_inline]] static void fetch_panel(const void* row, std::int64_t column) {
+    ISOBIT_UNROLL for (int i = 0; i < kVectors * kLanes; i += kFloatsPerLine) fetch(row, column + i);
+  }
+
+  [[gnu::always_inline]] Vector read(const float* row, int v) const {
+    return v + 1 < kVectors ? load(row + v * kLanes) : last_.load(row + v * kLanes);
+  }
+  [[gnu::always_inline]] void write(float* row, int v, Vector x) const {
+    v + 1 < kVectors ? store(row + v * kLanes, x) : last_.store(row + v * kLanes, x);
+  }
+
+  [[gnu::always_inline]] void call(const Finish& step, std::int64_t column) {
+    constexpr std::int64_t kWidth = std::int64_t{kVectors} * kLanes;
+    alignas(64) float values[kRows * kWidth];
+    for_each([&](Vector& sum, int r, int v) { store(values + r * kWidth + v * kLanes, sum); });
+    call_on_tile(step, values, kRows, kWidth, column, block_.columns);
+    for_each([&](Vector& sum, int r, int v) { sum = load(values + r * kWidth + v * kLanes); });
+  }
+
+  /// Works on whole vectors, so the other operands are copied out of memory that may end sooner.
+  [[gnu::noinline]] static void call_on_tile(const Finish& step, float* values, std::int64_t rows, std::int64_t width,
+                                             std::int64_t column, std::int64_t columns) {
+    alignas(64) float copies[3][kVectorsPerPanel * kLanes];
+    Rows operands[3];
+    for (int i = 0; i < 3; ++i) {
+      const RowTable& table = step.operands[i];
+      operands[i] = table.rows == nullptr ? Rows{values, width} : Rows{copies[i], 0};
+      for (std::int64_t j = 0; table.rows != nullptr && j < width; j += kLanes)
+        store(copies[i] + j, part_between(j, columns).load(table.rows[0] + column * table.column_step + j));
+    }
+    step.loop(values, operands, rows, width);
+  }
+
+  const ProductBlock& block_;
+  std::int64_t row_;
+  Part last_;
+  Vector sums_[kRows][kVectors] = {};
+};
+
+template <int kRows, int kVectors, bool kDepthwise>
+[[gnu::noinline, gnu::flatten]] void multiply_tile(const ProductBlock& block, const ProductWork& work, Chain& chain) {
+  RegisterTile<kRows, kVectors> tile(block, chain.row);
+  for (std::int64_t i = 0; chain.last && i < work.steps; ++i) tile.fetch_for(work.finish[i], work.column);
+  if constexpr (kDepthwise) {
+    tile.add_depthwise_products(chain, work.column, work.leading_taps);
+  } else {
+    tile.add_products(chain);
+  }
+  tile.carry(chain);
+  for (std::int64_t i = 0; chain.last && i < work.steps; ++i) tile.apply(work.finish[i], work.column);
+  chain.row += kRows;
 }
 
-template <int kRows = kTileRows, int kVectors = kVectorsPerPanel>
-void multiply_smallest_tile(const ProductBlock& block, const Chain& chain, std::int64_t rows) {
+template <int kVectors, int kRows = most_rows(kVectors)>
+ISOBIT_FN void multiply_rows(const ProductBlock& block, const ProductWork& work, Chain& chain, std::int64_t rows) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_smallest_tile<kRows - 1, kVectors>(block, chain, rows);
+    if (rows < kRows) return multiply_rows<kVectors, kRows - 1>(block, work, chain, rows);
   }
-  if constexpr (kVectors > 1) {
-    if (block.columns <= std::int64_t{kVectors - 1} * kLanes)
-      return multiply_smallest_tile<kRows, kVectors - 1>(block, chain, rows);
-  }
-  multiply_tile<kRows, kVectors>(block, chain);
+  multiply_tile<kRows, kVectors, false>(block, work, chain);
 }
 
-inline void multiply(const ProductBlock& block) {
+template <int kVectors>
+ISOBIT_FN void multiply_chain(const ProductBlock& block, const ProductWork& work, Chain& chain) {
+  constexpr int kRows = most_rows(kVectors);
+  if (work.depthwise) {
+    while (chain.row + kRows <= block.rows) multiply_tile<kRows, kVectors, true>(block, work, chain);
+    while (chain.row < block.rows) multiply_tile<1, kVectors, true>(block, work, chain);
+    return;
+  }
+  for (const std::int64_t* end = work.group_ends; chain.row < block.rows; ++end) {
+    // Even tiles, since one with few rows is slow.
+    const std::int64_t tiles = (*end - chain.row + kRows - 1) / kRows;
+    const std::int64_t rows = (*end - chain.row) / tiles;
+    const std::int64_t taller = (*end - chain.row) % tiles;
+    for (std::int64_t tile = 0; tile < tiles; ++tile)
+      multiply_rows<kVectors>(block, work, chain, rows + (tile < taller ? 1 : 0));
+  }
+}
+
+template <int kVectors = kVectorsPerPanel>
+void multiply(const ProductBlock& block, const ProductWork& work) {
+  if constexpr (kVectors > 1) {
+    if (block.columns <= std::int64_t{kVectors - 1} * kLanes) return multiply<kVectors - 1>(block, work);
+  }
   constexpr std::int64_t kLength = schedule::kChainLength;
+  constexpr std::int64_t kLine = kFloatsPerLine * sizeof(float);
   const std::int64_t depth = block.taps * block.channels;
-  const std::int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
-  // Chains outermost: the weights of one stay in cache for all the rows.
+  // Tiles that skip taps fetch nothing meanwhile, so the others make up for them.
+  const std::int64_t fetching_rows = *work.group_ends < block.rows ? block.rows * 2 / 3 : block.rows;
+  const std::int64_t tiles = fetching_rows / most_rows(kVectors) + (fetching_rows < most_rows(kVectors) ? 1 : 0);
+  const auto length_at = [&](std::int64_t k) { return depth - k < kLength ? depth - k : kLength; };
+  // Chains outermost: the weights of one stay in cache for all the rows, while those of the next arrive.
   for (std::int64_t k = 0; k == 0 || k < depth; k += kLength) {
-    const float* b = static_cast<const float*>(block.b) + k * kPanelWidth;
     Chain chain{.row = 0,
                 .tap = k == 0 ? 0 : k / block.channels,
                 .channel = k == 0 ? 0 : k % block.channels,
-                .length = depth - k < kLength ? depth - k : kLength,
-                .b = b,
+                .length = length_at(k),
+                .b = static_cast<const float*>(block.b) + k * block.b_stride,
                 .first = k == 0,
-                .upcoming = nullptr};
-    for (std::int64_t tile = 0; tile < tiles; ++tile) {
-      // Even tiles, since one with a single row runs at half speed.
-      const std::int64_t rows = (block.rows - chain.row + tiles - tile - 1) / (tiles - tile);
-      const std::int64_t share = tile < kPanelWidth / 16 ? tile : 0;
-      chain.upcoming = reinterpret_cast<const char*>(b + chain.length * kPanelWidth) + share * chain.length * 64;
-      multiply_smallest_tile(block, chain, rows);
-      chain.row += rows;
-    }
+                .last = k + kLength >= depth,
+                .upcoming = nullptr,
+                .pace = 0};
+    const std::int64_t bytes = chain.last ? work.upcoming_bytes : length_at(k + kLength) * block.b_stride * 4;
+    chain.upcoming = static_cast<const char*>(chain.last ? work.upcoming : chain.b + kLength * block.b_stride);
+    if (chain.length > 0) chain.pace = (bytes + tiles * chain.length - 1) / (tiles * chain.length);
+    if (chain.pace > kLine) chain.pace = kLine;
+    multiply_chain<kVectors>(block, work, chain);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "cpu/activations.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
 
@@ -82,6 +83,9 @@ MapLoop select_map(Fn fn, DType result) {
         default: break;
       }
     }
+#ifdef __AVX512F__
+    if (const MapLoop loop = select_activation(fn)) return loop;
+#endif
   }
   if constexpr (std::is_floating_point_v<T>) {
     switch (fn) {
@@ -142,31 +146,6 @@ void store_loop(void* memory, std::int64_t stride, const void* values, std::int6
   } else {
     for (std::int64_t i = 0; i < count; ++i) out[i * stride] = Element::encode(in[i]);
   }
-}
-
-template <class T, class Combine>
-void tree_loop(void* result, const void* values, std::int64_t count, void* scratch) {
-  const T* in = static_cast<const T*>(values);
-  T* halves[2] = {static_cast<T*>(scratch), static_cast<T*>(scratch) + (count + 1) / 2};
-  for (int level = 0; count > 1; ++level) {
-    T* __restrict out = halves[level % 2];
-    for (std::int64_t i = 0; i < count / 2; ++i) out[i] = Combine{}(in[2 * i], in[2 * i + 1]);
-    if (count % 2 != 0) out[count / 2] = in[count - 1];
-    count = (count + 1) / 2;
-    in = out;
-  }
-  *static_cast<T*>(result) = in[0];
-}
-
-template <class T>
-TreeLoop select_tree(Fn fn) {
-  const auto add = [](T a, T b) { return math::add(a, b); };
-  const auto mul = [](T a, T b) { return math::mul(a, b); };
-  const auto min = [](T a, T b) { return math::min(a, b); };
-  const auto max = [](T a, T b) { return math::max(a, b); };
-  if (fn == Fn::add) return tree_loop<T, decltype(add)>;
-  if (fn == Fn::mul) return tree_loop<T, decltype(mul)>;
-  return fn == Fn::min ? tree_loop<T, decltype(min)> : tree_loop<T, decltype(max)>;
 }
 
 }  // namespace

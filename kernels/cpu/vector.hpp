@@ -3,38 +3,151 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__ARM_NEON)
+#include <arm_neon.h>
 #endif
 
 #include "math/element.hpp"
+
+/// For loops over arrays of vectors, which stay in registers only if every index is a constant.
+#define ISOBIT_UNROLL _Pragma("GCC unroll 16")
 
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
 using math::i64;
 
+// kAccumulators is the number of registers that a product's sums may take.
 #ifdef __AVX512F__
-constexpr int kLanes = 16;
-constexpr int kVectorsPerPanel = 4;
+constexpr int kLanes = 16, kVectorsPerPanel = 4, kAccumulators = 24;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8;
-constexpr int kVectorsPerPanel = 2;
+constexpr int kLanes = 8, kVectorsPerPanel = 2, kAccumulators = 12;
+#elif defined(__ARM_NEON)
+constexpr int kLanes = 4, kVectorsPerPanel = 4, kAccumulators = 20;
 #else
-constexpr int kLanes = 4;
-constexpr int kVectorsPerPanel = 4;
+constexpr int kLanes = 4, kVectorsPerPanel = 2, kAccumulators = 4;
 #endif
 
 using Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias)) = float;
+using IntVector __attribute__((vector_size(4 * kLanes))) = int;
 
-ISOBIT_FN Vector multiply_add(float a, Vector b, Vector c) {
+ISOBIT_FN Vector splat(float x) { return x - Vector{}; }
+ISOBIT_FN Vector load(const float* memory) { return *reinterpret_cast<const Vector*>(memory); }
+ISOBIT_FN void store(float* memory, Vector x) { *reinterpret_cast<Vector*>(memory) = x; }
+
+// Part(count) reads or writes the first `count` lanes, from 0 to kLanes, and touches no other memory.
+// evens(a, b) and odds(a, b) are every other lane of a, and then of b.
 #ifdef __AVX512F__
-  return _mm512_fmadd_ps(_mm512_set1_ps(a), b, c);
+
+class Part {
+ public:
+  explicit Part(i64 count) : mask_(static_cast<__mmask16>((1U << count) - 1)) {}
+  [[nodiscard]] Vector load(const float* memory, Vector rest = Vector{}) const {
+    return _mm512_mask_loadu_ps(rest, mask_, memory);
+  }
+  void store(float* memory, Vector x) const { _mm512_mask_storeu_ps(memory, mask_, x); }
+
+ private:
+  __mmask16 mask_;
+};
+
+ISOBIT_FN Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+ISOBIT_FN Vector evens(Vector a, Vector b) {
+  return _mm512_permutex2var_ps(a, _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0), b);
+}
+ISOBIT_FN Vector odds(Vector a, Vector b) {
+  return _mm512_permutex2var_ps(a, _mm512_set_epi32(31, 29, 27, 25, 23, 21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1), b);
+}
+
 #elif defined(__AVX2__)
-  return _mm256_fmadd_ps(_mm256_set1_ps(a), b, c);
+
+class Part {
+ public:
+  explicit Part(i64 count) : count_(static_cast<int>(count)) {}
+  [[nodiscard]] Vector load(const float* memory, Vector rest = Vector{}) const {
+    if (count_ == kLanes) return cpu::load(memory);
+    return _mm256_blendv_ps(rest, _mm256_maskload_ps(memory, mask()), _mm256_castsi256_ps(mask()));
+  }
+  void store(float* memory, Vector x) const {
+    count_ == kLanes ? cpu::store(memory, x) : _mm256_maskstore_ps(memory, mask(), x);
+  }
+
+ private:
+  [[nodiscard]] __m256i mask() const {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count_), _mm256_set_epi32(7, 6, 5, 4, 3, 2, 1, 0));
+  }
+  int count_;
+};
+
+ISOBIT_FN Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+ISOBIT_FN Vector swap_middle_quarters(Vector x) {
+  return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(x), 0xd8));
+}
+ISOBIT_FN Vector evens(Vector a, Vector b) { return swap_middle_quarters(_mm256_shuffle_ps(a, b, 0x88)); }
+ISOBIT_FN Vector odds(Vector a, Vector b) { return swap_middle_quarters(_mm256_shuffle_ps(a, b, 0xdd)); }
+
 #else
-  for (int lane = 0; lane < kLanes; ++lane) c[lane] = math::fma(a, b[lane], c[lane]);
-  return c;
+
+class Part {
+ public:
+  explicit Part(i64 count) : count_(count) {}
+  [[nodiscard]] Vector load(const float* memory, Vector rest = Vector{}) const {
+    if (count_ == kLanes) return cpu::load(memory);
+    return Vector{count_ > 0 ? memory[0] : rest[0], count_ > 1 ? memory[1] : rest[1], count_ > 2 ? memory[2] : rest[2],
+                  rest[3]};
+  }
+  void store(float* memory, Vector x) const {
+    if (count_ == kLanes) return cpu::store(memory, x);
+    if (count_ > 0) memory[0] = x[0];
+    if (count_ > 1) memory[1] = x[1];
+    if (count_ > 2) memory[2] = x[2];
+  }
+
+ private:
+  i64 count_;
+};
+
+ISOBIT_FN Vector multiply_add(Vector a, Vector b, Vector c) {
+#ifdef __ARM_NEON
+  return vfmaq_f32(c, a, b);
+#else
+  return Vector{math::fma(a[0], b[0], c[0]), math::fma(a[1], b[1], c[1]), math::fma(a[2], b[2], c[2]),
+                math::fma(a[3], b[3], c[3])};
 #endif
 }
+ISOBIT_FN Vector evens(Vector a, Vector b) { return Vector{a[0], a[2], b[0], b[2]}; }
+ISOBIT_FN Vector odds(Vector a, Vector b) { return Vector{a[1], a[3], b[1], b[3]}; }
+
+#endif
+
+/// sum = multiply_add(a, b, sum), in its own register: g++ would rotate sums through others.
+ISOBIT_FN void accumulate(Vector& sum, Vector a, Vector b) {
+#ifdef __AVX2__
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = multiply_add(a, b, sum);
+#endif
+}
+
+/// The lanes of the vector at `first` that lie below `end`.
+ISOBIT_FN Part part_between(i64 first, i64 end) {
+  return Part(end - first >= kLanes ? kLanes : end > first ? end - first : 0);
+}
+
+// As math::min and math::max.
+#ifdef __AVX512F__
+template <int kSelector>
+ISOBIT_FN Vector range_or_nan(Vector a, Vector b) {
+  return _mm512_mask_range_ps(splat(__builtin_nanf("")), _mm512_cmp_ps_mask(a, b, _CMP_ORD_Q), a, b, kSelector);
+}
+ISOBIT_FN Vector minimum(Vector a, Vector b) { return range_or_nan<4>(a, b); }
+ISOBIT_FN Vector maximum(Vector a, Vector b) { return range_or_nan<5>(a, b); }
+#else
+ISOBIT_FN Vector minimum(Vector a, Vector b) { return Vector(IntVector(a < b ? a : b) | IntVector(b < a ? b : a)); }
+ISOBIT_FN Vector maximum(Vector a, Vector b) { return -minimum(-a, -b); }
+#endif
+/// maximum(x, +0)
+ISOBIT_FN Vector rectified(Vector x) { return x <= 0 ? Vector{} : x; }
 
 }  // namespace
 }  // namespace isobit::cpu

@@ -120,11 +120,15 @@ Id merge_filter_rows(Builder& b, Node node) {
 
 }  // namespace
 
-ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores) {
+ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention) {
   return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
-    rewrite_bodies(node, [&](const ir::Graph& body) { return apply_arithmetic(body, tensor_cores); });
+    rewrite_bodies(
+        node, [&](const ir::Graph& body) { return apply_arithmetic(body, tensor_cores, keeps_float32_attention); });
     const bool on_tensor_cores = tensor_cores && suits_tensor_cores(b, node);
-    if (node.op == Op::attention && !on_tensor_cores) return spell_out_attention(b, node);
+    if (node.op == Op::attention && !on_tensor_cores) {
+      const bool is_float32 = std::ranges::all_of(node.inputs, [&](Id input) { return b.dtype(input) == DType::f32; });
+      if (!keeps_float32_attention || !is_float32 || node.dtype != DType::f32) return spell_out_attention(b, node);
+    }
     if (node.op == Op::matmul || node.op == Op::conv) {
       node.ints[0] = static_cast<std::int64_t>(on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma);
     }

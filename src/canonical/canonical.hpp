@@ -29,8 +29,9 @@ ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& ev
                        const Calibration* calibration = nullptr);
 
 /// Fixes the order of each sum of products in a canonical graph. Attention that tensor cores will not run is spelt
-/// out. The result is ready for scheduling.
-ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores);
+/// out, unless it is all float32 and the back end gives it the same bits in one kernel. The result is ready for
+/// scheduling.
+ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention = false);
 
 /// Whether tensor cores would change a canonical graph's results.
 bool uses_tensor_cores(const ir::Graph& graph);

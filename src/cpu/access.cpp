@@ -19,45 +19,54 @@ void clip(Run& run, std::int64_t first, std::int64_t step) {
 Access::Access(const schedule::Instruction& instruction, TileAxes axes) {
   grids_.emplace_back(instruction.offset, axes);
   for (const Expr& guard : instruction.guards) grids_.emplace_back(guard, axes);
-  affine_ = std::ranges::all_of(grids_, &Grid::is_affine);
   affine_along_rows_ = std::ranges::all_of(grids_, &Grid::is_affine_along_rows);
 }
 
-std::optional<Grid::Plane> Access::whole_plane(const Tile& tile, std::span<const std::int64_t> symbols) const {
-  if (!affine_) return std::nullopt;
+Access::Coverage Access::coverage(const Tile& tile, std::span<const std::int64_t> symbols) const {
+  Coverage coverage = Coverage::all;
   for (const Grid& guard : std::span(grids_).subspan(1)) {
-    const Grid::Plane plane = guard.plane(tile, symbols);
-    const std::int64_t least = plane.first + std::min<std::int64_t>(plane.row_step, 0) * (tile.rows - 1) +
-                               std::min<std::int64_t>(plane.column_step, 0) * (tile.columns - 1);
-    if (least < 0) return std::nullopt;
+    if (!guard.is_affine()) {
+      coverage = Coverage::some;
+      continue;
+    }
+    const auto [first, steps] = guard.plane(tile, symbols);
+    const std::int64_t down = steps.row * (tile.rows - 1);
+    const std::int64_t across = steps.column * (tile.columns - 1);
+    if (first + std::max<std::int64_t>(down, 0) + std::max<std::int64_t>(across, 0) < 0) return Coverage::none;
+    if (first + std::min<std::int64_t>(down, 0) + std::min<std::int64_t>(across, 0) < 0) coverage = Coverage::some;
   }
-  return grids_[0].plane(tile, symbols);
+  return coverage;
 }
 
 void Access::visit_runs(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch, const Rows* extra,
                         bool extra_per_column, const std::function<void(const Run&)>& visit) const {
   const auto count = std::ssize(grids_);
-  auto* memory = scratch.get<std::int64_t>(count * (tile.columns + 4));
-  auto* planes = reinterpret_cast<Grid::Plane*>(memory);
-  std::int64_t* starts = memory + 3 * count;
-  const auto columns_of = [&](std::int64_t grid) { return starts + count + grid * tile.columns; };
-  for (std::int64_t i = 0; i < count; ++i) planes[i] = grids_[i].plane(tile, symbols);
+  auto* steps = scratch.get<std::int64_t>(count * (2 + tile.rows + tile.columns));
+  std::int64_t* starts = steps + count;
+  const auto rows_of = [&](std::int64_t grid) { return starts + count + grid * (tile.rows + tile.columns); };
+  const auto columns_of = [&](std::int64_t grid) { return rows_of(grid) + tile.rows; };
+  for (std::int64_t i = 0; i < count; ++i) {
+    steps[i] = grids_[i].column_step(tile, symbols);
+    grids_[i].row_starts(tile, symbols, rows_of(i));
+  }
 
   for (std::int64_t row = 0; row < tile.rows; ++row) {
-    for (std::int64_t i = 0; i < count; ++i) starts[i] = grids_[i].row_start(planes[i], tile, row, symbols);
+    for (std::int64_t i = 0; i < count; ++i) starts[i] = rows_of(i)[row];
     const std::int64_t* added =
         extra == nullptr ? nullptr : static_cast<const std::int64_t*>(extra->data) + row * extra->stride;
     if (added != nullptr && !extra_per_column) starts[0] += *added;
 
     if (affine_along_rows_ && !extra_per_column) {
-      Run run{.row = row, .begin = 0, .end = tile.columns, .offset = 0, .step = planes[0].column_step};
-      for (std::int64_t i = 1; i < count; ++i) clip(run, starts[i], planes[i].column_step);
+      Run run{.row = row, .begin = 0, .end = tile.columns, .offset = 0, .step = steps[0]};
+      for (std::int64_t i = 1; i < count; ++i) clip(run, starts[i], steps[i]);
       run.offset = starts[0] + run.begin * run.step;
       if (run.begin < run.end) visit(run);
       continue;
     }
 
-    for (std::int64_t i = 0; i < count; ++i) grids_[i].column_offsets(planes[i], tile, row, symbols, columns_of(i));
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (row == 0 || !grids_[i].has_rows_alike()) grids_[i].column_offsets(tile, row, symbols, columns_of(i));
+    }
     const auto holds = [&](std::int64_t column) {
       for (std::int64_t i = 1; i < count; ++i) {
         if (starts[i] + columns_of(i)[column] < 0) return false;
@@ -78,6 +87,32 @@ void Access::visit_runs(const Tile& tile, std::span<const std::int64_t> symbols,
       column = run.end - 1;
     }
   }
+}
+
+void Borders::add(const Expr& guard, TileAxes axes) {
+  const bool by_row = guard.uses_index(axes.row);
+  if (by_row == guard.uses_index(axes.column)) return;
+  const std::optional<std::int64_t> step = guard.stride_of(by_row ? axes.row : axes.column).value_or(0).constant();
+  std::vector<Border>& borders = by_row ? between_rows_ : between_columns_;
+  if (step.value_or(0) != 0 && std::ranges::count(borders, guard, &Border::guard) == 0)
+    borders.push_back({guard, Formula(guard), *step});
+}
+
+std::int64_t Borders::distance(const std::vector<Border>& borders, const Tile& tile,
+                               std::span<const std::int64_t> symbols, std::int64_t most) {
+  for (const Border& border : borders) {
+    const std::int64_t first = border.value.evaluate(symbols, tile.index);
+    if ((first < 0) == (first + (most - 1) * border.step < 0)) continue;
+    most = first < 0 ? ceil_div(-first, border.step) : first / -border.step + 1;
+  }
+  return most;
+}
+
+std::int64_t Borders::rows_of_piece(const Tile& tile, std::span<const std::int64_t> symbols) const {
+  return distance(between_rows_, tile, symbols, tile.rows);
+}
+std::int64_t Borders::columns_of_piece(const Tile& tile, std::span<const std::int64_t> symbols) const {
+  return distance(between_columns_, tile, symbols, tile.columns);
 }
 
 }  // namespace isobit::cpu

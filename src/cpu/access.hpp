@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "cpu/grid.hpp"
@@ -18,8 +19,11 @@ class Access {
  public:
   Access(const schedule::Instruction& instruction, TileAxes axes);
 
-  /// The offsets, if they form a plane and the guards hold in the whole tile.
-  [[nodiscard]] std::optional<Grid::Plane> whole_plane(const Tile& tile, std::span<const std::int64_t> symbols) const;
+  [[nodiscard]] const Grid& offset() const { return grids_[0]; }
+
+  /// Where the guards hold in a tile. `some` includes all that is not quick to tell.
+  enum class Coverage : std::uint8_t { none, some, all };
+  [[nodiscard]] Coverage coverage(const Tile& tile, std::span<const std::int64_t> symbols) const;
 
   /// Visits the elements for which the guards hold. `extra`, if not null, adds an offset to each row, or with
   /// `extra_per_column` to each element.
@@ -35,7 +39,29 @@ class Access {
 
   /// The offset, then the guards.
   std::vector<Grid> grids_;
-  bool affine_ = true, affine_along_rows_ = true;
+  bool affine_along_rows_;
+};
+
+/// The guards of a program that change along just one axis of a tile. Cutting the tile where they do leaves pieces
+/// that each load reads either whole or not at all.
+class Borders {
+ public:
+  void add(const Expr& guard, TileAxes axes);
+
+  /// The size of the piece at the tile's first element.
+  [[nodiscard]] std::int64_t rows_of_piece(const Tile& tile, std::span<const std::int64_t> symbols) const;
+  [[nodiscard]] std::int64_t columns_of_piece(const Tile& tile, std::span<const std::int64_t> symbols) const;
+
+ private:
+  struct Border {
+    Expr guard;
+    Formula value;
+    std::int64_t step;
+  };
+  static std::int64_t distance(const std::vector<Border>& borders, const Tile& tile,
+                               std::span<const std::int64_t> symbols, std::int64_t most);
+
+  std::vector<Border> between_rows_, between_columns_;
 };
 
 }  // namespace isobit::cpu

@@ -19,12 +19,16 @@ double milliseconds(const std::function<void()>& work) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
-std::unique_ptr<Kernel> prepare(const schedule::Kernel& kernel, const KernelOptions& options) {
+std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kernel& kernel,
+                                const KernelOptions& options) {
   switch (kernel.kind) {
     case Kind::pointwise: return prepare_pointwise(kernel, options);
     case Kind::reduction: return prepare_reduction(kernel, options);
-    case Kind::contraction: return prepare_contraction(kernel, options);
-    case Kind::attention: return prepare_attention(kernel, options);
+    case Kind::contraction:
+      return prepare_contraction(kernel, options, plan.buffers[kernel.buffers[kernel.contraction.b]].data);
+    case Kind::attention:
+      return kernel.attention.dtype == DType::f32 ? prepare_float32_attention(kernel, options)
+                                                  : prepare_hopper_attention(kernel, options);
     default: return kernel.is_host_step() ? nullptr : prepare_sequential(kernel);
   }
 }
@@ -34,16 +38,18 @@ class Executable : public schedule::Executable {
   Executable(const schedule::Plan& plan, const Isa& isa, ThreadPool& pool, std::optional<std::uint64_t> seed)
       : plan_(plan), pool_(pool) {
     for (const schedule::Kernel& kernel : plan.kernels) {
-      KernelOptions options{.isa = isa, .tile_size = 2048, .block_rows = 144};
+      KernelOptions options{.isa = isa, .tile_size = 2048, .block_rows = 216};
       if (seed) {
         const std::uint64_t random = mix(*seed, kernels_.size());
         options.tile_size = std::int64_t{64} << (random % 6);
         options.block_rows = 7 + static_cast<std::int64_t>((random >> 8U) % 200);
+        options.epilogues_in_registers = (random >> 32U) % 4 != 0;
       }
-      kernels_.push_back(prepare(kernel, options));
+      kernels_.push_back(prepare(plan, kernel, options));
       configurations_.push_back(format("{}, tiles of {}", isa.name, options.tile_size));
       if (kernel.kind == Kind::contraction)
-        configurations_.back() += format(", blocks of {}x{}", options.block_rows, isa.panel_width);
+        configurations_.back() += format(", blocks of {}x{}", options.block_rows,
+                                         traits_of(isa).panel_width_for(kernel.extents[schedule::kColumnIndex]));
     }
   }
 
@@ -158,7 +164,14 @@ const Isa& select_isa() {
        join(isas, ", ", [](const Isa* isa) { return isa->name; }));
 }
 
-schedule::Traits traits_of(const Isa& isa) { return {.tensor_cores = false, .panel_width = isa.panel_width}; }
+schedule::Traits traits_of(const Isa& isa) {
+  return {.tensor_cores = false,
+          .panel_width = isa.panel_width,
+          .panel_lanes = isa.lanes,
+          .depthwise_products = true,
+          .pads_reductions = false,
+          .float32_attention = true};
+}
 
 std::unique_ptr<schedule::Backend> create_backend(const Isa& isa, std::shared_ptr<ThreadPool> pool,
                                                   std::optional<std::uint64_t> seed) {

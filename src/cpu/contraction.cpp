@@ -1,8 +1,10 @@
-// Matmul and convolution. Rows of the input are reached through a table of pointers, so nothing is repacked.
+// Matmul and convolution: how they are cut into blocks of rows and panels of columns.
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 
-#include "cpu/tile_program.hpp"
+#include "cpu/backend.hpp"
+#include "cpu/epilogue.hpp"
+#include "cpu/pixel_table.hpp"
 
 namespace isobit::cpu {
 namespace {
@@ -10,154 +12,167 @@ namespace {
 using schedule::kBatchIndex;
 using schedule::kColumnIndex;
 using schedule::kRowIndex;
-using Sizes = std::array<std::int64_t, ir::kHighestRank>;
 
-/// A contraction's sizes in one run.
-struct Geometry {
-  Geometry(const schedule::Kernel& kernel, std::span<const std::int64_t> symbols)
-      : batch(kernel.extents[kBatchIndex].evaluate(symbols)),
-        rows(kernel.extents[kRowIndex].evaluate(symbols)),
-        columns(kernel.extents[kColumnIndex].evaluate(symbols)),
-        channels(kernel.contraction.channels.evaluate(symbols)),
-        image_stride(kernel.contraction.a.strides[0].evaluate(symbols)) {
-    const schedule::Contraction& product = kernel.contraction;
-    for (std::size_t axis = 0; axis < product.taps.size(); ++axis) {
-      in_space[axis] = product.in_space[axis].evaluate(symbols);
-      out_space[axis] = product.out_space[axis].evaluate(symbols);
-      padding[axis] = product.padding[axis].evaluate(symbols);
-      strides[axis] = product.a.strides[axis + 1].evaluate(symbols);
-    }
+/// Zero times a finite weight changes no sum but for the sign of a zero, which the sum's last step drops.
+bool may_skip_padding(const schedule::Contraction& product, const Tensor& weights) {
+  return product.summation == ir::Summation::fma && !product.depthwise && product.tap_count() > 1 &&
+         weights.data != nullptr &&
+         std::all_of(weights.as<float>(), weights.as<float>() + weights.elements(),
+                     [](float weight) { return std::isfinite(weight); });
+}
+
+/// Those that lie within one stride of the filter's end along every axis.
+std::uint64_t leading_taps_of(const schedule::Contraction& product) {
+  std::uint64_t mask = 0;
+  for (std::int64_t tap = 0; tap < std::min<std::int64_t>(product.tap_count(), 64); ++tap) {
+    bool leads = true;
+    std::int64_t rest = tap;
+    for (auto axis = std::ssize(product.taps) - 1; axis >= 0; rest /= product.taps[axis--])
+      leads = leads && rest % product.taps[axis] + product.strides[axis] >= product.taps[axis];
+    if (leads) mask |= std::uint64_t{1} << tap;
   }
-
-  std::int64_t batch, rows, columns, channels, image_stride;
-  Sizes in_space{}, out_space{}, padding{}, strides{};
-};
+  return mask;
+}
 
 class Contraction : public Kernel {
  public:
-  Contraction(const schedule::Kernel& kernel, const KernelOptions& options)
+  Contraction(const schedule::Kernel& kernel, const KernelOptions& options, const Tensor& weights)
       : kernel_(kernel),
         product_(kernel.contraction),
-        options_(options),
+        isa_(options.isa),
+        block_rows_(options.block_rows),
+        width_(traits_of(isa_).panel_width_for(kernel.extents[kColumnIndex])),
         taps_(product_.tap_count()),
         size_(static_cast<std::int64_t>(size_of(product_.dtype))),
-        epilogue_(kernel, schedule::stores_of(kernel), {kRowIndex, kColumnIndex}, options) {}
+        leading_taps_(leading_taps_of(product_)) {
+    // Fewer rows than these would not keep the FMA units busy.
+    if (may_skip_padding(product_, weights)) least_group_ = width_ >= 3 * isa_.lanes ? 4 : 6;
+    if (product_.summation == ir::Summation::fma) {
+      epilogue_.emplace(kernel, options);
+    } else {
+      hopper_epilogue_.emplace(kernel, schedule::stores_of(kernel), TileAxes{kRowIndex, kColumnIndex}, options);
+    }
+  }
 
   void run(const Invocation& invocation) const override {
-    constexpr std::int64_t kTasksPerThread = 8;
-    constexpr std::int64_t kCachedWeightBytes = 256 << 10;
-    const Geometry geometry(kernel_, invocation.symbols);
-    if (geometry.batch * geometry.rows * geometry.columns == 0) return;
-    const std::int64_t width = options_.isa.panel_width;
-    const std::int64_t panels = ceil_div(geometry.columns, width);
-    const std::int64_t wanted = kTasksPerThread * invocation.pool.size();
-
-    // Blocks of rows, and bands of panels that stay in the second-level cache from one block to the next.
-    const std::int64_t most_blocks = ceil_div(geometry.rows, 24);
-    const std::int64_t blocks = std::max(ceil_div(geometry.rows, options_.block_rows),
-                                         std::min(most_blocks, ceil_div(wanted, geometry.batch * panels)));
-    const std::int64_t cached =
-        kCachedWeightBytes / std::max<std::int64_t>(taps_ * geometry.channels * width * size_, 1);
-    const std::int64_t band =
-        std::clamp<std::int64_t>(std::min(cached, geometry.batch * blocks * panels / wanted), 1, panels);
-    const std::int64_t bands = ceil_div(panels, band);
-
-    invocation.pool.run(geometry.batch * bands * blocks, [&](std::int64_t task, int worker) {
+    const std::int64_t batch = kernel_.extents[kBatchIndex].evaluate(invocation.symbols);
+    const std::int64_t rows = kernel_.extents[kRowIndex].evaluate(invocation.symbols);
+    const std::int64_t columns = kernel_.extents[kColumnIndex].evaluate(invocation.symbols);
+    if (batch * rows * columns == 0) return;
+    const Work work{invocation, Pixels(kernel_, invocation, least_group_), columns,
+                    product_.channels.evaluate(invocation.symbols), ceil_div(columns, width_)};
+    const auto [blocks, bands] = divide(work, batch, rows);
+    invocation.pool.run(batch * bands * blocks, [&, blocks = blocks, bands = bands](std::int64_t task, int worker) {
+      const std::int64_t block = task % blocks;
+      const std::int64_t band = task / blocks % bands;
       Tile tile;
       tile.index[kBatchIndex] = task / blocks / bands;
-      tile.index[kRowIndex] = task % blocks * geometry.rows / blocks;
-      tile.rows = (task % blocks + 1) * geometry.rows / blocks - tile.index[kRowIndex];
-      const std::int64_t first = task / blocks % bands * band;
-      run_block(geometry, tile, first, std::min(first + band, panels), invocation, invocation.workers[worker]);
+      tile.index[kRowIndex] = block * rows / blocks;
+      tile.rows = (block + 1) * rows / blocks - tile.index[kRowIndex];
+      run_block(work, tile, {band * work.panels / bands, (band + 1) * work.panels / bands, block + 1 == blocks},
+                invocation.workers[worker]);
     });
   }
 
  private:
-  void run_block(const Geometry& geometry, Tile tile, std::int64_t first_panel, std::int64_t end_panel,
-                 const Invocation& invocation, Worker& worker) const {
-    const std::int64_t width = options_.isa.panel_width;
-    const std::int64_t panel_bytes = taps_ * geometry.channels * width * size_;
-    const char* b = static_cast<const char*>(invocation.slots[product_.b]) +
-                    tile.index[kBatchIndex] * ceil_div(geometry.columns, width) * panel_bytes;
-    ProductBlock block{.a = locate_rows(geometry, tile, invocation, worker),
+  struct Work {
+    const Invocation& invocation;
+    Pixels pixels;
+    std::int64_t columns, channels, panels;
+  };
+  /// Panels that stay in the second-level cache from one block of rows to the next.
+  struct Band {
+    std::int64_t first, end;
+    bool is_last_use;
+  };
+  struct Division {
+    std::int64_t blocks, bands;
+  };
+
+  [[nodiscard]] Division divide(const Work& work, std::int64_t batch, std::int64_t rows) const {
+    constexpr std::int64_t kTasksPerThread = 4;
+    constexpr std::int64_t kLeastTaskProducts = 1 << 16;
+    constexpr std::int64_t kLeastRows = 24;
+    constexpr std::int64_t kBandBytes = 256 << 10;
+    constexpr std::int64_t kBlockBytes = 256 << 10;
+    const std::int64_t depth = std::max<std::int64_t>(taps_ * work.channels, 1);
+    const std::int64_t band = std::clamp<std::int64_t>(kBandBytes / (depth * width_ * size_), 1, work.panels);
+    // A block's results should not push the band out.
+    const std::int64_t most_rows = std::min(block_rows_, std::max(kLeastRows, kBlockBytes / (band * width_ * size_)));
+    Division division{ceil_div(rows, most_rows), ceil_div(work.panels, band)};
+
+    const std::int64_t threads = work.invocation.pool.size();
+    if (threads == 1) return division;
+    const double products = static_cast<double>(batch * rows * work.columns) * static_cast<double>(depth);
+    const auto wanted = static_cast<std::int64_t>(
+        std::min(static_cast<double>(kTasksPerThread * threads), products / kLeastTaskProducts));
+    // Threads that share rows all read the input, and those that share panels all read the weights.
+    const auto tasks = [&] { return batch * division.blocks * division.bands; };
+    const auto is_uneven = [&] { return tasks() > threads && tasks() < 4 * wanted && tasks() % threads != 0; };
+    while (tasks() < wanted || is_uneven()) {
+      const bool may_add_block = rows / (division.blocks + 1) >= kLeastRows;
+      const bool may_add_band = division.bands < work.panels;
+      if (may_add_band && (!may_add_block || (rows < work.columns * taps_ && work.panels >= threads))) {
+        do ++division.bands;
+        while (work.panels % division.bands != 0);
+      } else if (may_add_block) {
+        ++division.blocks;
+      } else {
+        break;
+      }
+    }
+    return division;
+  }
+
+  void run_block(const Work& work, Tile tile, Band band, Worker& worker) const {
+    const std::int64_t depth = taps_ * work.channels;
+    const std::int64_t panel_bytes = depth * width_ * size_;
+    const char* b = static_cast<const char*>(work.invocation.slots[product_.b]) +
+                    tile.index[kBatchIndex] * work.panels * panel_bytes;
+    const PixelTable table = work.pixels.locate(tile, worker);
+    ProductBlock block{.a = table.pixels,
                        .b = nullptr,
-                       .result = worker.results.get<float>(tile.rows * width),
+                       .result = worker.results.get<float>(tile.rows * width_),
                        .rows = tile.rows,
                        .columns = 0,
                        .taps = taps_,
-                       .channels = geometry.channels,
-                       .b_stride = width,
-                       .result_stride = width};
-    for (std::int64_t panel = first_panel; panel < end_panel; ++panel) {
-      tile.index[kColumnIndex] = panel * width;
-      block.columns = tile.columns = std::min(width, geometry.columns - panel * width);
+                       .channels = work.channels,
+                       .b_stride = width_,
+                       .result_stride = width_};
+    std::span<const Finish> steps;
+    if (epilogue_) steps = epilogue_->steps_for(tile, table.order, work.invocation, worker);
+    for (std::int64_t panel = band.first; panel < band.end; ++panel) {
+      tile.index[kColumnIndex] = panel * width_;
+      block.columns = tile.columns = std::min(width_, work.columns - panel * width_);
       block.b = b + panel * panel_bytes;
-      if (product_.summation == ir::Summation::fma) {
-        options_.isa.multiply(block);
-      } else {
-        std::fill_n(block.result, tile.rows * width, 0.0F);
-        options_.isa.accumulate_like_hopper(block, product_.dtype);
+      if (!epilogue_) {
+        std::fill_n(block.result, tile.rows * width_, 0.0F);
+        isa_.accumulate_like_hopper(block, product_.dtype);
+        hopper_epilogue_->run_epilogue(tile, {block.result, width_}, work.invocation, worker);
+        continue;
       }
-      epilogue_.run_epilogue(tile, {block.result, width}, invocation, worker);
+      const std::int64_t next = panel + 1 < band.end || band.is_last_use ? panel + 1 : band.first;
+      const std::int64_t next_bytes = next < work.panels ? std::min(depth, schedule::kChainLength) * width_ * size_ : 0;
+      isa_.multiply(block, {table.group_ends, product_.depthwise, leading_taps_, panel * width_, steps.data(),
+                            std::ssize(steps), b + next * panel_bytes, next_bytes});
+      epilogue_->complete(tile, work.invocation, worker);
     }
-  }
-
-  /// The channels that each tap of each row reads. Taps in the padding read zeros.
-  const void* const* locate_rows(const Geometry& geometry, const Tile& tile, const Invocation& invocation,
-                                 Worker& worker) const {
-    const auto** table = worker.pointers.get<const void*>(taps_ * tile.rows);
-    const char* a = static_cast<const char*>(invocation.slots[product_.a.slot]) +
-                    product_.a.offset.evaluate(invocation.symbols, tile.index) * size_;
-    const int last = static_cast<int>(product_.taps.size()) - 1;
-    if (last < 0) {
-      for (std::int64_t row = 0; row < tile.rows; ++row)
-        table[row] = a + (tile.index[kRowIndex] + row) * geometry.image_stride * size_;
-      return table;
-    }
-    char* zeros = worker.operands.get<char>(geometry.channels * size_);
-    std::memset(zeros, 0, geometry.channels * size_);
-
-    // One line of the output at a time: along it only the last coordinate moves.
-    for (std::int64_t row = 0, count = 0; row < tile.rows; row += count) {
-      Sizes corner;
-      std::int64_t image = tile.index[kRowIndex] + row;
-      count = std::min(tile.rows - row, geometry.out_space[last] - image % geometry.out_space[last]);
-      for (int axis = last; axis >= 0; image /= geometry.out_space[axis--]) {
-        corner[axis] = image % geometry.out_space[axis] * product_.strides[axis] - geometry.padding[axis];
-      }
-      Sizes tap{};
-      for (std::int64_t number = 0; number < taps_; ++number) {
-        std::int64_t offset = image * geometry.image_stride;
-        bool inside = true;
-        for (int axis = 0; axis < last; ++axis) {
-          const std::int64_t position = corner[axis] + tap[axis] * product_.dilations[axis];
-          inside = inside && position >= 0 && position < geometry.in_space[axis];
-          offset += position * geometry.strides[axis];
-        }
-        const void** entries = table + number * tile.rows + row;
-        for (std::int64_t i = 0, x = corner[last] + tap[last] * product_.dilations[last]; i < count;
-             ++i, x += product_.strides[last]) {
-          entries[i] = inside && x >= 0 && x < geometry.in_space[last]
-                           ? a + (offset + x * geometry.strides[last]) * size_
-                           : zeros;
-        }
-        for (int axis = last; axis >= 0 && ++tap[axis] == product_.taps[axis]; --axis) tap[axis] = 0;
-      }
-    }
-    return table;
   }
 
   const schedule::Kernel& kernel_;
   const schedule::Contraction& product_;
-  KernelOptions options_;
-  std::int64_t taps_, size_;
-  TileProgram epilogue_;
+  const Isa& isa_;
+  std::int64_t block_rows_, width_, taps_, size_, least_group_ = 0;
+  std::uint64_t leading_taps_;
+  std::optional<Epilogue> epilogue_;
+  std::optional<TileProgram> hopper_epilogue_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options) {
-  return std::make_unique<Contraction>(kernel, options);
+std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
+                                            const Tensor& weights) {
+  return std::make_unique<Contraction>(kernel, options, weights);
 }
 
 }  // namespace isobit::cpu

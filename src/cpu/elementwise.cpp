@@ -1,7 +1,6 @@
 // Pointwise kernels and reductions: how their indices are cut into tiles.
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "cpu/tile_program.hpp"
 
@@ -71,24 +70,32 @@ TileAxes pointwise_axes(const schedule::Kernel& kernel) {
   return {last - 1, last};
 }
 
+/// Whether the columns of some access are not adjacent.
+bool transposes(const schedule::Kernel& kernel, TileAxes axes) {
+  return std::ranges::any_of(kernel.program, [&](const Instruction& instruction) {
+    return instruction.offset.uses_index(axes.column) && instruction.offset.stride_of(axes.column) != Expr(1);
+  });
+}
+
 class Pointwise : public Kernel {
  public:
   Pointwise(const schedule::Kernel& kernel, const KernelOptions& options)
       : kernel_(kernel),
         tile_size_(options.tile_size),
         axes_(pointwise_axes(kernel)),
+        rows_worth_having_(transposes(kernel, axes_) ? 16 : 4),
         program_(kernel, schedule::stores_of(kernel), axes_, options) {}
 
   void run(const Invocation& invocation) const override {
-    constexpr std::int64_t kRowsWorthHaving = 16;
     Tiling tiling(kernel_.extents, invocation.symbols);
-    const std::int64_t least_rows = std::bit_ceil<std::uint64_t>(std::min(tiling.extent(axes_.row), kRowsWorthHaving));
+    const std::int64_t least_rows =
+        std::bit_ceil<std::uint64_t>(std::min(tiling.extent(axes_.row), rows_worth_having_));
     tiling.cut(axes_.row, tile_size_ / tiling.cut(axes_.column, tile_size_ / least_rows));
     invocation.pool.run(tiling.count(), [&](std::int64_t number, int worker) {
       Tile tile = tiling.start_of(number);
       tile.rows = tiling.length(tile, axes_.row);
       tile.columns = tiling.length(tile, axes_.column);
-      program_.run(tile, invocation, invocation.workers[worker], nullptr);
+      program_.run_in_pieces(tile, invocation, invocation.workers[worker]);
     });
   }
 
@@ -96,6 +103,7 @@ class Pointwise : public Kernel {
   const schedule::Kernel& kernel_;
   std::int64_t tile_size_;
   TileAxes axes_;
+  std::int64_t rows_worth_having_;
   TileProgram program_;
 };
 
@@ -115,7 +123,7 @@ class Reduction : public Kernel {
       const Instruction& instruction = kernel.program[i];
       stages_.push_back({i, TileProgram(kernel, {i}, axes, options),
                          options.isa.map(instruction.fn, instruction.dtype, instruction.dtype),
-                         options.isa.tree(instruction.fn, instruction.dtype)});
+                         options.isa.tree(instruction.fn, instruction.dtype, along_columns_)});
     }
     if (!per_element.empty()) element_stores_.emplace(kernel, per_element, axes, options);
     if (!per_lane.empty()) lane_stores_.emplace(kernel, per_lane, axes, options);
@@ -202,23 +210,8 @@ class Reduction : public Kernel {
 
   /// The tree over one chunk, for each lane.
   void fold(const Stage& stage, const Task& task, Rows terms, std::int64_t count, char* result) const {
-    const auto size = static_cast<std::int64_t>(size_of(kernel_.program[stage.instruction].dtype));
-    char* scratch = task.worker.operands.get<char>((options_.tile_size + 2 * task.lanes) * size);
-    const auto row = [&](std::int64_t number) {
-      return static_cast<const char*>(terms.data) + number * terms.stride * size;
-    };
-    if (along_columns_) {
-      for (std::int64_t lane = 0; lane < task.lanes; ++lane)
-        stage.tree(result + lane * size, row(lane), count, scratch);
-      return;
-    }
-    for (; count > 1; count = (count + 1) / 2) {
-      const std::array<Rows, 2> pairs{{{row(0), 2 * terms.stride}, {row(1), 2 * terms.stride}}};
-      stage.combine(scratch, pairs.data(), count / 2, task.lanes);
-      if (count % 2 != 0) std::memcpy(scratch + count / 2 * task.lanes * size, row(count - 1), task.lanes * size);
-      terms = {scratch, task.lanes};
-    }
-    std::memcpy(result, terms.data, task.lanes * size);
+    char* scratch = task.worker.operands.get<char>((options_.tile_size + kWidestVector) * kWidestValue);
+    stage.tree(result, terms, along_columns_ ? task.lanes : count, along_columns_ ? count : task.lanes, scratch);
   }
 
   const schedule::Kernel& kernel_;

@@ -1,39 +1,121 @@
 #include "cpu/grid.hpp"
 
-namespace isobit::cpu {
+#include <algorithm>
+#include <limits>
 
-Grid::Grid(const Expr& expr, TileAxes axes) : whole_(expr), axes_(axes) {
+namespace isobit::cpu {
+namespace {
+
+/// As one index advances, the next `length` values are first, first + step, …
+struct Line {
+  std::int64_t first, step, length;
+};
+
+constexpr std::int64_t kEndless = std::numeric_limits<std::int64_t>::max();
+
+class Tracer {
+ public:
+  Tracer(std::span<const std::int64_t> symbols, const Tile::Index& index, int moving)
+      : symbols_(symbols), index_(index), moving_(moving) {}
+
+  /// Writes the values at the next `count` values of the moving index.
+  void write(const Expr& expr, std::int64_t count, std::int64_t* values) && {
+    while (count > 0) {
+      const Line line = trace(expr);
+      const std::int64_t length = std::min(line.length, count);
+      for (std::int64_t i = 0; i < length; ++i) *values++ = line.first + i * line.step;
+      if ((count -= length) > 0) index_[moving_] += length;
+    }
+  }
+
+ private:
+  [[nodiscard]] Line trace(const Expr& expr) const {
+    Line sum{0, 0, kEndless};
+    for (const Expr::Term& term : expr.terms()) {
+      Line product{term.coefficient, 0, kEndless};
+      for (const AtomPtr& atom : term.factors) {
+        const Line factor = trace(*atom);
+        product = {product.first * factor.first, product.step * factor.first + product.first * factor.step,
+                   product.step != 0 && factor.step != 0 ? 1 : std::min(product.length, factor.length)};
+      }
+      sum = {sum.first + product.first, sum.step + product.step, std::min(sum.length, product.length)};
+    }
+    return sum;
+  }
+
+  [[nodiscard]] Line trace(const Atom& atom) const {
+    if (atom.kind == Atom::Kind::symbol) return {symbols_[atom.id], 0, kEndless};
+    if (atom.kind == Atom::Kind::index) return {index_[atom.id], atom.id == moving_ ? 1 : 0, kEndless};
+    const Line a = trace(atom.a);
+    const Line b = trace(atom.b);
+    const std::int64_t length = b.step != 0 ? 1 : std::min(a.length, b.length);
+    if (atom.kind == Atom::Kind::floordiv) return b.first > 0 ? quotient(a, b.first, length) : Line{0, 0, length};
+    const std::int64_t first = atom.kind == Atom::Kind::min   ? std::min(a.first, b.first)
+                               : atom.kind == Atom::Kind::max ? std::max(a.first, b.first)
+                               : a.first == 1                 ? b.first
+                                                              : a.first;
+    return {first, 0, a.step != 0 ? 1 : length};
+  }
+
+  /// It is straight until the remainder carries.
+  static Line quotient(const Line& dividend, std::int64_t divisor, std::int64_t length) {
+    const auto floor_of = [&](std::int64_t x) { return x / divisor - (x % divisor < 0 ? 1 : 0); };
+    Line line{floor_of(dividend.first), floor_of(dividend.step), length};
+    const std::int64_t room = divisor - 1 - (dividend.first - line.first * divisor);
+    const std::int64_t growth = dividend.step - line.step * divisor;
+    if (growth != 0) line.length = std::min(length, room / growth + 1);
+    return line;
+  }
+
+  std::span<const std::int64_t> symbols_;
+  Tile::Index index_;
+  int moving_;
+};
+
+}  // namespace
+
+Formula::Formula(const Expr& expr) {
+  std::vector<Expr::Term> rest;
+  for (const Expr::Term& term : expr.terms()) {
+    if (term.factors.empty()) {
+      constant_ = term.coefficient;
+    } else if (term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::index) {
+      multiples_.emplace_back(term.factors[0]->id, term.coefficient);
+    } else {
+      rest.push_back(term);
+    }
+  }
+  has_rest_ = !rest.empty();
+  if (has_rest_) rest_ = Expr(std::move(rest));
+}
+
+Grid::Grid(const Expr& expr, TileAxes axes) : whole_(expr), first_(expr), axes_(axes) {
   for (const Expr::Term& term : expr.terms()) {
     const Expr single(std::vector<Expr::Term>{term});
     if (single.uses_index(axes.column)) column_part_ = column_part_ + single;
   }
   rows_alike_ = !column_part_.uses_index(axes.row);
   if (!rows_alike_) return;
-  row_step_ = expr.stride_of(axes.row);
-  column_step_ = expr.stride_of(axes.column);
+  const std::optional<Expr> row_step = expr.stride_of(axes.row);
+  const std::optional<Expr> column_step = expr.stride_of(axes.column);
+  has_row_step_ = row_step.has_value();
+  has_column_step_ = column_step.has_value();
+  row_step_ = Formula(row_step.value_or(0));
+  column_step_ = Formula(column_step.value_or(0));
 }
 
-Grid::Plane Grid::plane(const Tile& tile, std::span<const std::int64_t> symbols) const {
-  return {.first = whole_.evaluate(symbols, tile.index),
-          .row_step = row_step_ ? row_step_->evaluate(symbols, tile.index) : 0,
-          .column_step = column_step_ ? column_step_->evaluate(symbols, tile.index) : 0};
+void Grid::row_starts(const Tile& tile, std::span<const std::int64_t> symbols, std::int64_t* starts) const {
+  if (!has_row_step_) return Tracer(symbols, tile.index, axes_.row).write(whole_, tile.rows, starts);
+  const Plane found = plane(tile, symbols);
+  for (std::int64_t row = 0, rows = tile.rows; row < rows; ++row) starts[row] = found.first + row * found.steps.row;
 }
 
-std::int64_t Grid::row_start(const Plane& plane, Tile tile, std::int64_t row,
-                             std::span<const std::int64_t> symbols) const {
-  if (row_step_ || row == 0) return plane.first + row * plane.row_step;
-  tile.index[axes_.row] += row;
-  return whole_.evaluate(symbols, tile.index);
-}
-
-void Grid::column_offsets(const Plane& plane, Tile tile, std::int64_t row, std::span<const std::int64_t> symbols,
+void Grid::column_offsets(const Tile& tile, std::int64_t row, std::span<const std::int64_t> symbols,
                           std::int64_t* offsets) const {
-  if (row > 0 && rows_alike_) return;
-  if (row > 0) tile.index[axes_.row] += row;
-  const std::int64_t first = column_part_.evaluate(symbols, tile.index);
-  for (std::int64_t column = 0; column < tile.columns; ++column, ++tile.index[axes_.column]) {
-    offsets[column] = column_step_ ? column * plane.column_step : column_part_.evaluate(symbols, tile.index) - first;
-  }
+  Tile::Index index = tile.index;
+  if (row > 0) index[axes_.row] += row;
+  Tracer(symbols, index, axes_.column).write(column_part_, tile.columns, offsets);
+  for (std::int64_t column = tile.columns - 1; column >= 0; --column) offsets[column] -= offsets[0];
 }
 
 }  // namespace isobit::cpu

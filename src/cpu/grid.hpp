@@ -1,11 +1,13 @@
-// Evaluates positions over a tile, at a cost per row and per column rather than per element where it can.
+// Evaluates positions over a tile, at a cost per straight stretch of rows or columns rather than per element.
 #pragma once
 
 #include <array>
-#include <optional>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "base/expr.hpp"
+#include "cpu/isa.hpp"
 #include "ir/graph.hpp"
 
 namespace isobit::cpu {
@@ -16,9 +18,29 @@ struct TileAxes {
 };
 
 struct Tile {
+  using Index = std::array<std::int64_t, ir::kHighestRank + 2>;
+
   /// The first element's.
-  std::array<std::int64_t, ir::kHighestRank + 2> index{};
+  Index index{};
   std::int64_t rows = 1, columns = 1;
+};
+
+/// An expression whose constant and plain multiples of indices, which are often all of it, are quick to evaluate.
+class Formula {
+ public:
+  explicit Formula(const Expr& expr = 0);
+
+  [[nodiscard]] std::int64_t evaluate(std::span<const std::int64_t> symbols, const Tile::Index& index) const {
+    std::int64_t sum = constant_ + (has_rest_ ? rest_.evaluate(symbols, index) : 0);
+    for (const auto& [id, coefficient] : multiples_) sum += index[id] * coefficient;
+    return sum;
+  }
+
+ private:
+  std::int64_t constant_ = 0;
+  std::vector<std::pair<int, std::int64_t>> multiples_;
+  bool has_rest_ = false;
+  Expr rest_;
 };
 
 /// An expression, as a part without the column plus a part with it.
@@ -26,27 +48,34 @@ class Grid {
  public:
   Grid(const Expr& expr, TileAxes axes);
 
-  /// Whether it is first + row * row_step + column * column_step within every tile.
-  [[nodiscard]] bool is_affine() const { return row_step_ && column_step_; }
-  [[nodiscard]] bool is_affine_along_rows() const { return column_step_.has_value(); }
+  /// Whether it is first + row * steps.row + column * steps.column within every tile.
+  [[nodiscard]] bool is_affine() const { return has_row_step_ && has_column_step_; }
+  [[nodiscard]] bool is_affine_along_rows() const { return has_column_step_; }
+  /// Whether the columns lie at the same distances from the start of each row.
+  [[nodiscard]] bool has_rows_alike() const { return rows_alike_; }
 
   struct Plane {
-    std::int64_t first, row_step, column_step;
+    std::int64_t first;
+    Steps steps;
   };
   /// Steps that do not exist are 0.
-  [[nodiscard]] Plane plane(const Tile& tile, std::span<const std::int64_t> symbols) const;
-  /// The value at the start of a row, given the tile's plane.
-  [[nodiscard]] std::int64_t row_start(const Plane& plane, Tile tile, std::int64_t row,
-                                       std::span<const std::int64_t> symbols) const;
-  /// Writes each column's distance from the start of the row. Call it for rows 0, 1, … in turn, with one array:
-  /// if all rows are alike, it does the work once.
-  void column_offsets(const Plane& plane, Tile tile, std::int64_t row, std::span<const std::int64_t> symbols,
+  [[nodiscard]] Plane plane(const Tile& tile, std::span<const std::int64_t> symbols) const {
+    return {first_.evaluate(symbols, tile.index),
+            {row_step_.evaluate(symbols, tile.index), column_step_.evaluate(symbols, tile.index)}};
+  }
+  [[nodiscard]] std::int64_t column_step(const Tile& tile, std::span<const std::int64_t> symbols) const {
+    return column_step_.evaluate(symbols, tile.index);
+  }
+  /// Writes the value at the start of each row.
+  void row_starts(const Tile& tile, std::span<const std::int64_t> symbols, std::int64_t* starts) const;
+  /// Writes each column's distance from the start of one row.
+  void column_offsets(const Tile& tile, std::int64_t row, std::span<const std::int64_t> symbols,
                       std::int64_t* offsets) const;
 
  private:
   Expr whole_, column_part_;
-  std::optional<Expr> row_step_, column_step_;
-  bool rows_alike_;
+  Formula first_, row_step_, column_step_;
+  bool rows_alike_, has_row_step_ = false, has_column_step_ = false;
   TileAxes axes_;
 };
 

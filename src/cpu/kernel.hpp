@@ -19,18 +19,23 @@ class Scratch {
   template <class T>
   T* get(std::int64_t count) {
     const auto bytes = static_cast<std::int64_t>(count * sizeof(T));
-    if (memory_.data == nullptr || bytes > memory_.shape[0]) memory_ = Tensor::allocate(DType::u8, {bytes});
+    if (bytes > bytes_) {
+      memory_ = Tensor::allocate(DType::u8, {bytes});
+      bytes_ = bytes;
+    }
     return memory_.as<T>();
   }
 
  private:
   Tensor memory_;
+  std::int64_t bytes_ = -1;
 };
 
 /// One thread's working memory.
 struct alignas(64) Worker {
   Scratch registers, values, offsets;   // of a tile program
   Scratch results, operands, pointers;  // of the kernel around it
+  Scratch pieces, epilogue, sums;       // of a product's rows and its epilogue
 };
 
 struct Invocation {
@@ -52,13 +57,17 @@ struct KernelOptions {
   std::int64_t tile_size;
   /// The most rows of a product that one task takes.
   std::int64_t block_rows;
+  bool epilogues_in_registers = true;
 };
 
 /// The result refers to `kernel`.
 std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options);
-std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options);
-std::unique_ptr<Kernel> prepare_attention(const schedule::Kernel& kernel, const KernelOptions& options);
+/// `weights` is the packed operand if that is a constant, and otherwise empty.
+std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
+                                            const Tensor& weights);
+std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options);
+std::unique_ptr<Kernel> prepare_float32_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 /// Scan, sort and scatter.
 std::unique_ptr<Kernel> prepare_sequential(const schedule::Kernel& kernel);
 

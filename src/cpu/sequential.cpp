@@ -55,9 +55,12 @@ class Sequential : public Kernel {
   void sort(const Stored* x, std::int64_t* order, std::int64_t length) const {
     const bool descending = kernel_.node.ints[0] != 0;
     std::iota(order, order + length, 0);
-    std::stable_sort(order, order + length, [&](std::int64_t a, std::int64_t b) {
+    const auto precedes = [&](std::int64_t a, std::int64_t b) {
       return math::sorts_before(Element::decode(x[descending ? b : a]), Element::decode(x[descending ? a : b]));
-    });
+    };
+    // std::stable_sort would allocate.
+    std::sort(order, order + length,
+              [&](std::int64_t a, std::int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); });
   }
 
   void scatter(const Invocation& invocation, std::int64_t updates, std::int64_t length) const {

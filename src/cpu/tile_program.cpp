@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/text.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 using ir::Fn;
 using schedule::Instruction;
+using Coverage = Access::Coverage;
 
 constexpr std::int64_t kWidestValue = 8;
 /// Keeps registers from sharing cache sets.
@@ -19,6 +21,31 @@ std::int64_t value_size(DType dtype) { return compute_type(dtype) == DType::f32 
 
 const char* element(const Rows& rows, std::int64_t row, std::int64_t column, std::int64_t size) {
   return static_cast<const char*>(rows.data) + (row * rows.stride + column) * size;
+}
+
+bool is_extreme(const Instruction& instruction) {
+  return instruction.kind == Instruction::Kind::map && instruction.dtype == DType::f32 &&
+         (instruction.fn == Fn::min || instruction.fn == Fn::max);
+}
+
+/// Makes each tree of minima, or of maxima, one instruction with many operands. Their order does not matter.
+schedule::Program with_flat_extremes(schedule::Program program) {
+  std::vector<int> uses(program.size());
+  for (const Instruction& instruction : program) {
+    for (const int operand : instruction.operands) ++uses[operand];
+  }
+  for (Instruction& instruction : program) {
+    if (!is_extreme(instruction)) continue;
+    for (const int operand : std::exchange(instruction.operands, {})) {
+      const Instruction& inner = program[operand];
+      if (uses[operand] == 1 && is_extreme(inner) && inner.fn == instruction.fn) {
+        instruction.operands.insert(instruction.operands.end(), inner.operands.begin(), inner.operands.end());
+      } else {
+        instruction.operands.push_back(operand);
+      }
+    }
+  }
+  return program;
 }
 
 }  // namespace
@@ -38,12 +65,13 @@ struct TileProgram::Frame {
 TileProgram::TileProgram(const schedule::Kernel& kernel, const std::vector<int>& roots, TileAxes axes,
                          const KernelOptions& options)
     : options_(options), axes_(axes) {
-  const std::vector<bool> needed = schedule::needed_for(kernel.program, roots);
+  const schedule::Program program = with_flat_extremes(kernel.program);
+  const std::vector<bool> needed = schedule::needed_for(program, roots);
   const std::vector<std::uint32_t> masks = schedule::index_masks(kernel);
-  std::vector<int> step_of(kernel.program.size(), -1);
-  for (int i = 0; i < std::ssize(kernel.program); ++i) {
+  std::vector<int> step_of(program.size(), -1);
+  for (int i = 0; i < std::ssize(program); ++i) {
     if (!needed[i]) continue;
-    const Instruction& instruction = kernel.program[i];
+    const Instruction& instruction = program[i];
     if (instruction.kind == Instruction::Kind::reduce && roots[0] == i) {
       result_ = with_columns(step_of[instruction.operands[0]]);
       break;
@@ -59,7 +87,7 @@ TileProgram::TileProgram(const schedule::Kernel& kernel, const std::vector<int>&
       for (const int operand : instruction.operands)
         step.operands.push_back(spreads ? with_columns(step_of[operand]) : step_of[operand]);
     }
-    step_of[i] = add_instruction(instruction, std::move(step), kernel.program);
+    step_of[i] = add_instruction(instruction, std::move(step), program);
   }
   assign_registers();
 }
@@ -107,9 +135,15 @@ int TileProgram::add_instruction(const Instruction& instruction, Step step, cons
                                                      : Step::Kind::store;
       step.source = instruction.slot;
       step.access.emplace(instruction, axes_);
+      for (const Expr& guard : instruction.guards) borders_.add(guard, axes_);
       return add(std::move(step));
   }
 
+  if (is_extreme(instruction) && instruction.operands.size() > 2) {
+    step.kind = Step::Kind::extreme;
+    step.extreme = instruction.fn == Fn::min ? isa.minimum : isa.maximum;
+    return add(std::move(step));
+  }
   const DType operand = program[instruction.operands.back()].dtype;
   if (instruction.fn == Fn::bitcast) {
     step.kind = Step::Kind::reinterpret;
@@ -150,23 +184,32 @@ void TileProgram::assign_registers() {
   }
 }
 
-Rows TileProgram::load(const Step& step, const Frame& frame) {
+Rows TileProgram::load(const Step& step, const Frame& frame) const {
   const Tile& tile = frame.tile;
   const auto stored = static_cast<std::int64_t>(size_of(step.dtype));
   const std::int64_t size = value_size(step.dtype);
   const auto* memory = static_cast<const char*>(frame.invocation.slots[step.source]);
-  const std::optional<Grid::Plane> plane = step.access->whole_plane(tile, frame.invocation.symbols);
-  if (plane && step.operands.empty()) {
-    memory += plane->first * stored;
-    if (step.dtype == compute_type(step.dtype) && (plane->column_step == 1 || tile.columns == 1))
-      return {memory, plane->row_step};
-    for (std::int64_t row = 0; row < tile.rows; ++row) {
-      step.load(frame.target + row * tile.columns * size, memory + row * plane->row_step * stored, plane->column_step,
-                tile.columns);
+  const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
+  const Grid& offset = step.access->offset();
+  if (coverage == Coverage::none) return {std::memset(frame.target, 0, tile.columns * size), 0};
+  const bool is_plain = coverage == Coverage::all && step.operands.empty();
+  if (is_plain && offset.is_affine()) {
+    const auto [first, steps] = offset.plane(tile, frame.invocation.symbols);
+    memory += first * stored;
+    if (step.dtype == compute_type(step.dtype) && (steps.column == 1 || tile.columns == 1)) return {memory, steps.row};
+    if (step.dtype == DType::f32) {
+      options_.isa.copy(reinterpret_cast<float*>(frame.target), {tile.columns, 1},
+                        reinterpret_cast<const float*>(memory), steps, tile.rows, tile.columns);
+    } else {
+      for (std::int64_t row = 0; row < tile.rows; ++row)
+        step.load(frame.target + row * tile.columns * size, memory + row * steps.row * stored, steps.column,
+                  tile.columns);
     }
     return {frame.target, tile.columns};
   }
-  if (!plane) std::memset(frame.target, 0, tile.rows * tile.columns * size);
+  if (is_plain && step.dtype == DType::f32 && offset.has_rows_alike() && !offset.is_affine_along_rows())
+    return gather(step, frame);
+  if (coverage != Coverage::all) std::memset(frame.target, 0, tile.rows * tile.columns * size);
   const Rows* extra = step.operands.empty() ? nullptr : &frame.values[step.operands[0]];
   step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, extra,
                             extra != nullptr && frame.steps[step.operands[0]].by_column, [&](const Run& run) {
@@ -176,7 +219,21 @@ Rows TileProgram::load(const Step& step, const Frame& frame) {
   return {frame.target, tile.columns};
 }
 
-void TileProgram::store(const Step& step, const Frame& frame) {
+Rows TileProgram::gather(const Step& step, const Frame& frame) {
+  const Tile& tile = frame.tile;
+  auto* starts = frame.worker.offsets.get<std::int64_t>(tile.rows + tile.columns);
+  std::int64_t* offsets = starts + tile.rows;
+  step.access->offset().row_starts(tile, frame.invocation.symbols, starts);
+  step.access->offset().column_offsets(tile, 0, frame.invocation.symbols, offsets);
+  const auto* memory = static_cast<const float*>(frame.invocation.slots[step.source]);
+  auto* values = reinterpret_cast<float*>(frame.target);
+  for (std::int64_t row = 0; row < tile.rows; ++row) {
+    for (std::int64_t column = 0; column < tile.columns; ++column) *values++ = memory[starts[row] + offsets[column]];
+  }
+  return {frame.target, tile.columns};
+}
+
+void TileProgram::store(const Step& step, const Frame& frame) const {
   const auto stored = static_cast<std::int64_t>(size_of(step.dtype));
   const Rows& values = frame.values[step.operands[0]];
   auto* memory = static_cast<char*>(frame.invocation.slots[step.source]);
@@ -185,27 +242,36 @@ void TileProgram::store(const Step& step, const Frame& frame) {
                run.end - run.begin);
   };
   const Tile& tile = frame.tile;
-  const std::optional<Grid::Plane> plane = step.access->whole_plane(tile, frame.invocation.symbols);
-  if (!plane)
+  const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
+  if (coverage == Coverage::none) return;
+  if (coverage == Coverage::some || !step.access->offset().is_affine())
     return step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false, write);
-  if (plane->row_step == tile.columns * plane->column_step && values.stride == tile.columns) {
-    return write({0, 0, tile.rows * tile.columns, plane->first, plane->column_step});
+  const auto [first, steps] = step.access->offset().plane(tile, frame.invocation.symbols);
+  if (step.dtype == DType::f32) {
+    return options_.isa.copy(reinterpret_cast<float*>(memory) + first, steps, static_cast<const float*>(values.data),
+                             {values.stride, 1}, tile.rows, tile.columns);
   }
+  if (steps.row == tile.columns * steps.column && values.stride == tile.columns)
+    return write({0, 0, tile.rows * tile.columns, first, steps.column});
   for (std::int64_t row = 0; row < tile.rows; ++row)
-    write({row, 0, tile.columns, plane->first + row * plane->row_step, plane->column_step});
+    write({row, 0, tile.columns, first + row * steps.row, steps.column});
 }
 
 Rows TileProgram::choose(const Step& step, const Frame& frame) {
   const Tile& tile = frame.tile;
   const std::int64_t size = value_size(step.dtype);
   const Rows& inside = frame.values[step.operands[0]];
-  const bool in_memory = inside.data < frame.registers_begin || inside.data >= frame.registers_end;
-  if (in_memory && step.access->whole_plane(tile, frame.invocation.symbols)) return inside;
+  const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
+  const Rows& usual = coverage == Coverage::all ? inside : frame.values[step.operands[1]];
+  // An operand's register may be reused before this value is.
+  const bool in_memory = usual.data < frame.registers_begin || usual.data >= frame.registers_end;
+  if (in_memory && coverage != Coverage::some) return usual;
   const auto copy = [&](const Rows& source, std::int64_t row, std::int64_t begin, std::int64_t end) {
     std::memcpy(frame.target + (row * tile.columns + begin) * size, element(source, row, begin, size),
                 (end - begin) * size);
   };
-  for (std::int64_t row = 0; row < tile.rows; ++row) copy(frame.values[step.operands[1]], row, 0, tile.columns);
+  for (std::int64_t row = 0; row < tile.rows; ++row) copy(usual, row, 0, tile.columns);
+  if (coverage != Coverage::some) return {frame.target, tile.columns};
   step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false,
                             [&](const Run& run) { copy(inside, run.row, run.begin, run.end); });
   return {frame.target, tile.columns};
@@ -246,6 +312,12 @@ Rows TileProgram::run(const Tile& tile, const Invocation& invocation, Worker& wo
         step.loop(frame.target, operands.data(), rows, columns);
         break;
       }
+      case Step::Kind::extreme: {
+        Rows* operands = worker.offsets.get<Rows>(std::ssize(step.operands));
+        std::ranges::transform(step.operands, operands, [&](int operand) { return values[operand]; });
+        step.extreme(reinterpret_cast<float*>(frame.target), operands, std::ssize(step.operands), rows, columns);
+        break;
+      }
       case Step::Kind::reinterpret:
         for (std::int64_t row = 0; row < rows; ++row) {
           step.store(spare, 1, element(values[step.operands[0]], row, 0, value_size(steps_[step.operands[0]].dtype)),
@@ -257,6 +329,21 @@ Rows TileProgram::run(const Tile& tile, const Invocation& invocation, Worker& wo
     if (!step.by_row) values[i].stride = 0;
   }
   return result_ < 0 ? Rows{} : values[result_];
+}
+
+void TileProgram::run_in_pieces(const Tile& tile, const Invocation& invocation, Worker& worker) const {
+  Tile piece = tile;
+  for (std::int64_t row = 0; row < tile.rows; row += piece.rows) {
+    if (row > 0) piece.index[axes_.row] = tile.index[axes_.row] + row;
+    piece.rows = tile.rows - row;
+    piece.rows = borders_.rows_of_piece(piece, invocation.symbols);
+    for (std::int64_t column = 0; column < tile.columns; column += piece.columns) {
+      piece.index[axes_.column] = tile.index[axes_.column] + column;
+      piece.columns = tile.columns - column;
+      piece.columns = borders_.columns_of_piece(piece, invocation.symbols);
+      run(piece, invocation, worker, nullptr);
+    }
+  }
 }
 
 void TileProgram::run_epilogue(Tile block, Rows sums, const Invocation& invocation, Worker& worker) const {

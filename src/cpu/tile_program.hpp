@@ -19,18 +19,22 @@ class TileProgram {
   /// its terms, which last until the worker's next run.
   Rows run(const Tile& tile, const Invocation& invocation, Worker& worker, const Rows* given) const;
 
+  /// Runs stores that need nothing given.
+  void run_in_pieces(const Tile& tile, const Invocation& invocation, Worker& worker) const;
+
   /// Runs all of `block`, which may be larger than a tile, with `sums` as its accumulators.
   void run_epilogue(Tile block, Rows sums, const Invocation& invocation, Worker& worker) const;
 
  private:
   struct Step {
-    enum class Kind : std::uint8_t { literal, given, position, load, loop, reinterpret, choose, store };
+    enum class Kind : std::uint8_t { literal, given, position, load, loop, extreme, reinterpret, choose, store };
 
     Kind kind;
     DType dtype;
     bool by_row, by_column;
     std::vector<int> operands{};
     MapLoop loop = nullptr;
+    ExtremeLoop extreme = nullptr;
     LoadLoop load = nullptr;
     StoreLoop store = nullptr;
     std::optional<Access> access{};
@@ -47,8 +51,9 @@ class TileProgram {
   int with_columns(int step);
   void assign_registers();
 
-  static Rows load(const Step& step, const Frame& frame);
-  static void store(const Step& step, const Frame& frame);
+  [[nodiscard]] Rows load(const Step& step, const Frame& frame) const;
+  static Rows gather(const Step& step, const Frame& frame);
+  void store(const Step& step, const Frame& frame) const;
   static Rows choose(const Step& step, const Frame& frame);
   static Rows position(const Step& step, const Frame& frame);
 
@@ -56,6 +61,7 @@ class TileProgram {
   TileAxes axes_;
   std::vector<Step> steps_;
   std::vector<int> spread_;
+  Borders borders_;
   int registers_ = 0;
   int result_ = -1;
 };

@@ -93,8 +93,8 @@ schedule::Plan schedule_module(Engine::State& state, const Processor& processor,
   ir::Graph graph = narrow_to_profiles(module.graph, module.profiles);
   state.weights.take_from(module.graph);
   graph = canonical::fold_constants(std::move(graph), evaluate);
-  graph = canonical::apply_arithmetic(std::move(graph), module.arithmetic != kIeee);
   const schedule::Traits traits = processor.target ? cuda::kTraits : cpu::traits_of(host.isa());
+  graph = canonical::apply_arithmetic(std::move(graph), module.arithmetic != kIeee, traits.float32_attention);
   return schedule::make_plan(std::move(graph), {traits, module.seed, pack});
 }
 

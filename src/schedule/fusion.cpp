@@ -29,8 +29,13 @@ struct Readers {
 
 class Fuser {
  public:
-  Fuser(const ir::Graph& graph, Layouts<ir::Graph>& layouts, std::optional<std::uint64_t> seed)
-      : graph_(graph), layouts_(layouts), seed_(seed), readers_(graph.nodes.size()), placements_(graph.nodes.size()) {}
+  Fuser(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits, std::optional<std::uint64_t> seed)
+      : graph_(graph),
+        layouts_(layouts),
+        traits_(traits),
+        seed_(seed),
+        readers_(graph.nodes.size()),
+        placements_(graph.nodes.size()) {}
 
   Fusion run() && {
     find_readers();
@@ -84,7 +89,7 @@ class Fuser {
     Placement& placement = placements_[id];
     for (const Id input : node.inputs) placement.ready = std::max(placement.ready, placements_[input].ready);
     if (ir::is_view(node.op)) return place_view(id);
-    if (is_unrolled(graph_, node)) return place_loose(id);
+    if (!is_depthwise(node) && is_unrolled(graph_, node)) return place_loose(id);
     switch (node.op) {
       case Op::constant: placement.cost = node.data.elements() == 1 ? 0 : 1; [[fallthrough]];
       case Op::input:
@@ -135,10 +140,14 @@ class Fuser {
     if (kind >= Kind::measure) barrier_ = static_cast<int>(groups_.size());
   }
 
+  [[nodiscard]] bool is_depthwise(const Node& node) const {
+    return node.op == Op::conv && is_depthwise_product(node, graph_[node.inputs[1]].shape, traits_);
+  }
+
   void place_conv(Id id) {
     const Shape& shape = graph_[id].shape;
     const Shape pixels(shape.begin(), shape.end() - 1);
-    const std::int64_t groups = ir::geometry_of(graph_[id]).groups;
+    const std::int64_t groups = is_depthwise(graph_[id]) ? 1 : ir::geometry_of(graph_[id]).groups;
     const Shape extents{groups, product(pixels), floordiv(shape.back(), groups)};
     const Index variables = index_variables(extents);
     Index index = unflatten(variables[kRowIndex], pixels);
@@ -274,6 +283,7 @@ class Fuser {
 
   const ir::Graph& graph_;
   Layouts<ir::Graph>& layouts_;
+  const Traits& traits_;
   std::optional<std::uint64_t> seed_;
   std::vector<Readers> readers_;
   std::vector<Placement> placements_;
@@ -283,8 +293,9 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, std::optional<std::uint64_t> seed) {
-  return Fuser(graph, layouts, seed).run();
+Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits,
+            std::optional<std::uint64_t> seed) {
+  return Fuser(graph, layouts, traits, seed).run();
 }
 
 }  // namespace isobit::schedule

@@ -10,6 +10,7 @@
 
 #include "schedule/indexing.hpp"
 #include "schedule/plan.hpp"
+#include "schedule/traits.hpp"
 
 namespace isobit::schedule {
 
@@ -54,6 +55,7 @@ struct Fusion {
 };
 
 /// With a seed, some maps that could join a group do not.
-Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, std::optional<std::uint64_t> seed);
+Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits,
+            std::optional<std::uint64_t> seed);
 
 }  // namespace isobit::schedule

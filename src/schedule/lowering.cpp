@@ -97,7 +97,8 @@ class Lowerer {
     if (node.op == Op::conv) {
       const ir::ConvGeometry geometry = ir::geometry_of(node);
       const Ints filter = evaluate(graph_[node.inputs[1]].shape, {});
-      groups = geometry.groups;
+      product.depthwise = kernel.extents[kBatchIndex] != geometry.groups;
+      groups = product.depthwise ? 1 : geometry.groups;
       product.images = x.shape[0];
       product.channels = filter.back();
       product.in_space = {x.shape.begin() + 1, x.shape.end() - 1};

@@ -107,7 +107,7 @@ class Preparer {
     const bool rows = traits_.tensor_cores && is_tensor_core_sum(user);
     if (!is_tensor_core_sum(user)) weights = widened(weights);
     const Shape shape = b_.shape(weights);
-    const std::int64_t width = rows ? kRowGroup : traits_.panel_width;
+    const std::int64_t width = rows ? kRowGroup : traits_.panel_width_for(shape[1]);
     const Expr blocks = ceildiv(shape[1], width);
     const Expr channels = rows ? ceildiv(shape[3], kTensorCoreBlock) * kTensorCoreBlock : shape[3];
     const Id padded = b_.pad(weights, Shape(4, 0), {0, blocks * width - shape[1], 0, channels - shape[3]},
@@ -145,7 +145,8 @@ class Preparer {
     const Shape shape = b_.shape(filter);
     const int last = node.rank() - 1;
     const ir::ConvGeometry geometry = ir::geometry_of(node);
-    if (is_unrolled(b_, node)) {
+    const bool depthwise = is_depthwise_product(node, shape, traits_);
+    if (!depthwise && is_unrolled(b_, node)) {
       const Ints order = ir::moved_axis(node.rank(), 0, last);
       node.inputs = {with_adjacent_channels(node.inputs[0], 1, 1),
                      b_.permute(b_.copy(b_.permute(filter, order)), ir::inverse_order(order))};
@@ -162,10 +163,21 @@ class Preparer {
                      .inputs = {node.inputs[0], weights},
                      .ints = {node.ints[0]}});
     }
-    const Id weights =
-        packed(b_.reshape(filter, {geometry.groups, floordiv(shape[0], geometry.groups), taps, shape[last]}), node);
-    node.inputs = {streamed(node.inputs[0], node, geometry.groups), b_.reshape(weights, shape)};
+    const std::int64_t groups = depthwise ? 1 : geometry.groups;
+    const Id weights = packed(b_.reshape(filter, {groups, floordiv(shape[0], groups), taps, shape[last]}), node);
+    node.inputs = {streamed(node.inputs[0], node, groups), b_.reshape(weights, shape)};
     return b_.add(std::move(node));
+  }
+
+  /// A bias that lies transposed is stored again, at its size before any broadcast.
+  Id with_adjacent_keys(Id bias) {
+    const std::optional<Operand> operand = strided_operand(b_, layouts_, bias, 0);
+    if (!operand || operand->strides.back() == 0 || operand->strides.back() == 1) return bias;
+    Id source = bias;
+    for (Id id = bias; ir::is_view(b_[id].op); id = b_[id].inputs[0]) {
+      if (b_[id].op == Op::broadcast) source = b_[id].inputs[0];
+    }
+    return ir::replay_views(b_, bias, source, b_.copy(source));
   }
 
   Id attention(Node node) {
@@ -174,7 +186,7 @@ class Preparer {
     for (std::size_t i = 0; i < 3; ++i)
       node.inputs[i] = with_adjacent_channels(node.inputs[i], 0, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
     for (Id& bias : std::span(node.inputs).subspan(3)) {
-      bias = narrowed(bias);
+      bias = is_half(node.dtype) ? narrowed(bias) : with_adjacent_keys(bias);
       if (!strided_operand(b_, layouts_, bias, 0)) bias = b_.copy(bias);
     }
     node.shape = b_.shape(node.inputs[0]);
@@ -224,7 +236,7 @@ class Preparer {
     for (std::size_t i = axes.size() - 1; i > 0; --i) {
       const auto size = static_cast<std::uint64_t>(b_.shape(x)[axes[i]].constant().value_or(0));
       padding *= size == 0 ? 2 * kMostPadding : static_cast<double>(std::bit_ceil(size)) / static_cast<double>(size);
-      if (padding <= kMostPadding) continue;
+      if (padding <= (traits_.pads_reductions || is_unrolled(b_, node) ? kMostPadding : 1)) continue;
       const auto inner = axes.begin() + static_cast<std::ptrdiff_t>(i);
       Node outer = node;
       outer.inputs = {b_.reduce(node.fn, x, {inner, axes.end()}, partial_type(node))};
@@ -246,6 +258,10 @@ ir::Graph prepare_operands(ir::Graph graph, const Traits& traits) {
     if (!preparer) preparer.emplace(b, traits);
     return preparer->prepare(std::move(node));
   });
+}
+
+bool is_depthwise_product(const Node& conv, const Shape& filter, const Traits& traits) {
+  return traits.depthwise_products && conv.ints[1] > 1 && filter.back() == 1 && filter[0] == conv.ints[1];
 }
 
 template <class Nodes>

@@ -11,7 +11,10 @@ namespace isobit::schedule {
 /// batch axis, and strided_operand() succeeds for each of their operands but the packed one.
 ir::Graph prepare_operands(ir::Graph graph, const Traits& traits);
 
-/// Whether a reduction or a convolution has so few terms that a scalar program spells them out.
+/// Whether a convolution becomes a Contraction that is `depthwise`.
+bool is_depthwise_product(const ir::Node& conv, const Shape& filter, const Traits& traits);
+
+/// Whether a reduction or any other convolution has so few terms that a scalar program spells them out.
 template <class Nodes>
 bool is_unrolled(const Nodes& nodes, const ir::Node& node);
 

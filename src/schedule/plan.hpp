@@ -72,6 +72,8 @@ struct Contraction {
   Operand a;
   /// Packed as schedule/traits.hpp describes.
   int b = -1;
+  /// There is one group and one channel, and each column reads the channel of `a` that has its own number.
+  bool depthwise = false;
 
   [[nodiscard]] std::int64_t tap_count() const {
     std::int64_t count = 1;

@@ -148,8 +148,9 @@ int ProgramWriter::compute(Id id, const Index& index, const Guards& guards) {
     default: {
       invariant(node.op >= Op::matmul && node.op <= Op::attention,
                 "a kernel's program holds a node that is not a primitive");
-      const int sum = is_unrolled(graph_, node) ? unrolled_conv(node, index, guards)
-                                                : append({.kind = Kind::accumulator, .dtype = DType::f32});
+      const int sum = kernel_.kind == Kernel::Kind::pointwise
+                          ? unrolled_conv(node, index, guards)
+                          : append({.kind = Kind::accumulator, .dtype = DType::f32});
       return node.dtype == DType::f32 ? sum : map(Fn::cast, node.dtype, {sum});
     }
   }

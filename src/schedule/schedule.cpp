@@ -40,7 +40,7 @@ Plan make_plan(ir::Graph graph, const Options& options) {
   if (options.evaluate)
     prepared = canonical::fold_in_place(std::move(prepared), options.evaluate, canonical::Folding::compact);
   Layouts layouts(prepared);
-  Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.seed));
+  Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.traits, options.seed));
   for (Kernel& kernel : plan.kernels) {
     for (const auto& body : kernel.node.bodies)
       kernel.bodies.push_back(std::make_shared<const Plan>(make_plan(*body, options)));

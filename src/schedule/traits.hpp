@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "base/expr.hpp"
+
 namespace isobit::schedule {
 
 /// Tensor cores add this many products at once. Each tap's channels are padded to a multiple of it.
@@ -20,10 +22,25 @@ constexpr std::int64_t kRowGroup = 32;
 /// The operands of an FMA sum are widened to float32; those of a tensor-core sum keep their 16 bits. On real
 /// `tensor_cores` their rows are aligned to 16 bytes, and b is packed as rows:
 ///   [batch][column, padded to kRowGroup][tap][channel, padded to kTensorCoreBlock].
-/// Every other b is packed as panels: [batch][column / panel_width][tap][channel][column % panel_width].
+/// Every other b is packed as panels: [batch][column / width][tap][channel][column % width].
 struct Traits {
   bool tensor_cores;
+  /// The widest panel.
   std::int64_t panel_width;
+  /// If not 0, a fixed number of columns is shared evenly among its panels, in vectors of this many.
+  std::int64_t panel_lanes = 0;
+  /// Whether a depthwise convolution is a product of one group, rather than an unrolled program.
+  bool depthwise_products = false;
+  /// Whether one kernel may reduce several axes by padding the inner ones to powers of two.
+  bool pads_reductions = true;
+  /// Whether float32 attention is one kernel. Otherwise it must have been spelt out.
+  bool float32_attention = false;
+
+  [[nodiscard]] std::int64_t panel_width_for(const Expr& columns) const {
+    const std::int64_t count = columns.constant().value_or(0);
+    if (panel_lanes == 0 || count == 0) return panel_width;
+    return round_up(ceil_div(count, ceil_div(count, panel_width)), panel_lanes);
+  }
 };
 
 }  // namespace isobit::schedule

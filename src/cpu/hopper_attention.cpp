@@ -153,7 +153,7 @@ class Attention : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_attention(const schedule::Kernel& kernel, const KernelOptions& options) {
+std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options) {
   return std::make_unique<Attention>(kernel, options);
 }
 

@@ -1,0 +1,56 @@
+// The rows of a product's input are reached through a table of pointers, so nothing is repacked.
+#pragma once
+
+#include <array>
+
+#include "cpu/grid.hpp"
+#include "cpu/kernel.hpp"
+
+namespace isobit::cpu {
+
+/// What each tap of each row of a block reads.
+struct PixelTable {
+  /// [tap][position], and kMostTileRows more. A tap in the padding reads zeros, or is null if it may be skipped.
+  const void* const* pixels;
+  /// The block's row at each position; null if they are in order.
+  const std::int64_t* order;
+  /// As in ProductWork.
+  const std::int64_t* group_ends;
+};
+
+/// A contraction's input in one run.
+class Pixels {
+ public:
+  /// Rows whose taps fall into the padding in the same way are brought together. If `least_group` is not 0, a group
+  /// of that many rows skips those taps.
+  Pixels(const schedule::Kernel& kernel, const Invocation& invocation, std::int64_t least_group);
+
+  /// The table lasts until the worker's next one.
+  [[nodiscard]] PixelTable locate(const Tile& block, Worker& worker) const;
+
+ private:
+  using Sizes = std::array<std::int64_t, ir::kHighestRank>;
+  /// Adjacent rows of one line of the output, whose taps fall into the padding alike. Those with equal `kind` do too.
+  struct Piece {
+    std::int64_t kind, row, count, offset;
+  };
+  /// Where the first tap of a row lies.
+  struct Corner {
+    std::int64_t image;
+    Sizes position;
+  };
+  struct Writer;
+
+  [[nodiscard]] Corner corner_of(std::int64_t row) const;
+  [[nodiscard]] std::int64_t kind_along(int axis, std::int64_t position) const;
+  [[nodiscard]] bool is_inside(int axis, std::int64_t position) const;
+  [[nodiscard]] std::span<Piece> cut_into_pieces(const Tile& block, Piece* pieces) const;
+
+  const schedule::Contraction& product_;
+  const Invocation& invocation_;
+  std::int64_t least_group_, size_, row_bytes_, image_stride_;
+  int last_;
+  Sizes in_space_{}, out_space_{}, padding_{}, strides_{};
+};
+
+}  // namespace isobit::cpu
