@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <memory>
 #include <system_error>
 #include <utility>
 
+#include "base/cgroup.hpp"
 #include "base/text.hpp"
 
 namespace isobit {
@@ -48,15 +48,11 @@ bool spin_until(Condition done) {
 
 int available_threads() {
   cpu_set_t allowed;
-  int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                  ? CPU_COUNT(&allowed)
-                  : static_cast<int>(std::thread::hardware_concurrency());
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    count = static_cast<int>(std::min<std::int64_t>(count, (quota + period - 1) / period));
-  }
-  return std::max(count, 1);
+  const int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return static_cast<int>(
+      std::clamp<std::int64_t>(std::min<std::int64_t>(count, cpu_quota().value_or(count)), 1, kMostThreads));
 }
 
 ThreadPool::ThreadPool(int threads)
