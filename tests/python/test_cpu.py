@@ -1,0 +1,150 @@
+"""The CPU's own kernels give the bits of the plainer ways to compute the same thing."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import isobit
+from benchmarks import seeded
+from bits import assert_same_bits, cpu_instruction_sets
+from graphs import Graph
+
+
+@pytest.fixture(params=cpu_instruction_sets())
+def build(request, monkeypatch):
+    monkeypatch.setenv("ISOBIT_CPU_ISA", request.param)
+    return lambda model, **options: isobit.build(model, target="cpu", cache=False, **options)
+
+
+def kinds(engine):
+    return [kernel["kind"] for kernel in engine.describe()["kernels"]]
+
+
+def random_geometry(seed):
+    random = np.random.default_rng(seed)
+    axes = int(random.integers(1, 4))
+    taps, strides, dilations = (random.integers(1, most + 1, axes) for most in (5 if axes < 3 else 3, 2, 2))
+    pads = random.integers(0, 4, 2 * axes)
+    least = np.maximum((taps - 1) * dilations + 1 - pads[:axes] - pads[axes:], 1)
+    space = least + random.integers(0, (300, 20, 7)[axes - 1], axes)
+    return taps.tolist(), space.tolist(), pads.tolist(), {"strides": strides.tolist(), "dilations": dilations.tolist()}
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("special", [None, np.inf, np.nan])
+def test_padding_counts_as_zeros(build, seed, special):
+    """Taps in the padding are skipped, unless zero times some weight is not zero."""
+    taps, space, pads, geometry = random_geometry(seed)
+    channels, columns = (9, 40, 70)[seed % 3], (7, 33, 80, 130)[seed % 4]
+    weights = seeded.normal("filter", (columns, channels, *taps))
+    if special is not None:
+        weights[1].flat[0] = special
+    x = seeded.normal("x", (2, channels, *space))
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[: len(taps)], pads[len(taps) :], strict=True)])
+
+    def run(x, pads):
+        g = Graph()
+        return build(g.model(y=g.Relu(g.Conv(g.input("x", x.shape), weights, pads=pads, **geometry)))).run({"x": x})
+
+    assert_same_bits(run(x, pads), run(padded, [0] * len(pads)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_depthwise_convolution_is_a_chain_over_its_taps(build, seed):
+    taps, space, pads, geometry = random_geometry(seed)
+    channels = (2, 15, 16, 50, 64, 137)[seed % 6]
+    weights = seeded.normal("filter", (channels, 1, *taps))
+    x = seeded.normal("x", (2, channels, *space))
+
+    def run(weights):
+        g = Graph()
+        y = g.Conv(g.input("x", x.shape), weights, pads=pads, group=channels, **geometry)
+        return build(g.model(y=y)).run({"x": x})["y"]
+
+    # With two filters for each channel it is an unrolled program.
+    assert_same_bits(run(weights), run(np.repeat(weights, 2, 0))[:, ::2])
+
+
+EPILOGUES = {
+    "clip": lambda g, y: g.Clip(y, -0.5, 0.25),
+    "max with minus zero": lambda g, y: g.Max(y, -0.0),
+    "residual": lambda g, y: g.Relu(g.Add(g.input("z", ["rows", 77]), y)),
+    "gate": lambda g, y: g.Mul(g.Sigmoid(y), g.input("z", ["rows", 77])),
+    "by column": lambda g, y: g.Div(g.weights(77), g.Sub(y, g.weights(77))),
+    "square": lambda g, y: g.Add(*[g.Mul(y, y)] * 2),
+    "used twice": lambda g, y: g.Sub(g.Tanh(y), y),
+    "gelu": lambda g, y: g.gelu(y),
+}
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_an_epilogue_has_the_bits_of_a_kernel_of_its_own(build, name):
+    def engine(source):
+        g = Graph()
+        y = source(g)
+        return build(g.model(y=EPILOGUES[name](g, y), product=y))
+
+    weights = seeded.normal("w", (300, 77), 0.1)
+    fused = engine(lambda g: g.MatMul(g.input("x", ["rows", 300]), weights))
+    alone = engine(lambda g: (g.constant(weights), g.input("x", ["rows", 77]))[1])
+    assert kinds(fused) == ["contraction"]
+    for rows in (1, 7, 29):
+        inputs = {port.name: seeded.normal(port.name, (rows, port.shape[1])) for port in fused.inputs}
+        inputs["x"][0] = 0
+        found = fused.run(inputs)
+        assert_same_bits(found, alone.run(inputs | {"x": found["product"]}))
+
+
+@pytest.mark.parametrize("biases", [(), ("keys",), ("transposed",), ("queries", "whole")])
+@pytest.mark.parametrize("guarded", [False, True])
+def test_attention_has_the_bits_of_its_three_steps(build, biases, guarded):
+    shapes = {"keys": [1, "k"], "queries": ["q", 1], "whole": [3, "q", "k"], "transposed": ["k", "q"]}
+    shapes = {"q": [3, "q", 24], "k": [3, "k", 24], "v": [3, "k", 72]} | {name: shapes[name] for name in biases}
+    g = Graph()
+    for name, shape in shapes.items():
+        g.input(name, shape)
+    scores = g.Mul(g.MatMul("q", g.Transpose("k", perm=[0, 2, 1])), 0.25)
+    terms = [g.Transpose(name) if name == "transposed" else name for name in biases]
+    if terms:
+        scores = g.Add(scores, terms[0] if len(terms) == 1 else g.Add(*terms))
+    weights = g.Softmax(scores)
+    if guarded:
+        weights = g.Where(g.IsNaN(weights), 0.0, weights)
+    fused = build(g.model(y=g.MatMul(weights, "v")))
+    # The scale is a power of two, so that rounding the scaled scores changes nothing.
+    softmax = build(g.model(weights=weights))
+    product = Graph()
+    product = build(product.model(y=product.MatMul(product.input("p", [3, "q", "k"]), product.input("v", shapes["v"]))))
+    assert "attention" in kinds(fused)
+    assert "attention" not in kinds(softmax)
+    for sizes in ({"q": 1, "k": 1}, {"q": 25, "k": 17}, {"q": 50, "k": 64}, {"q": 7, "k": 600}):
+        inputs = {name: seeded.normal(name, [sizes.get(n, n) for n in shape]) for name, shape in shapes.items()}
+        inputs["q"][1, 0, 0], inputs["k"][2, -1, 3] = np.nan, np.inf
+        expected = product.run({"p": softmax.run(inputs)["weights"], "v": inputs["v"]})
+        assert_same_bits(fused.run(inputs), expected, str(sizes))
+
+
+@pytest.mark.parametrize("size", [2, 3, 5])
+def test_max_pooling_keeps_nan_and_the_sign_of_zero(build, size):
+    x = -np.abs(seeded.normal("x", (1, 11, 9, 70)))
+    x[0, ::4, ::3], x[0, 2::7, 1::5], x[0, 5, 5, ::2] = -0.0, 0.0, np.nan
+    g = Graph()
+    y = g.MaxPool(g.Transpose(g.input("x", x.shape), perm=[0, 3, 1, 2]), kernel_shape=[size] * 2, pads=[size // 2] * 4)
+    padded = np.pad(x, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))
+    expected = windows.max((-2, -1))
+    expected[expected == 0] = np.where(np.signbit(windows).all((-2, -1)), -0.0, 0.0)[expected == 0]
+    assert_same_bits(build(g.model(y=g.Transpose(y, perm=[0, 2, 3, 1]))).run({"x": x})["y"], expected)
+
+
+def test_the_benchmark_prints_its_table(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    command = "-m benchmarks.cpu lenet5 --peer onnxruntime --threads 1 --turns 1 --seconds 0"
+    output = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True, check=True).stdout
+    header, _, row, mean = ([cell.strip() for cell in line.split("|")[1:-1]] for line in output.splitlines()[2:])
+    assert header == ["model", "isobit, 1 thread", "ONNX Runtime", "speed", "isobit, MiB", "ONNX Runtime"]
+    assert float(row[3]) == pytest.approx(float(row[2]) / float(row[1]), rel=0.02, abs=0.01)
+    assert mean[3] == row[3]
