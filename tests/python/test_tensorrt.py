@@ -322,7 +322,8 @@ def test_a_setting_without_effect_warns_once_at_the_callers_line():
             config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 1)
-    settings = ["BuilderFlag.SPARSE_WEIGHTS", "profiling_verbosity", "set_memory_pool_limit"]
+            config.set_tactic_sources(config.get_tactic_sources() | 1 << int(trt.TacticSource.CUDNN))
+    settings = ["BuilderFlag.SPARSE_WEIGHTS", "profiling_verbosity", "set_memory_pool_limit", "set_tactic_sources"]
     assert [(str(w.message).split(" has no effect: ")[0], w.filename) for w in caught] == [
         (s, __file__) for s in settings
     ]

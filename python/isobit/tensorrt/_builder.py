@@ -130,6 +130,9 @@ class IBuilderConfig(Object):
         self._has_no_effect("set_tactic_sources", "isobit has only kernels of its own")
         return True
 
+    def get_tactic_sources(self) -> int:
+        return 0
+
     def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
         self._profiles.append(profile)
         return len(self._profiles) - 1

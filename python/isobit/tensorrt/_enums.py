@@ -84,6 +84,14 @@ class MemoryPoolType(_Numbered):
     TACTIC_SHARED_MEMORY = enum.auto()
 
 
+class TacticSource(_Numbered):
+    CUBLAS = enum.auto()
+    CUBLAS_LT = enum.auto()
+    CUDNN = enum.auto()
+    EDGE_MASK_CONVOLUTIONS = enum.auto()
+    JIT_CONVOLUTIONS = enum.auto()
+
+
 class ProfilingVerbosity(_Numbered):
     LAYER_NAMES_ONLY = enum.auto()
     NONE = enum.auto()
