@@ -8,7 +8,7 @@ isobit_precompile_headers(isobit_tests <gtest/gtest.h>)
 
 # A program of its own, because it replaces operator new. So does a sanitizer.
 if(NOT ISOBIT_SANITIZE)
-  add_executable(isobit_steady_tests steady/allocations.cpp steady/steady_test.cpp)
+  add_executable(isobit_steady_tests steady/allocations.cpp steady/host_steps_test.cpp steady/steady_test.cpp)
   target_link_libraries(isobit_steady_tests PRIVATE isobit GTest::gtest_main)
   add_test(NAME isobit_steady_tests COMMAND isobit_steady_tests)
 endif()
