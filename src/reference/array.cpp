@@ -1,6 +1,7 @@
 #include "reference/array.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace isobit::reference {
 namespace {
@@ -10,18 +11,6 @@ Ints row_major_strides(const Ints& shape) {
   if (std::ranges::count(shape, 0) != 0) return strides;
   for (std::size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
   return strides;
-}
-
-void assign_from_axis(std::size_t axis, const Array& target, Cell* to, const Array& source, const Cell* from) {
-  const std::int64_t count = target.shape[axis];
-  const std::int64_t to_step = target.strides[axis];
-  const std::int64_t from_step = source.strides[axis];
-  if (axis + 1 == target.shape.size()) {
-    for (std::int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
-  } else {
-    for (std::int64_t i = 0; i < count; ++i)
-      assign_from_axis(axis + 1, target, to + i * to_step, source, from + i * from_step);
-  }
 }
 
 }  // namespace
@@ -46,6 +35,10 @@ std::int64_t Array::elements(std::size_t first, std::size_t last) const {
 Array to_array(const Tensor& tensor) {
   Array array = Array::allocate(tensor.dtype, tensor.shape);
   const std::int64_t count = array.elements();
+  if (tensor.dtype == DType::f32) {
+    std::transform(tensor.as<float>(), tensor.as<float>() + count, array.cells, [](float x) { return cell_of(x); });
+    return array;
+  }
   for (std::int64_t i = 0; i < count; ++i) {
     array.cells[i] = is_float(tensor.dtype) ? cell_of(real_at(tensor, i)) : integer_at(tensor, i);
   }
@@ -66,19 +59,49 @@ Tensor to_tensor(const Array& array, DType dtype) {
   return tensor;
 }
 
-void assign(const Array& target, const Array& source) {
-  if (target.shape.empty()) {
-    *target.cells = *source.cells;
-  } else if (target.elements() != 0) {
-    assign_from_axis(0, target, target.cells, source, source.cells);
+void for_each_run(std::span<const Array> views,
+                  const std::function<void(Cell* const*, const std::int64_t*, std::int64_t)>& visit) {
+  const Ints& shape = views[0].shape;
+  if (views[0].elements() == 0) return;
+  Ints steps(views.size(), 1);
+  std::int64_t count = 1;
+  std::size_t outer = shape.size();
+  for (; outer > 0; count *= shape[--outer]) {
+    bool continues = true;
+    for (std::size_t i = 0; i < views.size(); ++i) {
+      if (count == 1) steps[i] = views[i].strides[outer - 1];
+      continues = continues && views[i].strides[outer - 1] == steps[i] * count;
+    }
+    if (!continues && shape[outer - 1] != 1) break;
   }
+  const Ints runs(shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(outer));
+  Ints position(outer);
+  std::vector<Cell*> first(views.size());
+  do {
+    for (std::size_t i = 0; i < views.size(); ++i)
+      first[i] = std::inner_product(position.begin(), position.end(), views[i].strides.begin(), views[i].cells);
+    visit(first.data(), steps.data(), count);
+  } while (advance(position, runs));
+}
+
+void assign(const Array& target, const Array& source) {
+  for_each_run(Arrays{target, source}, [](Cell* const* first, const std::int64_t* steps, std::int64_t count) {
+    Cell *to = first[0], *from = first[1];
+    const std::int64_t to_step = steps[0], from_step = steps[1];
+    for (std::int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
+  });
 }
 
 Array dense(const Array& x) {
-  if (x.strides == row_major_strides(x.shape)) return x;
-  Array copy = Array::allocate(x.dtype, x.shape);
-  assign(copy, x);
-  return copy;
+  Array result = x;
+  result.strides = row_major_strides(x.shape);
+  bool in_place = true;
+  for (std::size_t axis = 0; axis < x.shape.size(); ++axis)
+    in_place = in_place && (x.shape[axis] == 1 || x.strides[axis] == result.strides[axis]);
+  if (in_place) return result;
+  result = Array::allocate(x.dtype, x.shape);
+  assign(result, x);
+  return result;
 }
 
 Array reshaped(const Array& x, const Ints& shape) {

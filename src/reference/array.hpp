@@ -3,7 +3,9 @@
 
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <span>
 
 #include "base/tensor.hpp"
 
@@ -30,6 +32,8 @@ struct Array {
   [[nodiscard]] std::int64_t elements(std::size_t first, std::size_t last) const;
 };
 
+using Arrays = std::vector<Array>;
+
 Array to_array(const Tensor& tensor);
 Tensor to_tensor(const Array& array, DType dtype);
 
@@ -42,6 +46,11 @@ Array permuted(const Array& x, const Ints& order);
 Array broadcast(const Array& x, const Ints& shape);
 /// The positions start, start + step, … along one axis.
 Array sliced(Array x, std::size_t axis, std::int64_t start, std::int64_t count, std::int64_t step = 1);
+
+/// Calls `visit(first, steps, count)` for runs of elements that cover views of one shape, in row-major order. `first`
+/// and `steps` have an entry for each view.
+void for_each_run(std::span<const Array> views,
+                  const std::function<void(Cell* const* first, const std::int64_t* steps, std::int64_t count)>& visit);
 
 /// Steps to the next position in row-major order. False after the last.
 bool advance(Ints& position, const Ints& shape);

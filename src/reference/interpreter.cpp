@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_map>
 
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
@@ -21,197 +20,198 @@ bool computes(const Node& node) {
   return node.op == Op::map || (node.op >= Op::reduce && node.op <= Op::attention) || node.op >= Op::softmax;
 }
 
-/// One run of one graph.
-class Interpreter {
- public:
-  Interpreter(const ir::Graph& graph, Rounding rounding)
-      : graph_(graph), rounding_(rounding), symbols_(graph.symbols.size()), known_(graph.symbols.size()) {
-    for (const ir::Requirement& requirement : graph.requirements) unchecked_.push_back(&requirement);
-  }
+void round(const Array& array) {
+  std::for_each_n(array.cells, array.elements(),
+                  [&](Cell& cell) { cell = cell_of(rounded(real_of(cell), array.dtype)); });
+}
 
-  Arrays run(const Arrays& inputs) && {
-    for (std::size_t i = 0; i < inputs.size(); ++i) bind(graph_.inputs[i], inputs[i]);
-    check_requirements();
+Array window(Array x, const Ints& attributes, const Ints& shape) {
+  const std::int64_t axis = attributes[0];
+  x.strides.insert(x.strides.begin() + axis, x.strides[axis] * attributes[1]);
+  x.strides[axis + 1] *= attributes[2];
+  x.shape = shape;
+  return x;
+}
 
-    std::vector<Id> last_use(graph_.nodes.size());
-    for (Id id = 0; id < graph_.size(); ++id) {
-      for (const Id input : graph_[id].inputs) last_use[input] = id;
-    }
-    for (const ir::Port& port : graph_.outputs) last_use[port.id] = graph_.size();
-
-    Arrays values(graph_.nodes.size());
-    for (Id id = 0; id < graph_.size(); ++id) {
-      const Node& node = graph_[id];
-      Arrays operands;
-      for (const Id input : node.inputs) operands.push_back(values[input]);
-      values[id] = node.op == Op::input ? inputs[node.ints[0]] : compute(id, operands);
-      values[id].dtype = node.dtype;
-      if (rounding_ == Rounding::to_type && is_float(node.dtype) && computes(node)) round(values[id]);
-      for (const Id input : node.inputs) {
-        if (last_use[input] != id) continue;
-        values[input] = {};
-        results_.erase(input);
-      }
-    }
-    Arrays outputs;
-    for (const ir::Port& port : graph_.outputs) outputs.push_back(values[port.id]);
-    return outputs;
-  }
-
- private:
-  static void round(const Array& array) {
-    std::for_each_n(array.cells, array.elements(),
-                    [&](Cell& cell) { cell = cell_of(rounded(real_of(cell), array.dtype)); });
-  }
-
-  /// Gives the symbols in `shape` their values. False if the sizes contradict it.
-  bool define(const Shape& shape, const Ints& sizes) {
-    if (shape.size() != sizes.size()) return false;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      const Atom* symbol = shape[axis].variable();
-      if (symbol != nullptr && !known_[symbol->id]) {
-        symbols_[symbol->id] = sizes[axis];
-        known_[symbol->id] = true;
-      }
-      const Bounds bounds = shape[axis].bounds();
-      if (shape[axis].evaluate(symbols_) != sizes[axis] || sizes[axis] < bounds.low || sizes[axis] > bounds.high)
-        return false;
-    }
-    return true;
-  }
-
-  void bind(const ir::Port& port, const Array& value) {
-    const Node& node = graph_[port.id];
-    const bool same_kind = value.dtype == node.dtype || (is_float(value.dtype) && is_float(node.dtype));
-    if (same_kind && define(node.shape, value.shape)) return;
-    fail("input '{}' is {} {}, which does not fit {} {}. Pass inputs of the model's types and shapes.", port.name,
-         name_of(value.dtype), to_string(value.shape), name_of(node.dtype), to_string(node.shape, graph_.symbols));
-  }
-
-  void check_requirements() {
-    std::erase_if(unchecked_, [&](const ir::Requirement* requirement) {
-      bool ready = true;
-      requirement->nonnegative.for_each_variable([&](const Atom& symbol) { ready = ready && known_[symbol.id]; });
-      if (ready && requirement->nonnegative.evaluate(symbols_) < 0) {
-        fail("{}. Pass inputs whose sizes fit the model.", requirement->message);
-      }
-      return ready;
-    });
-  }
-
-  void measure(const Node& node, std::int64_t value) {
-    const Ints bounds = isobit::evaluate(node.exprs, symbols_);
-    if (value < bounds[0] || value > bounds[1]) {
-      fail("the size '{}' is {}, outside [{}, {}]. Check the inputs from which the model computes it.",
-           graph_.symbols[node.ints[0]], value, bounds[0], bounds[1]);
-    }
-    symbols_[node.ints[0]] = value;
-    known_[node.ints[0]] = true;
-    check_requirements();
-  }
-
-  Arrays control(const Node& node, Arrays arguments) {
-    Arrays results;
-    if (static_cast<ir::Control>(node.ints[0]) == ir::Control::branch) {
-      const ir::Graph& body = *node.bodies[*arguments[0].cells != 0 ? 0 : 1];
-      results = Interpreter(body, rounding_).run({arguments.begin() + 1, arguments.end()});
-    } else {
-      const ir::Graph& body = *node.bodies[0];
-      while (*arguments[0].cells != 0)
-        std::ranges::move(Interpreter(body, rounding_).run(arguments), arguments.begin());
-      results.assign(arguments.begin(), arguments.begin() + std::ssize(body.outputs));
-    }
-    for (std::int64_t i = 0; i < std::ssize(results); ++i) {
-      invariant(define(result_shape(node, i), results[i].shape), "a body's result has another shape than its node's");
-    }
-    check_requirements();
-    return results;
-  }
-
-  static Array window(Array x, const Ints& attributes, const Ints& shape) {
-    const std::int64_t axis = attributes[0];
-    x.strides.insert(x.strides.begin() + axis, x.strides[axis] * attributes[1]);
-    x.strides[axis + 1] *= attributes[2];
-    x.shape = shape;
-    return x;
-  }
-
-  /// An int64 rounded to float64 and then to a narrower float could be rounded twice.
-  static Array cast_from_integer(const Array& x, DType dtype) {
-    Array result = Array::allocate(dtype, x.shape);
-    assign(result, x);
-    std::for_each_n(result.cells, result.elements(), [&](Cell& cell) {
-      constexpr Cell kExact = Cell{1} << 53;
-      constexpr Cell kLowBits = 0x7ff;
-      const bool large = cell >= kExact || cell <= (x.dtype == DType::u64 ? -1 : -kExact);
-      if (large && (cell & kLowBits) != 0) cell = (cell & ~kLowBits) | (kLowBits + 1);
-      cell = evaluate(ir::Fn::cast, x.dtype, dtype, cell);
-    });
-    return result;
-  }
-
-  Array compute(Id id, const Arrays& in) {
-    const Node& node = graph_[id];
-    if (node.op == Op::control) {
-      results_[id] = control(node, in);
-      return {};
-    }
-    const Ints shape = isobit::evaluate(node.shape, symbols_);
-    const Ints values = isobit::evaluate(node.exprs, symbols_);
-    const bool rounds = rounding_ == Rounding::to_type;
-    switch (node.op) {
-      case Op::constant: return to_array(node.data);
-      case Op::sizes:
-      case Op::iota: {
-        Array result = Array::allocate(DType::i64, shape);
-        std::iota(result.cells, result.cells + result.elements(), 0);
-        std::ranges::copy(values, result.cells);
-        return result;
-      }
-      case Op::map:
-        if (rounds && node.is(ir::Fn::cast) && is_integer(in[0].dtype) && compute_type(node.dtype) == DType::f32) {
-          return cast_from_integer(in[0], node.dtype);
-        }
-        return map(node.fn, in, node.dtype);
-      case Op::reshape: return reshaped(in[0], shape);
-      case Op::permute: return permuted(in[0], node.ints);
-      case Op::broadcast: return broadcast(in[0], shape);
-      case Op::slice: {
-        Array result = in[0];
-        for (std::size_t axis = 0; axis < shape.size(); ++axis)
-          result = sliced(result, axis, values[axis], shape[axis], node.ints[axis]);
-        return result;
-      }
-      case Op::window: return window(in[0], node.ints, shape);
-      case Op::pad: return pad(in[0], values, shape, *in[1].cells);
-      case Op::concat: return concat(in, node.ints[0], shape);
-      case Op::gather: return gather(in[0], std::span(in).subspan(1), shape);
-      case Op::copy: return in[0];
-      case Op::scatter: return scatter(in[0], in[1], std::span(in).subspan(2), node.fn, rounds);
-      case Op::reduce: return reduce(node.fn, in[0], node.ints, node.dtype);
-      case Op::scan: return scan(node.fn, in[0]);
-      case Op::sort: return sort(in[0], node.ints[0] != 0);
-      case Op::matmul: return matmul(in[0], in[1]);
-      case Op::conv: return conv(in[0], in[1], geometry_of(node), values, shape);
-      case Op::attention: return attention(in, node.reals[0], node.ints[0] != 0);
-      case Op::measure: measure(node, *in[0].cells); return in[0];
-      case Op::result: return results_.at(node.inputs[0])[node.ints[0]];
-      case Op::softmax: return softmax(in[0]);
-      case Op::layer_norm: return layer_norm(in, node.ints, node.reals[0]);
-      case Op::batch_norm: return batch_norm(in, node.reals[0]);
-      default: fail("internal error: the reference cannot compute {}.", name_of(node.op));
-    }
-  }
-
-  const ir::Graph& graph_;
-  Rounding rounding_;
-  Ints symbols_;
-  std::vector<bool> known_;
-  std::vector<const ir::Requirement*> unchecked_;
-  std::unordered_map<Id, Arrays> results_;  // of control nodes
-};
+/// An int64 rounded to float64 and then to a narrower float could be rounded twice.
+Array cast_from_integer(const Array& x, DType dtype) {
+  Array result = Array::allocate(dtype, x.shape);
+  assign(result, x);
+  std::for_each_n(result.cells, result.elements(), [&](Cell& cell) {
+    constexpr Cell kExact = Cell{1} << 53;
+    constexpr Cell kLowBits = 0x7ff;
+    const bool large = cell >= kExact || cell <= (x.dtype == DType::u64 ? -1 : -kExact);
+    if (large && (cell & kLowBits) != 0) cell = (cell & ~kLowBits) | (kLowBits + 1);
+    cell = evaluate(ir::Fn::cast, x.dtype, dtype, cell);
+  });
+  return result;
+}
 
 }  // namespace
+
+Interpreter::Interpreter(const ir::Graph& graph, Rounding rounding, Step step)
+    : graph_(&graph),
+      rounding_(rounding),
+      step_(std::move(step)),
+      symbols_(graph.symbols.size()),
+      known_(graph.symbols.size()) {
+  for (const ir::Requirement& requirement : graph.requirements) unchecked_.push_back(&requirement);
+}
+
+void Interpreter::bind(const Arrays& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) bind(graph_->inputs[i], inputs[i]);
+  check_requirements();
+}
+
+void Interpreter::forget_sizes(Id id) {
+  for (const std::int64_t symbol : ir::symbols_defined_by(graph()[id])) known_[symbol] = false;
+}
+
+Arrays Interpreter::run(const Arrays& inputs) && {
+  bind(inputs);
+
+  std::vector<Id> last_use(graph_->nodes.size());
+  for (Id id = 0; id < graph_->size(); ++id) {
+    for (const Id input : graph()[id].inputs) last_use[input] = id;
+  }
+  for (const ir::Port& port : graph_->outputs) last_use[port.id] = graph_->size();
+
+  Arrays values(graph_->nodes.size());
+  for (Id id = 0; id < graph_->size(); ++id) {
+    const Node& node = graph()[id];
+    Arrays operands;
+    for (const Id input : node.inputs) operands.push_back(values[input]);
+    values[id] = node.op == Op::input ? inputs[node.ints[0]]
+                 : step_              ? step_(*this, id, operands)
+                                      : compute(id, operands);
+    values[id].dtype = node.dtype;
+    if (rounding_ == Rounding::to_type && is_float(node.dtype) && computes(node)) round(values[id]);
+    for (const Id input : node.inputs) {
+      if (last_use[input] != id) continue;
+      values[input] = {};
+      results_.erase(input);
+    }
+  }
+  Arrays outputs;
+  for (const ir::Port& port : graph_->outputs) outputs.push_back(values[port.id]);
+  return outputs;
+}
+
+bool Interpreter::define(const Shape& shape, const Ints& sizes) {
+  if (shape.size() != sizes.size()) return false;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const Atom* symbol = shape[axis].variable();
+    if (symbol != nullptr && !known_[symbol->id]) {
+      symbols_[symbol->id] = sizes[axis];
+      known_[symbol->id] = true;
+    }
+    const Bounds bounds = shape[axis].bounds();
+    if (shape[axis].evaluate(symbols_) != sizes[axis] || sizes[axis] < bounds.low || sizes[axis] > bounds.high)
+      return false;
+  }
+  return true;
+}
+
+void Interpreter::bind(const ir::Port& port, const Array& value) {
+  const Node& node = graph()[port.id];
+  const bool same_kind = value.dtype == node.dtype || (is_float(value.dtype) && is_float(node.dtype));
+  if (same_kind && define(node.shape, value.shape)) return;
+  fail("input '{}' is {} {}, which does not fit {} {}. Pass inputs of the model's types and shapes.", port.name,
+       name_of(value.dtype), to_string(value.shape), name_of(node.dtype), to_string(node.shape, graph_->symbols));
+}
+
+void Interpreter::check_requirements() {
+  std::erase_if(unchecked_, [&](const ir::Requirement* requirement) {
+    bool ready = true;
+    requirement->nonnegative.for_each_variable([&](const Atom& symbol) { ready = ready && known_[symbol.id]; });
+    if (ready && requirement->nonnegative.evaluate(symbols_) < 0) {
+      fail("{}. Pass inputs whose sizes fit the model.", requirement->message);
+    }
+    return ready;
+  });
+}
+
+void Interpreter::measure(const Node& node, std::int64_t value) {
+  const Ints bounds = isobit::evaluate(node.exprs, symbols_);
+  if (value < bounds[0] || value > bounds[1]) {
+    fail("the size '{}' is {}, outside [{}, {}]. Check the inputs from which the model computes it.",
+         graph_->symbols[node.ints[0]], value, bounds[0], bounds[1]);
+  }
+  symbols_[node.ints[0]] = value;
+  known_[node.ints[0]] = true;
+  check_requirements();
+}
+
+Arrays Interpreter::control(const Node& node, Arrays arguments) {
+  Arrays results;
+  if (static_cast<ir::Control>(node.ints[0]) == ir::Control::branch) {
+    const ir::Graph& body = *node.bodies[*arguments[0].cells != 0 ? 0 : 1];
+    results = Interpreter(body, rounding_, step_).run({arguments.begin() + 1, arguments.end()});
+  } else {
+    const ir::Graph& body = *node.bodies[0];
+    while (*arguments[0].cells != 0)
+      std::ranges::move(Interpreter(body, rounding_, step_).run(arguments), arguments.begin());
+    results.assign(arguments.begin(), arguments.begin() + std::ssize(body.outputs));
+  }
+  for (std::int64_t i = 0; i < std::ssize(results); ++i) {
+    invariant(define(result_shape(node, i), results[i].shape), "a body's result has another shape than its node's");
+  }
+  check_requirements();
+  return results;
+}
+
+Array Interpreter::compute(Id id, const Arrays& in) {
+  const Node& node = graph()[id];
+  if (node.op == Op::control) {
+    results_[id] = control(node, in);
+    return {};
+  }
+  const Ints shape = isobit::evaluate(node.shape, symbols_);
+  const Ints values = isobit::evaluate(node.exprs, symbols_);
+  const bool rounds = rounding_ == Rounding::to_type;
+  switch (node.op) {
+    case Op::constant: return to_array(node.data);
+    case Op::sizes:
+    case Op::iota: {
+      Array result = Array::allocate(DType::i64, shape);
+      std::iota(result.cells, result.cells + result.elements(), 0);
+      std::ranges::copy(values, result.cells);
+      return result;
+    }
+    case Op::map:
+      if (rounds && node.is(ir::Fn::cast) && is_integer(in[0].dtype) && compute_type(node.dtype) == DType::f32) {
+        return cast_from_integer(in[0], node.dtype);
+      }
+      return map(node.fn, in, node.dtype);
+    case Op::reshape: return reshaped(in[0], shape);
+    case Op::permute: return permuted(in[0], node.ints);
+    case Op::broadcast: return broadcast(in[0], shape);
+    case Op::slice: {
+      Array result = in[0];
+      for (std::size_t axis = 0; axis < shape.size(); ++axis)
+        result = sliced(result, axis, values[axis], shape[axis], node.ints[axis]);
+      return result;
+    }
+    case Op::window: return window(in[0], node.ints, shape);
+    case Op::pad: return pad(in[0], values, shape, *in[1].cells);
+    case Op::concat: return concat(in, node.ints[0], shape);
+    case Op::gather: return gather(in[0], std::span(in).subspan(1), shape);
+    case Op::copy: return in[0];
+    case Op::scatter: return scatter(in[0], in[1], std::span(in).subspan(2), node.fn, rounds);
+    case Op::reduce: return reduce(node.fn, in[0], node.ints, node.dtype);
+    case Op::scan: return scan(node.fn, in[0]);
+    case Op::sort: return sort(in[0], node.ints[0] != 0);
+    case Op::matmul: return matmul(in[0], in[1]);
+    case Op::conv: return conv(in[0], in[1], geometry_of(node), values, shape);
+    case Op::attention: return attention(in, node.reals[0], node.ints[0] != 0);
+    case Op::measure: measure(node, *in[0].cells); return in[0];
+    case Op::result: return results_.at(node.inputs[0])[node.ints[0]];
+    case Op::softmax: return softmax(in[0]);
+    case Op::layer_norm: return layer_norm(in, node.ints, node.reals[0]);
+    case Op::batch_norm: return batch_norm(in, node.reals[0]);
+    default: fail("internal error: the reference cannot compute {}.", name_of(node.op));
+  }
+}
 
 std::vector<Tensor> run(const ir::Graph& graph, std::span<const Tensor> inputs, Rounding rounding) {
   if (inputs.size() != graph.inputs.size()) {

@@ -1,7 +1,6 @@
 #include "reference/primitives.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -19,21 +18,38 @@ Arrays all_dense(std::span<const Array> arrays) {
   return result;
 }
 
+/// `views` are the result, which is dense, and the operands.
+template <class Function>
+void map_cells(const Arrays& views, Function function) {
+  const std::size_t second = std::min<std::size_t>(2, views.size() - 1), third = views.size() - 1;
+  for_each_run(views, [&](Cell* const* first, const std::int64_t* steps, std::int64_t count) {
+    Cell *result = first[0], *a = first[1], *b = first[second], *c = first[third];
+    const std::int64_t a_step = steps[1], b_step = steps[second], c_step = steps[third];
+    for (std::int64_t i = 0; i < count; ++i) result[i] = function(a[i * a_step], b[i * b_step], c[i * c_step]);
+  });
+}
+
+template <class Function>
+void map_reals(const Arrays& views, Function function) {
+  map_cells(views, [&](Cell a, Cell b, Cell) { return cell_of(function(real_of(a), real_of(b))); });
+}
+
 }  // namespace
 
 Array map(Fn fn, const Arrays& operands, DType dtype) {
-  Array result = Array::allocate(dtype, operands[0].shape);
-  Arrays kept;
-  std::array<const Cell*, 3> cells{};
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (i < operands.size()) kept.push_back(dense(broadcast(operands[i], result.shape)));
-    cells.at(i) = kept.back().cells;
-  }
+  Arrays views{Array::allocate(dtype, operands[0].shape)};
+  for (const Array& operand : operands) views.push_back(broadcast(operand, views[0].shape));
   const DType type = operands.back().dtype;
-  const std::int64_t count = result.elements();
-  for (std::int64_t i = 0; i < count; ++i)
-    result.cells[i] = evaluate(fn, type, dtype, cells[0][i], cells[1][i], cells[2][i]);
-  return result;
+  // The commonest functions do not pay for a dispatch on each element.
+  switch (is_float(type) ? fn : Fn::cast) {
+    case Fn::add: map_reals(views, std::plus()); break;
+    case Fn::sub: map_reals(views, std::minus()); break;
+    case Fn::mul: map_reals(views, std::multiplies()); break;
+    case Fn::div: map_reals(views, std::divides()); break;
+    case Fn::max: map_reals(views, [](double a, double b) { return -least(-a, -b); }); break;
+    default: map_cells(views, [&](Cell a, Cell b, Cell c) { return evaluate(fn, type, dtype, a, b, c); });
+  }
+  return views[0];
 }
 
 Array pad(Array x, const Ints& before, const Ints& shape, Cell fill) {

@@ -9,8 +9,6 @@
 
 namespace isobit::reference {
 
-using Arrays = std::vector<Array>;
-
 /// Operands of the first one's rank broadcast to its shape.
 Array map(ir::Fn fn, const Arrays& operands, DType dtype);
 Array pad(Array x, const Ints& before, const Ints& shape, Cell fill);

@@ -51,11 +51,6 @@ Cell reinterpreted(Cell value, DType from, DType to) {
   return *to_array(stored).cells;
 }
 
-double least(double a, double b) {
-  if (std::isnan(a) || std::isnan(b)) return a + b;
-  return a < b || (a == b && std::signbit(a)) ? a : b;
-}
-
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
 double on_reals(Fn fn, double a, double b, double c) {
