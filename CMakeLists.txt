@@ -34,6 +34,9 @@ target_include_directories(isobit PUBLIC include src kernels)
 target_link_libraries(isobit PUBLIC isobit_dependencies)
 set_property(SOURCE src/engine/engine.cpp PROPERTY COMPILE_DEFINITIONS ISOBIT_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE src/base/hash.cpp PROPERTY COMPILE_OPTIONS -O3)
+# A check runs the reference many times.
+set_property(SOURCE src/reference/array.cpp src/reference/primitives.cpp src/reference/products.cpp src/check/noise.cpp
+             PROPERTY COMPILE_OPTIONS -O3)
 include(cmake/kernels.cmake)
 isobit_precompile_headers(isobit)
 

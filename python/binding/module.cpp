@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "aten.hpp"
+#include "check.hpp"
 #include "dlpack.hpp"
 #include "isobit/isobit.hpp"
 #include "observer.hpp"
@@ -186,4 +187,5 @@ NB_MODULE(_core, module) {
   isobit::python::bind_functions(module);
   isobit::python::bind_tensorrt(module);
   isobit::python::bind_aten(module);
+  isobit::python::bind_check(module);
 }

@@ -1,6 +1,7 @@
 """isobit compiles a trained network into an engine for a GPU or a CPU that gives the same bits every time."""
 
 from isobit._build import build, load, refit
+from isobit._check import Report, check
 from isobit._core import Error, Size, gpu_architecture
 from isobit._core import version as _version
 from isobit._digest import digest
@@ -13,9 +14,11 @@ __all__ = [
     "Engine",
     "Error",
     "Plugin",
+    "Report",
     "Size",
     "TensorInfo",
     "build",
+    "check",
     "digest",
     "gpu_architecture",
     "load",

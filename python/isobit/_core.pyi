@@ -154,3 +154,43 @@ class AddressCall:
     def add_shapes(self, shapes: Sequence[Sequence[int]], addresses: Sequence[int], /) -> list[list[int]]: ...
     def forget_shapes(self) -> None: ...
     def run(self, shapes: int, addresses: list[int], stream: int, times: int = 1, /) -> None: ...
+
+class Accumulation(enum.Enum):
+    fp32 = 0
+    tf32 = 1
+    fp16 = 2
+
+class Statistic(enum.Enum):
+    elemwise = 0
+    max = 1
+    mean = 2
+    median = 3
+    quantile = 4
+
+class CheckedModel:
+    inputs: list[tuple[str, str, list[int | str], int | None]]
+    """Names, types, shapes, and for an index the size of what it indexes."""
+    outputs: list[str]
+    tensors: list[str]
+    @staticmethod
+    def from_file(path: Path, /) -> CheckedModel: ...
+    @staticmethod
+    def from_bytes(model: bytes, /) -> CheckedModel: ...
+
+class Checker:
+    def __init__(self, model: CheckedModel, inputs: dict[str, Tensor], threads: int, /) -> None: ...
+    def check(
+        self,
+        outputs: dict[str, Tensor],
+        shown: dict[str, Tensor],
+        precision: Precision,
+        accumulation: Accumulation,
+        brief: bool,
+        progress: _Progress | None,
+    ) -> dict[str, Any]: ...
+    def truth(self, precision: Precision, accumulation: Accumulation, /) -> dict[str, Tensor]: ...
+
+def difference(
+    actual: Tensor, expected: Tensor, atol: float, rtol: float, statistic: Statistic, quantile: float, /
+) -> dict[str, Any]: ...
+def shrink(producers: list[list[int]], suspect: int | None, fails: Callable[[list[int]], bool]) -> list[int]: ...

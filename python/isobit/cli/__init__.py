@@ -1,4 +1,4 @@
-"""The command `isobit`. Exit status: 0 for success, 2 for bad input or usage."""
+"""The command `isobit`. Exit status: 0 for success, 1 for a failed check, 2 for bad input or usage."""
 
 import logging
 import sys

@@ -1,14 +1,12 @@
-"""Inputs from files or from a seed, and outputs to a file."""
+"""Inputs from files or from a seed."""
 
-import zipfile
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from isobit import Engine, Error
+from isobit._check import files
 from isobit._tensors import numpy_dtype
 
 Arrays = dict[str, NDArray[Any]]
@@ -18,16 +16,12 @@ def read(sources: list[str], option: str = "--inputs") -> Arrays:
     """Each source is FILE.npz, which names its arrays, or NAME=FILE.npy."""
     arrays: Arrays = {}
     for source in sources:
-        name, _, path = ("", "", source) if Path(source).exists() else source.rpartition("=")
-        try:
-            loaded = np.load(path)
-            if isinstance(loaded, np.ndarray) != bool(name):
-                raise Error(f"{option} {source} cannot be used; write FILE.npz or NAME=FILE.npy")
-            arrays |= {name: loaded} if name else dict(loaded)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise Error(f"{path} holds no plain NumPy arrays; write it with numpy.save or numpy.savez") from error
-    # NumPy's files store bfloat16 as two opaque bytes.
-    return {name: x.view(numpy_dtype("bfloat16")) if x.dtype == "V2" else x for name, x in arrays.items()}
+        name, path = files.split(source)
+        loaded = files.read_numpy(path, str(path))
+        if ("" in loaded) != bool(name):
+            raise Error(f"{option} {source} cannot be used; write FILE.npz or NAME=FILE.npy")
+        arrays |= {name: loaded[""]} if name else loaded
+    return arrays
 
 
 def read_samples(sources: list[str]) -> list[Arrays]:
@@ -39,14 +33,6 @@ def read_samples(sources: list[str]) -> list[Arrays]:
             samples.append({})
         samples[-1] |= arrays
     return samples
-
-
-def write(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Like numpy.savez, whose keyword arguments would clash with a tensor called "file"."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
 
 
 def random(engine: Engine, seed: int) -> Arrays:

@@ -12,7 +12,8 @@ import numpy as np
 import typer
 
 import isobit
-from isobit.cli import arrays, comparison, reports
+from isobit._check.files import write_npz
+from isobit.cli import arrays, checking, comparison, reports
 from isobit.cli.engine_options import EngineOptions, with_engine_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -73,7 +74,7 @@ def run(
     engine, given = _engine_and_inputs(options, inputs, seed)
     outputs = engine.run(given)
     if save:
-        arrays.write(save, outputs)
+        write_npz(save, outputs)
     listed: list[dict[str, Any]] = [
         {"name": name, "dtype": y.dtype.name, "shape": y.shape, "digest": isobit.digest(y)}
         for name, y in outputs.items()
@@ -139,6 +140,9 @@ def inspect(
         print(json.dumps(description, indent=2))
     else:
         reports.print_description(description)
+
+
+checking.register(app)
 
 
 def _engine_and_inputs(

@@ -72,7 +72,7 @@ class EngineOptions:
         arguments = {name: getattr(self, name) for name in ("target", "arithmetic", "plugins", "device", "threads")}
         arguments["cache"] = False if self.no_cache else self.cache
         for_model = {name: getattr(self, name) for name in _MODEL_ONLY if getattr(self, name) is not None}
-        with _progress() as progress:
+        with show_progress() as progress:
             if _is_engine(self.source):
                 if for_model:
                     flag = "--" + next(iter(for_model)).replace("_", "-")
@@ -93,20 +93,27 @@ class EngineOptions:
             return isobit.build(self.source, progress=progress, **arguments, **for_model)
 
 
-def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of EngineOptions in place of the command's first parameter."""
-    shared = inspect.signature(EngineOptions).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in [*shared.values(), *own]]
+def expand_options(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows Typer the fields of a dataclass in place of the command's first parameter."""
 
-    @functools.wraps(command)
-    def expanded(**arguments: Any) -> None:
-        options = EngineOptions(**{name: arguments.pop(name) for name in shared})
-        command(options, **arguments)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        shared = inspect.signature(group).parameters
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in [*shared.values(), *own]]
 
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {p.name: p.annotation for p in parameters}
-    return expanded
+        @functools.wraps(command)
+        def expanded(**arguments: Any) -> None:
+            options = group(**{name: arguments.pop(name) for name in shared})
+            command(options, **arguments)
+
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+        return expanded
+
+    return decorate
+
+
+with_engine_options = expand_options(EngineOptions)
 
 
 def _is_engine(path: Path) -> bool:
@@ -138,7 +145,7 @@ def _bytes(flag: str, text: str) -> int:
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str, int, int], None]]:
+def show_progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal; elsewhere a line now and then, so that a quick build prints nothing."""
     if not sys.stderr.isatty():
         last = time.monotonic()

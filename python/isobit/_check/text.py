@@ -1,0 +1,269 @@
+"""A report in words. The terminal and the page share its sentences."""
+
+import math
+import statistics
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from isobit._check.report import Record
+
+_WIDTH = 100
+_MOST_TENSORS = 8
+_PRECISIONS = {"model": "the model's own types", "fp16": "float16", "bf16": "bfloat16"}
+_ACCUMULATIONS = {"fp32": "", "tf32": " with TF32", "fp16": " with float16 accumulation"}
+
+
+def number(value: float) -> str:
+    """Two significant digits."""
+    if math.isfinite(value) and 10 <= abs(value) < 1e5:
+        return f"{value:,.0f}"
+    return f"{value:.2g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def rounded_up(value: float) -> str:
+    """A tolerance must still pass once it is printed."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return f"{(math.floor(value / unit) + 1) * unit:.2g}".replace("e-0", "e-")
+
+
+def label(node: Record) -> str:
+    return f"'{node['name']}' ({node['type']})"
+
+
+def declared(result: Record) -> str:
+    return _PRECISIONS[result["precision"]] + _ACCUMULATIONS[result["accumulation"]]
+
+
+def judged(result: Record) -> list[Record]:
+    return [tensor for tensor in result["tensors"] if tensor["judgement"]]
+
+
+def headline(result: Record) -> str:
+    runner = result["runner"]
+    if result["verdict"] == "rounding":
+        return f"{runner} differs from the exact result no more than rounding in {declared(result)} explains."
+    if result["verdict"] == "overflow":
+        where = f", first at {label(result['causes'][0]['node'])}" if result["causes"] else ""
+        return f"{runner} is far from the exact result because values leave the range of their type{where}."
+    if result["culprit"] is None:
+        return f"{runner} is further from the exact result than rounding in {declared(result)} explains."
+    culprit = result["tensors"][result["culprit"]]
+    others = f", or at one of the {culprit['nodes'] - 1} nodes before it that are not shown"
+    others = ("", ", or at the node before it, which is not shown", others)[min(culprit["nodes"] - 1, 2)]
+    return f"{runner} goes wrong at {label(culprit['node'])}{others}."
+
+
+def remarks(result: Record) -> Iterator[tuple[str, str]]:
+    """What there is to say about one result, each with a topic."""
+    yield from _where(result)
+    if explanation := result["explanation"]:
+        key = "precision" if explanation["precision"] != result["precision"] else "accumulation"
+        cause = "Running in float16" if key == "precision" else _ACCUMULATIONS[explanation[key]].removeprefix(" with ")
+        yield (
+            "Cause",
+            f'{cause[0].upper()}{cause[1:]} would explain it. If that is meant, declare {key}="{explanation[key]}".',
+        )
+    yield from _causes(result)
+    yield from _remedy(result)
+    if result["showing_changes_result"]:
+        yield "Note", f"Showing inner tensors changes the outputs of {result['runner']}, so they come from another run."
+    if ties := sum(output["judgement"]["near_ties"] for output in result["outputs"]):
+        yield "Ties", f"Near ties, which rounding may decide either way, explain {ties:,} of the outputs' elements."
+    if result["missing"]:
+        yield "Note", f"These outputs were not given, and are not checked: {', '.join(result['missing'])}."
+    if result["verdict"] == "rounding":
+        yield from _sensitivity(result)
+
+
+def _where(result: Record) -> Iterator[tuple[str, str]]:
+    if result["verdict"] != "wrong":
+        return
+    inside = judged(result)
+    if result["culprit"] is None:
+        if inside:
+            yield "Where", "No single node is wrong in the run that shows inner tensors; only the outputs are."
+        else:
+            yield "Where", "Only the outputs were seen. With inner tensors, the check names the node."
+        return
+    culprit = result["tensors"][result["culprit"]]
+    found, picture = culprit["judgement"], result["picture"]
+    if not picture["map"]:
+        fault = f"does not have the shape {found['expected_shape']}"
+    elif math.isinf(found["score"]):
+        fault = f"has {found['mismatches']:,} values that no rounding gives, the first at {picture['worst_index']}"
+    else:
+        fault = f"is off by {number(found['score'])} times its allowance, most at {picture['worst_index']}"
+    yield "Where", f"Given the node's own inputs, its output '{culprit['name']}' {fault}."
+    if later := [tensor for tensor in inside if tensor["judgement"]["verdict"] == "wrong"][1:]:
+        yield "Where", f"Also wrong: {_some([label(tensor['node']) for tensor in later])}."
+    if all(output["judgement"]["verdict"] == "rounding" for output in result["outputs"]):
+        yield "Note", "On these inputs the fault does not show in the outputs."
+
+
+def _causes(result: Record) -> Iterator[tuple[str, str]]:
+    causes = result["causes"]
+    if result["verdict"] != "rounding":
+        if causes:
+            peaks = _some([f"{label(cause['node'])} reaches {cause['peak']:.3g}" for cause in causes])
+            yield "Range", f"{peaks}." + " Overflow there does not explain the result." * (result["verdict"] == "wrong")
+        elif result["verdict"] == "overflow":
+            yield "Range", "No tensor is too large, but underflow or rounding turns a finite value into inf or NaN."
+        return
+    for cause in causes:
+        if cause["cancellation"]:
+            yield (
+                "Source",
+                (
+                    f"Cancellation at {label(cause['node'])}: its result is {number(cause['cancellation'])} times "
+                    f"smaller than its operands, which magnifies their  errors ({cause['share']:.0%} of the total)."
+                ),
+            )
+    if others := [f"{label(c['node'])} {c['share']:.0%}" for c in causes if not c["cancellation"]][:3]:
+        yield "Source", f"Largest shares of the squared error: {', '.join(others)}."
+
+
+def _remedy(result: Record) -> Iterator[tuple[str, str]]:
+    remedy = result["remedy"]
+    if remedy and remedy["keep_fp32"]:
+        effect = f"lowers isobit's error from {number(remedy['before'])} to {number(remedy['after'])}"
+        if remedy["verdict_before"] != "rounding":
+            effect = f"ends isobit's overflow, and leaves an error of {number(remedy['after'])}"
+        yield "Remedy", f"keep_fp32={remedy['keep_fp32']!r} was tried: it {effect}."
+    elif remedy and (result["verdict"], remedy["verdict_before"]) == ("overflow", "rounding"):
+        yield (
+            "Remedy",
+            f"isobit was tried at this precision, and needs no keep_fp32: its error is {number(remedy['before'])}.",
+        )
+    elif remedy:
+        yield "Remedy", "keep_fp32 was tried on these nodes, and does not help."
+    elif result["verdict"] == "overflow" and result["precision"] == "model":
+        yield "Remedy", 'The model declares these types itself. Export it in float32, and build with precision="fp16".'
+
+
+def _sensitivity(result: Record) -> Iterator[tuple[str, str]]:
+    outputs = [x["judgement"] for x in result["outputs"] if x["judgement"]["detectable_everywhere"]]
+    parts = []
+    if outputs:
+        everywhere, once = (
+            number(max(x[key] for x in outputs)) for key in ("detectable_everywhere", "detectable_once")
+        )
+        parts.append(f"an offset of {everywhere} of an output's typical size, or {once} in one element")
+    inside = [x["judgement"] for x in judged(result)]
+    if sizes := [x["detectable_everywhere"] for x in inside if x["error"]]:
+        parts.append(f"node by node ({len(inside):,} tensors), typically {number(statistics.median(sizes))}")
+    if parts:
+        yield "Limit", f"It would have caught {'; '.join(parts)}."
+
+
+def _some(items: Sequence[str], most: int = 3) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def tensor_rows(output: Record, by_tolerance: bool, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The statistics of one tensor against another. `names` are those of the two sides."""
+    found, judgement = output["difference"], output.get("judgement")
+    if found is None:
+        yield "shape", f"{output['shape']}, against {output['expected_shape']}"
+        return
+    beyond = f"{judgement['mismatches']:,} beyond the allowance; " if judgement else ""
+    yield "mismatches", f"{beyond}{found['unequal']:,} of {found['elements']:,} differ"
+    if by_tolerance:
+        limits, outcome = output["tolerance"], "passes" if found["within_tolerance"] else "fails"
+        rule = f"atol={limits['atol']:g}, rtol={limits['rtol']:g}, {limits['statistic']}"
+        yield "tolerance", f"{outcome} {rule}; {found['beyond_tolerance']:,} beyond both"
+    if found["unequal"]:
+        expected = judgement and judgement["expected_error"]
+        simulated = f", where simulated rounding gives {number(expected)}" if expected else ""
+        yield "relative L2", number(found["relative_l2"]) + simulated
+        largest = {kind: found[kind] for kind in ("absolute", "relative")}
+        yield "largest", ", ".join(f"{kind} {number(x['largest'])} at {x['largest_at']}" for kind, x in largest.items())
+        yield "cosine", f"{found['cosine']:.9f}"
+        if math.isfinite(found["smallest_tolerance"]):
+            atol, rtol = (rounded_up(x["largest"]) for x in largest.values())
+            yield "passes with", f"atol={atol}, or rtol={rtol}, or both at {rounded_up(found['smallest_tolerance'])}"
+    yield names[0], _statistics(found["actual"])
+    yield names[1], _statistics(found["expected"])
+
+
+def _statistics(side: Record) -> str:
+    finite = "from {least:.6g} to {greatest:.6g}, mean {mean:.6g}, deviation {deviation:.6g}".format(**side)
+    kinds = {"nans": "NaN", "infinities": "infinite"}
+    return finite + "".join(f", {side[key]:,} {word}" for key, word in kinds.items() if side[key])
+
+
+def drift_outcome(trial: Record) -> str:
+    if trial["skipped"]:
+        return f"not tried: {trial['skipped']}"
+    return (
+        f"DRIFTS by up to {number(trial['largest'])} in {_some(trial['drifted'])}"
+        if trial["drifted"]
+        else "the same bits"
+    )
+
+
+def inputs_line(report: Record) -> str:
+    return "given inputs" if report["seed"] is None else f"inputs generated from seed {report['seed']}"
+
+
+def outcome(report: Record) -> str:
+    reasons = {
+        "verdict": f"the verdict is {report['verdict']}",
+        "tolerance": "a tolerance does not hold",
+        "validation": "an output has NaN or infinite values",
+        "drift": "a runner drifts",
+    }
+    if report["failures"]:
+        return f"Failed: {', and '.join(reasons[failure] for failure in report['failures'])}."
+    return "Passed: the tolerances hold, and they decide." if report["by_tolerance"] else "Passed."
+
+
+def worst_result_first(report: Record) -> list[Record]:
+    return sorted(report["results"], key=lambda result: result is not report["worst"])
+
+
+def worst_first(outputs: Sequence[Record]) -> list[Record]:
+    def badness(output: Record) -> float:
+        found = output["difference"]
+        score = (output.get("judgement") or {}).get("score")
+        return math.inf if found is None else float(found["beyond_tolerance"] if score is None else score)
+
+    return sorted(outputs, key=badness, reverse=True) if len(outputs) > _MOST_TENSORS else list(outputs)
+
+
+def _tensors(outputs: Sequence[Record], by_tolerance: bool, names: Sequence[str]) -> Iterator[str]:
+    for output in worst_first(outputs)[:_MOST_TENSORS]:
+        verdict = f": {output['judgement']['verdict']}" if "judgement" in output else ""
+        yield from ("", f"  {output['name']} {output['dtype']}{output['shape']}{verdict}")
+        yield from (f"    {key:<12} {value}" for key, value in tensor_rows(output, by_tolerance, names))
+    if len(outputs) > _MOST_TENSORS:
+        yield from ("", f"  The JSON and the page have the other {len(outputs) - _MOST_TENSORS} tensors.")
+
+
+def _wrapped(text: str, first: str = "") -> list[str]:
+    indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
+    return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+
+def summary(report: Record) -> str:
+    lines: list[str] = []
+    several = any(entry["iteration"] for entry in report["results"] + report["comparisons"])
+    for result in worst_result_first(report):
+        iteration = f" (iteration {result['iteration']})" * several
+        lines += _wrapped(headline(result) + iteration, f"{result['verdict'].upper()}: ")
+        for topic, remark in remarks(result):
+            lines += _wrapped(remark, f"  {topic:<8}")
+        by_tolerance = report["by_tolerance"] and not report["comparisons"]
+        lines += [*_tensors(result["outputs"], by_tolerance, ("values", "exact values")), ""]
+    for comparison in report["comparisons"]:
+        first, second = comparison["runners"]
+        lines.append(f"{first} against {second}" + f" (iteration {comparison['iteration']})" * several)
+        lines += [*_tensors(comparison["outputs"], report["by_tolerance"], ("first", "second")), ""]
+    if report["self_check"]:
+        trials = (f"  {x['runner']}, {x['change']}: {drift_outcome(x)}" for x in report["self_check"])
+        lines += ["Self-check", *trials, ""]
+    subject = f"{report['model']}, {inputs_line(report)}" if report["model"] else "no model, so no verdict"
+    lines.append(f"{outcome(report)} ({subject})")
+    # A name from a model must not steer the terminal.
+    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)

@@ -1,0 +1,34 @@
+// Whether an ensemble explains one tensor of a result.
+#pragma once
+
+#include "check/ensemble.hpp"
+
+namespace isobit::check {
+
+enum class Verdict : std::uint8_t { rounding, overflow, wrong };
+
+struct Judgement {
+  Verdict verdict = Verdict::rounding;
+  /// The error over the allowance, by the L2 or by the worst element, whichever is more. Above 1 it is not rounding.
+  /// It leaves out the elements that overflow or near ties explain.
+  double score = 0;
+  /// Relative L2 errors: the candidate's, and an honest implementation's.
+  double error = 0, expected_error = 0;
+  /// The smallest errors that would be caught, relative to the tensor's root mean square: in every element, and in one.
+  double detectable_everywhere = 0, detectable_once = 0;
+  /// Elements beyond their allowance, and those of them that overflow or a near tie explains.
+  std::int64_t mismatches = 0, overflows = 0, near_ties = 0;
+  Ints expected_shape{};
+  /// No element differs at all.
+  bool exact = false;
+  /// Each element's error in deviations: infinite where it has no size, and 0 where it is explained.
+  std::vector<float> standardised{};
+};
+
+/// Past this many deviations, one element alone is a mismatch.
+constexpr double kElementLimit = 14;
+
+/// Runs as much of the ensemble as it needs. `candidate` is dense, and holds floats if the target does.
+Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, const Progress& progress = {});
+
+}  // namespace isobit::check

@@ -1,0 +1,173 @@
+#include "check/spread.hpp"
+
+#include "ir/builder.hpp"
+#include "reference/primitives.hpp"
+
+namespace isobit::check {
+namespace {
+
+using ir::Fn;
+using ir::Op;
+using reference::cell_of;
+using reference::real_of;
+
+/// Even a short product gets the error of a chain this much longer, for the algorithms that transform their operands.
+constexpr double kExtraTerms = 64;
+/// The error of a maths library, in roundings.
+constexpr double kLibraryRoundings = 4;
+
+double square(double x) { return x * x; }
+Array squared(const Array& x) { return reference::map(Fn::mul, {x, x}, x.dtype); }
+
+/// `formula(result, other)` for each element. `other` broadcasts to the result.
+template <class Formula>
+Array combine(const Array& result, const Array& other, Formula formula) {
+  const Array second = reference::dense(reference::broadcast(other, result.shape));
+  Array spread = Array::allocate(result.dtype, result.shape);
+  for (std::int64_t i = 0, count = result.elements(); i < count; ++i)
+    spread.cells[i] = cell_of(formula(real_of(result.cells[i]), real_of(second.cells[i])));
+  return spread;
+}
+
+/// The variance of a sum that is added in one chain, the worst of the usual orders, in units of one rounding's relative
+/// variance. Its partial sums are a random walk from 0 to `total`, whose steps' squares add up to `squares`.
+double chain_variance(double total, double squares, double terms, double roundings) {
+  const double variance = roundings * (square(total) / 3 + squares / 6) + squares;
+  // Equal terms are rounded the same way time after time, so their errors add up instead of cancelling.
+  const bool equal_terms = square(total) > 0.99 * terms * squares;
+  return equal_terms ? variance + square(roundings * total / 4) : variance;
+}
+
+/// Counts, such as the sum of a mask, are exact in any order.
+bool is_count(double total, double squares) {
+  return squares < 0x1p24 && total == std::trunc(total) && squares == std::trunc(squares);
+}
+
+Format operand_format(const ir::Graph& graph, ir::Id product, const Storage& storage) {
+  const Format stored = storage.format(graph, product);
+  const bool truncates = stored.dtype == DType::f32 && storage.numerics().accumulation == Accumulation::tf32;
+  return truncates ? kTensorFloat32 : stored;
+}
+
+Array product_spread(const Computed& node, const Storage& storage, bool with_operands) {
+  const ir::Graph& graph = node.interpreter.graph();
+  const auto terms = static_cast<double>(terms_of(node.interpreter, node.id));
+  const Format operands = operand_format(graph, node.id, storage);
+  const bool narrow = is_half(operands.dtype) && storage.numerics().accumulation == Accumulation::fp16;
+  const double step = square((narrow ? kFloat16 : kFloat32).relative_error());
+  // Tensor cores round once for several terms.
+  const double roundings = narrow ? terms / 4 : terms + kExtraTerms;
+  const double operand_variance = with_operands ? 2 * square(operands.relative_error()) : 0;
+  const Array squares = node.interpreter.compute(node.id, {squared(node.operands[0]), squared(node.operands[1])});
+  return combine(node.result, squares, [&](double total, double sum) {
+    return std::sqrt(step * chain_variance(total, sum, terms, roundings) + operand_variance * sum);
+  });
+}
+
+Array reduction_spread(const Computed& node, double rounding) {
+  const ir::Node& reduction = node.interpreter.graph()[node.id];
+  const Array& x = node.operands[0];
+  const auto terms = static_cast<double>(
+      reduction.op == Op::scan ? x.shape.back() : x.elements() / std::max<std::int64_t>(node.result.elements(), 1));
+  if (reduction.fn == Fn::mul)
+    return combine(node.result, node.result, [&](double y, double) { return rounding * std::sqrt(terms) * y; });
+  return combine(node.result, node.interpreter.compute(node.id, {squared(x)}), [&](double total, double squares) {
+    return is_count(total, squares) ? 0 : rounding * std::sqrt(chain_variance(total, squares, terms, terms));
+  });
+}
+
+/// All the elements of a row share the error of its sum, so it averages out less than that of other sums.
+double row_roundings(std::int64_t terms) { return std::sqrt(static_cast<double>(terms)) + kLibraryRoundings; }
+
+Array layer_norm_spread(const Computed& node, double rounding) {
+  const ir::Node& norm = node.interpreter.graph()[node.id];
+  const Array& x = node.operands[0];
+  const Array sums = reference::reduce(Fn::add, x, norm.ints, x.dtype);
+  const std::int64_t count = x.elements() / std::max<std::int64_t>(sums.elements(), 1);
+  const auto terms = static_cast<double>(count);
+  // The squared mean over the variance: what is lost in centring, and in a variance that comes from the mean square.
+  const Array offsets =
+      combine(sums, reference::reduce(Fn::add, squared(x), norm.ints, x.dtype), [&](double sum, double squares) {
+        const double mean = sum / terms;
+        return square(mean) / (std::max(squares / terms - square(mean), 0.0) + norm.reals[0]);
+      });
+  const double unit = rounding * row_roundings(count);
+  const Array spread =
+      combine(reference::layer_norm({x}, norm.ints, norm.reals[0]), offsets,
+              [&](double y, double offset) { return unit * std::sqrt(offset + 0.25 + square(y * (1 + offset) / 2)); });
+  return node.operands.size() > 1 ? reference::map(Fn::mul, {spread, node.operands[1]}, x.dtype) : spread;
+}
+
+std::optional<Array> function_spread(const Computed& node, double rounding, double stored_rounding) {
+  const double library = kLibraryRoundings * rounding;
+  const auto by = [&](auto formula) { return combine(node.result, node.operands[0], formula); };
+  switch (node.interpreter.graph()[node.id].fn) {
+    // These are computed as a power of 2, whose exponent is rounded.
+    case Fn::exp:
+    case Fn::pow:
+      return by(
+          [&](double y, double) { return y == 0 ? 0 : y * (library + rounding * std::abs(std::log(std::abs(y)))); });
+    // Fast forms of these are accurate beside 1, not beside their result.
+    case Fn::tanh:
+    case Fn::sigmoid:
+    case Fn::erf:
+    case Fn::expm1:
+    case Fn::log:
+    case Fn::log1p:
+    case Fn::sin:
+    case Fn::cos:
+    case Fn::atan: return by([&](double y, double) { return library * std::max(std::abs(y), 0.5); });
+    // x times a factor between 0 and 1, which may be a stored tensor.
+    case Fn::gelu:
+    case Fn::gelu_tanh:
+    case Fn::silu: return by([&](double, double x) { return x * (library + stored_rounding) / 2; });
+    // These may be a product with a reciprocal.
+    case Fn::div:
+    case Fn::sqrt: return by([&](double y, double) { return y == std::trunc(y) ? 0 : 2 * rounding * y; });
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::int64_t terms_of(const reference::Interpreter& interpreter, ir::Id product) {
+  const ir::Node& node = interpreter.graph()[product];
+  const Array right{.shape = interpreter.shape_of(node.inputs[1])};
+  return node.op == Op::conv ? right.elements(1, right.shape.size()) : right.shape[right.shape.size() - 2];
+}
+
+std::optional<Array> spread_of(const Computed& node, const Storage& storage, bool with_operands) {
+  const ir::Graph& graph = node.interpreter.graph();
+  const ir::Node& own = graph[node.id];
+  const double rounding = format_of(compute_type(storage.format(graph, node.id).dtype)).relative_error();
+  switch (own.op) {
+    case Op::matmul:
+    case Op::conv:
+      return product_spread(
+          node, storage,
+          with_operands || operand_format(graph, node.id, storage).epsilon > storage.format(graph, node.id).epsilon);
+    case Op::reduce:
+    case Op::scan:
+      if (own.fn == Fn::min || own.fn == Fn::max) return std::nullopt;
+      return reduction_spread(node, rounding);
+    case Op::softmax: {
+      const double row = row_roundings(node.result.shape.back());
+      return combine(node.result, node.result,
+                     [&](double y, double) { return y == 0 ? 0 : y * rounding * (row - std::log(y)); });
+    }
+    case Op::layer_norm: return layer_norm_spread(node, rounding);
+    case Op::map: return function_spread(node, rounding, storage.format(graph, node.id).relative_error());
+    default: return std::nullopt;
+  }
+}
+
+double shrinkage_of(const ir::Graph& graph, ir::Id product, std::int64_t terms, const Storage& storage) {
+  const Format operands = operand_format(graph, product, storage);
+  if (operands.epsilon <= kFloat32.epsilon) return 0;
+  // A truncation loses 0.36 epsilon on average. One instruction takes at least 4 terms, and the sum so far is half
+  // the result on average. TF32 operands may be truncated too, where they ought to be rounded.
+  const double sums = 0.36 * kFloat32.epsilon * static_cast<double>(terms) / 8;
+  return operands.dtype == DType::f32 ? sums + 2 * 0.36 * operands.epsilon : sums;
+}
+
+}  // namespace isobit::check
