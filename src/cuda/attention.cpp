@@ -38,7 +38,7 @@ void add_bias(Source& source, const Attention& attention) {
 
 struct Configuration {
   bool by_warpgroups;
-  int rows, stages, resident;
+  int rows, stages;
 };
 
 std::int64_t width_of(const schedule::Kernel& kernel) { return kernel.extents[kColumnIndex].bounds().high; }
@@ -81,36 +81,32 @@ Variant generate(const Task& task, const Configuration& config) {
   }
   add_bias(source, attention);
   add_epilogue(source, 8, 1, 0);
+  const bool small_heads = std::max(attention.depth, width_of(kernel)) <= 64;
   return source.finish(
       config.by_warpgroups ? "attention_wgmma" : "attention_mma",
       {.threads = 2 * config.rows, .shared_bytes = shared_bytes(kernel, config), .blocks = block_count(kernel, config)},
-      config.resident);
+      small_heads && config.rows >= 64 ? 256 / config.rows : 1);
 }
 
 }  // namespace
 
 std::vector<Candidate> attention_candidates(const Task& task) {
   const schedule::Kernel& kernel = task.kernel;
-  const bool small_heads = std::max(kernel.attention.depth, width_of(kernel)) <= 64;
   std::vector<Candidate> candidates;
   const auto consider = [&](const Configuration& config) {
     const bool has_spare_stage = config.stages > 2 && task.estimate(kernel.attention.keys) <= 2 * kKeyBlock;
     if (shared_bytes(kernel, config) > task.target.shared_bytes || has_spare_stage) return;
     const double waves = std::ceil(task.estimate(block_count(kernel, config)) / task.target.multiprocessors);
     const double cost =
-        waves * (std::max(config.rows, 64) + 16) * (config.stages == 2 ? 1 : 1.05) * (config.by_warpgroups ? 0.8 : 1);
-    candidates.push_back({format("{} {} queries, {} stages, {} resident", config.by_warpgroups ? "wgmma" : "mma",
-                                 config.rows, config.stages, config.resident),
-                          cost, [=] { return generate(task, config); }});
+        waves * std::max(config.rows, 64) * (config.stages == 2 ? 1 : 1.01) * (config.by_warpgroups ? 0.85 : 1);
+    candidates.push_back(
+        {format("{} {} queries, {} stages", config.by_warpgroups ? "wgmma" : "mma", config.rows, config.stages), cost,
+         [=] { return generate(task, config); }});
   };
   for (const int stages : {2, 3}) {
-    for (const int rows : {64, 32, 112, 128})
-      consider({false, rows, stages, small_heads && rows >= 64 ? 256 / rows : 1});
+    for (const int rows : {64, 32, 112, 128}) consider({false, rows, stages});
     if (!task.target.has_wgmma()) continue;
-    for (const int rows : {64, 128}) consider({true, rows, stages, small_heads ? 256 / rows : 1});
-    if (!small_heads || stages > 2) continue;
-    consider({true, 64, stages, 5});
-    consider({true, 128, stages, 3});
+    for (const int rows : {64, 128}) consider({true, rows, stages});
   }
   return candidates;
 }

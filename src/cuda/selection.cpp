@@ -22,6 +22,16 @@ struct Problem {
   std::vector<Variant> variants{};
 };
 
+/// All variants of such a kernel take about the same time, and compiling them would be most of a small model's build.
+bool is_as_short_as_its_launch(const Task& task) {
+  const schedule::Kernel& kernel = task.kernel;
+  const double results = task.estimate(product(kernel.extents));
+  if (kernel.kind != schedule::Kernel::Kind::contraction)
+    return kernel.kind != schedule::Kernel::Kind::attention && results <= 1 << 14;
+  const double terms = task.estimate(kernel.contraction.channels * kernel.contraction.tap_count());
+  return terms <= 512 && results <= 1 << 13;
+}
+
 class Selector {
  public:
   Selector(const schedule::Plan& plan, std::span<const std::int64_t> typical, const Options& options)
@@ -112,6 +122,7 @@ class Selector {
     if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key))); !tuned.empty()) return tuned;
 
     const bool full = options_.tune == Tune::full;
+    if (!full && is_as_short_as_its_launch(task(step))) return {candidates[0]};
     const double worst = candidates[0].cost * (full ? 3 : 1.4);
     // Estimates compare badly across families, so the best of each gets a wider margin.
     std::vector<Candidate> promising;

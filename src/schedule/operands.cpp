@@ -186,7 +186,7 @@ class Preparer {
     for (std::size_t i = 0; i < 3; ++i)
       node.inputs[i] = with_adjacent_channels(node.inputs[i], 0, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
     for (Id& bias : std::span(node.inputs).subspan(3)) {
-      bias = is_half(node.dtype) ? narrowed(bias) : with_adjacent_keys(bias);
+      bias = with_adjacent_keys(is_half(node.dtype) ? narrowed(bias) : bias);
       if (!strided_operand(b_, layouts_, bias, 0)) bias = b_.copy(bias);
     }
     node.shape = b_.shape(node.inputs[0]);
