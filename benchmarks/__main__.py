@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +12,9 @@ import torch
 import typer
 
 import isobit
-from benchmarks import processes, table, zoo
-from benchmarks.runners import PEERS, RUNNERS, TORCH_DTYPES, Settings
+from benchmarks import export, processes, table, zoo
+from benchmarks.measuring import TORCH_DTYPES, Settings
+from benchmarks.runners import PEERS, RUNNERS
 from isobit.cli.reports import print_profile
 
 _CORES = len(os.sched_getaffinity(0))
@@ -24,18 +25,17 @@ def main(
     batches: Annotated[str, typer.Option(help="Sizes; large is each model's own.")] = "1,large",
     target: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16. fp16 on a GPU, fp32 on the CPU.")] = None,
-    peers: Annotated[str | None, typer.Option(help="none, or of eager,compile,onnxruntime,isobit.torch.")] = None,
+    peers: Annotated[str | None, typer.Option(help=f"none, or some of {PEERS}.")] = None,
     emulate: Annotated[str | None, typer.Option(help="sm_90 times the emulation on the CPU.")] = None,
     tune: Annotated[str, typer.Option(help="none, fast or full.")] = "fast",
-    cache: Annotated[bool, typer.Option(help="Use isobit's cache. Without it, builds are cold.")] = True,
-    dynamic: Annotated[bool, typer.Option(help="Build for batches from 1 to twice the timed one.")] = False,
+    cache: Annotated[bool, typer.Option(help="Use your cache. Without it, each row starts an empty one.")] = True,
     exporter: Annotated[str, typer.Option(help="torchscript or dynamo.")] = "torchscript",
     threads: Annotated[int, typer.Option(min=1, help="CPU threads, for isobit and ONNX Runtime alike.")] = _CORES,
     samples: Annotated[int | None, typer.Option(min=1, help="15 on a GPU, 5 on the CPU.")] = None,
     runs: Annotated[int | None, typer.Option(min=1, help="Runs in a sample: 10 on a GPU, 1 on the CPU.")] = None,
     profile: Annotated[bool, typer.Option(help="Time each of isobit's kernels too.")] = False,
     json_file: Annotated[Path | None, typer.Option("--json", help="Write the results here as they come.")] = None,
-    jobs: Annotated[int, typer.Option(min=1, help="Rows to prepare at once.")] = _CORES,
+    jobs: Annotated[int, typer.Option(min=1, help="Rows to prepare at once. A quarter as many are built.")] = _CORES,
     timeout: Annotated[int, typer.Option(min=1, help="Seconds that one row may tune and measure for.")] = 300,
 ) -> None:
     """Time isobit beside its peers. The exit status is 1 if a row failed."""
@@ -48,21 +48,20 @@ def main(
     rows = [(name, _batch(name, text)) for name in names for text in batches.split(",")]
     hardware = torch.cuda.get_device_name() if on_gpu else f"{_cpu_name()}, {threads} threads"
 
-    with tempfile.NamedTemporaryFile() as lock:
+    with tempfile.TemporaryDirectory() as folder:
         settings = Settings(
             target=target,
             emulate=emulate,
             precision=precision,
             tune=tune,
             cache=cache,
-            dynamic=dynamic,
             exporter=exporter,
             threads=threads,
             samples=samples or (15 if on_gpu else 5),
             runs=runs or (10 if on_gpu else 1),
             profile=profile,
             timeout=timeout,
-            lock=Path(lock.name),
+            folder=Path(folder),
         )
         results = _measure(rows, ["isobit", *chosen], settings, jobs, json_file, hardware)
     failed = any("error" in measurement for row in results.values() for measurement in row.values())
@@ -76,16 +75,10 @@ def main(
 def _measure(
     rows: list[tuple[str, int]], runners: list[str], settings: Settings, jobs: int, file: Path | None, hardware: str
 ) -> dict[tuple[str, int], dict[str, Any]]:
-    # Each model is exported by the first task that needs it, so those of different models start first.
-    tasks = {
-        (name, batch, runner): functools.partial(RUNNERS[runner], name, batch, settings)
-        for runner in runners
-        for name, batch in sorted(rows, key=lambda row: row[1] != 1)
-    }
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, 2 * _CORES // min(jobs, len(tasks)))))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, 2 * _CORES // min(jobs, len(rows)))))
     results: dict[tuple[str, int], dict[str, Any]] = {row: {} for row in rows}
     record: dict[str, Any] = {"hardware": hardware, "settings": vars(settings), "rows": []}
-    for (name, batch, runner), result in processes.as_completed(tasks, jobs):
+    for (name, batch, runner), result in _run(rows, runners, settings, jobs):
         measurement: dict[str, Any] = {"error": result.reason} if isinstance(result, processes.Failure) else result
         results[name, batch][runner] = measurement
         outcome = f"{measurement['ms']:.4f} ms" if "ms" in measurement else f"FAILED: {measurement['error']}"
@@ -97,6 +90,20 @@ def _measure(
         if file:
             file.write_text(json.dumps(record, indent=1, default=str))
     return results
+
+
+def _run(
+    rows: list[tuple[str, int]], runners: list[str], settings: Settings, jobs: int
+) -> Iterator[tuple[tuple[str, int, str], Any]]:
+    def tasks(chosen: list[str]) -> dict[tuple[str, int, str], Callable[[], Any]]:
+        return {(*row, runner): functools.partial(RUNNERS[runner], *row, settings) for runner in chosen for row in rows}
+
+    # An export that fails does so again in its rows, which report it.
+    exports = {name: functools.partial(export.onnx_file, name, exporter=settings.exporter) for name, _ in rows}
+    list(processes.as_completed(exports, jobs))
+    # A build keeps about four cores busy, and its time is reported.
+    yield from processes.as_completed(tasks(runners[:1]), max(1, jobs // 4))
+    yield from processes.as_completed(tasks(runners[1:]), jobs)
 
 
 def _checked(names: list[str], known: Collection[str]) -> list[str]:

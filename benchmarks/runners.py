@@ -1,207 +1,141 @@
-"""How isobit and each peer are timed on one model at one batch size."""
+"""How isobit is timed on one model at one batch size, and the table of all runners."""
 
 import contextlib
-import fcntl
-import os
-import signal
-import statistics
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 import isobit
-from benchmarks import export, zoo
+from benchmarks import export, peers, zoo
+from benchmarks.measuring import Measurement, Settings, summary
 from isobit.cli.reports import kernel_profile
 
-TORCH_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-Measurement = dict[str, Any]
+
+class Turn(contextlib.ExitStack):
+    """Lets a build compile beside others, and run alone from when it starts to tune."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._taken = False
+        self.waited = 0.0
+
+    def take(self) -> None:
+        if not self._taken:
+            start = time.perf_counter()
+            self.enter_context(self._settings.measuring())
+            self._taken, self.waited = True, time.perf_counter() - start
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if stage == "tuning" or self._settings.target == "cpu":
+            self.take()
 
 
-@dataclass(frozen=True)
-class Settings:
-    target: str
-    emulate: str | None
-    precision: str
-    tune: str
-    cache: bool
-    dynamic: bool
-    exporter: str
-    threads: int
-    samples: int
-    runs: int
-    profile: bool
-    timeout: int
-    lock: Path
-
-    @contextlib.contextmanager
-    def preparing(self, uses_gpu: bool = False) -> Iterator[None]:
-        """Runs beside other preparations, but not beside a measurement that it could disturb."""
-        with self.lock.open("a") as file:
-            if uses_gpu or self.target == "cpu":
-                fcntl.flock(file, fcntl.LOCK_SH)
-            yield
-
-    @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
-        """Runs alone. The alarm ends this process if it hangs, which frees the lock."""
-        with self.lock.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            signal.alarm(self.timeout)
-            yield
-            signal.alarm(0)
+def _cache_of(name: str, batch: int, settings: Settings) -> Path | None:
+    return None if settings.cache else settings.folder / f"{name}-{batch}"
 
 
 def run_isobit(name: str, batch: int, settings: Settings) -> Measurement:
-    with settings.preparing():
-        model, inputs = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name, batch)
-    batches = (1, batch, 2 * batch) if settings.dynamic else (batch,) * 3
-    with settings.measuring():  # the tuner measures too
+    build, inputs = _builder(name, (batch,) * 3, settings), zoo.inputs(name, batch)
+    with Turn(settings) as turn:
         start = time.perf_counter()
-        engine = isobit.build(
-            model,
-            target=settings.target,
-            emulate=settings.emulate,
-            precision="model" if settings.precision == "fp32" else settings.precision,
-            shapes={key: [(n, *x.shape[1:]) for n in batches] for key, x in inputs.items()},
-            tune=settings.tune,
-            cache=None if settings.cache else False,
-            threads=settings.threads,
-        )
-        result: Measurement = {"build_s": time.perf_counter() - start}
-        result |= _summary(engine.time(inputs, samples=settings.samples, runs=settings.runs), engine.run(inputs)["y"])
-        if settings.profile:
-            result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(inputs))
-    return result
+        engine = build(progress=turn.progress)
+        result: Measurement = {"build_s": time.perf_counter() - start - turn.waited}
+        turn.take()
+        result |= _measure(engine, inputs, settings)
+    start = time.perf_counter()
+    build()
+    return result | {"warm_build_s": time.perf_counter() - start}
+
+
+def run_dynamic(name: str, batch: int, settings: Settings) -> Measurement:
+    """An engine for batches from 1 to twice the timed one."""
+    build, inputs = _builder(name, (1, batch, 2 * batch), settings), zoo.inputs(name, batch)
+    others = [zoo.inputs(name, size) for size in sorted({batch + 1, 2 * batch})]
+    with Turn(settings) as turn:
+        engine = build(progress=turn.progress)
+        turn.take()
+        result = _measure(engine, inputs, settings)
+        _wall_times(engine, inputs, settings)
+        delays = [max(times) - min(times) for times in (_wall_times(engine, other, settings) for other in others)]
+    return result | {"new_shape_ms": max(delays)}
 
 
 def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
     """The engine that isobit.torch builds, timed as the one from ONNX is. torch_overhead.py times the call."""
     import isobit.torch
 
-    with settings.preparing(uses_gpu=True):
-        module = zoo.module(name).to(settings.target)
-        inputs = [torch.from_numpy(x).to(settings.target) for x in zoo.inputs(name, batch).values()]
-        ranges = [
-            isobit.torch.Input(
-                min_shape=(1, *x.shape[1:]), opt_shape=x.shape, max_shape=(2 * batch, *x.shape[1:]), dtype=x.dtype
-            )
-            for x in inputs
-        ]
-        source = module if settings.dynamic else torch.export.export(module, tuple(inputs))
-    with settings.measuring():
-        start = time.perf_counter()
-        compiled = isobit.torch.compile(
-            source,
-            inputs=ranges if settings.dynamic else inputs,
+    inputs = zoo.inputs(name, batch)
+    with settings.preparing():
+        program = torch.export.export(zoo.module(name), tuple(map(torch.from_numpy, inputs.values())))
+    with Turn(settings) as turn:
+        (engine,) = isobit.torch.compile(
+            program,
+            device=settings.target,
             enabled_precisions={TORCH_DTYPES[settings.precision]},
             require_full_compilation=True,
             emulate=settings.emulate,
             tune=settings.tune,
             threads=settings.threads,
+            engine_cache_dir=_cache_of(name, batch, settings),
+            progress=turn.progress,
+        ).engines
+        turn.take()
+        return _measure(
+            engine, dict(zip((port.name for port in engine.inputs), inputs.values(), strict=True)), settings
         )
-        result: Measurement = {"build_s": time.perf_counter() - start}
-        (engine,) = compiled.engines
-        named = {port.name: x for port, x in zip(engine.inputs, inputs, strict=True)}
-        times = engine.time(named, samples=settings.samples, runs=settings.runs)
-        result |= _summary(times, compiled(*inputs).cpu().numpy())
-        if settings.profile:
-            result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(named))
+
+
+def _builder(name: str, batches: tuple[int, ...], settings: Settings) -> Callable[..., isobit.Engine]:
+    with settings.preparing():
+        model, sample = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name)
+    options: dict[str, Any] = {
+        "target": settings.target,
+        "emulate": settings.emulate,
+        "precision": "model" if settings.precision == "fp32" else settings.precision,
+        "shapes": {key: [(n, *x.shape[1:]) for n in batches] for key, x in sample.items()},
+        "tune": settings.tune,
+        "cache": _cache_of(name, batches[1], settings),
+        "threads": settings.threads,
+    }
+    return lambda **more: isobit.build(model, **options, **more)
+
+
+def _measure(engine: isobit.Engine, inputs: zoo.Inputs, settings: Settings) -> Measurement:
+    times = engine.time(inputs, samples=settings.samples, runs=settings.runs)
+    (output,) = engine.run(inputs).values()
+    description = engine.describe()
+    held = description["memory"]["weights"] + description["memory"]["workspace"]
+    result = summary(times, output) | {"bytes": held + output.nbytes + sum(x.nbytes for x in inputs.values())}
+    if settings.profile:
+        result["kernels"] = kernel_profile(description, engine.time_kernels(inputs))
     return result
 
 
-def run_onnxruntime(name: str, batch: int, settings: Settings) -> Measurement:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    with settings.preparing():
-        model, inputs = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name, batch)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = settings.threads
-        if not settings.dynamic:
-            options.add_free_dimension_override_by_name("batch", batch)
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    with settings.measuring():
-        output = session.run(None, inputs)[0]
-        times = []
-        for _ in range(settings.samples):
-            start = time.perf_counter()
-            for _ in range(settings.runs):
-                session.run(None, inputs)
-            times.append(1e3 * (time.perf_counter() - start) / settings.runs)
-    return _summary(times, output)
-
-
-def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
-    from torch.fx.experimental.optimization import fuse
-
-    module = zoo.module(name)
-    if any(isinstance(layer, torch.nn.BatchNorm2d) for layer in module.modules()):
-        with contextlib.suppress(torch.fx.proxy.TraceError, TypeError):  # torch.fx cannot trace every model
-            module = fuse(module)
-    with settings.preparing(uses_gpu=True):
-        inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision)
-    with settings.measuring():
-        return _time_in_graph(lambda: module(*inputs), settings)
-
-
-def run_compiled(name: str, batch: int, settings: Settings) -> Measurement:
-    module = zoo.module(name)
-    with settings.preparing(uses_gpu=True), torch.no_grad():
-        inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision)
-        from torch._inductor import config
-
-        config.freezing = True
-        config.compile_threads = 1  # the other rows use the other cores
-        compiled = torch.compile(module, dynamic=False)
-        compiled(*inputs)
-    with settings.measuring():
-        return _time_in_graph(lambda: compiled(*inputs), settings)
-
-
-def _move_to_gpu(module: torch.nn.Module, inputs: zoo.Inputs, precision: str) -> list[torch.Tensor]:
-    def move(x: torch.Tensor) -> torch.Tensor:
-        layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim, torch.contiguous_format)
-        return x.to("cuda", TORCH_DTYPES[precision] if x.is_floating_point() else x.dtype, memory_format=layout)
-
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    module.to("cuda", TORCH_DTYPES[precision])
-    for parameter in module.parameters():
-        parameter.data = move(parameter.data)
-    return [move(torch.from_numpy(x)) for x in inputs.values()]
-
-
-def _time_in_graph(forward: Callable[[], torch.Tensor], settings: Settings) -> Measurement:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    with torch.no_grad(), torch.cuda.stream(stream):
-        for _ in range(3):
-            forward()
-        with torch.cuda.graph(graph, stream=stream):
-            output = forward()
+def _wall_times(engine: isobit.Engine, inputs: zoo.Inputs, settings: Settings) -> list[float]:
+    """Milliseconds from a call until its result is there, for the first few calls at a shape."""
+    tensors = {key: torch.from_numpy(x).to(settings.target) for key, x in inputs.items()}
+    out = {"y": torch.zeros(engine.output_shapes(tensors)["y"], device=settings.target)}
+    finish = torch.cuda.synchronize if settings.target == "cuda" else lambda: None
     times = []
-    for _ in range(1 + settings.samples):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
-        for _ in range(settings.runs):
-            graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / settings.runs)
-    return _summary(times[1:], output.float().cpu().numpy())
+    for _ in range(5):
+        finish()
+        start = time.perf_counter()
+        engine.run(tensors, out=out)
+        finish()
+        times.append(1e3 * (time.perf_counter() - start))
+    return times
 
 
-def _summary(times: list[float], output: Any) -> Measurement:
-    """A sample of the output goes along, so that the table shows a result that is fast but wrong."""
-    picked = np.linspace(0, output.size - 1, min(output.size, 4096), dtype=np.int64)
-    return {"ms": statistics.median(times), "sample": output.ravel()[picked].astype(np.float64)}
-
-
-RUNNERS = {"isobit": run_isobit, "onnxruntime": run_onnxruntime, "eager": run_eager, "compile": run_compiled}
-RUNNERS["isobit.torch"] = run_isobit_torch
-PEERS = {"cpu": ("onnxruntime", "isobit.torch"), "cuda": ("eager", "compile", "isobit.torch")}
+RUNNERS = {
+    "isobit": run_isobit,
+    "dynamic": run_dynamic,
+    "isobit.torch": run_isobit_torch,
+    "onnxruntime": peers.run_onnxruntime,
+    "eager": peers.run_eager,
+    "compile": peers.run_compiled,
+}
+PEERS = {"cpu": ("onnxruntime", "dynamic", "isobit.torch"), "cuda": ("eager", "compile", "dynamic", "isobit.torch")}
