@@ -25,7 +25,9 @@ class HopperProduct {
 
   ISOBIT_INLINE void run(const TensorMap& a, const TensorMap& b) const {
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-    if (warp >= kConsumerWarps && elect_one()) prefetch(warp == kConsumerWarps ? a : b);
+    // NVRTC 12.4 gets the address of `condition ? a : b` wrong.
+    if (warp == kConsumerWarps && elect_one()) prefetch(a);
+    if (warp == kConsumerWarps + 1 && elect_one()) prefetch(b);
     if (threadIdx.x < kStages) {
       full(threadIdx.x).initialise(2);
       empty(threadIdx.x).initialise(kTeamWarps * kCluster);
