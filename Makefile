@@ -2,12 +2,17 @@
 #   make demo [MODEL=x.onnx]   compile a model, run it, and compare the bits of different builds
 #   make test                  the C++ tests and the quick Python tests
 #   make test-full             also the large models, downloaded ones, and installation from a wheel and from git
+#   make sanitize              the C++ tests under ASan and UBSan, and under TSan
+#   make fuzz READER=onnx      libFuzzer on the onnx, mxnet or engine reader, for FUZZ_SECONDS
 #   make lint                  clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
 
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
 JOBS ?= $(shell nproc)
+CLANG ?= clang++-19
+READER ?= onnx
+FUZZ_SECONDS ?= 1200
 
 bin := $(abspath $(VENV))/bin
 python_path := $(shell command -v $(PYTHON) || echo /usr/bin/python3)
@@ -19,10 +24,12 @@ system_packages := g++ libcli11-dev libfmt-dev libprotozero-dev libxxhash-dev nl
                    $(if $(filter /usr/bin/% /bin/%,$(python_path)),python3-dev python3-venv)
 configure := $(bin)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
              -DISOBIT_PYTHON=ON -DPython_EXECUTABLE=$(bin)/python $(CMAKE_ARGS)
+configure_clang := $(bin)/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
+                   -DCMAKE_CXX_COMPILER=$(CLANG) -DISOBIT_TESTS=ON -DISOBIT_NATIVE=OFF
 pytest := $(bin)/pytest --numprocesses $(JOBS) $(PYTEST_ARGS)
 cpp_files = $(shell find examples include kernels python src tests tools -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
-.PHONY: demo test test-full lint format clean system-packages configure-tests build-tests
+.PHONY: demo test test-full sanitize fuzz lint format clean system-packages clang-packages configure-tests build-tests
 .NOTPARALLEL:
 
 demo: $(VENV)/has-build $(if $(shell command -v nvidia-smi),$(VENV)/has-nvrtc)
@@ -36,6 +43,21 @@ test: build-tests
 
 test-full: test $(VENV)/has-ray
 	$(pytest) -m full
+
+# Without optimisation, since compiling takes far longer than these tests do.
+sanitize: $(VENV)/has-build clang-packages
+	set -e; for kind in address,undefined thread; do \
+	  folder=$(BUILD)/$${kind%,*}; \
+	  $(configure_clang) -B $$folder -DCMAKE_BUILD_TYPE=None -DISOBIT_SANITIZE=$$kind; \
+	  $(bin)/ninja -C $$folder -j $(JOBS) isobit_tests; \
+	  $$folder/tests/cpp/isobit_tests --gtest_brief=1; \
+	done
+
+fuzz: build-tests clang-packages
+	$(configure_clang) -B $(BUILD)/fuzz -DISOBIT_SANITIZE=address,undefined -DISOBIT_FUZZ=ON
+	$(bin)/ninja -C $(BUILD)/fuzz -j $(JOBS) $(READER)_fuzzer
+	$(bin)/python tests/fuzz/seeds.py $(READER) $(BUILD)/fuzz/$(READER)
+	cd $(BUILD)/fuzz && tests/fuzz/$(READER)_fuzzer $(READER) -max_len=4096 -timeout=25 -max_total_time=$(FUZZ_SECONDS)
 
 lint: configure-tests $(VENV)/has-lint
 	$(bin)/ruff format --check
@@ -58,6 +80,9 @@ build-tests: configure-tests $(VENV)/has-test
 configure-tests: $(VENV)/has-build
 	@tools/install-system-packages libgtest-dev
 	$(configure) -DISOBIT_TESTS=ON
+
+clang-packages:
+	@tools/install-system-packages libgtest-dev $(if $(filter clang++-19,$(CLANG)),clang-19 libclang-rt-19-dev llvm-19)
 
 system-packages:
 	@tools/install-system-packages $(system_packages)

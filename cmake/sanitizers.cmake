@@ -2,8 +2,10 @@
 # ISOBIT_FUZZ adds libFuzzer's coverage, and the programs of tests/fuzz.
 if(ISOBIT_SANITIZE)
   add_compile_options(-fsanitize=${ISOBIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS ISOBIT_SANITIZED)
   add_link_options(-fsanitize=${ISOBIT_SANITIZE})
+  # This follows the kernels' own -O3, which takes minutes on instrumented code.
+  set_property(SOURCE kernels/cpu/isa.cpp APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()
 
 if(ISOBIT_FUZZ)
@@ -16,9 +18,17 @@ endif()
 
 # Instrumented builds are run once, so the time to compile matters most, and most of it goes to these headers.
 function(isobit_precompile_headers target)
-  if(ISOBIT_SANITIZE)
-    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map>
-                              <memory> <mutex> <numeric> <optional> <random> <set> <span> <string> <thread>
-                              <unordered_map> <variant> <vector> <fmt/core.h> ${ARGN})
+  if(NOT ISOBIT_SANITIZE)
+    return()
   endif()
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map>
+                            <memory> <mutex> <numeric> <optional> <random> <set> <span> <string> <thread>
+                            <unordered_map> <variant> <vector> <fmt/core.h> ${ARGN})
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    get_property(has_own_options SOURCE "${source}" PROPERTY COMPILE_OPTIONS SET)
+    if(has_own_options)
+      set_property(SOURCE "${source}" PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+    endif()
+  endforeach()
 endfunction()

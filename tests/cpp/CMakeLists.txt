@@ -1,5 +1,9 @@
 find_package(GTest REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+if(ISOBIT_SANITIZE)
+  # These measure errors over millions of inputs, which the plain build does as well and far sooner.
+  list(FILTER sources EXCLUDE REGEX "/math_(accuracy|coarse|sweep)_test")
+endif()
 add_executable(isobit_tests ${sources})
 target_link_libraries(isobit_tests PRIVATE isobit GTest::gtest_main)
 add_test(NAME isobit_tests COMMAND isobit_tests)

@@ -1,6 +1,6 @@
 # Without ISOBIT_FUZZ the sources are only compiled, so that they keep up with the library.
 file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
-add_library(isobit_fuzzing OBJECT exercise.cpp)
+add_library(isobit_fuzzing OBJECT exercise.cpp mutation.cpp)
 target_link_libraries(isobit_fuzzing PUBLIC isobit)
 if(NOT ISOBIT_FUZZ)
   target_sources(isobit_fuzzing PRIVATE ${fuzzers})

@@ -1,5 +1,11 @@
 #include "exercise.hpp"
+#include "mutation.hpp"
 #include "onnx/reader.hpp"
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t room, unsigned seed) {
+  using namespace isobit::fuzz;
+  return replace_input(data, size, room, seed, mutate_message({data, size}, seed));
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace isobit;

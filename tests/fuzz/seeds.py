@@ -1,5 +1,6 @@
 """Writes a fuzzer's first inputs: `python tests/fuzz/seeds.py onnx|mxnet|engine FOLDER`."""
 
+import contextlib
 import io
 import json
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
+
+import isobit
 
 LARGEST = 4096
 
@@ -65,9 +68,23 @@ def upstream(nodes, head):
     return {"nodes": nodes, "heads": [[len(order) - 1, head[1]]]}
 
 
+def engines():
+    for number, model in enumerate(onnx_models()):
+        # Every other one has an open batch size, and every third is in float16.
+        model = onnx.ModelProto.FromString(model)
+        for port in model.graph.input[: number % 2]:
+            for dimension in port.type.tensor_type.shape.dim[:1]:
+                dimension.dim_param = "n"
+        with contextlib.suppress(isobit.Error):
+            precision = "model" if number % 3 else "fp16"
+            file = isobit.build(model, target="cpu", precision=precision, cache=False, threads=1).serialize()
+            if len(file) <= LARGEST:
+                yield file
+
+
 def main(kind, folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for number, content in enumerate({"onnx": onnx_models, "mxnet": mxnet_checkpoints}[kind]()):
+    for number, content in enumerate({"onnx": onnx_models, "mxnet": mxnet_checkpoints, "engine": engines}[kind]()):
         Path(folder, f"seed-{number}").write_bytes(content)
 
 

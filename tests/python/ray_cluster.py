@@ -4,6 +4,7 @@ import fcntl
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -47,6 +48,14 @@ class DiesOnce(isobit.ray.Predictor):
         return super().__call__(batch)
 
 
+def run_snippet(index, **names):
+    """Runs a block of the documentation, and returns what it defines."""
+    page = (Path(__file__).parents[2] / "docs" / "production.md").read_text()
+    names["isobit"] = isobit
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[index], names)
+    return names
+
+
 def collect(dataset):
     rows = sorted(dataset.take_all(), key=lambda row: row["id"])
     assert [row["id"] for row in rows] == list(range(SAMPLES))
@@ -56,7 +65,7 @@ def collect(dataset):
 def check_data(engine, x, expected, folder):
     dataset = ray.data.from_items([{"id": i, "x": sample} for i, sample in enumerate(x)], override_num_blocks=12)
     two = ray.data.ActorPoolStrategy(size=2)
-    assert_same_bits(collect(isobit.ray.predict(dataset, engine, batch_size=7, compute=two)), expected)
+    assert_same_bits(collect(run_snippet(0, dataset=dataset, engine=engine)["results"]), expected)
     marker = folder / "killed"
     survivors = dataset.map_batches(DiesOnce, fn_constructor_args=(engine, marker), batch_size=5, compute=two)
     assert_same_bits(collect(survivors), expected)
@@ -77,7 +86,9 @@ def replicas():
 
 def check_serve(engine, x, expected):
     serve.start(http_options={"host": "127.0.0.1", "port": PORT})
-    handle = serve.run(isobit.ray.deployment(engine, batch_wait_timeout_s=0.2, num_replicas=2))
+    defined = run_snippet(1, engine=engine, x=x[:2])
+    assert_same_bits(defined["y"], expected[:2])
+    handle = defined["handle"]
 
     def ask(index):
         return handle.run.remote({"x": x[index : index + 1]})
@@ -94,10 +105,11 @@ def check_serve(engine, x, expected):
     for body in ("{", "[]", '{"x": [[1], []]}', '{"x": [null]}', '{"z": [1]}'):
         assert post(body)[0] == 400, body
 
-    pending = [ask(index) for index in range(SAMPLES)]
+    pending = [ask(index) for index in range(SAMPLES // 2)]
     pending[0].result()
     victim = replicas()[0]
     ray.kill(ray.get_actor(**victim))
+    pending += [ask(index) for index in range(SAMPLES // 2, SAMPLES)]
     for index, answer in enumerate(pending):
         assert_same_bits(retried(answer, lambda index=index: ask(index))["y"], expected[index : index + 1])
     assert victim not in replicas()

@@ -83,6 +83,15 @@ def test_an_epoch_is_chosen_by_the_path_of_its_weights(tmp_path):
     assert_same_bits(result(path), X @ -W.T)
 
 
+def test_new_weights_beside_the_same_symbol_reach_the_cache_and_refit(tmp_path):
+    path = checkpoint(tmp_path, DENSE, w=W)
+    options = {"cache": tmp_path / "cache", "engine_cache_size": 2**20, "shapes": {"data": (1, 3, 1)}}
+    engine = isobit.build(path, target="cpu", **options)
+    checkpoint(tmp_path, DENSE, w=-W)
+    assert_same_bits(result(path, X[..., None], **options), X @ -W.T)
+    assert_same_bits(isobit.refit(engine, path).run({"data": X[..., None]})["fc_output"], X @ -W.T)
+
+
 @pytest.mark.parametrize("header", [struct.pack("<3I", 2, 2, 3), struct.pack("<2I2q", 0xF993FAC8, 2, 2, 3)])
 def test_files_of_early_releases(tmp_path, header):
     """Attributes under "param", Python 2's long integers, and a batch norm whose statistics are no inputs."""
