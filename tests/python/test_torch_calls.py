@@ -79,6 +79,20 @@ def test_mutation_and_aliasing(target):
         compiled(x, x)
 
 
+def test_assignments_to_slices_fuse(target):
+    def shift(x):
+        y = torch.zeros_like(x)
+        y[:, :-1, :2] = x[:, 1:, :2]
+        y[:, 1:, 2:4] = x[:, :-1, 2:4]
+        y[:, :, 4:] = x[:, :, 4:]
+        return y
+
+    x = normal(2, 4, 8, 3, device=target)
+    compiled = compile_for(shift, x)
+    assert torch.equal(compiled(x), shift(x))
+    assert len(compiled.engines[0].describe()["kernels"]) == 1
+
+
 @pytest.fixture
 def partitioned(target):
     module = small_network().to(target)

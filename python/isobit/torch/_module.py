@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.utils import _pytree as pytree
 
 from isobit import _engine
 from isobit._core import Error
@@ -55,26 +54,19 @@ class CompiledModule(nn.Module):
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        signature = self._signature
-        if torch.compiler.is_compiling() or torch._C._is_tracing():
-            return self._forward_in_trace(args, kwargs)
-        results = self._modules["root"].forward(*signature.check(signature.flatten(args, kwargs)))
-        return results[0] if signature.returns_leaf else pytree.tree_unflatten(results, signature.out_spec)
-
-    def _forward_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._forward_untraced)(args, kwargs)
-        if torch.jit.is_tracing():
+            return torch.compiler.disable(self._run)(args, kwargs)
+        if torch._C._is_tracing():
             raise Error("torch.jit.trace cannot see into an engine; use save(..., output_format='torchscript')")
         if not torch.compiler.is_exporting():
-            return self._forward_untraced(args, kwargs)
+            return self._run(args, kwargs)
         leaves = self._signature.flatten(args, kwargs)
         self._signature.verify(leaves)
-        return pytree.tree_unflatten(self.root(*leaves), self._signature.out_spec)
+        return self._signature.unflatten(self.root(*leaves))
 
-    def _forward_untraced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        results = self.root(*self._signature.check(self._signature.flatten(args, kwargs)))
-        return pytree.tree_unflatten(results, self._signature.out_spec)
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        signature = self._signature
+        return signature.unflatten(self._modules["root"].forward(*signature.check(signature.flatten(args, kwargs))))
 
     @property
     def engines(self) -> tuple[_engine.Engine, ...]:

@@ -45,7 +45,14 @@ class Signature:
         self._count, self._keywords = len(args), list(kwargs)
         self._is_flat = not kwargs and all(leaf is None for leaf in args)
         self._mutates = any(port.is_mutated for port in self.ports)
-        self.returns_leaf = self.out_spec.is_leaf()
+        results = pytree.tree_unflatten([None] * self.out_spec.num_leaves, self.out_spec)
+        self._returns_leaf = results is None
+        self._returns_tuple = type(results) is tuple and all(leaf is None for leaf in results)
+
+    def unflatten(self, results: tuple[Any, ...]) -> Any:
+        if self._returns_leaf:
+            return results[0]
+        return results if self._returns_tuple else pytree.tree_unflatten(results, self.out_spec)
 
     def names(self) -> list[str]:
         """Of the positional arguments, and then of the others."""

@@ -2,6 +2,7 @@
 #include "ops/layout.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "aten/operators.hpp"
 #include "base/text.hpp"
@@ -49,6 +50,22 @@ Value slice(const Call& c) {
   return ops::slice(c.tensor(), c.integer("dim"), start_of(c), end, c.integer("step"));
 }
 
+Value operand(Value x, int position) { return x.sibling(x.node().inputs[position]); }
+
+/// Where `changed` differs from `original`, if it is a result of `overwrite`.
+OptionalValue assignment_mask(Value changed, Value original) {
+  if (!changed.node().is(Fn::select) || operand(changed, 2).id() != original.id()) return std::nullopt;
+  const Value mask = operand(changed, 0);
+  const Value placed = operand(changed, 1);
+  if (placed.node().op != ir::Op::pad || mask.node().op != ir::Op::broadcast) return std::nullopt;
+  const std::optional<double> fill = ir::uniform_value(changed.builder(), operand(placed, 1).id());
+  const bool crops = !std::ranges::all_of(ops::axis_range(0, placed.rank()), [&](std::int64_t axis) {
+    const Expr& before = placed.node().exprs[axis];
+    return before.is_nonnegative() && (placed.size(axis) - before - operand(placed, 0).size(axis)).is_nonnegative();
+  });
+  return fill == 0 && !std::signbit(*fill) && !crops ? OptionalValue(operand(mask, 0)) : std::nullopt;
+}
+
 /// x with `part` written from `start` on, as a choice between two tensors, which fuses.
 Value overwrite(Value x, Value part, int axis, const Expr& start, std::int64_t step) {
   part = cast(part, x.dtype());
@@ -63,7 +80,19 @@ Value overwrite(Value x, Value part, int axis, const Expr& start, std::int64_t s
   if (start != 0) restrict_to(less_equal(start, position));
   if (end != x.size(axis)) restrict_to(less(position, end));
   if (step > 1) restrict_to(equal((position - start) % step, 0));
-  const Value placed = pad_axis(part, axis, start, x.size(axis) - end, 0);
+  Shape before(x.rank());
+  before[axis] = start;
+  // PyTorch spells x[a:b, c:d] = y as one assignment inside another. Joined, they read x once.
+  const OptionalValue inner = step == 1 ? assignment_mask(part, narrow(x, axis, start, part.size(axis))) : std::nullopt;
+  if (inner && inner->size(axis) == 1) {
+    restrict_to(*inner);
+    part = operand(part, 1);
+    for (int i = 0; i < x.rank(); ++i) before[i] = before[i] + part.node().exprs[i];
+    part = operand(part, 0);
+  }
+  Shape after(x.rank());
+  for (int i = 0; i < x.rank(); ++i) after[i] = x.size(i) - before[i] - part.size(i);
+  const Value placed = pad(part, before, after, 0);
   return inside ? select(*inside, placed, x) : placed;
 }
 
