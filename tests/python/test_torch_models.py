@@ -12,7 +12,7 @@ import torch
 import isobit
 import isobit.torch as torch_tensorrt
 from benchmarks import export, torch_sweep, zoo
-from torch_modules import batches, eager, normal
+from torch_modules import batches, eager, load_script, normal, script, trace
 
 
 def cosine(a, b):
@@ -79,7 +79,7 @@ if action == "load":
     module = module.module() if isinstance(module, torch.export.ExportedProgram) else module
 else:
     inputs = [torch_tensorrt.Input(x.shape)]
-    module = torch_tensorrt.compile(torch.jit.load(path), inputs=inputs, enabled_precisions={torch.half})
+    module = torch_tensorrt.compile(torch.jit._serialization.load(path), inputs=inputs, enabled_precisions={torch.half})
 for output_format in ("exported_program", "torchscript") if action == "save" else ():
     torch_tensorrt.save(module, f"{path}.{output_format}", inputs=[x], output_format=output_format)
 print(isobit.digest(module(x).cpu().numpy()))
@@ -99,10 +99,10 @@ def test_a_torchscript_resnet50_gives_the_same_bits_in_fresh_processes(target, k
         return [process.communicate()[0].strip() for process in processes]
 
     model, x, path = zoo.module("resnet50").to(target), normal(2, 3, 224, 224, device=target), tmp_path / "resnet50"
-    (torch.jit.script(model) if kind == "scripted" else torch.jit.trace(model, x)).save(path)
+    (script(model) if kind == "scripted" else trace(model, x)).save(path)
     found = digests((path, "save"), *[(path, "run")] * 4)
     found += digests((f"{path}.exported_program", "load"), (f"{path}.torchscript", "load"))
-    y = torch.jit.load(f"{path}.torchscript")(x)
+    y = load_script(f"{path}.torchscript")(x)
     assert found == [isobit.digest(y.cpu().numpy())] * 7
     assert cosine(y, eager(model, x)) > 0.9999
 

@@ -114,3 +114,16 @@ def test_operators_compile_and_match_eager(target, group, dynamic):
             except AssertionError as error:
                 wrong.append(f"{case}: {error}")
     assert not wrong, "\n".join(wrong)
+
+
+def test_recurrent_layers(target):
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True),
+        torch.nn.GRU(4, 3, bias=False, batch_first=True),
+        torch.nn.RNN(4, 3, 2, nonlinearity="relu", batch_first=True),
+    ]
+    module = Function(lambda lstm, gru, rnn, x: [lstm(x), gru(x), rnn(x)], *layers).eval().to(target)
+    compiled = compile_for(module, batches(1, 2, 4, 5, 4), require_full_compilation=True)
+    x = normal(3, 5, 4, device=target)
+    assert_close(compiled(x), eager(module, x))

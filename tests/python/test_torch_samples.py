@@ -39,6 +39,8 @@ def database():
 def calls_of(name):
     for info in (info for info in database() if info.name == name):
         for dtype in (t for t in (torch.float32, torch.int32, torch.bool) if info.supports_dtype(t, "cpu")):
+            if name == "topk" and dtype != torch.float32:
+                continue  # PyTorch leaves the order of ties open
             samples = list(info.sample_inputs("cpu", dtype))
             for sample in samples[:: max(len(samples) * 3 // MOST_SAMPLES, 1)]:
                 yield info.op, ((sample.input, *sample.args), sample.kwargs)

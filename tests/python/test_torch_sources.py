@@ -6,7 +6,18 @@ from torch import nn
 
 import isobit
 import isobit.torch
-from torch_modules import Function, assert_close, batches, compile_for, eager, normal, small_network
+from torch_modules import (
+    Function,
+    assert_close,
+    batches,
+    compile_for,
+    eager,
+    load_script,
+    normal,
+    script,
+    small_network,
+    trace,
+)
 
 
 class Scriptable(nn.Module):
@@ -20,7 +31,9 @@ class Scriptable(nn.Module):
         parts = []
         for i in range(2):
             parts.append(self.linear(rows + i).to(torch.float64) / y.size(1))
-        return torch.cat(parts, 1).reshape(x.shape[0], -1), y.softmax(1)
+        named = {"y": y}
+        named["y"] = y.softmax(1)
+        return torch.cat(parts, 1).reshape(x.shape[0], -1), named["y"]
 
 
 @pytest.mark.parametrize("kind", ["scripted", "traced", "exported", "fx"])
@@ -32,8 +45,8 @@ def test_each_kind_of_module_compiles_with_a_dynamic_batch(kind, tmp_path, targe
     elif kind == "fx":
         source = torch.fx.symbolic_trace(module)
     else:
-        (torch.jit.script(module) if kind == "scripted" else torch.jit.trace(module, x)).save(tmp_path / "module.pt")
-        source = torch.jit.load(tmp_path / "module.pt")
+        (script(module) if kind == "scripted" else trace(module, x)).save(tmp_path / "module.pt")
+        source = load_script(tmp_path / "module.pt")
     compiled = compile_for(source, batches(1, 2, 4, 3, 6, 6), require_full_compilation=True)
     for batch in (1, 4):
         x = normal(batch, 3, 6, 6, device=target)
@@ -41,7 +54,7 @@ def test_each_kind_of_module_compiles_with_a_dynamic_batch(kind, tmp_path, targe
 
 
 def test_a_float32_torchscript_module_takes_half_inputs():
-    module, x = torch.jit.script(nn.Linear(8, 4)), normal(2, 8).half()
+    module, x = script(nn.Linear(8, 4)), normal(2, 8).half()
     compiled = compile_for(module, isobit.torch.Input((2, 8), dtype=torch.half), enabled_precisions={torch.half})
     assert_close(compiled(x), eager(module, x.float()).half(), 2e-3)
 
@@ -151,4 +164,4 @@ def test_a_compiled_module_works_inside_other_tracers():
     assert torch.equal(torch.compile(outer, backend="eager")(x), outer(x))
     assert torch.equal(torch.export.export(outer, (x,)).module()(x), outer(x))
     with pytest.raises(isobit.Error, match="output_format='torchscript'"):
-        torch.jit.trace(outer, x)
+        trace(outer, x)

@@ -6,6 +6,9 @@ from torch.utils import _pytree as pytree
 
 import isobit.torch
 
+# PyTorch 2.16 no longer has these in torch.jit.
+script, trace, load_script = torch.jit._script.script, torch.jit._trace.trace, torch.jit._serialization.load
+
 
 class Function(nn.Module):
     def __init__(self, function, *layers):

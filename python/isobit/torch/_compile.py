@@ -199,7 +199,9 @@ def _signature(
     for node in partition.graph.find_nodes(op="placeholder"):
         value = node.meta.get("val")
         if isinstance(value, torch.Tensor):
-            ports.append(Port(node.name, value.dtype, sizes.shape(value), is_mutated=node in partition.mutated))
+            ports.append(
+                Port(node.name, value.dtype, sizes.shape(value), value.device, is_mutated=node in partition.mutated)
+            )
         elif isinstance(value, torch.SymInt):
             ports.append(Port(node.name, shape=[sizes.term(value)] if sizes.has_term(value) else []))
         else:

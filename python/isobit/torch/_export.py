@@ -8,9 +8,11 @@ import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
+from torch._decomp import decompositions, get_decompositions
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -124,10 +126,17 @@ def export_examples(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, 
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
+    lstm_layer = decompositions.one_layer_lstm
+
+    def corrected_lstm_layer(x: torch.Tensor, start: Any, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch 2.11 traces an LSTM's last state with an axis too many."""
+        y, last = lstm_layer(x, start, *args, **kwargs)
+        return y, tuple(end.reshape(first.shape) for first, end in zip(start, last, strict=True))
+
     fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # it would hide whole layers in one operator
     try:
-        with torch.no_grad(), quietly():
+        with torch.no_grad(), quietly(), mock.patch.object(decompositions, "one_layer_lstm", corrected_lstm_layer):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
@@ -178,8 +187,6 @@ def _check_smallest_shapes(
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    from torch._decomp import get_decompositions
-
     table = torch.export.default_decompositions().materialize()
     table = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]) | table
     whole = {f"aten.{name}" for name in _core.AtenProgram.operators()}
@@ -190,4 +197,17 @@ def decompose(program: ExportedProgram, kept: list[Selection]) -> ExportedProgra
     """Removes mutation, and spells out the operators that isobit lacks and the user does not name."""
     table = {op: f for op, f in _decompositions().items() if not any(names.names_operator(op) for names in kept)}
     with _tracing():
-        return program.run_decompositions(table)
+        decomposed = program.run_decompositions(table)
+    for position, (before, after) in enumerate(zip(_output_types(program), _output_types(decomposed), strict=True)):
+        if before != after:
+            raise Error(
+                f"PyTorch's decompositions change the type and rank of output {position} from {before} to {after}. "
+                "Name the operator that computes it in torch_executed_ops."
+            )
+    return decomposed
+
+
+def _output_types(program: ExportedProgram) -> list[tuple[torch.dtype, int] | None]:
+    outputs = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
+    values = [getattr(node, "meta", {}).get("val") for spec, node in outputs if spec.kind.name == "USER_OUTPUT"]
+    return [(value.dtype, value.dim()) if isinstance(value, torch.Tensor) else None for value in values]

@@ -20,6 +20,7 @@ aten = torch.ops.aten
 NAMED = "named by the user"
 # A trace has these or not as its strides fall out, and these depend on whether the batch size is 1.
 _COPIES = (aten.clone.default, aten.copy.default)
+_NO_OPERATORS = (aten.sym_size.int, aten.sym_numel.default, aten._assert_async.default, aten._assert_async.msg)
 
 
 def is_view(node: fx.Node) -> bool:
@@ -77,8 +78,8 @@ class Partition:
 
     @staticmethod
     def _is_operator(node: fx.Node) -> bool:
-        """The rest is arithmetic on sizes, checks of them, and plumbing."""
-        if is_item(node) or is_write(node) or node.target in (aten.sym_size.int, aten.sym_numel.default):
+        """The rest is arithmetic on sizes, assertions and plumbing."""
+        if is_item(node) or is_write(node) or node.target in _NO_OPERATORS:
             return False
         return bool(_tensors_of(node)) or any(map(is_tensor, node.all_input_nodes))
 

@@ -49,7 +49,7 @@ def save(
     if not isinstance(module, ExportedProgram | torch.jit.ScriptModule):
         raise Error(f"the module is of type {type(module).__name__}; pass what compile or load returned")
     with _export.quietly():
-        write = torch.export.save if isinstance(module, ExportedProgram) else torch.jit.save
+        write = torch.export.save if isinstance(module, ExportedProgram) else torch.jit._serialization.save
         _write_atomically(Path(file_path), lambda file: write(module, file))
 
 
@@ -62,7 +62,7 @@ def load(file_path: PathLike) -> Any:
         raise Error(f"'{file_path}' cannot be read ({error}); pass a file that isobit.torch.save wrote") from error
     with _export.quietly(), Path(file_path).open("rb") as file:
         try:
-            return torch.jit.load(file) if is_script else torch.export.load(file)
+            return torch.jit._serialization.load(file) if is_script else torch.export.load(file)
         except Exception as error:
             raise Error(
                 f"PyTorch cannot load '{file_path}': {error}\nImport the modules that define its custom operators; or, "
@@ -119,4 +119,4 @@ def _example(signature: Signature, port: Port) -> tuple[Any, dict[int, Any]]:
         if not isinstance(term, int):
             least, most = signature.ranges[term[1]] if is_variable(term) else (0, UNBOUNDED)
             axes[axis] = Dim.AUTO(min=least, max=max(most, 3))
-    return torch.zeros(shape, dtype=port.dtype, device=signature.device), axes
+    return torch.zeros(shape, dtype=port.dtype, device=port.device), axes

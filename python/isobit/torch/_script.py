@@ -162,7 +162,7 @@ class ScriptInterpreter(nn.Module):
         if kind == "prim::RaiseException":
             raise Error(f"the TorchScript module refuses these inputs: {values[0]}")
         result = _call_operator(node, values)
-        return [result] if node.outputsSize() == 1 else result or []
+        return result if node.outputsSize() > 1 else [result] * node.outputsSize()
 
     def _attribute(self, owner: Any, name: str) -> Any:
         found = owner.getattr(name)

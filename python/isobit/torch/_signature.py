@@ -21,6 +21,7 @@ class Port:
     dtype: torch.dtype | None = None
     shape: list[Term] | None = None
     """Of a tensor; or the one term of an integer."""
+    device: torch.device | None = None
     value: Any = None
     is_mutated: bool = False
 
@@ -144,9 +145,9 @@ class Signature:
                     f"input '{port.name}' is {found}, and the module takes {port.dtype} with {len(port.shape or ())} "
                     "axes. Convert it, or compile for it."
                 )
-            if leaf.device != self.device and leaf.dim() > 0:
+            if leaf.device != port.device:
                 raise Error(
-                    f"input '{port.name}' is on {leaf.device}, and the module was compiled for {self.device}. Move it, "
+                    f"input '{port.name}' is on {leaf.device}, and the module was compiled for {port.device}. Move it, "
                     f"or compile with device='{leaf.device}'."
                 )
             return list(leaf.shape)

@@ -1,4 +1,7 @@
-"""A compiled module as TorchScript. It is scripted and not traced, so that its sizes stay dynamic."""
+"""A compiled module as TorchScript. It is scripted and not traced, so that its sizes stay dynamic.
+
+PyTorch 2.16 has `script`, `save` and `load` only in the modules that define them, and no longer in `torch.jit`.
+"""
 
 import operator
 from typing import Any
@@ -31,7 +34,7 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
             node.target = _scriptable(node.target)
     try:
         with _export.quietly():
-            return torch.jit.script(fx.GraphModule(module.root, graph))
+            return torch.jit._script.script(fx.GraphModule(module.root, graph))
     except Exception as error:
         raise Error(f"TorchScript cannot hold this module: {error}\nUse output_format='exported_program'.") from error
 

@@ -1,4 +1,5 @@
 // Products, convolutions, normalisations and attention.
+#include <cmath>
 #include <limits>
 
 #include "aten/operators.hpp"
@@ -93,8 +94,12 @@ Value attention(const Call& c) {
 
 void add_layers(OperatorTable& table) {
   table.add("matmul mm bmm mv dot", [](const Call& c) { return matmul(c.tensor(0), c.tensor(1)); });
-  table.add("addmm baddbmm",
-            [](const Call& c) { return gemm(c.tensor(1), c.tensor(2), c.tensor(0), c.real("alpha"), c.real("beta")); });
+  table.add("addmm baddbmm", [](const Call& c) {
+    const auto factor = [&](std::string_view name) {
+      return is_float(c.dtype()) ? c.real(name) : std::trunc(c.real(name));
+    };
+    return gemm(c.tensor(1), c.tensor(2), c.tensor(0), factor("alpha"), factor("beta"));
+  });
   table.add("linear", [](const Call& c) {
     const Value weight = c.tensor(1);
     return gemm(c.tensor(0), weight.rank() == 1 ? weight : transpose(weight), c.optional_tensor(2));

@@ -126,6 +126,7 @@ Value diagonal(const Call& c) {
 
 Value unfold(const Call& c) {
   const Value x = c.tensor();
+  if (x.rank() == 0) return narrow(with_rank(x, 1), 0, 0, c.size("size"));
   const int axis = x.axis(c.integer("dimension"));
   const std::int64_t step = ops::positive(c.integer("step"), "the step");
   const Expr count = floordiv(x.size(axis) - c.size("size"), step) + 1;
