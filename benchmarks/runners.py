@@ -75,7 +75,7 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
         (engine,) = isobit.torch.compile(
             program,
             device=settings.target,
-            enabled_precisions={TORCH_DTYPES[settings.precision]},
+            precision="model" if settings.precision == "fp32" else settings.precision,
             require_full_compilation=True,
             emulate=settings.emulate,
             tune=settings.tune,

@@ -55,8 +55,9 @@ engine::Reader reader_of(ir::Graph& graph) {
   };
 }
 
-Engine build_program(const aten::Program& program, const BuildOptions& options, nb::handle message) {
-  BuildOptions watched = observed(options, message, nb::none());
+Engine build_program(const aten::Program& program, const BuildOptions& options, nb::handle message,
+                     nb::handle progress) {
+  BuildOptions watched = observed(options, message, progress);
   const nb::gil_scoped_release released;
   aten::Model model = aten::read(program);
   if (!model.profile.empty()) watched.shapes = {std::move(model.profile)};
@@ -135,7 +136,7 @@ void bind_aten(nb::module_& module) {
       .def("add_weight", [](Program& self, int key, const Tensor& data) { self.weights[key] = data; })
       .def("add_step", &add_step, arg(), arg(), arg(), arg(), arg().none(), arg())
       .def("refusals", &aten::refusals)
-      .def("build", &build_program)
+      .def("build", &build_program, arg(), arg(), arg().none())
       .def("refit", &refit_program)
       .def_static("operators", &aten::operator_names);
   nb::class_<AddressCall>(module, "AddressCall")

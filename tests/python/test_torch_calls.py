@@ -124,6 +124,17 @@ def test_inputs_that_do_not_fit_are_refused_and_weights_are_frozen(partitioned, 
             assert torch.equal(result, y[: size % 4 + 1])
 
 
+def test_a_module_that_is_one_engine_checks_its_inputs_too(target):
+    stages = []
+    x = normal(2, 3, device=target)
+    compiled = compile_for(lambda x, y: (x * y, x - y), x, x, progress=lambda stage, *_: stages.append(stage))
+    assert "scheduling" in stages
+    assert_close(compiled(x, x + 1), (x * (x + 1), x - (x + 1)))
+    for wrong, message in [((x,), "same structure"), ((x, 2), "'args_1' is 2"), ((x, x[:1]), "axis 0 must be 2")]:
+        with pytest.raises(isobit.Error, match=message):
+            compiled(*wrong)
+
+
 def test_a_module_that_differs_at_a_batch_of_one_is_refused():
     with pytest.raises(isobit.Error, match="at min_shape the module does not do what"):
         compile_for(lambda x: x + 1 if x.shape[0] == 1 else x - 1, batches(1, 2, 4, 3))

@@ -59,6 +59,16 @@ def test_a_float32_torchscript_module_takes_half_inputs():
     assert_close(compiled(x), eager(module, x.float()).half(), 2e-3)
 
 
+@pytest.mark.parametrize("kind", ["module", "exported", "scripted"])
+def test_the_device_setting_moves_a_copy(gpu, kind):
+    module, x = Scriptable().eval(), normal(2, 3, 6, 6)
+    source = (
+        torch.export.export(module, (x,)) if kind == "exported" else script(module) if kind == "scripted" else module
+    )
+    compiled = compile_for(source, x, device=isobit.torch.Device(gpu_id=0), require_full_compilation=True)
+    assert_close(tuple(y.cpu() for y in compiled(x.cuda())), eager(module, x))
+
+
 class Structured(nn.Module):
     def __init__(self):
         super().__init__()

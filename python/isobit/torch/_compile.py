@@ -35,6 +35,8 @@ def compile(
     arg_inputs: Sequence[Any] | None = None,
     kwarg_inputs: Mapping[str, Any] | None = None,
     enabled_precisions: Any = None,
+    *,
+    progress: _build.Progress | None = None,
     **settings: Any,
 ) -> Any:
     """Compiles what isobit can into engines, and leaves the rest to PyTorch. docs/pytorch.md lists the settings.
@@ -46,6 +48,7 @@ def compile(
         arg_inputs: Another name for `inputs`.
         kwarg_inputs: The keyword arguments, in the same way.
         enabled_precisions: With torch.float16 or torch.bfloat16 in it, float32 tensors inside engines take that type.
+        progress: As in `isobit.build`, for each engine in turn.
     """
     if not isinstance(module, nn.Module | ExportedProgram):
         raise Error(f"the module is of type {type(module).__name__}; pass an nn.Module or an ExportedProgram")
@@ -54,7 +57,7 @@ def compile(
         from isobit.torch._backend import backend_with
 
         return torch.compile(module, backend=backend_with(parsed))
-    return compile_module(module, gather_arguments(inputs, arg_inputs, kwarg_inputs), parsed)
+    return compile_module(module, gather_arguments(inputs, arg_inputs, kwarg_inputs), parsed, progress=progress)
 
 
 def gather_arguments(inputs: Any, arg_inputs: Any, kwarg_inputs: Mapping[str, Any] | None) -> Arguments | None:
@@ -69,12 +72,16 @@ def gather_arguments(inputs: Any, arg_inputs: Any, kwarg_inputs: Mapping[str, An
 
 
 def compile_module(
-    module: Any, examples: Arguments | None, settings: Settings, old: list[Runtime] | None = None
+    module: Any,
+    examples: Arguments | None,
+    settings: Settings,
+    old: list[Runtime] | None = None,
+    progress: _build.Progress | None = None,
 ) -> Any:
     device = _export.choose_device(module, examples, settings.device)
     arguments = None if examples is None else _export.describe(examples)
     program = _export.to_program(module, arguments, device)
-    return compile_program(program, arguments, _parameters(module, program), device, settings, old)
+    return compile_program(program, arguments, _parameters(module, program), device, settings, old, progress)
 
 
 def compile_program(
@@ -84,6 +91,7 @@ def compile_program(
     device: torch.device,
     settings: Settings,
     old: list[Runtime] | None = None,
+    progress: _build.Progress | None = None,
 ) -> Any:
     """With `old`, each engine is a refit of the one in its place."""
     kept = [Selection("", settings.torch_executed_ops)]
@@ -112,7 +120,7 @@ def compile_program(
     if old is not None and len(old) != len(parts):
         raise Error(f"the new module has {len(parts)} engines and the old one {len(old)}; compile it instead")
     calls = {
-        part.name: _build_part(assembly, part, device, settings, old[i] if old else None)
+        part.name: _build_part(assembly, part, device, settings, old[i] if old else None, progress)
         for i, part in enumerate(parts)
     }
     root = fx.GraphModule(assembly.attributes | calls, assembly.graph)
@@ -170,14 +178,19 @@ def _apply_ranges(graph: fx.Graph, sizes: Sizes, in_spec: Any, arguments: Argume
 
 
 def _build_part(
-    assembly: Assembly, part: Part, device: torch.device, settings: Settings, old: Runtime | None
+    assembly: Assembly,
+    part: Part,
+    device: torch.device,
+    settings: Settings,
+    old: Runtime | None,
+    progress: _build.Progress | None,
 ) -> EngineCall:
     program, plugins = assembly.program(part), assembly.plugins(part)
     engine: _core.Engine
     if old is None:
         options = settings.build_options(device)
         options.set_plugins(_plugins.handles(plugins, device))
-        engine = program.build(options, _build._report)
+        engine = program.build(options, _build._report, progress)
     else:
         engine = program.refit(old.engine, _build._report)
     description = {

@@ -1,6 +1,7 @@
 """What `compile` returns."""
 
 import hashlib
+import operator
 from typing import Any
 
 import torch
@@ -38,6 +39,17 @@ class EngineCall(nn.Module):
         return EngineCall(self.runtime, self.description)
 
 
+def _only_engine(root: fx.GraphModule) -> tuple[EngineCall] | None:
+    """The engine, if the graph just passes its inputs to it and returns its outputs. A tuple is no submodule."""
+    inputs, results = root.graph.find_nodes(op="placeholder"), root.graph.output_node().args[0]
+    call, *rest = list(root.graph.nodes)[len(inputs) :]
+    if call.op != "call_module" or list(call.args[0]) != inputs or list(results) != rest[:-1]:
+        return None
+    picks = all(node.target is operator.getitem and node.args == (call, i) for i, node in enumerate(results))
+    engine = getattr(root, call.target)
+    return (engine,) if picks and isinstance(engine, EngineCall) else None
+
+
 class CompiledModule(nn.Module):
     """Takes the arguments of the module that it was compiled from. Its results have no gradients.
 
@@ -51,6 +63,7 @@ class CompiledModule(nn.Module):
         super().__init__()
         self.root, self.summary = root, summary
         self._signature, self._settings, self._arguments = signature, settings, arguments
+        self._only = _only_engine(root) if signature.takes_only_tensors() else None
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -66,6 +79,12 @@ class CompiledModule(nn.Module):
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature = self._signature
+        if self._only is not None and not kwargs:
+            try:
+                return signature.unflatten(tuple(self._only[0].runtime.run(args, signature.verify_arguments)))
+            except AttributeError:
+                signature.verify_arguments(args)  # names the argument that is no tensor
+                raise
         return signature.unflatten(self._modules["root"].forward(*signature.check(signature.flatten(args, kwargs))))
 
     @property

@@ -55,7 +55,7 @@ def refit_module_weights(
         _verify(refitted, new_weight_module, examples)
     if not in_place:
         return refitted
-    compiled_module.root, compiled_module._signature = refitted.root, refitted._signature
+    vars(compiled_module).update(vars(refitted))
     return compiled_module
 
 

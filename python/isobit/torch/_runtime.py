@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,15 +12,17 @@ from isobit._core import Error
 
 _STREAMS_PER_THREAD = 4
 _MOST_SHAPES = 1024
-_WIDEST_ACCESS = 16
+# As Inductor allocates: torch.empty's parsing and dispatch would be a third of a call's time.
+_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class _Caller:
-    """A context, and for the inputs that it has seen, their number and the outputs' shapes and types."""
+    """A context, and for the inputs that it has seen, their number and the outputs' shapes, strides and types."""
 
     def __init__(self, engine: _core.Engine) -> None:
         self.call = _core.AddressCall(engine)
-        self.known: dict[tuple[Any, ...], tuple[int, list[tuple[list[int], torch.dtype]]]] = {}
+        self.known: dict[tuple[Any, ...], tuple[int, list[Any]]] = {}
 
 
 class _Callers(threading.local):
@@ -39,29 +41,39 @@ class Runtime:
         self._callers = _Callers()
         self._captured: dict[tuple[int, int], _Caller] = {}
 
-    def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
+    def run(self, tensors: Sequence[Any], verify: Callable[[Sequence[Any]], None] | None = None) -> list[torch.Tensor]:
+        """`verify` sees each new combination of shapes, types and devices first."""
+        stream, allocate = 0, _empty_on_cpu
+        if (gpu := self._gpu) is not None:
+            stream = torch._C._cuda_getCurrentRawStream(gpu)
+            allocate = _empty_on_current_gpu if torch._C._cuda_getDevice() == gpu else self._empty
         if stream and torch._C._cuda_isCurrentStreamCapturing():
             caller = self._caller_in_capture(stream)
         else:
             caller = self._callers.by_stream.get(stream) or self._new_caller(stream)
 
         key: Any = ()
-        addresses, copies = [], []
+        dense, addresses = [], []
         for x in tensors:
-            if not x.is_contiguous() or x.data_ptr() % _WIDEST_ACCESS:
-                x = x.clone(memory_format=torch.contiguous_format)
-                copies.append(x)
-            addresses.append(x.data_ptr())
             key += (x.shape, x.dtype, x.device)
-        number, results = caller.known.get(key) or self._learn(caller, key, addresses)
+            if not x.is_contiguous():
+                x = x.contiguous()
+                dense.append(x)  # keeps it until the run is queued
+            addresses.append(x.data_ptr())
+        if (known := caller.known.get(key)) is None:
+            if verify is not None:
+                verify(tensors)
+            known = self._learn(caller, key, addresses)
         outputs = []
-        for shape, dtype in results:
-            y = torch.empty(shape, dtype=dtype, device=self.device)
+        for shape, strides, dtype in known[1]:
+            y = allocate(shape, strides, dtype)
             outputs.append(y)
             addresses.append(y.data_ptr())
-        caller.call.run(number, addresses, stream)
+        caller.call.run(known[0], addresses, stream)
         return outputs
+
+    def _empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
 
     def _new_caller(self, stream: int) -> _Caller:
         callers = self._callers.by_stream
@@ -89,5 +101,8 @@ class Runtime:
         if len(caller.known) == _MOST_SHAPES:
             caller.known.clear()
             caller.call.forget_shapes()
-        results = list(zip(caller.call.add_shapes(shapes, addresses), self._output_types, strict=True))
+        results = [
+            (tuple(shape), tuple(torch._prims_common.make_contiguous_strides_for(shape)), dtype)
+            for shape, dtype in zip(caller.call.add_shapes(shapes, addresses), self._output_types, strict=True)
+        ]
         return caller.known.setdefault(key, (len(caller.known), results))

@@ -55,6 +55,12 @@ class Signature:
             return results[0]
         return results if self._returns_tuple else pytree.tree_unflatten(results, self.out_spec)
 
+    def takes_only_tensors(self) -> bool:
+        return self._is_flat and all(port.dtype is not None for port in self.ports)
+
+    def verify_arguments(self, args: Sequence[Any]) -> None:
+        self.verify(self.flatten(args, {}))
+
     def names(self) -> list[str]:
         """Of the positional arguments, and then of the others."""
         unnamed = (f"input{i}" for i in range(len(self.parameters), self._count))
