@@ -1,5 +1,5 @@
 # Each target does its own set-up: system packages, a virtual environment in .venv, and a build in build/.
-#   make demo [MODEL=x.onnx]   compile a model, run it, and compare the bits of different builds
+#   make demo [MODEL=x.onnx]   compile a model, run it, compare the bits of different builds, and check it
 #   make test                  the C++ tests and the quick Python tests
 #   make test-full             also the large models, downloaded ones, and installation from a wheel and from git
 #   make sanitize              the C++ tests under ASan and UBSan, and under TSan
@@ -41,7 +41,8 @@ test: build-tests
 	$(bin)/ctest --test-dir $(BUILD) --output-on-failure
 	$(pytest)
 
-test-full: test $(VENV)/has-ray
+test-full: test $(VENV)/has-ray $(VENV)/has-browser
+	@tools/install-system-packages chromium
 	$(pytest) -m full
 
 # Without optimisation, since compiling takes far longer than these tests do.

@@ -1,4 +1,4 @@
-"""Compiles a model, runs it, and shows that neither the schedule nor the batch size changes a bit.
+"""Compiles a model, runs it, shows that neither the schedule nor the batch size changes a bit, and checks its results.
 
 Usage: python examples/demo.py [MODEL.onnx]. The default is a LeNet-5 with handwritten digits that it has not seen.
 """
@@ -92,6 +92,17 @@ def compare_batch_sizes(engine: isobit.Engine, inputs: arrays.Arrays) -> bool:
     return len({row[-1] for row in rows}) == 1
 
 
+def check_float16(model: Path, inputs: arrays.Arrays) -> bool:
+    """The page goes to build/, which `make demo` has made, or else to the current folder."""
+    few = {name: x[:8] for name, x in inputs.items()} if model.parent == LENET5 else inputs
+    print("\nIn float16 the bits do change. Is that rounding or a bug?\n")
+    report = isobit.check(model, few, precision="fp16", tune="none")
+    page = Path("build" if Path("build").is_dir() else ".", "report.html")
+    report.save_html(page)
+    print(f"{report}\n\nThe report with its charts is in {page.resolve().as_uri()}")
+    return report.verdict != "wrong"
+
+
 def milliseconds(engine: isobit.Engine, inputs: arrays.Arrays) -> float:
     return statistics.median(engine.time(inputs, samples=3, runs=2))
 
@@ -110,7 +121,7 @@ def main(own_model: Path | None) -> int:
     else:
         print("\nThe batch sizes disagree. Unless the model mixes its samples, that is a bug in isobit.")
         return 1
-    return 0
+    return 0 if check_float16(model, inputs) else 1
 
 
 if __name__ == "__main__":

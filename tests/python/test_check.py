@@ -116,6 +116,7 @@ def test_a_remedy_for_overflow_has_been_tried(target, inner):
     report = check(model, inputs, precision="fp16", target=target, inner=inner)
     assert (report.verdict, report.node, report.keep_fp32) == ("overflow", "matmul0", ["matmul0", "relu1", "matmul2"])
     assert check(model, inputs, precision="fp16", keep_fp32=report.keep_fp32, target=target).verdict == "rounding"
+    assert check(model, inputs, precision="fp16", calibrate=iter([inputs]), inner=inner).verdict == "rounding"
 
 
 @pytest.mark.parametrize("precision", ["model", "fp16", "bf16"])
@@ -195,6 +196,16 @@ def test_a_fault_that_showing_hides_is_still_wrong():
     report = check(graphs.convnet(), IMAGE, fusing_runner)
     assert (report.verdict, report.node) == ("wrong", None)
     assert "Showing inner tensors changes the outputs of fusing_runner" in str(report)
+
+
+def test_a_runner_that_cannot_show_is_judged_by_its_outputs():
+    def runner(model, inputs):
+        if len(onnx.load_from_string(model).graph.output) > 1:
+            raise isobit.Error("there are too many outputs")
+        return isobit.build(model, target="cpu").run(inputs)
+
+    with pytest.warns(UserWarning, match="only the outputs of runner are checked"):
+        assert check(graphs.dense(), None, runner).verdict == "rounding"
 
 
 @pytest.mark.parametrize("precision", ["model", "fp16"])

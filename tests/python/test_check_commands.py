@@ -88,7 +88,7 @@ def test_as_a_user_runs_it():
         "cosine",
         "passes with",
         "seed 3",
-        "would have caught",
+        "would be caught",
     ):
         assert words in result.stdout
     assert "note: --trt selects isobit" in result.stderr
@@ -234,6 +234,7 @@ def test_polygraphys_older_markers():
         ("--onnx-outputs absent", "matches no tensor"),
         ("--inputs absent.npz", "absent.npz"),
         ("--inputs cut.json", "is not a file of inputs"),
+        ("--inputs other.npz", "no plain NumPy arrays"),
         ("--inputs cut.pb", "is not an ONNX tensor"),
         ("--load-outputs inputs.json", "is not a file of outputs"),
         ("--load-outputs inputs.npz", "none of the model's outputs"),
@@ -248,6 +249,7 @@ def test_bad_usage(command, options, message):
     Path("cut.json").write_bytes(Path("inputs.json").read_bytes()[:-9])
     Path("cut.pb").write_bytes(onnx.numpy_helper.from_array(X).SerializeToString()[:-9])
     Path("empty.py").touch()
+    shutil.move(shutil.make_archive("other", "zip", base_dir="empty.py"), "other.npz")
     assert message in command(f"check dense.onnx {options}", status=2)
 
 

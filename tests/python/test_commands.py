@@ -146,6 +146,8 @@ def test_the_demo_reads_digits_with_neither_torch_nor_onnx(monkeypatch):
     text = python(ROOT / "examples/demo.py").stdout
     assert int(text.partition(" of 200 held-out")[0].split()[-1]) >= 190
     assert "Every build and every batch size gives the same bits" in text
+    assert "ROUNDING: isobit differs" in text
+    assert "<h1>Rounding</h1>" in Path("report.html").read_text()
 
 
 @pytest.mark.parametrize("shape", [("batch", 8), (3, 8)], ids=["dynamic", "static"])

@@ -4,13 +4,13 @@ import dataclasses
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from isobit import _build, _options
 from isobit._check import files, runners, session
 from isobit._check.report import Report
-from isobit._check.subject import Arrays, Subject
+from isobit._check.subject import Arrays, Subject, to_array
 from isobit._check.tolerances import Tolerances
 from isobit._core import Error
 from isobit._engine import Engine
@@ -58,6 +58,8 @@ def check(
         raise Error(f"check has no argument {unknown[0]!r}; see help(isobit.check)")
     if options.get("plugins"):
         raise Error("the float64 reference cannot compute a plugin; check a model that spells it in ONNX operators")
+    if isinstance(options.get("calibrate"), Iterator):  # a check builds several times
+        options["calibrate"] = [{name: to_array(name, x).copy() for name, x in s.items()} for s in options["calibrate"]]
     tolerances = Tolerances(_by_name(atol), _by_name(rtol))
     settings = session.Settings(precision, accumulation, inner, (), tolerances, False, self_check, options, progress)
     exported_on = None

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -128,10 +129,10 @@ def read_numpy(file: Path | io.BytesIO, label: str) -> Arrays:
     try:
         loaded = np.load(file, allow_pickle=False)
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        # NumPy's files store bfloat16 as two opaque bytes.
+        return {name: x.view(numpy_dtype("bfloat16")) if x.dtype == "V2" else x for name, x in arrays.items()}
+    except (ValueError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(f"{label} holds no plain NumPy arrays; write it with numpy.save or numpy.savez") from error
-    # NumPy's files store bfloat16 as two opaque bytes.
-    return {name: x.view(numpy_dtype("bfloat16")) if x.dtype == "V2" else x for name, x in arrays.items()}
 
 
 def _read_proto(path: Path, name: str) -> Arrays:

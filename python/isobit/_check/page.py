@@ -62,6 +62,10 @@ def _along_the_graph(result: Record) -> Record:
     return {"points": points, "scores": scores, "errors": errors, "culprit": culprit}
 
 
+def _short(count: int) -> str:
+    return str(count) if count < 1e3 else f"{count / 1e3:.0f}k" if count < 1e6 else f"{count / 1e6:.0f}M"
+
+
 def _bars(counts: Sequence[int], labels: Sequence[str], first_bad: int | None = None, least: int = 6) -> list[Record]:
     """From the first bin that has a count to the last. Heights are logarithmic, so that one outlier shows."""
     used = [i for i, count in enumerate(counts) if count] + ([first_bad] if first_bad else [])
@@ -72,6 +76,7 @@ def _bars(counts: Sequence[int], labels: Sequence[str], first_bad: int | None = 
     return [
         {
             "count": counts[i],
+            "short": _short(counts[i]),
             "label": labels[i],
             "height": (math.log10(counts[i]) + 0.5) / tallest if counts[i] else 0,
             "bad": first_bad is not None and i >= first_bad,

@@ -25,7 +25,7 @@ class Report:
 
     @property
     def verdict(self) -> str | None:
-        """ "rounding", "overflow" or "wrong": the worst of any candidate. None if there was no model to judge by."""
+        """The worst of any candidate: "rounding", "overflow" or "wrong". None without a model to judge by."""
         return self._worst().get("verdict")
 
     @property

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,17 @@ class Live:
 
     def runs(self, subject: Subject, samples: Sequence[Arrays], shown: Sequence[str]) -> Iterator[Run]:
         plain = self.prepare(subject, [], 0)
-        showing = self.prepare(subject, shown, 0) if shown and self.can_show else None
+        showing, shows = None, bool(shown) and self.can_show
         for sample in samples:
-            yield Run(self.call(plain, sample), self.call(showing, sample) if showing else {})
+            outputs, inner = self.call(plain, sample), {}
+            try:
+                if shows:
+                    showing = showing or self.prepare(subject, shown, 0)
+                    inner = self.call(showing, sample)
+            except Error as error:
+                shows = False
+                warnings.warn(f"only the outputs of {self.name} are checked; with inner tensors, {error}", stacklevel=1)
+            yield Run(outputs, inner)
 
     def call(self, execute: Execute, sample: Arrays) -> Arrays:
         results = execute({name: x.copy() for name, x in sample.items()})

@@ -29,7 +29,7 @@ def rounded_up(value: float) -> str:
 
 
 def label(node: Record) -> str:
-    return f"'{node['name']}' ({node['type']})"
+    return f"'{node['name']}'" + ("" if node["type"] in node["name"] else f" ({node['type']})")
 
 
 def declared(result: Record) -> str:
@@ -95,7 +95,8 @@ def _where(result: Record) -> Iterator[tuple[str, str]]:
         fault = f"has {found['mismatches']:,} values that no rounding gives, the first at {picture['worst_index']}"
     else:
         fault = f"is off by {number(found['score'])} times its allowance, most at {picture['worst_index']}"
-    yield "Where", f"Given the node's own inputs, its output '{culprit['name']}' {fault}."
+    name = "" if culprit["name"].startswith(culprit["node"]["name"]) else f" '{culprit['name']}'"
+    yield "Where", f"Given the node's own inputs, its output{name} {fault}."
     if later := [tensor for tensor in inside if tensor["judgement"]["verdict"] == "wrong"][1:]:
         yield "Where", f"Also wrong: {_some([label(tensor['node']) for tensor in later])}."
     if all(output["judgement"]["verdict"] == "rounding" for output in result["outputs"]):
@@ -149,12 +150,16 @@ def _sensitivity(result: Record) -> Iterator[tuple[str, str]]:
         everywhere, once = (
             number(max(x[key] for x in outputs)) for key in ("detectable_everywhere", "detectable_once")
         )
-        parts.append(f"an offset of {everywhere} of an output's typical size, or {once} in one element")
+        parts.append(
+            f"An output that is off by {everywhere} of its typical size would be caught, or by {once} in one element."
+        )
     inside = [x["judgement"] for x in judged(result)]
     if sizes := [x["detectable_everywhere"] for x in inside if x["error"]]:
-        parts.append(f"node by node ({len(inside):,} tensors), typically {number(statistics.median(sizes))}")
+        parts.append(
+            f"Node by node, in {len(inside):,} tensors, {number(statistics.median(sizes))} is typically enough."
+        )
     if parts:
-        yield "Limit", f"It would have caught {'; '.join(parts)}."
+        yield "Limit", " ".join(parts)
 
 
 def _some(items: Sequence[str], most: int = 3) -> str:
@@ -168,6 +173,8 @@ def tensor_rows(output: Record, by_tolerance: bool, names: Sequence[str]) -> Ite
         yield "shape", f"{output['shape']}, against {output['expected_shape']}"
         return
     beyond = f"{judgement['mismatches']:,} beyond the allowance; " if judgement else ""
+    if judgement and judgement["verdict"] == "wrong" and not judgement["mismatches"]:
+        beyond = f"none alone, but together {number(judgement['score'])} times the allowance; "
     yield "mismatches", f"{beyond}{found['unequal']:,} of {found['elements']:,} differ"
     if by_tolerance:
         limits, outcome = output["tolerance"], "passes" if found["within_tolerance"] else "fails"

@@ -71,7 +71,12 @@ class CheckOptions:
     input_shapes: Annotated[
         Texts,
         option(
-            "Inputs", "Such as x:[1,3,224,224] or x=1x3x224x224.", "--input-shapes", "--shapes", metavar="NAME:SHAPE"
+            "Inputs",
+            "Such as x:[1,3,224,224] or x=1x3x224x224.",
+            "--input-shapes",
+            "--shapes",
+            "--model-input-shapes",
+            metavar="NAME:SHAPE",
         ),
     ] = None
     val_range: Annotated[

@@ -14,7 +14,7 @@ _Value = TypeVar("_Value")
 _LISTS = {
     "--atol", "--abs-tol", "--rtol", "--rel-tol", "--check-error-stat", "--error-quantile", "--val-range",
     "--input-shapes", "--inputs", "--load-inputs", "--load-input-data", "--load-outputs", "--load-results",
-    "--onnx-outputs", "--trt-outputs", "--providers", "--execution-providers",
+    "--onnx-outputs", "--trt-outputs", "--providers", "--execution-providers", "--model-input-shapes",
 }  # fmt: skip
 _RUNNERS = ("--isobit", "--trt", "--onnxrt", "--runner", "--engine")
 
@@ -30,6 +30,7 @@ _NO_USE = {
     "isobit follows the model's types unless --precision is given": "--strongly-typed --precision-constraints=",
     "a check reports once, at its end": "-v -vv -vvv --verbose --verbosity= --silent --log-format= --fail-fast",
     "a check times nothing": "--warm-up= --use-subprocess --sequential-runners",
+    "reduce has one way to search, and prints no command's output": "--mode= --show-output",
     "equal infinities never differ here": "--infinities-compare-equal",
     "isobit infers shapes itself": "--shape-inference --no-shape-inference --model-type=",
 }
@@ -42,6 +43,7 @@ _UNSUPPORTED = {
         "--postprocess --compare --compare-func --compare-func-script"
     ),
     "use --html FILE": "--save-heatmaps --show-heatmaps --save-error-metrics-plot --show-error-metrics-plot",
+    "reduce cuts at both ends, and keeps what fails": "--no-reduce-inputs --no-reduce-outputs --min-good",
     "use `isobit build`": "--save-engine",
 }
 _IGNORED = {flag.rstrip("="): (flag.endswith("="), why) for why, flags in _NO_USE.items() for flag in flags.split()}
