@@ -12,7 +12,6 @@ from benchmarks.verdicts import table
 
 # How many faults of each kind are planted in each precision, on average.
 _IN_AN_OPERATOR, _IN_A_NETWORK = 0.5, 1.5
-_IN_A_LARGE_NETWORK = {"bert_base": 0.5, "vit_b16": 0.5}
 
 
 def main(
@@ -37,7 +36,7 @@ def main(
             continue
         start = time.process_time()
         runs = trials.Trials(case)
-        faults = _IN_AN_OPERATOR if case.is_operator else _IN_A_LARGE_NETWORK.get(case.name, _IN_A_NETWORK)
+        faults = _IN_AN_OPERATOR if case.is_operator else _IN_A_NETWORK
         new = [key | record for record in (runs.on_gpu(case.seed % 100 == 0) if gpu else runs.on_cpu(faults))]
         with records.open("a") as file:
             file.write("".join(f"{json.dumps(record)}\n" for record in new))

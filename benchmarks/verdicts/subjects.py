@@ -80,7 +80,7 @@ OPERATORS: dict[str, Callable[[Size], tuple[nn.Module, list[tuple[int, ...]]]]] 
     "floor": _on_rows(lambda n: nn.Sequential(nn.Linear(n, 64), _Formula(lambda x: (10 * x).floor())), 256),
 }
 
-# The shapes of the zoo's inputs, made smaller where the model allows it.
+# The shapes of the zoo's inputs, made smaller. Its three largest models would take longer than all the rest.
 _SHAPES: dict[str, tuple[int, ...]] = {
     "lenet5": (4, 1, 28, 28),
     "resnet18": (1, 3, 64, 64),
@@ -93,8 +93,6 @@ _SHAPES: dict[str, tuple[int, ...]] = {
     "transformer": (1, 16, 512),
     "swin3d_t": (1, 3, 4, 32, 32),
     "tsm": (1, 8, 3, 32, 32),
-    "bert_base": (1, 16),
-    "vit_b16": (1, 3, 224, 224),
 }
 
 

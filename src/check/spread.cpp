@@ -13,6 +13,8 @@ using reference::real_of;
 
 /// Even a short product gets the error of a chain this much longer, for the algorithms that transform their operands.
 constexpr double kExtraTerms = 64;
+/// Winograd's F(4x4, 3x3), which many libraries use in float32, errs this many times more than one chain.
+constexpr double kWinograd = 6;
 /// The error of a maths library, in roundings.
 constexpr double kLibraryRoundings = 4;
 
@@ -49,12 +51,21 @@ Format operand_format(const ir::Graph& graph, ir::Id product, const Storage& sto
   return truncates ? kTensorFloat32 : stored;
 }
 
+bool suits_winograd(const Computed& node) {
+  const ir::Node& product = node.interpreter.graph()[node.id];
+  const Ints& filter = node.operands[1].shape;
+  if (product.op != Op::conv || filter.size() != 4 || filter[1] != 3 || filter[2] != 3) return false;
+  const ir::ConvGeometry geometry = ir::geometry_of(product);
+  return geometry.groups == 1 && geometry.strides == Ints{1, 1};
+}
+
 Array product_spread(const Computed& node, const Storage& storage, bool with_operands) {
   const ir::Graph& graph = node.interpreter.graph();
   const auto terms = static_cast<double>(terms_of(node.interpreter, node.id));
   const Format operands = operand_format(graph, node.id, storage);
   const bool narrow = is_half(operands.dtype) && storage.numerics().accumulation == Accumulation::fp16;
-  const double step = square((narrow ? kFloat16 : kFloat32).relative_error());
+  const double step =
+      square(narrow ? kFloat16.relative_error() : kFloat32.relative_error() * (suits_winograd(node) ? kWinograd : 1));
   // Tensor cores round once for several terms.
   const double roundings = narrow ? terms / 4 : terms + kExtraTerms;
   const double operand_variance = with_operands ? 2 * square(operands.relative_error()) : 0;

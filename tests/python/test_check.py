@@ -220,6 +220,26 @@ def test_the_stated_limits_are_true(precision):
         assert check(model, IMAGE, {"y": exact + error / margin}, precision=precision).verdict == "rounding"
 
 
+@pytest.mark.parametrize("channels", [8, 64])
+def test_winograds_algorithm_is_rounding(channels):
+    """F(4x4, 3x3) in float32, from the points 0, 1, -1, 2, -2 and infinity."""
+    points = np.array([0.0, 1, -1, 2, -2])
+    scales = np.array([np.prod([p - q for q in points if q != p]) for p in points] + [1])[:, None]
+
+    def powers(count):
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    back, of_filter, of_tile = (
+        m.round(9).astype(np.float32) for m in (powers(4).T, powers(3) / scales, np.linalg.inv(powers(6)).T * scales)
+    )
+    x, filters = seeded.normal("x", (1, channels, 18, 18)), seeded.normal("w", (32, channels, 3, 3))
+    tiles = of_tile @ np.lib.stride_tricks.sliding_window_view(x[0], (6, 6), (1, 2))[:, ::4, ::4] @ of_tile.T
+    sums = sum((of_filter @ filters[:, c] @ of_filter.T)[:, None, None] * tiles[c] for c in range(channels))
+    y = (back @ sums @ back.T).transpose(0, 1, 3, 2, 4).reshape(1, 32, 16, 16)
+    g = Graph()
+    assert_matches(g.model(y=g.Conv(g.input("x", x.shape), filters)), {"x": x}, {"y": y})
+
+
 def product(depth, dtype):
     g = Graph(dtype=dtype)
     a, b = (
