@@ -8,12 +8,31 @@
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
 
-#ifdef __AVX512F__
-
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
 #define ISOBIT_EACH ISOBIT_UNROLL for (int i = 0; i < kCount; ++i)
+
+template <class Function>
+ISOBIT_FN Vector in_each_lane(Vector x, Function function) {
+  Vector result = x;
+#pragma omp simd
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = function(x[lane]);
+  return result;
+}
+
+#ifndef __AVX512F__
+
+struct Exp {
+  template <int kCount>
+  ISOBIT_FN void apply(Vector (&x)[kCount]) {
+    for (Vector& vector : x) vector = in_each_lane(vector, [](float value) { return math::exp(value); });
+  }
+};
+
+inline MapLoop select_activation(ir::Fn /*fn*/) { return nullptr; }
+
+#else
 
 // The masked forms, because g++ 12 warns of the undefined operand in the plain ones.
 constexpr __mmask16 kAllLanes = 0xffff;
@@ -21,14 +40,6 @@ ISOBIT_FN Vector at_least(Vector x, float bound) { return _mm512_maskz_max_ps(kA
 ISOBIT_FN Vector at_most(Vector x, float bound) { return _mm512_maskz_min_ps(kAllLanes, splat(bound), x); }
 ISOBIT_FN Vector scaled(Vector x, Vector exponent) { return _mm512_maskz_scalef_ps(kAllLanes, x, exponent); }
 ISOBIT_FN Vector negative_magnitude(Vector x) { return _mm512_or_ps(x, splat(-0.0F)); }
-
-template <class Function>
-ISOBIT_FN Vector in_each_lane(Vector x, Function function) {
-  Vector result;
-#pragma omp simd
-  for (int lane = 0; lane < kLanes; ++lane) result[lane] = function(x[lane]);
-  return result;
-}
 
 constexpr float kExpLimit = math::detail::exp_limit<float>;
 
@@ -86,6 +97,24 @@ struct Silu {
   }
 };
 
+struct Tanh {
+  template <int kCount>
+  ISOBIT_FN void apply(Vector (&x)[kCount]) {
+    Vector magnitude[kCount];
+    Vector doubled[kCount];
+    ISOBIT_EACH magnitude[i] = at_most(_mm512_abs_ps(x[i]), 20);
+    ISOBIT_EACH doubled[i] = 2 * magnitude[i];
+    const ScaledExp<kCount> growth(doubled);
+    ISOBIT_EACH {
+      const Vector square = magnitude[i] * magnitude[i];
+      const Vector series = in_each_lane(square, [](float s) { return math::detail::tanh_series(s); });
+      const Vector near_zero = multiply_add(magnitude[i] * square, series, magnitude[i]);
+      const Vector near_one = 1 - 2 / (scaled(growth.fraction[i], growth.exponent[i]) + 1);
+      x[i] = _mm512_or_ps(magnitude[i] < 0.625F ? near_zero : near_one, _mm512_and_ps(x[i], splat(-0.0F)));
+    }
+  }
+};
+
 struct Gelu {
   template <int kCount>
   ISOBIT_FN void apply(Vector (&x)[kCount]) {
@@ -130,20 +159,20 @@ void activation_loop(void* result, const Rows* operands, std::int64_t rows, std:
   }
 }
 
-#undef ISOBIT_EACH
-
 /// Null for the other functions.
 inline MapLoop select_activation(ir::Fn fn) {
   switch (fn) {
     case ir::Fn::exp: return activation_loop<Exp>;
     case ir::Fn::sigmoid: return activation_loop<Sigmoid>;
+    case ir::Fn::tanh: return activation_loop<Tanh>;
     case ir::Fn::silu: return activation_loop<Silu>;
     case ir::Fn::gelu: return activation_loop<Gelu>;
     default: return nullptr;
   }
 }
 
+#endif
+#undef ISOBIT_EACH
+
 }  // namespace
 }  // namespace isobit::cpu
-
-#endif

@@ -114,8 +114,8 @@ struct Isa {
   void (*copy)(float* to, Steps to_steps, const float* from, Steps from_steps, std::int64_t rows, std::int64_t columns);
   /// float32 operands, summed in chains of FMAs.
   void (*multiply)(const ProductBlock&, const ProductWork&);
-  /// Replaces scores by attention's weights, given the loop for exp.
-  void (*softmax)(const Scores&, MapLoop exp);
+  /// Replaces scores by attention's weights.
+  void (*softmax)(const Scores&);
   /// 16-bit operands, added to what `result` holds as Hopper's tensor cores do.
   void (*accumulate_like_hopper)(const ProductBlock&, DType dtype);
 };

@@ -1,6 +1,7 @@
 // The weights of float32 attention, with the bits of a softmax that is spelt out.
 #pragma once
 
+#include "cpu/activations.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/trees.hpp"
 
@@ -31,45 +32,64 @@ ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row) {
     note(value);
   }
   if (key < keys) {
-    // The last vector is filled up with a real score, which changes no maximum and is no slower to exponentiate.
+    // The last vector is filled up with scores whose weight is 0.
     const Part part(keys - key);
     Vector value = score(key, [&](const float* memory) { return part.load(memory); });
-    value = part.load(reinterpret_cast<const float*>(&value), splat(value[0]));
+    value = part.load(reinterpret_cast<const float*>(&value), splat(Greatest::kNeutral));
     store(x + key, value);
     note(value);
   }
   return largest;
 }
 
-inline void softmax(const Scores& scores, MapLoop exp) {
-  const i64 padded = (scores.keys + kLanes - 1) / kLanes * kLanes;
-  for (i64 first = 0; first < scores.rows; first += kLanes) {
-    const i64 count = scores.rows - first < kLanes ? scores.rows - first : kLanes;
-    float* block = scores.data + first * scores.stride;
-    const auto update = [&, stride = scores.stride](Vector operands, auto function) __attribute__((always_inline)) {
-      for (i64 row = 0; row < count; ++row) {
-        const Vector operand = splat(operands[row]);
-        for (float *x = block + row * stride, *end = x + padded; x < end; x += kLanes)
-          store(x, function(load(x), operand));
-      }
-    };
+/// Exponentiates kCount <= 4 vectors of scores, and returns the first two levels of their sum.
+template <int kCount>
+ISOBIT_FN Vector exponentiate(float* scores, Vector largest) {
+  Vector x[kCount];
+  ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) x[i] = load(scores + i * kLanes) - largest;
+  Exp::apply(x);
+  Vector terms[4] = {};
+  ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) store(scores + i * kLanes, terms[i] = x[i]);
+  return pair_up<Sum>(pair_up<Sum>(terms[0], terms[1]), pair_up<Sum>(terms[2], terms[3]));
+}
+
+/// Returns subtrees of the row's sum, as fold_to_vector does.
+ISOBIT_FN Vector exponentiate_row(float* row, i64 length, Vector largest, float* scratch) {
+  i64 done = 0;
+  for (; length >= 4 * kLanes; length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
+    store(scratch + done, exponentiate<4>(row, largest));
+  if (length > 0) {
+    store(scratch + done, length == kLanes       ? exponentiate<1>(row, largest)
+                          : length == 2 * kLanes ? exponentiate<2>(row, largest)
+                                                 : exponentiate<3>(row, largest));
+    done += kLanes;
+  }
+  return fold_to_vector<Sum>(scratch, done, scratch);
+}
+
+inline void softmax(const Scores& scores) {
+  // So that long rows stay in the first-level cache between the passes.
+  const i64 group = scores.stride > 256 && kLanes > 4 ? 4 : kLanes;
+  const i64 stride = scores.stride;
+  for (i64 first = 0; first < scores.rows; first += group) {
+    const i64 count = scores.rows - first < group ? scores.rows - first : group;
+    float* block = scores.data + first * stride;
     Vector vectors[kLanes];
     for (i64 row = 0; row < count; ++row) {
       vectors[row] = scores.bias_count == 0   ? scale_scores<0>(scores, first + row)
                      : scores.bias_count == 1 ? scale_scores<1>(scores, first + row)
                                               : scale_scores<2>(scores, first + row);
     }
-    update(fold_each<Greatest>(vectors, count), [](Vector x, Vector largest) { return x - largest; });
-    const Rows operand{block, scores.stride};
-    exp(block, &operand, count, scores.stride);
+    const Vector largest = fold_each<Greatest>(vectors, count);
     for (i64 row = 0; row < count; ++row)
-      vectors[row] = fold_to_vector<Sum>(block + row * scores.stride, scores.keys, scores.scratch);
-    const Vector inverses = 1 / (fold_each<Sum>(vectors, count) + 0);
-    if (scores.nan_guard) {
-      // Weights are not negative, so this is false only for NaN.
-      update(inverses, [](Vector x, Vector inverse) { return x * inverse >= 0 ? x * inverse : Vector{}; });
-    } else {
-      update(inverses, [](Vector x, Vector inverse) { return x * inverse; });
+      vectors[row] = exponentiate_row(block + row * stride, stride, splat(largest[row]), scores.scratch);
+    const Vector inverses = 1 / fold_each<Sum>(vectors, count);
+    for (i64 row = 0; row < count; ++row) {
+      // A sum is at least 1 or else NaN, so the weights of a row are all NaN or none is.
+      const bool is_dropped = scores.nan_guard && math::is_nan(inverses[row]);
+      const Vector inverse = splat(inverses[row]);
+      for (float *x = block + row * stride, *end = x + stride; x < end; x += kLanes)
+        store(x, is_dropped ? Vector{} : load(x) * inverse);
     }
   }
 }

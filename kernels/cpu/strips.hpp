@@ -73,7 +73,12 @@ template <class T>
 MapLoop select_map(Fn fn, DType result) {
   if (fn == Fn::cast) return with_element(result, []<class To>(To)->MapLoop ISOBIT_LOOP(1, To::from(x...)));
   if (fn == Fn::select) {
-    const auto pick = [](i64 condition, T a, T b) { return condition != 0 ? a : b; };
+    // By bits: g++ would otherwise load only the chosen operand, one element at a time.
+    const auto pick = [](i64 condition, T a, T b) {
+      using Bits = std::conditional_t<sizeof(T) == 4, math::u32, math::u64>;
+      const auto mask = static_cast<Bits>(condition == 0 ? -1LL : 0LL);
+      return __builtin_bit_cast(T, (__builtin_bit_cast(Bits, a) & ~mask) | (__builtin_bit_cast(Bits, b) & mask));
+    };
     return map_loop<decltype(pick), 3, T, i64>;
   }
   if constexpr (std::is_same_v<T, float>) {
@@ -83,9 +88,7 @@ MapLoop select_map(Fn fn, DType result) {
         default: break;
       }
     }
-#ifdef __AVX512F__
     if (const MapLoop loop = select_activation(fn)) return loop;
-#endif
   }
   if constexpr (std::is_floating_point_v<T>) {
     switch (fn) {

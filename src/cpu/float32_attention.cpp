@@ -48,11 +48,11 @@ class Head {
     pack(packed_values_, matrix_of(attention_.v), keys_, width_);
   }
 
-  void run(std::int64_t first, std::int64_t queries, const Epilogue& epilogue, MapLoop exp) {
+  void run(std::int64_t first, std::int64_t queries, const Epilogue& epilogue) {
     tile_.index[kRowIndex] = first;
     tile_.rows = queries;
     score();
-    weigh(exp);
+    weigh();
     add_values(epilogue);
   }
 
@@ -80,6 +80,15 @@ class Head {
             depth,        round_up(count, isa_.lanes), isa_.panel_width};
   }
 
+  /// Elements of a dense bias from the block's first query on, for a product to fetch. The first product fetches one
+  /// bias for this block, and the second the other for the next.
+  [[nodiscard]] std::pair<const void*, std::int64_t> part_of_bias(std::size_t which, std::int64_t first,
+                                                                  std::int64_t end) const {
+    const Matrix& bias = biases_.at(which);
+    if (bias.steps.row != keys_ || bias.steps.column != 1) return {scores_, 0};
+    return {bias.row(tile_.index[kRowIndex]) + first, (end - first) * sizeof(float)};
+  }
+
   void score() {
     std::array<float*, kQueries> results{};
     for (std::int64_t row = 0; row < tile_.rows; ++row) {
@@ -89,12 +98,14 @@ class Head {
     std::fill(rows_.begin() + tile_.rows, rows_.end(), rows_[0]);
     const Finish store{Finish::Kind::store, {{results.data(), 1, 1}}, nullptr};
     for (std::int64_t first = 0; first < stride_; first += isa_.panel_width) {
+      const std::int64_t end = std::min(first + isa_.panel_width, keys_);
+      const auto [upcoming, bytes] = part_of_bias(0, first * tile_.rows, end * tile_.rows);
       isa_.multiply(block_at(packed_keys_, attention_.depth, first, stride_),
-                    {&tile_.rows, false, 0, first, &store, 1, scores_, 0});
+                    {&tile_.rows, false, 0, first, &store, 1, upcoming, bytes});
     }
   }
 
-  void weigh(MapLoop exp) {
+  void weigh() {
     if (keys_ == 0) return;
     Scores scores{scores_,
                   tile_.rows,
@@ -113,15 +124,16 @@ class Head {
       isa_.copy(dense, {stride_, 1}, bias.row(tile_.index[kRowIndex]), bias.steps, tile_.rows, keys_);
       scores.biases[i] = {dense, stride_};
     }
-    isa_.softmax(scores, exp);
+    isa_.softmax(scores);
   }
 
   void add_values(const Epilogue& epilogue) {
     for (std::int64_t row = 0; row < tile_.rows; ++row) rows_[row] = scores_ + row * stride_;
     const std::span<const Finish> steps = epilogue.steps_for(tile_, nullptr, invocation_, worker_);
+    const auto [upcoming, bytes] = part_of_bias(1, kQueries * keys_, 2 * kQueries * keys_);
     for (std::int64_t first = 0; first < width_; first += isa_.panel_width) {
       const ProductBlock block = block_at(packed_values_, keys_, first, width_);
-      isa_.multiply(block, {&tile_.rows, false, 0, first, steps.data(), std::ssize(steps), scores_, 0});
+      isa_.multiply(block, {&tile_.rows, false, 0, first, steps.data(), std::ssize(steps), upcoming, bytes});
       tile_.index[kColumnIndex] = first;
       tile_.columns = block.columns;
       epilogue.complete(tile_, invocation_, worker_);
@@ -145,7 +157,7 @@ class Attention : public Kernel {
   Attention(const schedule::Kernel& kernel, const KernelOptions& options)
       : kernel_(kernel),
         isa_(options.isa),
-        exp_(isa_.map(ir::Fn::exp, DType::f32, DType::f32)),
+
         epilogue_(kernel, options) {}
 
   void run(const Invocation& invocation) const override {
@@ -161,14 +173,13 @@ class Attention : public Kernel {
       Head head(kernel_, isa_, tile, invocation, invocation.workers[worker]);
       const std::int64_t part = task % parts;
       for (std::int64_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block)
-        head.run(block * kQueries, std::min(kQueries, queries - block * kQueries), epilogue_, exp_);
+        head.run(block * kQueries, std::min(kQueries, queries - block * kQueries), epilogue_);
     });
   }
 
  private:
   const schedule::Kernel& kernel_;
   const Isa& isa_;
-  MapLoop exp_;
   Epilogue epilogue_;
 };
 

@@ -24,6 +24,7 @@ bool have_same_bits(float a, float b) {
 float apply(Fn fn, float a, float b = 0) {
   switch (fn) {
     case Fn::exp: return math::exp(a);
+    case Fn::tanh: return math::tanh(a);
     case Fn::sigmoid: return math::sigmoid(a);
     case Fn::silu: return math::silu(a);
     case Fn::gelu: return math::gelu(a);
@@ -34,7 +35,7 @@ float apply(Fn fn, float a, float b = 0) {
   }
 }
 
-constexpr std::array kActivations{Fn::exp, Fn::sigmoid, Fn::silu, Fn::gelu};
+constexpr std::array kActivations{Fn::exp, Fn::tanh, Fn::sigmoid, Fn::silu, Fn::gelu};
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 TEST(CpuLoops, ActivationsHaveTheLibrarysBits) {
