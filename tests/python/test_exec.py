@@ -150,6 +150,13 @@ def test_a_flag_without_effect_gets_one_warning(flag):
     assert warning.startswith(f"[W] {flag.partition('=')[0]} has no effect: ")
 
 
+def test_a_flag_for_building_gets_a_warning_when_loading():
+    fingerprint = described("--shapes=x:3x8")["fingerprint"]
+    result = execute("--loadEngine=dense.plan --fp16")
+    assert result.stderr.startswith("[W] --fp16 has no effect: ")
+    assert fingerprint in result.stdout
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -157,7 +164,6 @@ def test_a_flag_without_effect_gets_one_warning(flag):
         ("--onnx=missing.onnx", "missing.onnx"),
         ("--onnx=dense.onnx --loadEngine=dense.plan", "excludes"),
         ("--loadEngine=tensorrt.plan", "TensorRT's own"),
-        ("--loadEngine=tensorrt.plan --fp16", "--fp16 requires --onnx"),
         ("--onnx=dense.onnx --int8", "does not quantise"),
         ("--onnx=dense.onnx --inputIOFormats=fp16:chw", "keep the model's types"),
         ("--onnx=dense.onnx --stronglyTyped --fp16", "excludes"),

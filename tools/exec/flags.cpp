@@ -60,15 +60,15 @@ void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.add_option("--staticPlugins,--plugins", texts.plugins, "A shared library of isobit plugins");
 
   app.option_defaults()->group("Building");
-  app.add_flag("--fp16")->description("Compute in float16; inputs and outputs keep their types")->needs(onnx);
-  app.add_flag("--bf16")->description("Compute in bfloat16")->needs(onnx);
+  app.add_flag("--fp16")->description("Compute in float16; inputs and outputs keep their types");
+  app.add_flag("--bf16")->description("Compute in bfloat16");
   app.add_flag("--stronglyTyped")
       ->description("Keep the model's own types (the default)")
       ->excludes("--fp16", "--bf16");
   app.add_flag("--noTF32")->description("Never use TF32 (always so)");
-  app.add_option("--minShapes", texts.min_shapes, "The least shapes, as x:1x3x224x224,y:1x8")->needs(onnx);
-  app.add_option("--optShapes", texts.opt_shapes, "The shapes to tune for")->needs(onnx);
-  app.add_option("--maxShapes", texts.max_shapes, "The largest shapes")->needs(onnx);
+  app.add_option("--minShapes", texts.min_shapes, "The least shapes, as x:1x3x224x224,y:1x8");
+  app.add_option("--optShapes", texts.opt_shapes, "The shapes to tune for");
+  app.add_option("--maxShapes", texts.max_shapes, "The largest shapes");
   app.add_option("--builderOptimizationLevel", texts.level, "0 times no kernel, 1 to 3 a few, 4 and 5 many")
       ->check(CLI::Range(0, 5));
   app.add_flag("--skipInference,--buildOnly", flags.skip_inference, "Do not run the engine");
@@ -160,6 +160,10 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   for (const std::string& sizes : app["--memPoolSize"]->results()) check_pool_sizes("--memPoolSize", sizes);
   for (const auto& [flag, reason] : kWithoutEffect) {
     if (has(flag)) flags.warnings.push_back(format("{} has no effect: {}.", flag, reason));
+  }
+  for (const char* flag : {"--fp16", "--bf16", "--minShapes", "--optShapes", "--maxShapes"}) {
+    if (has(flag) && flags.onnx.empty())
+      flags.warnings.push_back(format("{} has no effect: a loaded engine keeps what it was built with.", flag));
   }
   if (has("--fp16") && has("--bf16"))
     flags.warnings.emplace_back("--bf16 has no effect beside --fp16: an engine has one precision.");

@@ -124,7 +124,7 @@ def bench(
 @with_engine_options
 def inspect(
     options: EngineOptions,
-    other: Annotated[Path | None, typer.Argument(help="A second one, to compare with.", metavar="[OTHER]")] = None,
+    other: Annotated[Path | None, typer.Argument(help="A second one, to compare with.", metavar="OTHER")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the inputs, outputs, kernels and memory plan; or whether two engines must give the same bits."""
