@@ -24,6 +24,9 @@ enum class Width : std::uint8_t {
 /// Other inputs may make a tensor this many times larger than the samples of a calibration did.
 constexpr float kHeadroom = 4;
 
+/// A smaller table may hold coordinates or counts, and saves little memory in 16 bits.
+constexpr std::int64_t kSmallestEmbedding = 1 << 16;
+
 float largest_value(DType half) { return half == DType::bf16 ? 0x1.fep127F : 65504; }
 
 bool fits(const Tensor& constant, DType half) {
@@ -61,12 +64,15 @@ class Assigner {
         calibration_(calibration),
         lowering_(precision != Precision::model),
         half_(precision == Precision::bf16 ? DType::bf16 : DType::f16),
-        widths_(graph.nodes.size()) {}
+        widths_(graph.nodes.size()),
+        varies_(graph.nodes.size()) {}
 
   Id operator()(Builder& b, Node node, Id id) {
+    varies_[id] = node.op == Op::result ||
+                  std::ranges::any_of(graph_[id].inputs, [&](Id input) { return varies(input); });
     DType operand_type = node.dtype;
     if (lowering_ && node.dtype == DType::f32) {
-      widths_[id] = width_of(graph_[id]);
+      widths_[id] = width_of(id);
       if (widths_[id] == Width::narrow) {
         operand_type = calibrate(id) ? DType::f32 : half_;
         if (widths_[id] == Width::narrow) node.dtype = half_;
@@ -85,19 +91,34 @@ class Assigner {
  private:
   [[nodiscard]] bool is_constant(Id id) const { return graph_[ir::base_of(graph_, id)].op == Op::constant; }
 
+  /// Whether a tensor depends on the values of inputs. One that does not is folded if the model fixes its sizes, so it
+  /// is treated like a constant where it does not.
+  [[nodiscard]] bool varies(Id id) const { return graph_[id].op == Op::input || varies_[id]; }
+
+  [[nodiscard]] bool is_embedding(const Node& node) const {
+    if (node.op != Op::gather || !is_constant(node.inputs[0])) return false;
+    const Shape& table = graph_[node.inputs[0]].shape;
+    return table.size() > node.inputs.size() - 1 && product(table).bounds().low >= kSmallestEmbedding;
+  }
+
   [[nodiscard]] bool can_leave_the_range(const Node& node) const {
     if (node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter)
       return node.fn == Fn::add || node.fn == Fn::mul;
     if (node.is(Fn::cast)) return size_of(graph_[node.inputs[0]].dtype) > 1;
     if (node.is(Fn::mul)) return node.inputs[0] == node.inputs[1];
-    if (node.is(Fn::div)) return !is_constant(node.inputs[1]);
+    if (node.is(Fn::div)) return varies(node.inputs[1]);
     return node.is(Fn::exp) || node.is(Fn::expm1) || node.is(Fn::pow) || node.is(Fn::bitcast) || node.op == Op::result;
   }
 
-  [[nodiscard]] Width width_of(const Node& node) const {
+  [[nodiscard]] Width width_of(Id id) const {
+    const Node& node = graph_[id];
     if (node.op == Op::constant) return fits(node.data, half_) ? Width::plain : Width::wide;
     if (node.keep_fp32 || can_leave_the_range(node)) return Width::wide;
-    if (is_product(node.op) || node.op == Op::attention || node.op == Op::layer_norm) {
+    const bool normalises = node.op == Op::softmax || node.op == Op::layer_norm;
+    if (normalises && !varies(id)) return Width::plain;
+    const bool has_weights =
+        is_product(node.op) || node.op == Op::attention || node.op == Op::layer_norm || is_embedding(node);
+    if (has_weights && varies(id)) {
       const std::size_t operands = std::min<std::size_t>(node.inputs.size(), 3);
       const auto out_of_range = [&](Id input) { return is_constant(input) && widths_[input] == Width::wide; };
       return std::any_of(node.inputs.begin(), node.inputs.begin() + static_cast<std::ptrdiff_t>(operands), out_of_range)
@@ -149,7 +170,7 @@ class Assigner {
 
   void add_bias_before_rounding(Builder& b, Node& node, const Node& original) const {
     for (const int side : {0, 1}) {
-      if (!is_product(graph_[ir::base_of(graph_, original.inputs[side])].op) || !is_constant(original.inputs[1 - side]))
+      if (!is_product(graph_[ir::base_of(graph_, original.inputs[side])].op) || varies(original.inputs[1 - side]))
         continue;
       const Id rounded = ir::base_of(b, node.inputs[side]);
       if (b[rounded].is(Fn::cast))
@@ -163,6 +184,7 @@ class Assigner {
   bool lowering_;
   DType half_;
   std::vector<Width> widths_;
+  std::vector<bool> varies_;
 };
 
 }  // namespace

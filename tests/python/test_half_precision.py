@@ -135,3 +135,34 @@ def test_keep_fp32(target, keep):
     assert not np.isfinite(isobit.build(model, target=target, precision="fp16").run(inputs)["y"]).all()
     kept = isobit.build(model, target=target, precision="fp16", keep_fp32=keep)
     assert_same_bits(kept.run(inputs), isobit.build(model, target=target).run(inputs))
+
+
+def learned_queries(batch):
+    """As in a detector's decoder: queries that are the same for each sample pass a layer before they meet the input."""
+    g = graphs.Graph()
+    x = g.input("x", [batch, 6, 32])
+    queries = g.Expand(g.weights(1, 6, 32), g.Shape(x))
+    scores = g.MatMul(g.linear(queries, 32, 32), g.Transpose(queries, perm=[0, 2, 1]))
+    mixed = g.MatMul(g.Softmax(g.Mul(scores, 0.125), axis=-1), queries)
+    queries = g.LayerNormalization(g.Add(queries, mixed), g.weights(32), g.weights(32))
+    return g.model(y=g.linear(g.Add(g.MatMul(x, g.weights(32, 32, fan_in=32)), queries), 32, 8))
+
+
+@both_precisions
+@pytest.mark.parametrize("declared", [1, 3])
+def test_a_layer_of_constants_has_the_same_bits_whether_or_not_the_model_fixes_the_batch(target, precision, declared):
+    inputs = {"x": seeded.normal("x", (declared, 6, 32))}
+    fixed, dynamic = (
+        isobit.build(learned_queries(batch), target=target, precision=precision, tune="none").run(inputs)
+        for batch in (declared, "batch")
+    )
+    assert_same_bits(fixed, dynamic)
+
+
+@pytest.mark.parametrize(("rows", "stored"), [(1024, np.float16), (1023, np.float32)])
+def test_a_large_embedding_table_is_rounded_like_other_weights(target, rows, stored):
+    g, table, ids = graphs.Graph(), seeded.normal("table", (rows, 64)), np.array([5, 0, rows - 1])
+    model = g.model(y=g.Gather(table, g.input("ids", ["count"], np.int64)))
+    engine = isobit.build(model, target=target, precision="fp16", tune="none")
+    assert_same_bits(engine.run({"ids": ids})["y"], table[ids].astype(stored).astype(np.float32))
+    assert engine.describe()["memory"]["weights"] == table.astype(stored).nbytes
