@@ -114,6 +114,9 @@ def attention(batch, heads, queries, keys, size, mask="none"):
     scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 1 / math.sqrt(size))
     if mask == "bias":
         scores = g.Add(scores, g.input("bias", [1, heads, queries, keys]))
+    elif mask == "windows":  # a bias for each head, then a mask for each sample
+        scores = g.Add(scores, g.Transpose(seeded.normal("bias", (1, queries, keys, heads)), perm=[0, 3, 1, 2]))
+        scores = g.Add(scores, np.float32(-100) * (seeded.normal("mask", (batch, 1, queries, keys)) > 0))
     elif mask == "causal":
         scores = g.Add(scores, np.triu(np.full((queries, keys), -np.inf, np.float32), 1))
     elif mask == "padding":
@@ -213,6 +216,8 @@ CASES = [
     Case(attention, 3, 2, 17, 65, 32, "padding"),
     Case(attention, 1, 2, 1, 300, 64, "bias"),
     Case(attention, 2, 3, 49, 49, 32, "bias"),
+    Case(attention, 3, 4, 98, 200, 32, "windows"),
+    Case(attention, 2, 2, 20, 70, 40, "windows"),
     Case(attention, 1, 1, 130, 130, 128, "causal"),
     Case(attention, 1, 2, 33, 33, 80, "causal"),
     Case(attention, 1, 2, 70, 70, 64, "guarded"),

@@ -1,6 +1,8 @@
 """Records what an H100 computes, for test_recorded.py.
 
-Usage: PYTHONPATH=python:. python tests/python/record_digests.py [FILE]
+Usage: PYTHONPATH=python:. python tests/python/record_digests.py [FILE [NAME...]]
+
+With names, the other models keep what is recorded for them.
 """
 
 import concurrent.futures
@@ -52,12 +54,14 @@ def _record(name):
     return entry
 
 
-def main(file):
+def main(file, names):
     if isobit.gpu_architecture() != "sm_90" or "ISOBIT_FORCE_GPU_PATH" in os.environ:
         sys.exit("the digests are those of an H100: run this on one, without ISOBIT_FORCE_GPU_PATH")
-    entries, failed = {}, False
+    entries, failed = json.loads(FILE.read_text()) if names else {}, False
     with concurrent.futures.ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        futures = {name: pool.submit(_record, name) for name in (*workload.LARGE, *workload.SMALL, *CASES_BY_NAME)}
+        futures = {
+            name: pool.submit(_record, name) for name in names or (*workload.LARGE, *workload.SMALL, *CASES_BY_NAME)
+        }
         for name, future in futures.items():
             if error := future.exception():
                 failed = True
@@ -71,4 +75,4 @@ def main(file):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else FILE)
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else FILE, sys.argv[2:])
