@@ -44,7 +44,7 @@ def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
         with settings.preparing(uses_gpu=True):
             inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last)
         with settings.measuring():
-            return _measure(lambda: module(*inputs), settings)
+            return _measure(module, inputs, settings)
 
     # Without tensor cores, cuDNN may be faster with channels first.
     layouts = [True, False] if settings.precision == "fp32" else [True]
@@ -62,7 +62,7 @@ def run_compiled(name: str, batch: int, settings: Settings) -> Measurement:
         compiled = torch.compile(module, dynamic=False)
         compiled(*inputs)
     with settings.measuring():
-        return _measure(lambda: compiled(*inputs), settings)
+        return _measure(compiled, inputs, settings)
 
 
 def _move_to_gpu(
@@ -82,10 +82,12 @@ def _move_to_gpu(
     return [move(torch.from_numpy(x)) for x in inputs.values()]
 
 
-def _measure(forward: Callable[[], torch.Tensor], settings: Settings) -> Measurement:
-    """The memory is that of a plain call, after cuDNN's trials and without what a CUDA graph holds."""
+def _measure(module: Callable[..., torch.Tensor], inputs: list[torch.Tensor], settings: Settings) -> Measurement:
+    """The memory is that of a plain call after cuDNN's trials, which like isobit takes and returns float32."""
     with torch.no_grad():
-        forward()
+        module(*inputs)
+        given = [x.float() for x in inputs if x.is_floating_point()]
         torch.cuda.reset_peak_memory_stats()
-        forward()
-    return {"bytes": torch.cuda.max_memory_allocated()} | time_in_graph(forward, settings)
+        module(*inputs).float()
+        del given
+    return {"bytes": torch.cuda.max_memory_allocated()} | time_in_graph(lambda: module(*inputs), settings)

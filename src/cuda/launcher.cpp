@@ -4,6 +4,7 @@
 #include <limits>
 #include <list>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "cuda/launch.hpp"
@@ -38,9 +39,7 @@ class Launcher : public schedule::Launcher {
     constexpr int kRuns = 4;
     const Device::Scope scope(device_);
     std::vector<Launch>& launches = recording_for(stretch).launches;
-    std::vector<double> times;
-    double before = 0;
-    for (std::size_t count = 1; count <= launches.size(); ++count) {
+    const auto time_of_first = [&](std::size_t count) {
       const LaunchGraph graph(device_, std::span(launches).first(count));
       const auto repeat = [&] {
         for (int run = 0; run < kRuns; ++run) graph.enqueue(stretch.stream);
@@ -49,10 +48,16 @@ class Launcher : public schedule::Launcher {
       repeat();
       for (int round = 0; round < kRounds; ++round)
         least = std::min(least, device_.time(stretch.stream, repeat) / kRuns);
-      times.push_back(std::max(least - before, 0.0));
-      before += times.back();
+      return least;
+    };
+    std::vector<double> ends(launches.size());
+    for (std::size_t i = 0; i < ends.size(); ++i) ends[i] = time_of_first(i + 1);
+    // Noise only adds time, so a run that took longer than a longer one is timed again.
+    for (std::size_t i = ends.size(); i-- > 1;) {
+      if (ends[i - 1] > ends[i]) ends[i - 1] = std::min(ends[i], time_of_first(i));
     }
-    return times;
+    std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
+    return ends;
   }
 
  private:

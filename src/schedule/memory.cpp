@@ -35,13 +35,9 @@ class Gaps {
   std::map<std::int64_t, std::int64_t> ends_{{0, std::numeric_limits<std::int64_t>::max()}};
 };
 
-}  // namespace
+std::int64_t room_for(std::int64_t bytes) { return round_up(std::max<std::int64_t>(bytes, 1), kBufferAlignment); }
 
-std::int64_t bytes_of(const Buffer& buffer, std::span<const std::int64_t> symbols) {
-  return static_cast<std::int64_t>(Tensor{.dtype = buffer.dtype, .shape = {buffer.elements.evaluate(symbols)}}.bytes());
-}
-
-MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
+MemoryPlan place_in_order(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
   MemoryPlan memory;
   Gaps gaps;
   std::multimap<int, std::pair<std::int64_t, std::int64_t>> live;  // by the last kernel that needs it
@@ -53,7 +49,7 @@ MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std
       const Buffer& buffer = plan.buffers[id];
       if (buffer.kind != Buffer::Kind::temporary || buffer.first != step) continue;
       const std::int64_t bytes = bytes_of(buffer, symbols);
-      const std::int64_t padded = round_up(std::max<std::int64_t>(bytes, 1), kBufferAlignment);
+      const std::int64_t padded = room_for(bytes);
       const std::int64_t offset = gaps.take(padded);
       live.emplace(buffer.last, std::pair{offset, offset + padded});
       memory.entries.push_back({id, offset, bytes});
@@ -61,6 +57,40 @@ MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std
     }
   }
   return memory;
+}
+
+/// Small tensors then fill the gaps between large ones instead of splitting their room. This takes quadratic time.
+MemoryPlan place_largest_first(const Plan& plan, std::vector<MemoryPlan::Entry> entries) {
+  std::ranges::stable_sort(entries, std::greater(), &MemoryPlan::Entry::bytes);
+  MemoryPlan memory;
+  for (MemoryPlan::Entry entry : entries) {
+    const Buffer& buffer = plan.buffers[entry.buffer];
+    entry.offset = 0;
+    for (const MemoryPlan::Entry& placed : memory.entries) {
+      if (entry.offset + room_for(entry.bytes) <= placed.offset) break;
+      const Buffer& other = plan.buffers[placed.buffer];
+      if (other.first <= buffer.last && buffer.first <= other.last)
+        entry.offset = std::max(entry.offset, placed.offset + room_for(placed.bytes));
+    }
+    memory.entries.insert(std::ranges::upper_bound(memory.entries, entry.offset, {}, &MemoryPlan::Entry::offset),
+                          entry);
+    memory.bytes = std::max(memory.bytes, entry.offset + room_for(entry.bytes));
+  }
+  return memory;
+}
+
+}  // namespace
+
+std::int64_t bytes_of(const Buffer& buffer, std::span<const std::int64_t> symbols) {
+  return static_cast<std::int64_t>(Tensor{.dtype = buffer.dtype, .shape = {buffer.elements.evaluate(symbols)}}.bytes());
+}
+
+MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
+  constexpr std::size_t kMostToSort = 1000;
+  MemoryPlan in_order = place_in_order(plan, first, end, symbols);
+  if (in_order.entries.size() > kMostToSort) return in_order;
+  MemoryPlan by_size = place_largest_first(plan, in_order.entries);
+  return by_size.bytes < in_order.bytes ? by_size : in_order;
 }
 
 }  // namespace isobit::schedule
