@@ -72,7 +72,7 @@ def _move_to_gpu(
 
     def move(x: torch.Tensor) -> torch.Tensor:
         dtype = TORCH_DTYPES[precision] if x.is_floating_point() else x.dtype
-        return x.to("cuda", dtype).contiguous(memory_format=layouts.get(x.ndim, torch.contiguous_format))
+        return x.to("cuda", dtype, memory_format=layouts.get(x.ndim, torch.contiguous_format))
 
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False

@@ -55,6 +55,7 @@ def run_dynamic(name: str, batch: int, settings: Settings) -> Measurement:
     """An engine for batches from 1 to twice the timed one."""
     build, inputs = _builder(name, (1, batch, 2 * batch), settings), zoo.inputs(name, batch)
     others = [zoo.inputs(name, size) for size in sorted({batch + 1, 2 * batch})]
+    torch.zeros(1, device=settings.target)  # PyTorch starts outside the turn
     with Turn(settings) as turn:
         engine = build(progress=turn.progress)
         turn.take()
