@@ -71,7 +71,8 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
 
     inputs = zoo.inputs(name, batch)
     with settings.preparing():
-        program = torch.export.export(zoo.module(name), tuple(map(torch.from_numpy, inputs.values())))
+        examples = tuple(torch.from_numpy(x).to(settings.target) for x in inputs.values())
+        program = torch.export.export(zoo.module(name).to(settings.target), examples)
     with Turn(settings) as turn:
         (engine,) = isobit.torch.compile(
             program,
