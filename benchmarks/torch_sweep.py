@@ -1,7 +1,7 @@
 """Compiles architectures beyond the zoo through isobit.torch: `python -m benchmarks.torch_sweep [NAMES]`.
 
-Weights are random, and inputs and language models are small. The figure is the relative L2 error of the float32 result
-against eager PyTorch's in float64.
+Weights are random, and inputs and language models are small. The figures are the relative L2 errors of isobit's and
+of eager PyTorch's float32 results, against eager PyTorch's in float64.
 """
 
 import inspect
@@ -16,7 +16,6 @@ from torch.utils import _pytree as pytree
 
 import isobit.torch
 
-LIMIT = 1e-4
 Made = tuple[nn.Module, dict[str, Any]]
 
 
@@ -115,24 +114,36 @@ ARCHITECTURES = {
 
 class Result(NamedTuple):
     error: float
-    whole: bool
+    eager_error: float
     summary: str
+
+    @property
+    def is_right(self) -> bool:
+        return self.error <= 3 * self.eager_error
+
+    @property
+    def is_whole(self) -> bool:
+        return "PyTorch runs" not in self.summary
 
 
 def measure(name: str, device: str) -> Result:
     torch.manual_seed(0)
     network, inputs = ARCHITECTURES[name]()
     network.requires_grad_(False)
+    for parameter in network.parameters():
+        if parameter.min() == parameter.max():  # a head or a scale that starts at zero would hide errors
+            parameter += 0.1 * torch.randn_like(parameter)
     _fit_batch_norms(network, inputs)
     network, inputs = network.eval().to(device), {key: x.to(device) for key, x in inputs.items()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         compiled = isobit.torch.compile(network, kwarg_inputs=inputs, optimization_level=0)
-    found = pytree.tree_leaves(compiled(**inputs))
-    wide = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
-    expected = pytree.tree_leaves(network.double()(**wide))
-    errors = [(a - b).norm() / b.norm() for a, b in zip(found, expected, strict=True)]
-    return Result(torch.stack(errors).max().item(), "PyTorch runs" not in compiled.summary, compiled.summary)
+    with torch.backends.cudnn.flags(enabled=False):  # which would use TF32
+        results = [pytree.tree_leaves(module(**inputs)) for module in (compiled, network)]
+        wide = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
+        expected = pytree.tree_leaves(network.double()(**wide))
+    errors = [[(a - b).norm() / b.norm() for a, b in zip(found, expected, strict=True)] for found in results]
+    return Result(torch.stack(errors[0]).max().item(), torch.stack(errors[1]).max().item(), compiled.summary)
 
 
 def _fit_batch_norms(network: nn.Module, inputs: dict[str, Any]) -> None:
@@ -152,9 +163,9 @@ def main(
     results = []
     for name in names or ARCHITECTURES:
         results.append(measure(name, target))
-        print(f"{name:24}{results[-1].error:9.1e}  {results[-1].summary}", flush=True)
-    right = sum(result.error < LIMIT for result in results)
-    print(f"Of {len(results)}, {right} are right and {sum(result.whole for result in results)} compile whole.")
+        print(f"{name:24}{results[-1].error:9.1e}{results[-1].eager_error:9.1e}  {results[-1].summary}", flush=True)
+    right = sum(result.is_right for result in results)
+    print(f"Of {len(results)}, {right} are right and {sum(result.is_whole for result in results)} compile whole.")
     raise typer.Exit(0 if right == len(results) else 1)
 
 

@@ -31,6 +31,8 @@ def test_from_a_wheel(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert all(name.startswith(("isobit/", "isobit-")) for name in names)
+    (entry_points,) = (zipfile.ZipFile(wheel).read(name) for name in names if name.endswith("entry_points.txt"))
+    assert b"[torch_dynamo_backends]\nisobit = isobit.torch._backend:backend" in entry_points
     (extension,) = (name for name in names if name.endswith(".so"))
     dynamic = run("readelf", "--dynamic", zipfile.ZipFile(wheel).extract(extension, tmp_path / "unpacked"), folder=ROOT)
     needed = [line.partition("[")[2] for line in dynamic.splitlines() if "NEEDED" in line]

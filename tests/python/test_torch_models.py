@@ -128,4 +128,5 @@ def test_the_zoo_compiles_whole_and_as_accurately_as_through_onnx(target, name):
 @pytest.mark.parametrize("name", torch_sweep.ARCHITECTURES)
 def test_further_architectures_are_right(target, name):
     result = torch_sweep.measure(name, target)
-    assert result.error < torch_sweep.LIMIT, result.summary
+    assert result.is_right, result
+    assert result.is_whole == (name != "fnet"), result

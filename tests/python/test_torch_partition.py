@@ -76,6 +76,14 @@ def test_sizes_cross_the_cuts(target):
         assert_close(compiled(x), eager(module, x), 1e-4)
 
 
+def test_a_result_without_inputs_comes_from_an_engine_and_is_new_each_time(target):
+    x = normal(3, device=target)
+    compiled = compile_for(lambda x: (x, torch.arange(3, device=x.device).sin()[None]), x)
+    assert len(compiled.engines) == 1
+    compiled(x)[1].zero_()
+    assert_close(compiled(x), (x, torch.arange(3, device=target).sin()[None]))
+
+
 def test_cuts_enter_the_fingerprint_and_ignore_the_batch_size():
     def function(x):
         y = (x * 2).transpose(0, 1).contiguous().exp()  # copies unless the batch size is 1

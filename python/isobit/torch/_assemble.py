@@ -122,11 +122,12 @@ class Assembly:
                 arguments.append(self._permuted(self._value(node), order))
                 if key != steps.key(node):
                     part.before.append((key, _inverse(order), steps.key(node)))
-        for variable in self._missing_variables(part, inside):
-            # A size that no input has as a dimension comes as that of a tensor without elements.
-            part.inputs.append(steps.new_key("uint8", [("variable", variable), 0]))
-            options = {"dtype": torch.uint8, "device": self._device}
-            arguments.append(self.graph.call_function(aten.empty.memory_format, ([self._size(variable), 0],), options))
+        # A size that no input has comes as that of a tensor without elements. So does the device, if there is no input.
+        sizes: list[Term] = [("variable", variable) for variable in self._missing_variables(part, inside)]
+        for size in sizes if sizes or arguments else [0]:
+            part.inputs.append(steps.new_key("uint8", [size, 0]))
+            shape, options = [evaluate(size, self._size), 0], {"dtype": torch.uint8, "device": self._device}
+            arguments.append(self.graph.call_function(aten.empty.memory_format, (shape,), options))
         part.call = self.graph.create_node("call_module", part.name, (arguments,))
         self.parts[level] = part
 

@@ -78,7 +78,8 @@ def to_program(module: Any, arguments: Arguments | None, device: torch.device) -
             return module
         from torch.export.passes import move_to_device_pass
 
-        return move_to_device_pass(copy.deepcopy(module), device)
+        with quietly():
+            return move_to_device_pass(copy.deepcopy(module), device)
     if arguments is None:
         raise Error("the module's inputs are not known; pass inputs=[...] with an example tensor or an Input for each")
     weights = _weights(module)

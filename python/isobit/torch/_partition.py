@@ -50,6 +50,7 @@ class Partition:
         operators = [node for node in graph.nodes if node.op == "call_function" and self._is_operator(node)]
         self._find_refusals(operators, settings)
         self._find_floating(operators, device)
+        self._anchor_results(device)
         self._assign_levels()
         while self._dissolve_small_parts(settings):
             self._assign_levels()
@@ -117,6 +118,14 @@ class Partition:
                 self.reasons[node] = f"it has a tensor on {other}"
             elif is_view(node):
                 self.floating.update(whole)
+
+    def _anchor_results(self, device: torch.device) -> None:
+        """A result that follows from weights alone still comes from an engine, and so has the same bits everywhere."""
+        for node in self.graph.output_node().all_input_nodes:
+            while node in self.floating and (is_view(node) or is_item(node)):
+                node = node.args[0]
+            if node in self.floating and all(x.device == device for x in _tensors_of(node)):
+                self.floating -= {node, *filter(is_item, node.users)}
 
     def _needs(self, node: fx.Node) -> Iterator[fx.Node]:
         def sources(variables: Iterator[int]) -> Iterator[fx.Node]:
