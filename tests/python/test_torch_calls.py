@@ -10,7 +10,7 @@ from torch import nn
 
 import isobit
 import isobit.torch
-from torch_modules import assert_close, batches, compile_for, eager, normal, small_network
+from torch_modules import Function, assert_close, batches, compile_for, eager, normal, small_network
 
 
 class Nested(nn.Module):
@@ -33,7 +33,7 @@ def test_nested_and_keyword_arguments(target):
 
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
 def test_any_strides_give_the_same_bits_and_results_have_the_traced_layout(target, format):
-    layer = nn.Conv2d(3, 4, 3).to(target)
+    layer = Function(lambda conv, x: x + conv(x), nn.Conv2d(3, 3, 3, padding=1)).to(target)
     x = normal(2, 3, 6, 6, device=target)
     compiled = compile_for(layer, isobit.torch.Input(x.shape, format=format))
     y = compiled(x)

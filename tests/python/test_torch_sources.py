@@ -6,6 +6,7 @@ from torch import nn
 
 import isobit
 import isobit.torch
+from isobit.torch import _export
 from torch_modules import (
     Function,
     assert_close,
@@ -67,6 +68,13 @@ def test_the_device_setting_moves_a_copy(gpu, kind):
     )
     compiled = compile_for(source, x, device=isobit.torch.Device(gpu_id=0), require_full_compilation=True)
     assert_close(tuple(y.cpu() for y in compiled(x.cuda())), eager(module, x))
+
+
+def test_a_program_with_an_input_named_input_is_moved():
+    program = torch.export.export(nn.Sequential(nn.Linear(3, 2)), (normal(1, 3),))
+    moved = _export.decompose(_export.moved(program, torch.device("meta")), [])
+    assert moved.module()(torch.empty(1, 3, device="meta")).shape == (1, 2)
+    assert program.module()(normal(1, 3)).device.type == "cpu"
 
 
 class Structured(nn.Module):

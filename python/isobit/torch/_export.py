@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch._decomp import decompositions, get_decompositions
 from torch.export import Dim, ExportedProgram
+from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from isobit import _core
@@ -76,10 +77,7 @@ def to_program(module: Any, arguments: Arguments | None, device: torch.device) -
         inputs = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
         if any(isinstance(value, torch.Tensor) and value.device == device for value in inputs):
             return module
-        from torch.export.passes import move_to_device_pass
-
-        with quietly():
-            return move_to_device_pass(copy.deepcopy(module), device)
+        return moved(module, device)
     if arguments is None:
         raise Error("the module's inputs are not known; pass inputs=[...] with an example tensor or an Input for each")
     weights = _weights(module)
@@ -92,6 +90,17 @@ def to_program(module: Any, arguments: Arguments | None, device: torch.device) -
         program._guards_code = without_size_assumptions(program._guards_code)
         _check_smallest_shapes(module, program, arguments, device)
     return program
+
+
+def moved(program: ExportedProgram, device: torch.device) -> ExportedProgram:
+    with quietly():
+        twin = copy.deepcopy(program)
+    # Copying a graph renames nodes, such as "input", that the program's signature refers to.
+    for node, original in zip(twin.graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name
+    move_to_device_pass(twin, device)
+    twin.graph_module.recompile()
+    return twin
 
 
 def export(module: nn.Module, arguments: Arguments, device: torch.device) -> ExportedProgram:
