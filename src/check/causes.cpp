@@ -55,18 +55,23 @@ void explain_overflow(const ir::Graph& graph, const Storage& storage, const std:
   for (const TensorFinding& finding : findings.tensors) {
     if (finding.judgement && finding.judgement->verdict == Verdict::overflow) seen.insert(finding.node.name);
   }
-  const auto was_seen = [&](const auto& site) { return seen.contains(graph.origins[site.first].name); };
-  if (std::ranges::any_of(sites, was_seen)) std::erase_if(sites, std::not_fn(was_seen));
-
-  std::set<int> origins;
+  // The NaN of one overflow hides those after it, so a remedy may need the nodes that were not seen to overflow too.
+  std::set<int> first, products, all;
   for (const auto& [origin, peak] : sites) {
-    if (origins.size() < kMostCauses) findings.causes.push_back({.node = graph.origins[origin], .peak = peak});
-    origins.insert(origin);
+    all.insert(origin);
+    if (seen.contains(graph.origins[origin].name)) first.insert(origin);
+  }
+  if (first.empty()) first = all;
+  for (const int origin : first) {
+    if (findings.causes.size() < kMostCauses)
+      findings.causes.push_back({.node = graph.origins[origin], .peak = sites[origin]});
   }
   if (findings.verdict != Verdict::overflow) return;
-  add_remedy(graph, origins, findings);
-  origins.merge(readers);
-  add_remedy(graph, origins, findings);
+  for (const ir::Node& node : graph.nodes) {
+    if (first.contains(node.origin) || (is_product(node) && all.contains(node.origin))) products.insert(node.origin);
+  }
+  readers.insert(all.begin(), all.end());
+  for (const std::set<int>* origins : {&first, &products, &all, &readers}) add_remedy(graph, *origins, findings);
 }
 
 }  // namespace isobit::check

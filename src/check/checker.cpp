@@ -34,19 +34,18 @@ Verdict worst_of(const std::vector<TensorFinding>& findings) {
   return worst;
 }
 
-double highest_score(const Findings& findings) {
-  double highest = -1;
-  for (const auto* list : {&findings.outputs, &findings.tensors}) {
-    for (const TensorFinding& finding : *list)
-      highest = std::max(highest, finding.judgement ? finding.judgement->score : -1);
-  }
-  return highest;
+/// Orders tensors by how much they deserve the picture. Of those that are not rounding, the first gets it.
+double interest_of(const Judgement& judgement, bool overflow_matters) {
+  if (judgement.verdict == Verdict::wrong) return 3;
+  return judgement.verdict == Verdict::overflow && overflow_matters ? 2 : judgement.score;
 }
 
-/// Takes the standardised errors out of a judgement, and draws them if `wanted`.
-void take_picture(const std::string& name, Judgement& judgement, bool wanted, Findings& findings) {
+/// Takes the standardised errors out of a judgement, and draws them if they are the most interesting so far.
+void take_picture(const std::string& name, Judgement& judgement, double interest, double& highest, Findings& findings) {
   const std::vector<float> errors = std::exchange(judgement.standardised, {});
-  if (wanted) findings.picture = draw(name, judgement.expected_shape, errors);
+  if (interest <= highest) return;
+  highest = interest;
+  findings.picture = draw(name, judgement.expected_shape, errors);
 }
 
 bool is_one_node(const ir::Graph& graph) {
@@ -147,13 +146,14 @@ void Checker::judge_inside(const Candidate& candidate, Numerics numerics, const 
   }
   const Tensors& shown = candidate.shown.empty() && is_one_node(graph) ? candidate.outputs : candidate.shown;
   if (shown.empty()) return;
-  double highest = -1;
+  const Verdict of_outputs = worst_of(findings.outputs);
+  // An output that is not rounding keeps the picture, unless an inner tensor is no better.
+  double highest = trace == nullptr ? HUGE_VAL : of_outputs == Verdict::rounding ? 0 : 1;
   judge_each(*model_, Storage(graph, numerics), pool_, bound_, inputs_, shown, progress, [&](LocalFinding& local) {
     const std::size_t place = places.at(local.tensor.name);
     const bool is_culprit = !findings.culprit && local.judgement.verdict == Verdict::wrong;
-    const bool is_worst = !findings.culprit && (is_culprit || local.judgement.score > highest);
-    take_picture(local.tensor.name, local.judgement, trace != nullptr && is_worst, findings);
-    highest = std::max(highest, local.judgement.score);
+    take_picture(local.tensor.name, local.judgement, interest_of(local.judgement, of_outputs != Verdict::rounding),
+                 highest, findings);
     if (is_culprit) findings.culprit = place;
     TensorFinding& finding = findings.tensors[place];
     finding.judgement = std::move(local.judgement);
@@ -166,36 +166,38 @@ void Checker::judge_inside(const Candidate& candidate, Numerics numerics, const 
   });
 }
 
+void Checker::judge_outputs(const Candidate& candidate, Ensemble& ensemble, const Progress& progress,
+                            Findings& findings) {
+  double highest = -1;
+  for (std::size_t i = 0; i < model_->own_outputs().size(); ++i) {
+    const ir::Port& port = model_->own_outputs()[i];
+    const auto given = candidate.outputs.find(port.name);
+    if (given == candidate.outputs.end()) continue;
+    Judgement judgement = judge(ensemble, i, as_cells_of(model_->graph()[port.id].dtype, given->second), progress);
+    take_picture(port.name, judgement, interest_of(judgement, true), highest, findings);
+    findings.outputs.push_back({.name = port.name, .node = model_->producer(port), .judgement = std::move(judgement)});
+    const auto shown = candidate.shown.find(port.name);
+    if (shown != candidate.shown.end() && !have_same_bits(shown->second, given->second))
+      findings.showing_changes_result = true;
+  }
+}
+
 Findings Checker::judge_all(const Candidate& candidate, Numerics numerics, bool brief, const Progress& progress) {
   const IeeeMode ieee;
   Findings findings;
   if (brief) judge_inside(candidate, numerics, nullptr, progress, findings);
-  if (brief && findings.culprit) {
+  if (findings.culprit) {
     findings.verdict = Verdict::wrong;
     return findings;
   }
   if (progress) progress("computing the reference", 0, 1);
   Whole& all = whole(numerics);
-  if (!brief) {
-    all.ensemble.find_deviations(progress);
-    judge_inside(candidate, numerics, &all.trace, progress, findings);
-  }
-  bool sees_every_output = true;
-  for (std::size_t i = 0; i < model_->own_outputs().size(); ++i) {
-    const ir::Port& port = model_->own_outputs()[i];
-    const auto given = candidate.outputs.find(port.name);
-    if (given == candidate.outputs.end()) continue;
-    const Array value = as_cells_of(model_->graph()[port.id].dtype, given->second);
-    Judgement judgement = judge(all.ensemble, i, value, progress);
-    take_picture(port.name, judgement, !brief && !findings.culprit && judgement.score > highest_score(findings),
-                 findings);
-    findings.outputs.push_back({.name = port.name, .node = model_->producer(port), .judgement = std::move(judgement)});
-    const auto shown = candidate.shown.find(port.name);
-    sees_every_output = sees_every_output && shown != candidate.shown.end();
-    if (shown != candidate.shown.end() && !have_same_bits(shown->second, given->second))
-      findings.showing_changes_result = true;
-  }
+  if (!brief) all.ensemble.find_deviations(progress);
+  judge_outputs(candidate, all.ensemble, progress, findings);
+  if (!brief) judge_inside(candidate, numerics, &all.trace, progress, findings);
 
+  const bool sees_every_output = std::ranges::all_of(
+      findings.outputs, [&](const TensorFinding& output) { return candidate.shown.contains(output.name); });
   findings.verdict = worst_of(findings.outputs);
   const Verdict inside = worst_of(findings.tensors);
   if (inside == Verdict::wrong || (inside == Verdict::overflow && findings.verdict == Verdict::wrong)) {

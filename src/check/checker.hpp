@@ -47,7 +47,7 @@ struct Findings {
   std::vector<Cause> causes{};
   /// Values of keep_fp32 that may help, the smallest first. They have not been tried.
   std::vector<std::vector<std::string>> remedies{};
-  /// Of the culprit, or else of the tensor with the highest score.
+  /// Of the culprit, or of the first overflow, or else of the tensor with the highest score.
   Picture picture{};
 };
 
@@ -69,6 +69,7 @@ class Checker {
 
   Whole& whole(Numerics numerics);
   Findings judge_all(const Candidate& candidate, Numerics numerics, bool brief, const Progress& progress);
+  void judge_outputs(const Candidate& candidate, Ensemble& ensemble, const Progress& progress, Findings& findings);
   void judge_inside(const Candidate& candidate, Numerics numerics, const Trace* trace, const Progress& progress,
                     Findings& findings);
   std::optional<Numerics> find_explanation(const Candidate& candidate, const Findings& findings,

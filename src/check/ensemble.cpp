@@ -167,6 +167,7 @@ void Ensemble::find_truth() {
     if (&own == &graph) control = id;
     Array value = interpreter.compute(id, operands);
     if (&own != &graph) {
+      ++steps_in_bodies_;
       const bool is_noted = !excesses_.empty() && excesses_.back().id == control;
       const double peak = storage_.rounds(own, id) && !is_noted ? finite_peak(value) : 0;
       if (peak > kEdge * storage_.format(own, id).largest) excesses_.push_back({control, peak});
@@ -184,13 +185,20 @@ void Ensemble::find_truth() {
     expectations_.push_back(expect_one_rounding(truths[i], storage_.format(graph, region_.targets[i])));
 }
 
+/// With noise or an overflow, a loop that runs until its values settle may never do so.
+void Ensemble::expect_an_end(std::int64_t steps_in_bodies) const {
+  if (steps_in_bodies > 8 * steps_in_bodies_ + 4096) fail("a loop does not end");
+}
+
 Ensemble::Run Ensemble::run(const Noise& noise, const Region& region) const {
   const ir::Graph& graph = start_.graph();
   const bool traced = trace_ != nullptr && !noise.is_probe();
   Run result{.errors = traced ? trace_->no_errors() : Trace::Errors{}, .gain = noise.gain()};
   Interpreter interpreter = finished_;
+  std::int64_t steps = 0;
   const auto step = [&](Interpreter& current, Id id, const Arrays& operands) {
     const bool is_outer = &current.graph() == &graph;
+    if (!is_outer) expect_an_end(++steps);
     if (noise.is_probe()) current.forget_sizes(id);
     Array value = current.compute(id, operands);
     std::vector<double> before;
@@ -220,6 +228,7 @@ Ensemble::Run Ensemble::run(const Noise& noise, const Region& region) const {
   try {
     result.values = evaluate(interpreter, region, read, step);
   } catch (const Error&) {
+    if (!depends_on_data(graph)) throw;
     return {};  // noise gave a tensor a size that the rest of the model cannot take
   }
   return result;
@@ -260,6 +269,7 @@ void Ensemble::run_all(int first, int count, bool is_probe, const Progress& prog
 void Ensemble::find_deviations(const Progress& progress) {
   if (has_deviations_) return;
   std::vector<Moments> moments;
+  moments.reserve(expectations_.size());
   for (const Expectation& expected : expectations_) moments.push_back({std::vector<double>(expected.deviation.size())});
   run_all(0, kRuns, false, progress, [&](const Run& finished) {
     if (trace_ != nullptr) trace_->add(finished.errors);
@@ -301,7 +311,9 @@ const std::vector<Arrays>& Ensemble::overflowed() {
       const Array& value = given_.at(id).value;
       return is_float(value.dtype) ? limit(graph, id, copy_of(value)) : value;
     };
+    std::int64_t steps = 0;
     const auto step = [&](Interpreter& current, Id id, const Arrays& operands) {
+      if (&current.graph() != &graph) expect_an_end(++steps);
       const Array value = current.compute(id, operands);
       return storage_.rounds(current.graph(), id) ? limit(current.graph(), id, value) : value;
     };
@@ -309,7 +321,7 @@ const std::vector<Arrays>& Ensemble::overflowed() {
     try {
       overflowed_.push_back(evaluate(interpreter, region_, read, step));
     } catch (const Error&) {
-      continue;  // such an implementation would have given no result
+      if (!depends_on_data(graph)) throw;  // otherwise such an implementation would have given no result
     }
   }
   return overflowed_;

@@ -78,6 +78,7 @@ class Ensemble {
   };
 
   void find_truth();
+  void expect_an_end(std::int64_t steps_in_bodies) const;
   [[nodiscard]] bool can_reuse(ir::Id product) const;
   [[nodiscard]] Run run(const Noise& noise, const Region& region) const;
   void run_all(int first, int count, bool is_probe, const Progress& progress,
@@ -99,6 +100,7 @@ class Ensemble {
   std::vector<Arrays> overflowed_;
   bool non_finite_ = false, nan_ = false, has_deviations_ = false;
   int probes_ = 0;
+  std::int64_t steps_in_bodies_ = 0;
 };
 
 /// Calls `visit(position in a, position in b)` for each index that lies inside both dense arrays, which have one rank.

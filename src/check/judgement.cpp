@@ -183,9 +183,11 @@ Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, 
   const IeeeMode ieee;
   const Expectation& expected = ensemble[target];
   const Ints& shape = expected.truth.shape;
-  const Judgement misshapen{.verdict = Verdict::wrong, .score = HUGE_VAL, .expected_shape = shape};
+  const auto misshapen = [&] {
+    return Judgement{.verdict = Verdict::wrong, .score = HUGE_VAL, .expected_shape = shape};
+  };
   const bool decides = ensemble.has_decisions();
-  if (candidate.shape.size() != shape.size() || (candidate.shape != shape && !decides)) return misshapen;
+  if (candidate.shape.size() != shape.size() || (candidate.shape != shape && !decides)) return misshapen();
 
   const Comparison comparison(ensemble, target, candidate);
   if (is_float(expected.truth.dtype) && !comparison.is_rounded_truth()) ensemble.find_deviations(progress);
@@ -193,6 +195,7 @@ Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, 
   const auto is_explained = [&] { return result.score <= 1 && explains_size(expected, candidate); };
   if (is_explained()) return result;
 
+  const std::vector<float> unexcused = result.standardised;
   std::vector<const Array*> overflowed;
   for (const Arrays& run : ensemble.overflowed()) overflowed.push_back(&run[target]);
   comparison.excuse_overflows(overflowed, result);
@@ -202,10 +205,11 @@ Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, 
     if (std::exchange(before, unexplained(result)) == unexplained(result) || !ensemble.probe(progress)) break;
     comparison.excuse_near_ties(result);
   }
-  if (!explains_size(expected, candidate)) return misshapen;
+  if (!explains_size(expected, candidate)) return misshapen();
   if (candidate.shape != shape) result.near_ties += std::abs(candidate.elements() - expected.truth.elements());
   result.exact = false;
   result.verdict = result.score > 1 ? Verdict::wrong : result.overflows != 0 ? Verdict::overflow : Verdict::rounding;
+  if (result.verdict == Verdict::overflow) result.standardised = unexcused;
   return result;
 }
 

@@ -21,7 +21,7 @@ struct Judgement {
   Ints expected_shape{};
   /// No element differs at all.
   bool exact = false;
-  /// Each element's error in deviations: infinite where it has no size, and 0 where it is explained.
+  /// Each element's error in deviations: infinite where it has no size, and 0 where a near tie explains it.
   std::vector<float> standardised{};
 };
 

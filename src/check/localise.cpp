@@ -45,6 +45,7 @@ class Walk {
                        });
     if (!graph_[port.id].inputs.empty()) shown_.try_emplace(port.id, Shown{&tensor, exact});
     interpreter_ = own->finished();
+    misshapen_ = misshapen_ || value.shape != finding.judgement.expected_shape;
     return finding;
   }
 
@@ -66,6 +67,7 @@ class Walk {
     try {
       return std::make_optional<Ensemble>(storage_, pool_, interpreter_, std::move(region), std::move(given));
     } catch (const Error&) {
+      if (!misshapen_ && !depends_on_data(graph_)) throw;
       return std::nullopt;
     }
   }
@@ -105,6 +107,7 @@ class Walk {
   reference::Interpreter interpreter_;
   const Arrays& inputs_;
   std::map<Id, Shown> shown_;
+  bool misshapen_ = false;
 };
 
 }  // namespace

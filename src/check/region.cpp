@@ -14,6 +14,11 @@ bool Region::any_computed(const std::function<bool(Id)>& test) const {
   return std::ranges::any_of(nodes, [&](Id id) { return !given.contains(id) && test(id); });
 }
 
+bool depends_on_data(const ir::Graph& graph) {
+  return std::ranges::any_of(
+      graph.nodes, [](const ir::Node& node) { return node.op == ir::Op::measure || node.op == ir::Op::control; });
+}
+
 Region region_of(const reference::Interpreter& interpreter, std::vector<Id> targets,
                  const std::function<bool(Id)>& is_given) {
   const ir::Graph& graph = interpreter.graph();

@@ -22,6 +22,9 @@ struct Region {
 Region region_of(const reference::Interpreter& interpreter, std::vector<ir::Id> targets,
                  const std::function<bool(ir::Id)>& is_given);
 
+/// Whether other values can change a size or a trip count, and so make a run fail where the truth's does not.
+bool depends_on_data(const ir::Graph& graph);
+
 /// The targets' values, dense. Throws if a given tensor does not have the shape that the interpreter expects.
 reference::Arrays evaluate(reference::Interpreter& interpreter, const Region& region,
                            const std::function<reference::Array(ir::Id)>& given,

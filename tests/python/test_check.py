@@ -119,6 +119,17 @@ def test_a_remedy_for_overflow_has_been_tried(target, inner):
     assert check(model, inputs, precision="fp16", calibrate=iter([inputs]), inner=inner).verdict == "rounding"
 
 
+def test_a_remedy_covers_an_overflow_that_an_earlier_one_hides():
+    g = Graph()
+    x = g.input("x", [8, 32])
+    for _ in range(2):
+        x = g.spelt_layer_norm(g.MatMul(x, g.weights(32, 32, fan_in=1e-8)), 32)
+    report = check(g.model(y=x), precision="fp16")
+    assert (report.verdict, report.node, report.keep_fp32) == ("overflow", "matmul0", ["matmul0", "matmul10"])
+    picture = result_of(report)["picture"]
+    assert (picture["tensor"], picture["histogram"][-1] > 0) == ("matmul0_out", True)
+
+
 @pytest.mark.parametrize("precision", ["model", "fp16", "bf16"])
 @pytest.mark.parametrize("network", ["convnet", "encoder"])
 def test_isobit_is_honest(network, precision, target):
@@ -327,6 +338,27 @@ def test_detections_may_change_their_order_and_number(seed, inner):
     y = all_tensors(model, inputs, precision="fp16")["y"]
     for faulty in (y[:, :10], y + 500):
         assert check(model, inputs, {"y": faulty}, precision="fp16").verdict == "wrong"
+
+
+def test_a_loop_that_noise_keeps_from_settling():
+    """Newton's square roots, until a step moves none of them by more than 1e-6."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 17]> roots (float[64] x) => (float[64] y) <bool yes = {1}> {
+            y = Loop("", yes, x) <body = step (int64 i, bool going, float[64] old) => (bool moved, float[64] new) {
+                half = Constant <value = float {0.5}> ()
+                small = Constant <value = float {1e-6}> ()
+                quotient = Div(x, old)
+                sum = Add(old, quotient)
+                new = Mul(sum, half)
+                change = Sub(new, old)
+                size = Abs(change)
+                most = ReduceMax <keepdims = 0> (size)
+                moved = Greater(most, small)
+            }>
+        }""")
+    x = seeded.uniform("x", (64,), 1, 9)
+    assert check(model, {"x": x}, {"y": np.sqrt(x).astype(np.float16)}, precision="fp16").verdict == "rounding"
+    assert check(model, {"x": x}, {"y": np.sqrt(x) * 1.1}, precision="fp16").verdict == "wrong"
 
 
 def test_equal_terms_in_one_chain_are_rounding():

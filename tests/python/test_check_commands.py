@@ -100,7 +100,7 @@ def test_the_exit_status(command):
     np.savez("wrong.npz", y=dense(X) + 0.01)
     line = "check dense.onnx --inputs inputs.npz --load-outputs wrong.npz"
     assert command(line, status=1).startswith("WRONG")
-    assert command(f"{line} --atol 0.02").startswith("WRONG")
+    assert command(f"{line} --abs-tol=0.02").startswith("WRONG")
     command(f"{line} --atol 1 y:0.001", status=1)
     command("check dense.onnx --inputs inputs.npz --fp16 --atol 1e-7 --rtol 1e-7", status=1)
     np.savez("infinite.npz", x=X * np.inf)
@@ -349,7 +349,7 @@ def test_the_page_in_a_browser(width):
             return page.locator(selector).first.bounding_box()
 
         assert box(".local circle.wrong")["y"] < box(".local .limit")["y"] < box(".local circle.rounding")["y"]
-        assert box(".bars .bad >> nth=-1")["height"] > 10
+        assert box("section:first-of-type .bars .bad >> nth=-1")["height"] > 10
         whole, tile = box(".map"), box(".map .shade7")
         place = [
             (tile["x"] - whole["x"]) / whole["width"],

@@ -81,7 +81,7 @@ def _bars(counts: Sequence[int], labels: Sequence[str], first_bad: int | None = 
             "height": (math.log10(counts[i]) + 0.5) / tallest if counts[i] else 0,
             "bad": first_bad is not None and i >= first_bad,
         }
-        for i in range(min(used), last + 1)
+        for i in range(min(*used, last - least + 1), last + 1)
     ]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from isobit._check.report import Record
 
 _WIDTH = 100
-_MOST_TENSORS = 8
+_MOST_TENSORS, _MOST_NAMES = 8, 12
 _PRECISIONS = {"model": "the model's own types", "fp16": "float16", "bf16": "bfloat16"}
 _ACCUMULATIONS = {"fp32": "", "tf32": " with TF32", "fp16": " with float16 accumulation"}
 
@@ -131,7 +131,9 @@ def _remedy(result: Record) -> Iterator[tuple[str, str]]:
         effect = f"lowers isobit's error from {number(remedy['before'])} to {number(remedy['after'])}"
         if remedy["verdict_before"] != "rounding":
             effect = f"ends isobit's overflow, and leaves an error of {number(remedy['after'])}"
-        yield "Remedy", f"keep_fp32={remedy['keep_fp32']!r} was tried: it {effect}."
+        names = remedy["keep_fp32"]
+        setting = f"={names!r}" if len(names) <= _MOST_NAMES else f" on {len(names)} nodes, which the JSON lists,"
+        yield "Remedy", f"keep_fp32{setting} was tried: it {effect}."
     elif remedy and (result["verdict"], remedy["verdict_before"]) == ("overflow", "rounding"):
         yield (
             "Remedy",
@@ -186,18 +188,18 @@ def tensor_rows(output: Record, by_tolerance: bool, names: Sequence[str]) -> Ite
         yield "relative L2", number(found["relative_l2"]) + simulated
         largest = {kind: found[kind] for kind in ("absolute", "relative")}
         yield "largest", ", ".join(f"{kind} {number(x['largest'])} at {x['largest_at']}" for kind, x in largest.items())
-        yield "cosine", f"{found['cosine']:.9f}"
         if math.isfinite(found["smallest_tolerance"]):
+            yield "cosine", f"{found['cosine']:.9f}"
             atol, rtol = (rounded_up(x["largest"]) for x in largest.values())
             yield "passes with", f"atol={atol}, or rtol={rtol}, or both at {rounded_up(found['smallest_tolerance'])}"
-    yield names[0], _statistics(found["actual"])
-    yield names[1], _statistics(found["expected"])
+    yield names[0], _statistics(found["actual"], found["elements"])
+    yield names[1], _statistics(found["expected"], found["elements"])
 
 
-def _statistics(side: Record) -> str:
+def _statistics(side: Record, elements: int) -> str:
     finite = "from {least:.6g} to {greatest:.6g}, mean {mean:.6g}, deviation {deviation:.6g}".format(**side)
-    kinds = {"nans": "NaN", "infinities": "infinite"}
-    return finite + "".join(f", {side[key]:,} {word}" for key, word in kinds.items() if side[key])
+    others = [f"{side[key]:,} {word}" for key, word in (("nans", "NaN"), ("infinities", "infinite")) if side[key]]
+    return ", ".join([finite] * (side["nans"] + side["infinities"] < elements) + others) or "none"
 
 
 def drift_outcome(trial: Record) -> str:

@@ -38,7 +38,7 @@ class CheckOptions:
     onnxrt: Annotated[bool, option("Runners", "ONNX Runtime.", "--onnxrt")] = False
     providers: Annotated[
         Texts,
-        option("Runners", "ONNX Runtime's; cpu by default.", "--providers", "--execution-providers", metavar="NAME"),
+        option("Runners", "ONNX Runtime's; cpu by default.", "--providers", metavar="NAME"),
     ] = None
     runner: Annotated[
         str | None, option("Runners", "Your own run(model_bytes, inputs) -> outputs.", metavar="FILE.py[:NAME]")
@@ -61,7 +61,6 @@ class CheckOptions:
             "[NAME=]FILE: .npy, .npz, .pb or Polygraphy's.",
             "--inputs",
             "--load-inputs",
-            "--load-input-data",
             metavar="FILE",
         ),
     ] = None
@@ -75,7 +74,6 @@ class CheckOptions:
             "Such as x:[1,3,224,224] or x=1x3x224x224.",
             "--input-shapes",
             "--shapes",
-            "--model-input-shapes",
             metavar="NAME:SHAPE",
         ),
     ] = None

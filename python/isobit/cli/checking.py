@@ -33,7 +33,6 @@ def check(
             "Runners",
             "Saved outputs: [NAME=]FILE, as for --inputs.",
             "--load-outputs",
-            "--load-results",
             metavar="FILE",
         ),
     ] = None,
@@ -50,26 +49,16 @@ def check(
     self_check: Annotated[
         bool, option("Runners", "Test for drift across builds, marked outputs and batches.", "--self-check")
     ] = False,
-    iterations: Annotated[
-        int | None, option("Inputs", "How many sets of inputs.", "--iterations", "--iters", min=1)
-    ] = None,
-    atol: Annotated[
-        Texts, option("Tolerances", "Decides the exit status.", "--atol", "--abs-tol", metavar="[NAME:]X")
-    ] = None,
-    rtol: Annotated[
-        Texts, option("Tolerances", "Decides the exit status.", "--rtol", "--rel-tol", metavar="[NAME:]X")
-    ] = None,
+    iterations: Annotated[int | None, option("Inputs", "How many sets of inputs.", "--iterations", min=1)] = None,
+    atol: Annotated[Texts, option("Tolerances", "Decides the exit status.", "--atol", metavar="[NAME:]X")] = None,
+    rtol: Annotated[Texts, option("Tolerances", "Decides the exit status.", "--rtol", metavar="[NAME:]X")] = None,
     check_error_stat: Annotated[
         Texts, option("Tolerances", "elemwise, max, mean, median or quantile.", metavar="[NAME:]STAT")
     ] = None,
     error_quantile: Annotated[Texts, option("Tolerances", "0.99 by default.", metavar="[NAME:]X")] = None,
     validate: Annotated[bool, option("Tolerances", "Fail on any NaN or infinite output.", "--validate")] = False,
-    save_inputs: Annotated[
-        Path | None, option("Files", ".npz, or Polygraphy's format.", "--save-inputs", "--save-input-data")
-    ] = None,
-    save_outputs: Annotated[
-        Path | None, option("Files", ".npz, or Polygraphy's format.", "--save-outputs", "--save-results")
-    ] = None,
+    save_inputs: Annotated[Path | None, option("Files", ".npz, or Polygraphy's format.", "--save-inputs")] = None,
+    save_outputs: Annotated[Path | None, option("Files", ".npz, or Polygraphy's format.", "--save-outputs")] = None,
     html: Annotated[Path | None, option("Files", "A page with charts.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -123,7 +112,7 @@ def reduce(
     ] = Path("polygraphy_debug.onnx"),
     fail_code: Annotated[
         list[int] | None,
-        option("By a command", "Only this exit status is the fault.", "--fail-code", "--fail-returncode"),
+        option("By a command", "Only this exit status is the fault.", "--fail-code"),
     ] = None,
     fail_regex: Annotated[str | None, option("By a command", "Only a failure that prints this is the fault.")] = None,
     as_json: AsJson = False,

@@ -12,10 +12,21 @@ from isobit import Error
 _Value = TypeVar("_Value")
 
 _LISTS = {
-    "--atol", "--abs-tol", "--rtol", "--rel-tol", "--check-error-stat", "--error-quantile", "--val-range",
-    "--input-shapes", "--inputs", "--load-inputs", "--load-input-data", "--load-outputs", "--load-results",
-    "--onnx-outputs", "--trt-outputs", "--providers", "--execution-providers", "--model-input-shapes",
+    "--atol", "--rtol", "--check-error-stat", "--error-quantile", "--val-range", "--input-shapes", "--inputs",
+    "--load-inputs", "--load-outputs", "--onnx-outputs", "--trt-outputs", "--providers",
 }  # fmt: skip
+_ALIASES = {
+    "--abs-tol": "--atol",
+    "--rel-tol": "--rtol",
+    "--load-input-data": "--load-inputs",
+    "--load-results": "--load-outputs",
+    "--save-input-data": "--save-inputs",
+    "--save-results": "--save-outputs",
+    "--execution-providers": "--providers",
+    "--model-input-shapes": "--input-shapes",
+    "--iters": "--iterations",
+    "--fail-returncode": "--fail-code",
+}
 _RUNNERS = ("--isobit", "--trt", "--onnxrt", "--runner", "--engine")
 
 _NO_USE = {
@@ -65,8 +76,8 @@ def _rewritten(args: Sequence[str]) -> list[str]:
     """With each option of several values repeated for each, and without the options that are of no use."""
     result, rest = [], list(args)
     while rest:
-        word = rest.pop(0)
-        flag, equals, attached = word.partition("=")
+        flag, equals, attached = rest.pop(0).partition("=")
+        flag = _ALIASES.get(flag, flag)
         if flag in _REFUSED:
             raise Error(f"{flag} is not supported; {_REFUSED[flag]}")
         takes_values, why = _IGNORED.get(flag, (flag in _LISTS, None))
@@ -80,7 +91,7 @@ def _rewritten(args: Sequence[str]) -> list[str]:
                 for value in values
             ]
         else:
-            result.append(word)
+            result.append(flag + equals + attached)
     return result
 
 
