@@ -101,9 +101,10 @@ def _run(
     # An export that fails does so again in its rows, which report it.
     exports = {name: functools.partial(export.onnx_file, name, exporter=settings.exporter) for name, _ in rows}
     list(processes.as_completed(exports, jobs))
-    # A build keeps about four cores busy, and its time is reported.
-    yield from processes.as_completed(tasks(runners[:1]), max(1, jobs // 4))
-    yield from processes.as_completed(tasks(runners[1:]), jobs)
+    # A build keeps about four cores busy, and these two report times on the host.
+    builds = [runner for runner in runners if runner in ("isobit", "dynamic")]
+    yield from processes.as_completed(tasks(builds), max(1, jobs // 4))
+    yield from processes.as_completed(tasks([runner for runner in runners if runner not in builds]), jobs)
 
 
 def _checked(names: list[str], known: Collection[str]) -> list[str]:

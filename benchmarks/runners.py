@@ -55,7 +55,6 @@ def run_dynamic(name: str, batch: int, settings: Settings) -> Measurement:
     """An engine for batches from 1 to twice the timed one."""
     build, inputs = _builder(name, (1, batch, 2 * batch), settings), zoo.inputs(name, batch)
     others = [zoo.inputs(name, size) for size in sorted({batch + 1, 2 * batch})]
-    torch.zeros(1, device=settings.target)  # PyTorch starts outside the turn
     with Turn(settings) as turn:
         engine = build(progress=turn.progress)
         turn.take()
@@ -70,9 +69,12 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
     import isobit.torch
 
     inputs = zoo.inputs(name, batch)
-    with settings.preparing():
+    module = zoo.module(name)
+    with settings.preparing(uses_gpu=True):
+        module.to(settings.target)
         examples = tuple(torch.from_numpy(x).to(settings.target) for x in inputs.values())
-        program = torch.export.export(zoo.module(name).to(settings.target), examples)
+    with settings.preparing():
+        program = torch.export.export(module, examples)
     with Turn(settings) as turn:
         (engine,) = isobit.torch.compile(
             program,
@@ -92,6 +94,8 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
 
 
 def _builder(name: str, batches: tuple[int, ...], settings: Settings) -> Callable[..., isobit.Engine]:
+    with settings.preparing(uses_gpu=True):
+        torch.zeros(1, device=settings.target)  # a new CUDA context would disturb a measurement
     with settings.preparing():
         model, sample = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name)
     options: dict[str, Any] = {

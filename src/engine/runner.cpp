@@ -143,8 +143,9 @@ void Runner::lay_out(Segment& segment, Stream stream) {
     segment.arena.reserve(memory.bytes, backend_, stream, segment.first == 0 ? compiled_.expected_arena : 0,
                           shares_limit ? 0 : room);
   }
-  for (const schedule::MemoryPlan::Entry& entry : memory.entries)
-    buffers_[entry.buffer] = segment.arena.data() + entry.offset;
+  for (const schedule::MemoryPlan::Entry& entry : memory.entries) {
+    if (entry.offset >= 0) buffers_[entry.buffer] = segment.arena.data() + entry.offset;
+  }
   segment.symbols = symbols_;
   segment.is_laid_out = true;
 }
@@ -178,6 +179,15 @@ void Runner::place_outputs(const Segment& segment, const Run& run) {
   }
 }
 
+void Runner::place_borrowers(const schedule::MemoryPlan& memory) {
+  if (memory.lender < 0) return;
+  char* output = static_cast<char*>(buffers_[memory.lender]);
+  char* aligned = output + -reinterpret_cast<std::uintptr_t>(output) % schedule::kBufferAlignment;
+  for (const schedule::MemoryPlan::Entry& entry : memory.entries) {
+    if (entry.offset < 0) buffers_[entry.buffer] = aligned + (memory.lent + entry.offset);
+  }
+}
+
 void Runner::place_in(Block& block, Tensor& tensor, Stream stream) const {
   block.reserve(static_cast<std::int64_t>(tensor.bytes()), backend_, stream);
   tensor.data = block.data();
@@ -202,6 +212,7 @@ void Runner::execute(const Run& run) {
     if (segment.first != 0) check(segment);
     lay_out(segment, run.stream);
     place_outputs(segment, run);
+    place_borrowers(segment.plans.at(symbols_));
     int first = segment.first;
     for (auto next = steps_.lower_bound(first); next != steps_.end() && next->first <= segment.end; ++next) {
       launch(first, next->first, run);

@@ -72,6 +72,7 @@ class Runner {
   void check(const Segment& segment) const;
   void lay_out(Segment& segment, Stream stream);
   void place_outputs(const Segment& segment, const Run& run);
+  void place_borrowers(const schedule::MemoryPlan& memory);
   void place_in(Block& block, Tensor& tensor, Stream stream) const;
   void execute(const Run& run);
   void launch(int first, int end, const Run& run);

@@ -60,21 +60,37 @@ MemoryPlan place_in_order(const Plan& plan, int first, int end, std::span<const 
 }
 
 /// Small tensors then fill the gaps between large ones instead of splitting their room. This takes quadratic time.
-MemoryPlan place_largest_first(const Plan& plan, std::vector<MemoryPlan::Entry> entries) {
+MemoryPlan place_largest_first(const Plan& plan, std::vector<MemoryPlan::Entry> entries, MemoryPlan memory) {
   std::ranges::stable_sort(entries, std::greater(), &MemoryPlan::Entry::bytes);
-  MemoryPlan memory;
   for (MemoryPlan::Entry entry : entries) {
     const Buffer& buffer = plan.buffers[entry.buffer];
-    entry.offset = 0;
+    const std::int64_t room = room_for(entry.bytes);
+    const auto move_to = [&](std::int64_t offset) { entry.offset = offset < 0 && offset + room > 0 ? 0 : offset; };
+    move_to(memory.lender >= 0 && buffer.last < plan.buffers[memory.lender].first ? -memory.lent : 0);
     for (const MemoryPlan::Entry& placed : memory.entries) {
-      if (entry.offset + room_for(entry.bytes) <= placed.offset) break;
+      if (entry.offset + room <= placed.offset) break;
       const Buffer& other = plan.buffers[placed.buffer];
       if (other.first <= buffer.last && buffer.first <= other.last)
-        entry.offset = std::max(entry.offset, placed.offset + room_for(placed.bytes));
+        move_to(std::max(entry.offset, placed.offset + room_for(placed.bytes)));
     }
     memory.entries.insert(std::ranges::upper_bound(memory.entries, entry.offset, {}, &MemoryPlan::Entry::offset),
                           entry);
-    memory.bytes = std::max(memory.bytes, entry.offset + room_for(entry.bytes));
+    memory.bytes = std::max(memory.bytes, entry.offset + room);
+  }
+  return memory;
+}
+
+/// An empty plan in which the largest output of these kernels lends its memory, if that is worth having.
+MemoryPlan with_lender(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
+  constexpr std::int64_t kLeastLent = 1 << 20;
+  MemoryPlan memory;
+  for (const PortPlan& output : plan.outputs) {
+    const Buffer& buffer = plan.buffers[output.buffer];
+    if (buffer.first < first || buffer.first >= end) continue;
+    const std::int64_t aligned = (bytes_of(buffer, symbols) / kBufferAlignment - 1) * kBufferAlignment;
+    if (aligned < std::max(kLeastLent, memory.lent)) continue;
+    memory.lender = output.buffer;
+    memory.lent = aligned;
   }
   return memory;
 }
@@ -87,10 +103,15 @@ std::int64_t bytes_of(const Buffer& buffer, std::span<const std::int64_t> symbol
 
 MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
   constexpr std::size_t kMostToSort = 1000;
-  MemoryPlan in_order = place_in_order(plan, first, end, symbols);
-  if (in_order.entries.size() > kMostToSort) return in_order;
-  MemoryPlan by_size = place_largest_first(plan, in_order.entries);
-  return by_size.bytes < in_order.bytes ? by_size : in_order;
+  MemoryPlan best = place_in_order(plan, first, end, symbols);
+  if (best.entries.size() > kMostToSort) return best;
+  const auto consider = [&, entries = best.entries](MemoryPlan empty) {
+    MemoryPlan memory = place_largest_first(plan, entries, std::move(empty));
+    if (memory.bytes < best.bytes) best = std::move(memory);
+  };
+  consider({});
+  if (MemoryPlan lending = with_lender(plan, first, end, symbols); lending.lender >= 0) consider(std::move(lending));
+  return best;
 }
 
 }  // namespace isobit::schedule

@@ -17,6 +17,10 @@ struct MemoryPlan {
   };
   std::vector<Entry> entries;
   std::int64_t bytes = 0;
+  /// A large output lends its memory to tensors that are dead before it is written. They have the offsets from `-lent`
+  /// to 0, where `-lent` is its first aligned address.
+  int lender = -1;
+  std::int64_t lent = 0;
 };
 
 std::int64_t bytes_of(const Buffer& buffer, std::span<const std::int64_t> symbols);

@@ -75,6 +75,23 @@ def test_the_workspace_limit(subject):
     subject.check(engine)
 
 
+def test_a_large_output_lends_its_memory_wherever_it_lies(target):
+    g = graphs.Graph()
+    hidden = g.linear(g.Relu(g.linear(g.input("x", ["rows", 16]), 16, 256)), 256, 32)
+    model = g.model(y=g.linear(hidden, 32, 512))
+    engine = isobit.build(model, target=target, precision="fp16", shapes={"x": [(1, 16), (1024, 16), (1024, 16)]})
+    assert min(buffer["offset"] for buffer in engine.describe()["memory"]["buffers"]) < 0
+    x = seeded.normal("x", (1024, 16))
+    expected = np.concatenate([engine.run({"x": rows})["y"] for rows in np.split(x, 8)])
+    results = [engine.run({"x": x})["y"] for _ in range(3)]
+    for start in (1, 7):
+        room = np.full(expected.size + 64, 5, np.float32)
+        results.append(engine.run({"x": x}, out={"y": room[start:][: expected.size].reshape(expected.shape)})["y"])
+        assert {*room[:start], *room[start + expected.size :]} == {5}
+    for y in results:
+        assert_same_bits(y, expected)
+
+
 @pytest.mark.parametrize("name", [*workload.SMALL, pytest.param("resnet50", marks=pytest.mark.full)])
 def test_ten_random_schedules_saved_and_loaded(name, target, tmp_path):
     subject = _subject(name, "fp16", target)
