@@ -37,11 +37,12 @@ def main(
     _print(pairs, speed | {"speed-up": lambda row: f"{_speed_up(row):.2f}"})
     means = (statistics.geometric_mean(map(_speed_up, column)) for column in zip(*pairs.values(), strict=True))
     print("Geometric means: {:.2f} and {:.2f}\n".format(*means))
+    from_torch = [row["isobit.torch"]["ms"] / row["isobit"]["ms"] - 1 for pair in pairs.values() for row in pair]
+    print(f"Through isobit.torch: {min(from_torch):+.0%} to {max(from_torch):+.0%}\n")
     _print(
         pairs,
         {
             "dynamic": over_static("dynamic"),
-            "from PyTorch": over_static("isobit.torch"),
             "MiB": mib("isobit"),
             "eager MiB": mib("eager"),
             "cold, s": lambda row: f"{row['isobit']['build_s']:.0f}",

@@ -49,8 +49,10 @@ class OutsideCapture {
 }  // namespace
 
 std::optional<int> current_ordinal() {
+  // Asking for the device without a context is an error, which compute-sanitizer would report to the user.
   int device = 0;  // The driver's handle of a device is its number.
-  return driver().cuCtxGetDevice(&device) == 0 ? std::optional(device) : std::nullopt;
+  if (current_context() == nullptr || driver().cuCtxGetDevice(&device) != 0) return std::nullopt;
+  return device;
 }
 
 std::string architecture_of(int ordinal) {
