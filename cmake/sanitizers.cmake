@@ -1,7 +1,8 @@
 # ISOBIT_SANITIZE is a list for -fsanitize, such as "address,undefined" or "thread". Any finding ends the program.
 # ISOBIT_FUZZ adds libFuzzer's coverage, and the programs of tests/fuzz.
 if(ISOBIT_SANITIZE)
-  add_compile_options(-fsanitize=${ISOBIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # Warnings are for the plain build to give.
+  add_compile_options(-fsanitize=${ISOBIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -w)
   add_compile_definitions(_GLIBCXX_ASSERTIONS ISOBIT_SANITIZED)
   add_link_options(-fsanitize=${ISOBIT_SANITIZE})
   # This follows the kernels' own -O3, which takes minutes on instrumented code.
