@@ -28,12 +28,17 @@ constexpr int kLanes = 4, kVectorsPerPanel = 4, kAccumulators = 20;
 constexpr int kLanes = 4, kVectorsPerPanel = 2, kAccumulators = 4;
 #endif
 
-using Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias)) = float;
+using Vector __attribute__((vector_size(4 * kLanes))) = float;
 using IntVector __attribute__((vector_size(4 * kLanes))) = int;
 
 ISOBIT_FN Vector splat(float x) { return x - Vector{}; }
-ISOBIT_FN Vector load(const float* memory) { return *reinterpret_cast<const Vector*>(memory); }
-ISOBIT_FN void store(float* memory, Vector x) { *reinterpret_cast<Vector*>(memory) = x; }
+// Copies, since clang does not always honour a lowered alignment on an alias.
+ISOBIT_FN Vector load(const float* memory) {
+  Vector x;
+  __builtin_memcpy(&x, memory, sizeof x);
+  return x;
+}
+ISOBIT_FN void store(float* memory, Vector x) { __builtin_memcpy(memory, &x, sizeof x); }
 
 // Part(count) reads or writes the first `count` lanes, from 0 to kLanes, and touches no other memory.
 // evens(a, b) and odds(a, b) are every other lane of a, and then of b.
