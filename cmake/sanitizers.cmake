@@ -6,7 +6,7 @@ if(ISOBIT_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS ISOBIT_SANITIZED)
   add_link_options(-fsanitize=${ISOBIT_SANITIZE})
   # This follows the kernels' own -O3, which takes minutes on instrumented code.
-  set_property(SOURCE kernels/cpu/isa.cpp APPEND PROPERTY COMPILE_OPTIONS -O1)
+  set_property(SOURCE kernels/cpu/isa.cpp APPEND PROPERTY COMPILE_OPTIONS $<IF:$<CONFIG:Release>,-O1,-O0>)
 endif()
 
 if(ISOBIT_FUZZ)
