@@ -1,5 +1,5 @@
 // Attention with a running softmax over blocks of 64 keys. Each warp has 16 queries.
-// src/cpu/attention.cpp computes the same bits.
+// src/cpu/hopper_attention.cpp computes the same bits.
 //
 // `Products` lays out shared memory and takes the two products: see attention_mma.cuh and attention_wgmma.cuh.
 #pragma once

@@ -68,8 +68,8 @@ class Assigner {
         varies_(graph.nodes.size()) {}
 
   Id operator()(Builder& b, Node node, Id id) {
-    varies_[id] = node.op == Op::result ||
-                  std::ranges::any_of(graph_[id].inputs, [&](Id input) { return varies(input); });
+    varies_[id] =
+        node.op == Op::result || std::ranges::any_of(graph_[id].inputs, [&](Id input) { return varies(input); });
     DType operand_type = node.dtype;
     if (lowering_ && node.dtype == DType::f32) {
       widths_[id] = width_of(id);
@@ -91,8 +91,8 @@ class Assigner {
  private:
   [[nodiscard]] bool is_constant(Id id) const { return graph_[ir::base_of(graph_, id)].op == Op::constant; }
 
-  /// Whether a tensor depends on the values of inputs. One that does not is folded if the model fixes its sizes, so it
-  /// is treated like a constant where it does not.
+  /// Whether a tensor depends on the values of inputs. One that does not is folded in float32 if the model fixes its
+  /// sizes, so it is not narrowed otherwise either.
   [[nodiscard]] bool varies(Id id) const { return graph_[id].op == Op::input || varies_[id]; }
 
   [[nodiscard]] bool is_embedding(const Node& node) const {
@@ -120,7 +120,11 @@ class Assigner {
         is_product(node.op) || node.op == Op::attention || node.op == Op::layer_norm || is_embedding(node);
     if (has_weights && varies(id)) {
       const std::size_t operands = std::min<std::size_t>(node.inputs.size(), 3);
-      const auto out_of_range = [&](Id input) { return is_constant(input) && widths_[input] == Width::wide; };
+      // A matmul of one term is how rotary embeddings multiply positions, which 16 bits cannot tell apart.
+      const bool is_outer = node.op == Op::matmul && graph_[node.inputs[0]].shape.back() == 1;
+      const auto out_of_range = [&](Id input) {
+        return (is_outer || is_constant(input)) && widths_[input] == Width::wide;
+      };
       return std::any_of(node.inputs.begin(), node.inputs.begin() + static_cast<std::ptrdiff_t>(operands), out_of_range)
                  ? Width::wide
                  : Width::narrow;

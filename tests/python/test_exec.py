@@ -166,6 +166,7 @@ def test_a_flag_for_building_gets_a_warning_when_loading():
         ("--loadEngine=tensorrt.plan", "TensorRT's own"),
         ("--onnx=dense.onnx --int8", "does not quantise"),
         ("--onnx=dense.onnx --inputIOFormats=fp16:chw", "keep the model's types"),
+        ("--onnx=dense.onnx --streams=2", "one stream"),
         ("--onnx=dense.onnx --stronglyTyped --fp16", "excludes"),
         ("--onnx=dense.onnx --saveengin=a", "The nearest is --saveEngine"),
         ("--onnx=dense.onnx --saveEngine=./dense.onnx", "would be overwritten"),

@@ -166,3 +166,11 @@ def test_a_large_embedding_table_is_rounded_like_other_weights(target, rows, sto
     engine = isobit.build(model, target=target, precision="fp16", tune="none")
     assert_same_bits(engine.run({"ids": ids})["y"], table[ids].astype(stored).astype(np.float32))
     assert engine.describe()["memory"]["weights"] == table.astype(stored).nbytes
+
+
+@both_precisions
+def test_the_angles_of_a_rotary_embedding_stay_in_float32(target, precision):
+    g = graphs.Graph()
+    positions = g.Cast(g.input("positions", [1, "length"], np.int64), to=onnx.TensorProto.FLOAT)
+    model = g.model(y=g.Cos(g.MatMul(np.float32([[1], [0.3], [0.01]]), positions)))
+    assert_accurate(model, {"positions": np.arange(4000)[None]}, target, precision)

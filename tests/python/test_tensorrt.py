@@ -338,3 +338,33 @@ def test_flags_choose_the_precision():
     _, typed, _ = parsed(graphs.dense(), 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     with pytest.raises(isobit.Error, match="strongly typed"):
         builder.build_serialized_network(typed, config)
+
+
+def test_a_flag_may_be_shifted_by_its_value():
+    typed = trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED
+    builder, network, config = parsed(graphs.dense(), 1 << typed.value)
+    config.flags = 1 << trt.BuilderFlag.FP16.value
+    assert network.get_flag(typed)
+    assert config.get_flag(trt.BuilderFlag.FP16)
+    assert trt.tensorrt.DataType(0) == trt.float32
+    assert trt.Dims4(1, 3, 8, 8) == trt.Dims4((1, 3, 8, 8)) == (1, 3, 8, 8)
+    with pytest.raises(isobit.Error, match="no known flag"):
+        builder.create_network(1 << 9)
+
+
+@pytest.mark.parametrize("replacement", [graphs.dense((2, 16)), None], ids=["replaced", "deleted"])
+def test_a_file_that_changes_after_parsing_is_refused(tmp_path, replacement):
+    path, builder = tmp_path / "model.onnx", trt.Builder(LOGGER)
+    network = builder.create_network()
+    onnx.save(graphs.dense(), path)
+    assert trt.OnnxParser(network, LOGGER).parse_from_file(str(path))
+    onnx.save(replacement, path) if replacement else path.unlink()
+    with pytest.raises(isobit.Error, match="changed since it was parsed"):
+        builder.build_serialized_network(network, builder.create_builder_config())
+
+
+def test_an_output_without_a_bound_names_the_way_to_run_it():
+    g = graphs.Graph()
+    model = g.model(y=g.Expand(g.input("x", [1]), g.input("size", [1], np.int64)))
+    with pytest.raises(isobit.Error, match="without a bound"):
+        engine_of(model).create_execution_context().get_max_output_size("y")

@@ -24,6 +24,7 @@ constexpr auto kWithoutEffect = std::to_array<Remark>({
     {"--explicitBatch", "the batch is always an axis of the inputs"},
     {"--useSpinWait", "the GPU's own clock takes the times"},
     {"--avgRuns", "every run is timed by itself"},
+    {"--percentile", "the summary has 90, 95 and 99, and --exportTimes writes every time"},
     {"--separateProfileRun", "the profile is always a run of its own"},
     {"--profilingVerbosity", "an engine always keeps the names of its nodes"},
     {"--tacticSources", "isobit has only kernels of its own"},
@@ -33,6 +34,7 @@ constexpr auto kWithoutEffect = std::to_array<Remark>({
 
 constexpr const char* kNotQuantised = "isobit does not quantise a model. Pass --fp16, or a model with Q/DQ nodes";
 constexpr const char* kOwnTypes = "inputs and outputs keep the model's types and are row-major. Change the model";
+constexpr const char* kOneStream = "runs are timed on one stream. Leave the flag out";
 constexpr auto kRefused = std::to_array<Remark>({
     {"--int8", kNotQuantised},
     {"--calib", kNotQuantised},
@@ -42,6 +44,9 @@ constexpr auto kRefused = std::to_array<Remark>({
     {"--inputIOFormats", kOwnTypes},
     {"--outputIOFormats", kOwnTypes},
     {"--layerPrecisions", "use `isobit build --keep-fp32` to leave nodes in float32"},
+    {"--streams", kOneStream},
+    {"--infStreams", kOneStream},
+    {"--exportProfile", "pass --dumpProfile, or use `isobit bench --profile --json`"},
     {"--useDLACore", "isobit has no back end for the DLA. Leave the flag out"},
 });
 

@@ -4,6 +4,8 @@ Addresses are those of GPU memory, or of the host's on a machine without a GPU. 
 None or False, this raises `isobit.Error`; only the parser keeps its errors for `get_error`.
 """
 
+import sys as _sys
+
 from isobit.tensorrt._base import unknown as _unknown
 from isobit.tensorrt._builder import Builder, IBuilderConfig, IOptimizationProfile, ITimingCache
 from isobit.tensorrt._context import IExecutionContext, IOutputAllocator
@@ -23,13 +25,16 @@ from isobit.tensorrt._enums import (
 )
 from isobit.tensorrt._logger import ILogger, Logger
 from isobit.tensorrt._network import INetworkDefinition, ITensor, OnnxParser, ParserError
-from isobit.tensorrt._values import Dims, IHostMemory, nptype, volume
+from isobit.tensorrt._values import Dims, Dims2, Dims3, Dims4, IHostMemory, nptype, volume
 
 __all__ = [
     "Builder",
     "BuilderFlag",
     "DataType",
     "Dims",
+    "Dims2",
+    "Dims3",
+    "Dims4",
     "HardwareCompatibilityLevel",
     "IBuilderConfig",
     "ICudaEngine",
@@ -68,6 +73,8 @@ __all__ = [
 
 # Scripts choose their style by it, so it is the version of TensorRT whose API this follows.
 __version__ = "10.13.0"
+# Scripts also write trt.tensorrt.DataType.
+tensorrt = _sys.modules[__name__]
 
 float32, float16, bfloat16 = DataType.FLOAT, DataType.HALF, DataType.BF16
 int8, int32, int64, uint8, bool = DataType.INT8, DataType.INT32, DataType.INT64, DataType.UINT8, DataType.BOOL

@@ -20,7 +20,7 @@ def unknown(owner: str, name: str, known: Iterable[str], remedy: str | None = No
     public = {word.lower(): word for word in known if not word.startswith("_")}
     nearest = difflib.get_close_matches(name.lower(), public, n=1, cutoff=0)
     hint = f"the nearest is {public[nearest[0]]!r}, and " if nearest else ""
-    return MissingAttributeError(f"{owner} has no {name!r} in isobit; {hint}docs/migration.md says what it has")
+    return MissingAttributeError(f"{owner} has no {name!r} in isobit; {hint}dir() lists what it has")
 
 
 class Object:

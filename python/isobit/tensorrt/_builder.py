@@ -15,7 +15,7 @@ from isobit.tensorrt._enums import (
     ProfilingVerbosity,
 )
 from isobit.tensorrt._logger import ILogger, reporter
-from isobit.tensorrt._network import INetworkDefinition
+from isobit.tensorrt._network import INetworkDefinition, stamp_of
 from isobit.tensorrt._values import Dims, IHostMemory
 
 _NO_SCRATCH = "as in TensorRT it does not limit the inner tensors, and isobit's kernels need no other memory"
@@ -202,6 +202,8 @@ class Builder(Object):
         return self._logger
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
+        if int(flags) >> len(NetworkDefinitionCreationFlag):
+            raise Error(f"flags={flags} has bits of no known flag; write each as 1 << int(flag)")
         return INetworkDefinition(int(flags))
 
     def create_builder_config(self) -> IBuilderConfig:
@@ -224,4 +226,6 @@ class Builder(Object):
             raise Error("the network holds no model; parse one with OnnxParser, and if that fails see its get_error(0)")
         if self.max_threads is not None:
             options.threads = _options.integer("max_threads", self.max_threads, bits=31, least=1)
+        if stamp_of(network._model) != network._stamp:
+            raise Error(f"'{network._model}' has changed since it was parsed; keep it until the engine is built")
         return _core.build(network._model, options, reporter(self._logger), None)

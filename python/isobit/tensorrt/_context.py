@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, ClassVar
 from isobit import _core
 from isobit._core import Error
 from isobit.tensorrt._base import Object
-from isobit.tensorrt._enums import DataType
+from isobit.tensorrt._enums import DATA_TYPES
 from isobit.tensorrt._ports import Port, Ports
 from isobit.tensorrt._values import Dims
 
 if TYPE_CHECKING:
     from isobit.tensorrt._engine import ICudaEngine
 
+_UNBOUNDED = 1 << 40
 _ALIGNMENT = 256
 _NEVER_READ = _ALIGNMENT  # an address for asking about shapes
 
@@ -103,7 +104,10 @@ class IExecutionContext(Object):
     def get_max_output_size(self, name: str) -> int:
         """The bytes that are enough for an output, whatever the inputs' values."""
         port = self._ports.named(name)
-        return math.prod(self._all_shapes()[name]) * DataType(port.info.dtype).itemsize
+        size = math.prod(self._all_shapes()[name]) * DATA_TYPES[port.info.dtype].itemsize
+        if port.axes_from_data and size >= _UNBOUNDED:
+            raise Error(f"the inputs' values decide the size of {name!r} without a bound; run it with isobit.load")
+        return size
 
     def infer_shapes(self) -> list[str]:
         """The inputs whose shapes are still to be set."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 from isobit import _core, _options
 from isobit.tensorrt._base import Object
 from isobit.tensorrt._context import IExecutionContext
-from isobit.tensorrt._enums import DataType, TensorFormat, TensorIOMode, TensorLocation
+from isobit.tensorrt._enums import DATA_TYPES, DataType, TensorFormat, TensorIOMode, TensorLocation
 from isobit.tensorrt._logger import ILogger, reporter
 from isobit.tensorrt._ports import Ports
 from isobit.tensorrt._values import Dims, IHostMemory
@@ -62,7 +62,7 @@ class ICudaEngine(Object):
         return Dims(self._ports.named(name).info.shape)
 
     def get_tensor_dtype(self, name: str) -> DataType:
-        return DataType(self._ports.named(name).info.dtype)
+        return DATA_TYPES[self._ports.named(name).info.dtype]
 
     def get_tensor_mode(self, name: str) -> TensorIOMode:
         if name not in self._ports.by_name:
@@ -115,7 +115,7 @@ class ICudaEngine(Object):
         return Dims(self._ports.binding(binding).info.shape)
 
     def get_binding_dtype(self, binding: int | str) -> DataType:
-        return DataType(self._ports.binding(binding).info.dtype)
+        return DATA_TYPES[self._ports.binding(binding).info.dtype]
 
     def get_profile_shape(self, profile_index: int, binding: int | str) -> list[Dims]:
         return self._ports.range_of(self._ports.binding(binding), profile_index)

@@ -16,31 +16,54 @@ class _Members(enum.EnumMeta):
 
 
 class _Numbered(enum.Enum, metaclass=_Members):
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> int:
+        return count
+
     def __index__(self) -> int:
-        return list(type(self)).index(self)
+        return int(self.value)
 
 
 class DataType(_Numbered):
-    """Each value is NumPy's name for the type. TensorRT lacks those from DOUBLE on."""
+    """TensorRT lacks those from DOUBLE on."""
 
-    FLOAT = "float32"
-    HALF = "float16"
-    INT8 = "int8"
-    INT32 = "int32"
-    BOOL = "bool"
-    UINT8 = "uint8"
-    FP8 = "float8_e4m3fn"
-    BF16 = "bfloat16"
-    INT64 = "int64"
-    DOUBLE = "float64"
-    INT16 = "int16"
-    UINT16 = "uint16"
-    UINT32 = "uint32"
-    UINT64 = "uint64"
+    FLOAT = enum.auto()
+    HALF = enum.auto()
+    INT8 = enum.auto()
+    INT32 = enum.auto()
+    BOOL = enum.auto()
+    UINT8 = enum.auto()
+    FP8 = enum.auto()
+    BF16 = enum.auto()
+    INT64 = enum.auto()
+    DOUBLE = enum.auto()
+    INT16 = enum.auto()
+    UINT16 = enum.auto()
+    UINT32 = enum.auto()
+    UINT64 = enum.auto()
 
     @property
     def itemsize(self) -> int:
-        return numpy_dtype(self.value).itemsize
+        return numpy_dtype(NUMPY_NAMES[self]).itemsize
+
+
+NUMPY_NAMES = {
+    DataType.FLOAT: "float32",
+    DataType.HALF: "float16",
+    DataType.INT8: "int8",
+    DataType.INT32: "int32",
+    DataType.BOOL: "bool",
+    DataType.UINT8: "uint8",
+    DataType.FP8: "float8_e4m3fn",
+    DataType.BF16: "bfloat16",
+    DataType.INT64: "int64",
+    DataType.DOUBLE: "float64",
+    DataType.INT16: "int16",
+    DataType.UINT16: "uint16",
+    DataType.UINT32: "uint32",
+    DataType.UINT64: "uint64",
+}
+DATA_TYPES = {name: dtype for dtype, name in NUMPY_NAMES.items()}
 
 
 class BuilderFlag(_Numbered):

@@ -7,7 +7,7 @@ from isobit import _core
 from isobit._core import Error
 from isobit._options import PathLike
 from isobit.tensorrt._base import Object
-from isobit.tensorrt._enums import DataType, NetworkDefinitionCreationFlag, OnnxParserFlag
+from isobit.tensorrt._enums import DATA_TYPES, DataType, NetworkDefinitionCreationFlag, OnnxParserFlag
 from isobit.tensorrt._logger import ILogger
 from isobit.tensorrt._values import Dims
 
@@ -19,6 +19,14 @@ _NO_EDITS = (
     "a parsed network has no layers to change. isobit.build takes outputs= to return inner tensors, and keep_fp32= to "
     "leave nodes in float32"
 )
+
+
+def stamp_of(model: Path | bytes) -> tuple[int, ...] | None:
+    """What changes with a model's file, which the builder reads again."""
+    if isinstance(model, bytes) or not model.exists():
+        return None
+    status = model.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class ITensor(Object):
@@ -42,7 +50,7 @@ class ITensor(Object):
 
     @property
     def dtype(self) -> DataType:
-        return DataType(self._info.dtype)
+        return DATA_TYPES[self._info.dtype]
 
     @dtype.setter
     def dtype(self, dtype: DataType) -> None:
@@ -76,6 +84,7 @@ class INetworkDefinition(Object):
     def __init__(self, flags: int) -> None:
         self._flags = flags
         self._model: Path | bytes | None = None
+        self._stamp: tuple[int, ...] | None = None
         self._inputs: list[ITensor] = []
         self._outputs: list[ITensor] = []
         self._nodes = 0
@@ -152,6 +161,6 @@ class OnnxParser(Object):
             self._errors.append(ParserError(str(error)))
             self._logger.log(ILogger.ERROR, str(error))
             return False
-        network._model = model
+        network._model, network._stamp = model, stamp_of(model)
         network._inputs, network._outputs = list(map(ITensor, inputs)), list(map(ITensor, outputs))
         return True

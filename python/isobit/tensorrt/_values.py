@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from isobit._tensors import numpy_dtype
-from isobit.tensorrt._enums import DataType
+from isobit.tensorrt._enums import NUMPY_NAMES, DataType
 
 
 class Dims(list[int]):
@@ -28,6 +28,14 @@ class Dims(list[int]):
         return repr(tuple(self))
 
 
+def Dims2(*sizes: Any) -> Dims:  # noqa: N802
+    """Takes the sizes one by one or as a sequence, like `Dims3` and `Dims4`."""
+    return Dims(sizes[0] if len(sizes) == 1 else sizes)
+
+
+Dims3 = Dims4 = Dims2
+
+
 class IHostMemory(bytes):
     @property
     def nbytes(self) -> int:
@@ -46,4 +54,4 @@ def volume(shape: Iterable[int]) -> int:
 
 def nptype(dtype: DataType) -> Any:
     """NumPy's scalar type; for bfloat16 that of ml_dtypes."""
-    return numpy_dtype(dtype.value).type
+    return numpy_dtype(NUMPY_NAMES[dtype]).type
