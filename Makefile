@@ -2,6 +2,7 @@
 #   make demo [MODEL=x.onnx]   compile a model, run it, compare the bits of different builds, and check it
 #   make test                  the C++ tests and the quick Python tests
 #   make test-full             also the large models, downloaded ones, and installation from a wheel and from git
+#   make test-aarch64          build for aarch64, and check its bits under qemu
 #   make sanitize              the C++ tests under ASan and UBSan, and under TSan
 #   make fuzz READER=onnx      libFuzzer on the onnx, mxnet or engine reader, for FUZZ_SECONDS
 #   make lint                  clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
@@ -29,7 +30,7 @@ configure_clang := $(bin)/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_MAKE_P
 pytest := $(bin)/pytest --numprocesses $(JOBS) $(PYTEST_ARGS)
 cpp_files = $(shell find examples include kernels python src tests tools -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
-.PHONY: demo test test-full sanitize fuzz lint format clean system-packages clang-packages configure-tests build-tests
+.PHONY: demo test test-full test-aarch64 sanitize fuzz lint format clean system-packages clang-packages configure-tests build-tests
 .NOTPARALLEL:
 
 demo: $(VENV)/has-build $(if $(shell command -v nvidia-smi),$(VENV)/has-nvrtc)
@@ -60,6 +61,15 @@ fuzz: build-tests clang-packages
 	$(bin)/python tests/fuzz/seeds.py $(READER) $(BUILD)/fuzz/$(READER)
 	cd $(BUILD)/fuzz && tests/fuzz/$(READER)_fuzzer $(READER) -max_len=4096 -timeout=25 -max_total_time=$(FUZZ_SECONDS)
 
+test-aarch64: configure-tests $(VENV)/has-test
+	@tools/install-system-packages g++-aarch64-linux-gnu qemu-user
+	$(bin)/ninja -C $(BUILD) -j $(JOBS) _core
+	$(bin)/cmake -S . -B $(BUILD)-aarch64 -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
+	    --toolchain cmake/aarch64.cmake -DISOBIT_NATIVE=OFF
+	$(bin)/ninja -C $(BUILD)-aarch64 -j $(JOBS) isobit_replay
+	$(bin)/python tests/python/replay_digests.py \
+	    qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)-aarch64/tests/replay/isobit_replay
+
 lint: configure-tests $(VENV)/has-lint
 	$(bin)/ruff format --check
 	$(bin)/ruff check
@@ -73,7 +83,7 @@ format: $(VENV)/has-lint
 	@$(bin)/clang-format -i $(cpp_files)
 
 clean:
-	rm -rf $(BUILD) $(VENV) python/isobit/*.so
+	rm -rf $(BUILD) $(BUILD)-aarch64 $(VENV) python/isobit/*.so
 
 build-tests: configure-tests $(VENV)/has-test
 	$(bin)/ninja -C $(BUILD) -j $(JOBS)

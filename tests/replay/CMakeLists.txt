@@ -1,0 +1,2 @@
+add_executable(isobit_replay EXCLUDE_FROM_ALL replay.cpp)
+target_link_libraries(isobit_replay PRIVATE isobit)
