@@ -2,7 +2,7 @@
 // them to its bits for every input.
 //
 // A compiler's loop over the library's forms takes twice as long: it waits for each step of one vector, where these
-// advance four, and it does not know that one instruction scales by a power of two.
+// advance several, and it does not know that one instruction scales by a power of two.
 #pragma once
 
 #include "cpu/isa.hpp"
@@ -133,9 +133,20 @@ struct Gelu {
   }
 };
 
+/// Takes as many groups of kCount vectors as there are from `column` on, and returns where they end.
+template <class Function, int kCount>
+ISOBIT_FN i64 apply_to_groups(float* out, const float* in, i64 column, i64 columns) {
+  for (; column + kCount * kLanes <= columns; column += kCount * kLanes) {
+    Vector x[kCount];
+    ISOBIT_EACH x[i] = load(in + column + i * kLanes);
+    Function::apply(x);
+    ISOBIT_EACH store(out + column + i * kLanes, x[i]);
+  }
+  return column;
+}
+
 template <class Function>
 void activation_loop(void* result, const Rows* operands, std::int64_t rows, std::int64_t columns) {
-  constexpr int kCount = 4;
   if (operands[0].stride == columns) {
     columns *= rows;
     rows = 1;
@@ -143,13 +154,8 @@ void activation_loop(void* result, const Rows* operands, std::int64_t rows, std:
   for (std::int64_t row = 0; row < rows; ++row) {
     const float* in = static_cast<const float*>(operands[0].data) + row * operands[0].stride;
     float* out = static_cast<float*>(result) + row * columns;
-    std::int64_t column = 0;
-    for (; column + kCount * kLanes <= columns; column += kCount * kLanes) {
-      Vector x[kCount];
-      ISOBIT_EACH x[i] = load(in + column + i * kLanes);
-      Function::apply(x);
-      ISOBIT_EACH store(out + column + i * kLanes, x[i]);
-    }
+    i64 column = apply_to_groups<Function, 6>(out, in, 0, columns);
+    column = apply_to_groups<Function, 4>(out, in, column, columns);
     for (; column < columns; column += kLanes) {
       const Part part = part_between(column, columns);
       Vector x[1] = {part.load(in + column)};

@@ -1,5 +1,6 @@
 #include "cpu/backend.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -17,6 +18,15 @@ double milliseconds(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// A program with one map at most keeps little in the cache between its steps, so it can take larger tiles.
+std::int64_t tile_size_for(const schedule::Kernel& kernel) {
+  const bool is_short =
+      std::ranges::count(kernel.program, schedule::Instruction::Kind::map, &schedule::Instruction::kind) <= 1;
+  const bool is_float32 =
+      std::ranges::count(kernel.program, DType::f32, &schedule::Instruction::dtype) == std::ssize(kernel.program);
+  return is_short && is_float32 ? 8192 : 2048;
 }
 
 std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kernel& kernel,
@@ -38,7 +48,7 @@ class Executable : public schedule::Executable {
   Executable(const schedule::Plan& plan, const Isa& isa, ThreadPool& pool, std::optional<std::uint64_t> seed)
       : plan_(plan), pool_(pool) {
     for (const schedule::Kernel& kernel : plan.kernels) {
-      KernelOptions options{.isa = isa, .tile_size = 2048, .block_rows = 216};
+      KernelOptions options{.isa = isa, .tile_size = tile_size_for(kernel), .block_rows = 216};
       if (seed) {
         const std::uint64_t random = mix(*seed, kernels_.size());
         options.tile_size = std::int64_t{64} << (random % 6);

@@ -130,12 +130,12 @@ class Reduction : public Kernel {
   }
 
   void run(const Invocation& invocation) const override {
-    constexpr std::int64_t kMostLanes = 64;
+    constexpr std::int64_t kLeastChunk = 16;
     const std::int64_t length = kernel_.extents.back().evaluate(invocation.symbols);
     Tiling tiling(std::span(kernel_.extents).first(position_), invocation.symbols);
     const std::int64_t room = along_columns_
                                   ? options_.tile_size / std::clamp<std::int64_t>(length, 1, options_.tile_size)
-                                  : std::min(kMostLanes, options_.tile_size);
+                                  : options_.tile_size / kLeastChunk;
     const std::int64_t lanes = tiling.cut(position_ - 1, room);
     const auto chunk = static_cast<std::int64_t>(
         along_columns_ ? options_.tile_size : std::bit_floor<std::uint64_t>(options_.tile_size / lanes));

@@ -24,7 +24,8 @@ class Tracer {
       const Line line = trace(expr);
       const std::int64_t length = std::min(line.length, count);
       for (std::int64_t i = 0; i < length; ++i) *values++ = line.first + i * line.step;
-      if ((count -= length) > 0) index_[moving_] += length;
+      count -= length;
+      if (count > 0) index_[moving_] += length;
     }
   }
 

@@ -247,6 +247,7 @@ void TileProgram::store(const Step& step, const Frame& frame) const {
   if (coverage == Coverage::some || !step.access->offset().is_affine())
     return step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false, write);
   const auto [first, steps] = step.access->offset().plane(tile, frame.invocation.symbols);
+  if (values.data == memory + first * stored) return;
   if (step.dtype == DType::f32) {
     return options_.isa.copy(reinterpret_cast<float*>(memory) + first, steps, static_cast<const float*>(values.data),
                              {values.stride, 1}, tile.rows, tile.columns);
@@ -255,6 +256,18 @@ void TileProgram::store(const Step& step, const Frame& frame) const {
     return write({0, 0, tile.rows * tile.columns, first, steps.column});
   for (std::int64_t row = 0; row < tile.rows; ++row)
     write({row, 0, tile.columns, first + row * steps.row, steps.column});
+}
+
+/// Where `step` would store the values of step `value`, if they can be computed straight into that place.
+void* TileProgram::dense_target(const Step& step, int value, const Frame& frame) {
+  if (step.kind != Step::Kind::store || step.operands[0] != value || step.dtype != DType::f32) return nullptr;
+  const Step& source = frame.steps[value];
+  if (source.by_row != step.by_row || source.by_column != step.by_column || !step.access->offset().is_affine() ||
+      step.access->coverage(frame.tile, frame.invocation.symbols) != Coverage::all)
+    return nullptr;
+  const auto [first, steps] = step.access->offset().plane(frame.tile, frame.invocation.symbols);
+  const bool is_dense = steps.column == 1 && (frame.tile.rows == 1 || steps.row == frame.tile.columns);
+  return is_dense ? static_cast<float*>(frame.invocation.slots[step.source]) + first : nullptr;
 }
 
 Rows TileProgram::choose(const Step& step, const Frame& frame) {
@@ -309,7 +322,9 @@ Rows TileProgram::run(const Tile& tile, const Invocation& invocation, Worker& wo
       case Step::Kind::loop: {
         std::array<Rows, 3> operands{};
         for (std::size_t j = 0; j < step.operands.size(); ++j) operands[j] = values[step.operands[j]];
-        step.loop(frame.target, operands.data(), rows, columns);
+        void* stored = i + 1 < steps_.size() ? dense_target(steps_[i + 1], static_cast<int>(i), frame) : nullptr;
+        step.loop(stored != nullptr ? stored : frame.target, operands.data(), rows, columns);
+        if (stored != nullptr) values[i].data = stored;
         break;
       }
       case Step::Kind::extreme: {

@@ -54,6 +54,7 @@ class TileProgram {
   [[nodiscard]] Rows load(const Step& step, const Frame& frame) const;
   static Rows gather(const Step& step, const Frame& frame);
   void store(const Step& step, const Frame& frame) const;
+  static void* dense_target(const Step& step, int value, const Frame& frame);
   static Rows choose(const Step& step, const Frame& frame);
   static Rows position(const Step& step, const Frame& frame);
 
