@@ -137,7 +137,7 @@ def test_a_module_that_is_one_engine_checks_its_inputs_too(target):
 
 def test_a_module_that_differs_at_a_batch_of_one_is_refused():
     with pytest.raises(isobit.Error, match="at min_shape the module does not do what"):
-        compile_for(lambda x: x + 1 if x.shape[0] == 1 else x - 1, batches(1, 2, 4, 3))
+        compile_for(lambda x: x * (1e-6 if x.shape[0] == 1 else 2e-6), batches(1, 2, 4, 3))
     compiled = compile_for(lambda x: x.squeeze().sum(0), batches(1, 2, 4, 3))
     assert_close(compiled(normal(2, 3)), normal(2, 3).sum(0))
     with pytest.raises(isobit.Error, match="would also drop an axis"):

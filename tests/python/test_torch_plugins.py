@@ -83,6 +83,20 @@ def test_shapes_and_types_come_from_the_fake(target):
         assert_close(compiled(normal(batch, 3, device=target)), function(normal(batch, 3, device=target)), 0)
 
 
+@torch.library.custom_op("isobit_tests::in_memory_order", mutates_args=())
+def in_memory_order(x: torch.Tensor) -> torch.Tensor:
+    return x.as_strided([x.numel()], [1]).clone()
+
+
+in_memory_order.register_fake(lambda x: x.new_empty(x.numel()))
+
+
+def test_an_operator_gets_the_layout_that_it_has_in_eager(target):
+    x = normal(2, 3, 4, 5, device=target).contiguous(memory_format=torch.channels_last)
+    compiled = compile_for(lambda x: in_memory_order(x + 1), x, require_full_compilation=True)
+    assert torch.equal(compiled(x), in_memory_order(x + 1))
+
+
 calls = []
 
 

@@ -110,6 +110,40 @@ def test_a_saved_module_keeps_its_bits_and_its_range(output_format, tmp_path, ta
             loaded(wrong, table, scale=scale)
 
 
+@pytest.mark.parametrize("output_format", ["exported_program", "torchscript"])
+def test_a_saved_module_keeps_its_conditions_and_follows_its_state(output_format, tmp_path):
+    def saved(layer):
+        module = Function(lambda linear, x: linear(x) if x.shape[0] % 2 == 0 else x, layer)
+        isobit.torch.save(compile_for(module, batches(2, 4, 8, 3)), tmp_path / "module", output_format=output_format)
+        loaded = isobit.torch.load(tmp_path / "module")
+        return loaded.module() if output_format == "exported_program" else loaded
+
+    layers, x = [nn.Linear(3, 3) for _ in range(2)], normal(6, 3)
+    first, second = map(saved, layers)
+    assert_close(first(x), eager(layers[0], x))
+    with pytest.raises(Exception, match="Guard failed"):
+        first(x[:5])
+    first.load_state_dict(second.state_dict())
+    assert_close(first(x), eager(layers[1], x))
+
+
+def test_a_script_for_the_torchscript_front_end(tmp_path):
+    module, x = script(nn.Linear(3, 2)), normal(2, 3)
+    with isobit.torch.logging.errors():
+        compiled = isobit.torch.ts.compile(module, input_signature=[x], enabled_precisions={isobit.torch.dtype.float})
+    torch.jit._serialization.save(compiled, str(tmp_path / "module"))
+    with isobit.torch.runtime.enable_cudagraphs(compiled) as same:
+        assert torch.equal(load_script(tmp_path / "module")(x), same(x))
+
+
+def test_a_loaded_program_is_refitted_with_its_range(tmp_path):
+    isobit.torch.save(compile_for(nn.Linear(3, 2), batches(1, 2, 8, 3)), tmp_path / "module")
+    new = nn.Linear(3, 2)
+    refitted = isobit.torch.refit_module_weights(isobit.torch.load(tmp_path / "module"), new)
+    for x in (normal(1, 3), normal(8, 3)):
+        assert_close(refitted(x), eager(new, x))
+
+
 def test_files_that_cannot_be_used_are_refused(tmp_path):
     (tmp_path / "text").write_text("no module")
     with pytest.raises(isobit.Error, match="cannot be read"):

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from isobit import _core, _tensors
+from isobit.torch._layout import inverse, storage_order
 from isobit.torch._partition import Partition, aten, is_write
 from isobit.torch._sizes import Term, evaluate, is_variable, variables_in
 from isobit.torch._steps import is_item
@@ -26,25 +27,6 @@ class Part:
     # An input or output is dense in the order of axes that eager PyTorch has it in: (key, order, permuted key).
     before: list[tuple[int, list[int], int]] = field(default_factory=list)
     after: list[tuple[int, list[int], int]] = field(default_factory=list)
-
-
-def _hint(size: int | torch.SymInt) -> int | None:
-    return size if isinstance(size, int) else size.node.hint
-
-
-def _storage_order(tensor: torch.Tensor) -> list[int]:
-    """The axes from the slowest to the fastest. Those of size 1 keep their places."""
-    order = list(range(tensor.dim()))
-    strides = [_hint(stride) or 0 for stride in tensor.stride()]
-    moving = [axis for axis in order if _hint(tensor.shape[axis]) != 1]
-    if all(strides[axis] for axis in moving):
-        for place, axis in zip(moving, sorted(moving, key=lambda axis: -strides[axis]), strict=True):
-            order[place] = axis
-    return order
-
-
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 class Assembly:
@@ -121,7 +103,7 @@ class Assembly:
                 part.inputs.append(key)
                 arguments.append(self._permuted(self._value(node), order))
                 if key != steps.key(node):
-                    part.before.append((key, _inverse(order), steps.key(node)))
+                    part.before.append((key, inverse(order), steps.key(node)))
         # A size that no input has comes as that of a tensor without elements. So does the device, if there is no input.
         sizes: list[Term] = [("variable", variable) for variable in self._missing_variables(part, inside)]
         for size in sizes if sizes or arguments else [0]:
@@ -142,7 +124,7 @@ class Assembly:
 
     def _stored(self, node: fx.Node) -> tuple[int, list[int]]:
         """The key of the tensor with its axes in the order of its storage, and that order."""
-        key, order = self._steps.key(node), _storage_order(node.meta["val"])
+        key, order = self._steps.key(node), storage_order(node.meta["val"])
         if order == sorted(order):
             return key, order
         dtype, shape = self._steps.types[key]
@@ -198,7 +180,7 @@ class Assembly:
             part.after.append((self._steps.key(node), order, key))
         part.outputs.append(key)
         result = self.graph.call_function(operator.getitem, (part.call, len(part.outputs) - 1))
-        return self._permuted(result, _inverse(order))
+        return self._permuted(result, inverse(order))
 
     def _write(self, writes: list[fx.Node]) -> None:
         """Comes after every read. An output that views an input's new value then views the input, as in eager PyTorch.

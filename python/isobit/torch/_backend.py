@@ -23,7 +23,11 @@ from isobit.torch._module import CompiledModule
 from isobit.torch._settings import Settings
 
 
-def backend(graph: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None) -> Any:
+def backend(
+    graph: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    if mode is not None:
+        warnings.warn(f"isobit has no use for mode={mode!r} (engines are always tuned CUDA graphs).", stacklevel=1)
     return backend_with(_settings.parse(options or {}))(graph, examples)
 
 

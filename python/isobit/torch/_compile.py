@@ -52,6 +52,7 @@ def compile(
     """
     if not isinstance(module, nn.Module | ExportedProgram):
         raise Error(f"the module is of type {type(module).__name__}; pass an nn.Module or an ExportedProgram")
+    inputs = settings.pop("input_signature", inputs)
     parsed = _settings.parse(settings | {"ir": ir, "enabled_precisions": enabled_precisions})
     if ir == "torch_compile":
         from isobit.torch._backend import backend_with

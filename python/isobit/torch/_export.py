@@ -187,12 +187,19 @@ def _check_smallest_shapes(
             traced = run(program.module(check_guards=False))
         for found, wanted in zip(traced, expected, strict=True):
             if isinstance(wanted, torch.Tensor):
-                torch.testing.assert_close(found, wanted, rtol=1e-2, atol=1e-2, equal_nan=True)
+                torch.testing.assert_close(found, wanted, rtol=0, atol=_rounding_of(wanted), equal_nan=True)
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
         raise Error(
             f"at min_shape the module does not do what torch.export traced at opt_shape: {error}\nRaise min_shape, and "
             "compile the smaller shape by itself."
         ) from error
+
+
+def _rounding_of(result: torch.Tensor) -> float:
+    """How far two runs of the same operators may differ, in proportion to the result, however small that is."""
+    if not result.is_floating_point() or result.numel() == 0:
+        return 0
+    return max(8 * torch.finfo(result.dtype).eps, 1e-5) * result.abs().nan_to_num(0, 0).max().item()
 
 
 @functools.cache

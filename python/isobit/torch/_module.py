@@ -102,6 +102,14 @@ class CompiledModule(nn.Module):
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
 
+    def save(self, path: Any, _extra_files: Any = None) -> None:
+        """As TorchScript, which is what `torch.jit.save` asks of a module."""
+        from isobit.torch import _saving
+
+        if _extra_files:
+            raise Error("_extra_files is not supported; keep those files beside the module's")
+        _saving.save(self, path, output_format="torchscript")
+
     def _runtimes(self) -> list[Runtime]:
         calls = (getattr(self.root, node.target) for node in self.root.graph.nodes if node.op == "call_module")
         return [call.runtime for call in calls]

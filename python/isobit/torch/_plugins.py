@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from isobit import _core
 from isobit._core import Error
+from isobit.torch._layout import inverse, storage_order
 from isobit.torch._sizes import NoTermError
 
 _VERSION = "1"  # as in src/aten/reader.cpp
@@ -43,7 +44,7 @@ def describe(operator: Any, arguments: list[Any]) -> tuple[str, str, list[fx.Nod
             if not isinstance(given.meta.get("val"), torch.Tensor):
                 raise NoTermError("a plugin's arguments other than tensors must be fixed")
             tensors.append(given)
-            return {"tensor": len(tensors) - 1}
+            return {"tensor": len(tensors) - 1, "order": storage_order(given.meta["val"])}
         if isinstance(given, list | tuple):
             return [encode(item) for item in given]
         if isinstance(given, torch.dtype | torch.layout | torch.memory_format):
@@ -72,7 +73,11 @@ def _decode(encoded: Any, tensors: Sequence[torch.Tensor]) -> Any:
     if isinstance(encoded, list):
         return [_decode(item, tensors) for item in encoded]
     if isinstance(encoded, dict):
-        return tensors[encoded["tensor"]] if "tensor" in encoded else getattr(torch, encoded["torch"])
+        if "torch" in encoded:
+            return getattr(torch, encoded["torch"])
+        # A kernel may count on the layout that it gets in eager PyTorch, such as channels last.
+        x, order = tensors[encoded["tensor"]], encoded["order"]
+        return x if order == sorted(order) else x.permute(order).contiguous().permute(inverse(order))
     return encoded
 
 

@@ -14,9 +14,11 @@ from isobit._core import Error
 from isobit.torch import _export, _stored
 from isobit.torch._compile import compile_module, gather_arguments
 from isobit.torch._export import Arguments
+from isobit.torch._input import Input
 from isobit.torch._module import CompiledModule
 from isobit.torch._runtime import Runtime
 from isobit.torch._settings import Settings
+from isobit.torch._sizes import Sizes, evaluate
 
 
 def refit_module_weights(
@@ -44,7 +46,7 @@ def refit_module_weights(
         arguments, device = compiled_module._arguments, compiled_module._signature.device
     elif isinstance(compiled_module, ExportedProgram) and not in_place:
         old, settings = _stored_engines(compiled_module)
-        arguments, device = None, old[0].device
+        arguments, device = _arguments_of(compiled_module), old[0].device
     else:
         raise Error("compiled_module must be what compile returns; or, without in_place, a loaded exported program")
     if verify_output and examples is None:
@@ -70,6 +72,23 @@ def _stored_engines(program: ExportedProgram) -> tuple[list[Runtime], Settings]:
         for code, tensors, description in (call.args for call in calls)
     ]
     return runtimes, Settings(**_stored.parse(calls[0].args[2])["settings"])
+
+
+def _arguments_of(program: ExportedProgram) -> Arguments:
+    """With the ranges that it was saved with."""
+    sizes = Sizes(program.graph, program.range_constraints)
+    points = [[getattr(variable, point) for variable in sizes.variables] for point in ("least", "typical", "most")]
+
+    def describe(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        least, typical, most = ([evaluate(term, at.__getitem__) for term in sizes.shape(value)] for at in points)
+        return Input(min_shape=least, opt_shape=typical, max_shape=most, dtype=value.dtype)
+
+    inputs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    leaves = [describe(node.meta.get("val")) for spec, node in inputs if spec.kind.name == "USER_INPUT"]
+    arguments: Arguments = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
+    return arguments
 
 
 def _verify(compiled: CompiledModule, module: Any, examples: Arguments) -> None:

@@ -18,7 +18,7 @@ _SYNONYMS = (
     ("adaptive_avg_pool2d", "_adaptive_avg_pool2d"),
     ("view", "_unsafe_view", "reshape"),
 )
-_LOWERED = {"linear": ("addmm",), "matmul": ("mm", "bmm")}
+_LOWERED = {"linear": ("addmm",), "matmul": ("mm", "bmm"), "adaptive_avg_pool2d": ("mean", "mean.dim")}
 
 
 def _names_of(operator: Any) -> set[str]:

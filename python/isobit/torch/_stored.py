@@ -20,8 +20,8 @@ from isobit.torch._sizes import evaluate, is_variable
 
 FORMAT = 1
 
-# By the address of the bytes. An entry lives as long as they do.
-_loaded: dict[int, dict[torch.device, Runtime]] = {}
+# By the address of the bytes. An entry lives as long as they do, and holds their version, which load_state_dict raises.
+_loaded: dict[int, tuple[int, dict[torch.device, Runtime]]] = {}
 _loading = threading.Lock()
 
 
@@ -57,16 +57,16 @@ def _open(code: bytes, description: str, device: torch.device) -> Runtime:
 
 
 def runtime_of(code: torch.Tensor, description: str, device: torch.device) -> Runtime:
-    address = code.data_ptr()
-    if found := _loaded.get(address, {}).get(device):
-        return found
+    address, version = code.data_ptr(), 0 if code.is_inference() else code._version
     with _loading:
         if address not in _loaded:
-            _loaded[address] = {}
             weakref.finalize(code.untyped_storage(), _loaded.pop, address)
-        if device not in _loaded[address]:
-            _loaded[address][device] = _open(code.cpu().numpy().tobytes(), description, device)
-        return _loaded[address][device]
+        if address not in _loaded or _loaded[address][0] != version:
+            _loaded[address] = version, {}
+        runtimes = _loaded[address][1]
+        if device not in runtimes:
+            runtimes[device] = _open(code.cpu().numpy().tobytes(), description, device)
+        return runtimes[device]
 
 
 def _run(code: torch.Tensor, tensors: Sequence[torch.Tensor], description: str) -> list[torch.Tensor]:

@@ -26,10 +26,13 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
     placeholders = [graph.placeholder(name, _type_of(tree)) for name, tree in arguments]
     leaves = [leaf for node, (_, tree) in zip(placeholders, arguments, strict=True) for leaf in _leaves(node, tree)]
     _check(graph, signature, leaves)
+    _add_guards(graph, signature, leaves)
 
     values = dict(zip(module.root.graph.find_nodes(op="placeholder"), leaves, strict=True))
     graph.output(_plain(pytree.tree_unflatten(graph.graph_copy(module.root.graph, values), signature.out_spec)))
     for node in graph.nodes:
+        if node.target is torch.ops.aten.full.default and isinstance(node.args[1], bool):
+            node.update_kwarg("dtype", node.kwargs.get("dtype") or torch.bool)  # TorchScript would infer another
         if node.op == "call_function":
             node.target = _scriptable(node.target)
     try:
@@ -37,6 +40,19 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
             return torch.jit._script.script(fx.GraphModule(module.root, graph))
     except Exception as error:
         raise Error(f"TorchScript cannot hold this module: {error}\nUse output_format='exported_program'.") from error
+
+
+def _add_guards(graph: fx.Graph, signature: Signature, leaves: list[fx.Node]) -> None:
+    if signature.guards is None:
+        return
+    tracer = fx.proxy.GraphAppendingTracer(graph)
+    pairs = zip(signature.ports, leaves, strict=True)
+    try:
+        signature.guards(*(port.value if port.shape is None else fx.Proxy(leaf, tracer) for port, leaf in pairs))
+    except (fx.proxy.TraceError, TypeError) as error:
+        raise Error(
+            "TorchScript cannot hold the conditions on this module's shapes; use output_format='exported_program'"
+        ) from error
 
 
 def _scriptable(target: Any) -> Any:
