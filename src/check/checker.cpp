@@ -48,6 +48,23 @@ void take_picture(const std::string& name, Judgement& judgement, double interest
   findings.picture = draw(name, judgement.expected_shape, errors);
 }
 
+/// Whether each wrong output depends on an inner tensor that was seen to overflow.
+bool all_follow_an_overflow(const Model& model, const Findings& findings) {
+  const ir::Graph& graph = model.graph();
+  std::vector<bool> follows(graph.nodes.size());
+  std::map<std::string, Id> ids;
+  for (const ir::Port& port : model.tensors()) ids[port.name] = port.id;
+  for (const TensorFinding& tensor : findings.tensors) {
+    if (tensor.judgement && tensor.judgement->verdict == Verdict::overflow) follows[ids.at(tensor.name)] = true;
+  }
+  for (Id id = 0; id < graph.size(); ++id)
+    follows[id] =
+        follows[id] || std::ranges::any_of(graph[id].inputs, [&](Id input) -> bool { return follows[input]; });
+  return std::ranges::all_of(findings.outputs, [&](const TensorFinding& output) {
+    return output.judgement->verdict != Verdict::wrong || follows[ids.at(output.name)];
+  });
+}
+
 bool is_one_node(const ir::Graph& graph) {
   std::set<int> origins;
   for (const ir::Node& node : graph.nodes) {
@@ -200,8 +217,8 @@ Findings Checker::judge_all(const Candidate& candidate, Numerics numerics, bool 
       findings.outputs, [&](const TensorFinding& output) { return candidate.shown.contains(output.name); });
   findings.verdict = worst_of(findings.outputs);
   const Verdict inside = worst_of(findings.tensors);
-  if (inside == Verdict::wrong || (inside == Verdict::overflow && findings.verdict == Verdict::wrong)) {
-    findings.verdict = inside;
+  if (inside == Verdict::wrong || (findings.verdict == Verdict::wrong && all_follow_an_overflow(*model_, findings))) {
+    findings.verdict = std::max(inside, Verdict::overflow);
   } else if (findings.verdict == Verdict::wrong && sees_every_output && !findings.showing_changes_result &&
              candidate.shown.size() > candidate.outputs.size() && all.ensemble.has_near_ties()) {
     // Every step to these very outputs is explained, so it took a side of a near tie that no probe took.

@@ -16,6 +16,10 @@ using reference::real_of;
 
 /// The standard deviation of a rounding, in ulps.
 constexpr double kRounding = 0.2886751345948129;
+/// How many times too small an element's own deviation may be found.
+constexpr double kRoughness = 3;
+/// Activations are clamped to small whole numbers, up to ReLU6's.
+constexpr double kLargestBound = 6;
 constexpr int kProbesAtOnce = 24;
 constexpr int kMostProbes = 72;
 /// Large errors take the other side of nearly every near tie, and small ones let a small jump stand out.
@@ -40,8 +44,10 @@ Expectation expect_one_rounding(const Array& truth, const Format& format) {
   expected.near_tie.resize(truth.elements());
   if (!is_float(truth.dtype)) return expected;
   expected.deviation.resize(truth.elements());
+  // Many kernels flush what is subnormal in float32.
+  const double flushed = std::min(format.least_normal, kFloat32.least_normal);
   std::transform(truth.cells, truth.cells + truth.elements(), expected.deviation.begin(), [&](reference::Cell cell) {
-    return kRounding * format.ulp(std::isfinite(real_of(cell)) ? real_of(cell) : 0);
+    return std::max(kRounding * format.ulp(std::isfinite(real_of(cell)) ? real_of(cell) : 0), flushed);
   });
   return expected;
 }
@@ -65,7 +71,8 @@ struct Moments {
     norms.push_back(std::sqrt(sum));
   }
 
-  /// An element's own estimate is rough, and 0 behind a ReLU, so none is taken to be below the tensor's median.
+  /// An element's own estimate is rough, so it is raised towards the tensor's median, but not so far that small columns
+  /// hide beside large ones. At the bound of a clamp, such as a ReLU's 0, it says nothing, and the median stands in.
   void finish(Expectation& expected) const {
     if (norms.empty()) return;
     const auto runs = static_cast<double>(norms.size());
@@ -74,8 +81,12 @@ struct Moments {
     if (moved.empty()) return;
     const auto median = moved.begin() + (std::ssize(moved) - 1) / 2;
     std::ranges::nth_element(moved, median);
-    for (std::size_t i = 0; i < squares.size(); ++i)
-      expected.deviation[i] = std::max(expected.deviation[i], std::sqrt(std::max(squares[i], *median) / runs));
+    for (std::size_t i = 0; i < squares.size(); ++i) {
+      const double own = std::max(expected.deviation[i], std::sqrt(squares[i] / runs));
+      const double typical = std::sqrt(*median / runs), truth = real_of(expected.truth.cells[i]);
+      const bool may_be_clamped = truth == std::trunc(truth) && std::abs(truth) <= kLargestBound;
+      expected.deviation[i] = std::max(own, may_be_clamped ? typical : std::min(typical, kRoughness * own));
+    }
     const double mean = std::accumulate(norms.begin(), norms.end(), 0.0) / runs;
     const double mean_square = std::inner_product(norms.begin(), norms.end(), norms.begin(), 0.0) / runs;
     if (std::isfinite(mean_square)) expected.variation = std::sqrt(std::max(mean_square / (mean * mean) - 1, 0.0));
@@ -88,9 +99,14 @@ void note_jumps(const Array& probe, double gain, Expectation& expected) {
   expected.most = std::max(expected.most, probe.elements());
   for_each_common(truth, probe, [&](std::int64_t i, std::int64_t j) {
     if (truth.cells[i] == probe.cells[j]) return;
-    const double jump = is_float(truth.dtype) ? std::abs(real_of(probe.cells[j]) - real_of(truth.cells[i])) : 0;
+    const auto number = [&](reference::Cell cell) {
+      return is_float(truth.dtype) ? real_of(cell) : static_cast<double>(cell);
+    };
+    const double from = number(truth.cells[i]), to = number(probe.cells[j]), jump = std::abs(to - from);
     if (is_float(truth.dtype) && !(std::isfinite(jump) && jump > kJump * gain * expected.deviation[i])) return;
     expected.near_tie[i] = true;
+    expected.lowest = std::min({expected.lowest, from, to});
+    expected.highest = std::max({expected.highest, from, to});
     expected.largest_jump = std::max(expected.largest_jump, jump);
   });
 }
@@ -157,7 +173,7 @@ void Ensemble::find_truth() {
     observe(id, value, is_float(value.dtype));
     for (const reference::Cell cell : std::span(value.cells, is_float(value.dtype) ? value.elements() : 0)) {
       non_finite_ = non_finite_ || !std::isfinite(real_of(cell));
-      nan_ = nan_ || std::isnan(real_of(cell));
+      nan_ = nan_ || (graph[id].op != Op::input && std::isnan(real_of(cell)));
     }
     return value;
   };

@@ -35,6 +35,8 @@ struct Expectation {
   std::vector<bool> near_tie{};
   double largest_jump = 0;
   std::int64_t fewest = 0, most = 0;
+  /// Of integers: the range of the values that took part in a jump.
+  double lowest = HUGE_VAL, highest = -HUGE_VAL;
 };
 
 /// A tensor whose true values do not fit its format.
@@ -56,7 +58,8 @@ class Ensemble {
   [[nodiscard]] const reference::Interpreter& finished() const { return finished_; }
   [[nodiscard]] const Region& region() const { return region_; }
   [[nodiscard]] const std::vector<Excess>& excesses() const { return excesses_; }
-  /// Whether any given value is not finite, or is NaN. Implementations differ in what they make of those.
+  /// Whether any given value is not finite, or a runner's inner tensor has a NaN. Implementations differ in what they
+  /// make of those.
   [[nodiscard]] bool starts_from_non_finite() const { return non_finite_; }
   [[nodiscard]] bool starts_from_nan() const { return nan_; }
   [[nodiscard]] bool has_decisions() const;

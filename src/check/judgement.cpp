@@ -80,8 +80,12 @@ class Comparison {
 
   void excuse_near_ties(Judgement& result) const {
     result.near_ties += excuse(result, [&](std::int64_t i) {
-      return expected_.near_tie[i] &&
-             (!floats_ || std::abs(value(i) - truth(i)) <= kJumpSlack * expected_.largest_jump);
+      if (!expected_.near_tie[i]) return false;
+      const double reach = kJumpSlack * expected_.largest_jump;
+      if (floats_) return std::abs(value(i) - truth(i)) <= reach;
+      const auto integer = static_cast<double>(values_.cells[i]);
+      return integer >= expected_.lowest && integer <= expected_.highest &&
+             std::abs(integer - static_cast<double>(expected_.truth.cells[i])) <= reach;
     });
   }
 
@@ -114,12 +118,14 @@ class Comparison {
       return std::isfinite(value(i)) ? std::abs(value(i) - truth(i)) / expected_.deviation[i] : kInfinite;
     if (expected_.fragile[i]) return 0;
     if (std::isnan(truth(i))) return ensemble_.starts_from_non_finite() || !std::isfinite(value(i)) ? 0 : kInfinite;
-    // What follows an infinity may be NaN too, or the largest number where results are clamped.
-    return ensemble_.starts_from_non_finite() && !(std::abs(value(i)) < expected_.format.largest) ? 0 : kInfinite;
+    // Where results are clamped, the largest number follows an infinity.
+    return ensemble_.starts_from_non_finite() && std::copysign(1.0, truth(i)) * value(i) >= expected_.format.largest
+               ? 0
+               : kInfinite;
   }
 
   void describe(Judgement& result) const {
-    double power = 0, error = 0, variance = 0, precision = 0, terms = 0;
+    double power = 0, error = 0, variance = 0, precision = 0, terms = 0, widest = 0;
     for (std::int64_t i = 0; i < count(); ++i) {
       if (!std::isfinite(truth(i))) continue;
       const double deviation = expected_.deviation[i];
@@ -127,13 +133,14 @@ class Comparison {
       power += truth(i) * truth(i);
       error += std::isfinite(value(i)) ? (value(i) - truth(i)) * (value(i) - truth(i)) : HUGE_VAL;
       variance += deviation * deviation;
+      widest = std::max(widest, deviation);
       precision += 1 / (deviation * deviation);
     }
     if (power == 0) return;
     result.error = std::sqrt(error / power);
     result.expected_error = std::sqrt(variance / power);
     result.detectable_everywhere = l2_limit(expected_) * terms / std::sqrt(precision * power);
-    result.detectable_once = kElementLimit * result.expected_error;
+    result.detectable_once = kElementLimit * widest * std::sqrt(terms / power);
   }
 
   void rescore(Judgement& result) const {

@@ -1,6 +1,7 @@
 #include "check/localise.hpp"
 
 #include <deque>
+#include <limits>
 
 #include "check/difference.hpp"
 #include "ir/builder.hpp"
@@ -114,7 +115,14 @@ class Walk {
 
 Array as_cells_of(DType dtype, const Tensor& tensor) {
   Array array = reference::to_array(tensor);
-  if (is_float(dtype) != is_float(tensor.dtype)) array = reference::map(ir::Fn::cast, {array}, dtype);
+  if (is_float(dtype) != is_float(tensor.dtype)) {
+    array = reference::map(ir::Fn::cast, {array}, dtype);
+    // A fraction equals no integer.
+    for (std::int64_t i = 0, count = is_float(dtype) ? 0 : array.elements(); i < count; ++i) {
+      if (real_at(tensor, i) != static_cast<double>(array.cells[i]))
+        array.cells[i] = std::numeric_limits<reference::Cell>::min() + 1;
+    }
+  }
   array.dtype = dtype;
   return array;
 }

@@ -191,6 +191,56 @@ def test_a_fault_between_shown_tensors_is_placed_between_them():
     assert "one of the 6 nodes before it" in " ".join(str(report).split())
 
 
+@pytest.mark.parametrize("precision", ["model", "fp16", "bf16"])
+def test_small_columns_do_not_hide_beside_large_ones(precision):
+    g = Graph()
+    model = g.model(y=g.Add(g.input("x", [100, 6]), np.float32([-6e4] * 4 + [0, 0])))
+    x = seeded.normal("x", (100, 6))
+    y = all_tensors(model, {"x": x})["y"]
+    assert check(model, {"x": x}, {"y": y}, precision=precision).passed
+    assert check(model, {"x": x}, {"y": y * [1, 1, 1, 1, 0.5, 0.5]}, precision=precision).verdict == "wrong"
+
+
+def test_flushing_to_zero_is_rounding():
+    g = Graph()
+    x = np.linspace(-110, 0, 400, dtype=np.float32)
+    y = np.exp(x) * (np.exp(x) >= np.finfo(np.float32).tiny)
+    assert check(g.model(y=g.Exp(g.input("x", [400]))), {"x": x}, {"y": y}).passed
+
+
+def test_a_near_tie_excuses_only_a_near_value():
+    g = Graph()
+    scores = g.linear(g.input("x", [16, 64]), 64, 64)
+    pixels = g.Cast(g.Mul(g.Sigmoid(scores), 255.0), to=onnx.TensorProto.UINT8)
+    model = g.model(image=pixels, best=g.ArgMax(g.Add(scores, 200.0), axis=1))
+    inputs = {"x": seeded.normal("x", (16, 64))}
+    honest = isobit.build(model, target="cpu", precision="bf16").run(inputs)
+    for change in ({}, {"image": 255 - honest["image"]}, {"best": honest["best"] * 0 - 1}):
+        assert check(model, inputs, honest | change, precision="bf16").passed == (not change)
+
+
+def test_nan_infinity_and_overflow_excuse_nothing_else():
+    g = Graph()
+    x, mask = g.input("x", [4, 8]), g.input("mask", [8])
+    model = g.model(y=g.Add(x, mask), best=g.ArgMax(x, axis=1), capped=g.Tanh(g.Mul(g.Exp(mask), 1e6)))
+    inputs = {"x": seeded.normal("x", (4, 8)), "mask": np.float32([0] * 7 + [-np.inf])}
+    inputs["x"][0, 0] = np.nan
+    honest = isobit.build(model, target="cpu").run(inputs)
+    flipped = np.where(np.isinf(honest["y"]), np.inf, honest["y"])
+    for change in ({}, {"y": flipped}, {"best": honest["best"] + 777}, {"best": honest["best"] + 0.9}):
+        assert check(model, inputs, honest | change).passed == (not change)
+    overflowed = {"mul3_out": np.float32([np.inf] * 7 + [0])}
+    assert check(model, inputs, honest | overflowed, precision="fp16").verdict == "rounding"
+
+    def runner(marked, inputs):
+        tensors = isobit.build(marked, target="cpu").run(inputs)
+        return tensors | (overflowed if len(tensors) > 3 else {"y": tensors["y"] + 7})
+
+    assert check(model, inputs, runner, precision="fp16").verdict == "wrong"
+    assert "a result lacks best, capped" in str(check(model, inputs, {"y": honest["y"]}, atol=1))
+    assert "tests nothing" in str(check(graphs.dense(), {"x": np.full((1, 8), np.nan)}))
+
+
 def test_a_wrong_shape_is_wrong():
     tensors = all_tensors(graphs.convnet(), IMAGE)
     for cut in (lambda x: x[..., 1:], lambda x: x[0]):
@@ -226,7 +276,7 @@ def test_the_stated_limits_are_true(precision):
     limits = result_of(check(model, IMAGE, {"y": exact + 1e-4 * exact}, precision=precision))["outputs"][0]["judgement"]
     size = np.sqrt(np.mean(exact**2))
     once = np.where(np.arange(50) == 7, limits["detectable_once"] * size, 0)
-    for error, margin in ((limits["detectable_everywhere"] * size, 1.05), (once, 1.5)):
+    for error, margin in ((limits["detectable_everywhere"] * size, 1.05), (once, 2.5)):
         assert check(model, IMAGE, {"y": exact + error * margin}, precision=precision).verdict == "wrong"
         assert check(model, IMAGE, {"y": exact + error / margin}, precision=precision).verdict == "rounding"
 

@@ -103,7 +103,9 @@ def test_the_exit_status(command):
     assert command(f"{line} --abs-tol=0.02").startswith("WRONG")
     command(f"{line} --atol 1 y:0.001", status=1)
     command("check dense.onnx --inputs inputs.npz --fp16 --atol 1e-7 --rtol 1e-7", status=1)
-    np.savez("infinite.npz", x=X * np.inf)
+    np.savez("more.npz", y=dense(X) + 0.01, z=X)
+    assert "lacks z" in command("check --load-outputs wrong.npz more.npz", status=1)
+    np.savez("infinite.npz", x=np.where(X.max() == X, np.float32(np.inf), X))
     command("check dense.onnx --inputs infinite.npz")
     assert "NaN or infinite" in command("check dense.onnx --inputs infinite.npz --validate", status=1)
 
@@ -269,6 +271,7 @@ def test_reduce_by_the_verdict(command, options):
     onnx.checker.check_model("small.onnx", full_check=True)
     assert "goes wrong at 'conv7'" in command("check small.onnx --inputs small.npz --runner faulty.py", status=1)
     command("check small.onnx --inputs small.npz")
+    assert "would be overwritten" in command("reduce convnet.onnx --inputs small.npz -o small.onnx", status=2)
     assert "nothing to reduce" in command("reduce small.onnx", status=2)
 
 

@@ -43,7 +43,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether the verdict is "rounding", or else an explicit tolerance holds; and no self-check drifted."""
+        """Whether the verdict is "rounding", or else an explicit tolerance holds; and nothing is missing or drifts."""
         return not self._failures()
 
     def to_dict(self) -> Record:
@@ -89,9 +89,16 @@ class Report:
             "tolerance": self._by_tolerance
             and not all((x["difference"] or {}).get("within_tolerance") for x in outputs),
             "validation": self._validate and any(summary["nans"] + summary["infinities"] for summary in summaries),
+            "missing": any(entry["missing"] for entry in self._results + self._comparisons),
+            "untested": any(result["outputs"] and all(map(_is_all_nan, result["outputs"])) for result in self._results),
             "drift": any(trial["drifted"] for trial in self._drift),
         }
         return [reason for reason, holds in failed.items() if holds]
+
+
+def _is_all_nan(output: Record) -> bool:
+    found = output["difference"]
+    return bool(found and found["expected"]["nans"] == found["elements"] > 0)
 
 
 def _finite(value: Any) -> Any:

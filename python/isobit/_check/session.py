@@ -132,7 +132,10 @@ def run_all(
             outputs = [compared(name, a[name], b[name], settings.tolerances) for name in a if name in b]
             if not outputs:
                 raise Error(f"{first} and {second} have no tensor in common; compare results of the same model")
-            comparisons.append({"iteration": iteration, "runners": [first, second], "outputs": outputs})
+            missing = [] if subject else sorted(a.keys() ^ b.keys())
+            comparisons.append(
+                {"iteration": iteration, "runners": [first, second], "outputs": outputs, "missing": missing}
+            )
     trials = []
     if settings.self_check:
         live = [runner for runner in chosen if isinstance(runner, runners.Live)]

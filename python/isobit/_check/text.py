@@ -153,7 +153,7 @@ def _sensitivity(result: Record) -> Iterator[tuple[str, str]]:
             number(max(x[key] for x in outputs)) for key in ("detectable_everywhere", "detectable_once")
         )
         parts.append(
-            f"An output that is off by {everywhere} of its typical size would be caught, or by {once} in one element."
+            f"An output that is off by {everywhere} of its typical size would be caught, or {once} in any one element."
         )
     inside = [x["judgement"] for x in judged(result)]
     if sizes := [x["detectable_everywhere"] for x in inside if x["error"]]:
@@ -217,10 +217,13 @@ def inputs_line(report: Record) -> str:
 
 
 def outcome(report: Record) -> str:
+    missing = [name for entry in report["results"] + report["comparisons"] for name in entry["missing"]]
     reasons = {
         "verdict": f"the verdict is {report['verdict']}",
         "tolerance": "a tolerance does not hold",
         "validation": "an output has NaN or infinite values",
+        "missing": f"a result lacks {_some(missing)}",
+        "untested": "the exact result is all NaN on these inputs, which tests nothing",
         "drift": "a runner drifts",
     }
     if report["failures"]:

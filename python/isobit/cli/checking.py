@@ -122,6 +122,8 @@ def reduce(
     _expect_folders(output, iter_artifact)
     if options.model and options.model.resolve() in (output.resolve(), iter_artifact.resolve()):
         raise Error(f"{options.model} would be overwritten; copy it to another name first")
+    if output.with_suffix(".npz").resolve() in (files.split(source)[1].resolve() for source in options.inputs or ()):
+        raise Error(f"the inputs in {output.with_suffix('.npz')} would be overwritten; choose another --output")
     words = context.meta.get("command", None if command is None else [command])
     with show_progress() as progress:
         settings = options.settings(progress)
