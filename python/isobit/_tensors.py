@@ -47,7 +47,8 @@ class DeviceTensor:
 
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    # Another thread may be halfway through importing it.
+    return isinstance(value, getattr(torch, "Tensor", ()))
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

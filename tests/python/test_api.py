@@ -6,6 +6,8 @@ import logging
 import os
 import re
 import signal
+import sys
+import types
 from pathlib import Path
 
 import ml_dtypes
@@ -266,3 +268,10 @@ def test_gpu_tensors_that_cannot_be_used(gpu, torch):
         isobit.build(graphs.dense(), target=gpu).run({"x": torch.ones(8, 6, device="cuda").T})
     with pytest.raises(isobit.Error, match=r"'x'.*host"):
         isobit.build(graphs.dense(), target="cpu").run({"x": torch.ones(6, 8, device="cuda")})
+
+
+def test_a_run_while_another_thread_is_importing_torch(monkeypatch):
+    engine, inputs = isobit.build(graphs.dense(), target="cpu"), {"x": np.ones((2, 8), np.float32)}
+    expected = engine.run(inputs)
+    monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
+    assert_same_bits(engine.run(inputs), expected)
