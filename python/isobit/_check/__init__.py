@@ -96,7 +96,7 @@ def _by_name(tolerance: Tolerance) -> Mapping[str, float]:
 
 
 def _is_module(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
 def _runners(
