@@ -76,7 +76,7 @@ def _wrong_epsilon(site: Site, random: Random) -> None:
 
 def _unwritten_tile(site: Site, random: Random) -> None:
     written = np.ones(site.value.shape)
-    corner = [random.integers(size) for size in written.shape]
+    corner = [random.integers(size) for size in site.value.shape]
     written[tuple(corner[:-2])][tuple(slice(i // 8 * 8, i // 8 * 8 + 8) for i in corner[-2:])] = 0
     site.follow_with("Mul", written)
 

@@ -77,7 +77,8 @@ class PythonPlugin : public Plugin {
                                                     const ir::Attributes& attributes) const override {
     const nb::gil_scoped_acquire gil;
     nb::list types;
-    for (const ir::TensorType& input : inputs) types.append(nb::make_tuple(name_of(input.dtype), to_tuple(input.shape)));
+    for (const ir::TensorType& input : inputs)
+      types.append(nb::make_tuple(name_of(input.dtype), to_tuple(input.shape)));
     std::vector<ir::TensorType> outputs;
     for (const nb::handle output : nb::handle(results_.get())(types, to_dict(attributes))) {
       auto [dtype, shape] = nb::cast<std::pair<std::string, Shape>>(output);
@@ -90,10 +91,11 @@ class PythonPlugin : public Plugin {
     const nb::gil_scoped_acquire gil;
     nb::object run = nb::handle(prepare_.get())(to_dict(attributes), memory == Memory::cuda);
     if (run.is_none()) return {};
-    return [run = share(std::move(run))](std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream) {
-      const nb::gil_scoped_acquire held;
-      nb::handle(run.get())(to_tuple(inputs), to_tuple(outputs), reinterpret_cast<std::uintptr_t>(stream));
-    };
+    return
+        [run = share(std::move(run))](std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream) {
+          const nb::gil_scoped_acquire held;
+          nb::handle(run.get())(to_tuple(inputs), to_tuple(outputs), reinterpret_cast<std::uintptr_t>(stream));
+        };
   }
 
  private:
@@ -106,7 +108,8 @@ void bind_size(nb::module_& module) {
   using Operation = Expr (*)(const Expr&, const Expr&);
   const auto define = [&](const char* name, const char* reflected, Operation operation) {
     size.def(name, [operation](const Expr& a, const Expr& b) { return to_python(operation(a, b)); }, nb::is_operator());
-    size.def(reflected, [operation](const Expr& a, const Expr& b) { return to_python(operation(b, a)); }, nb::is_operator());
+    size.def(
+        reflected, [operation](const Expr& a, const Expr& b) { return to_python(operation(b, a)); }, nb::is_operator());
   };
   define("__add__", "__radd__", [](const Expr& a, const Expr& b) { return a + b; });
   define("__sub__", "__rsub__", [](const Expr& a, const Expr& b) { return a - b; });
@@ -117,11 +120,12 @@ void bind_size(nb::module_& module) {
       .def_static("max", [](const Expr& a, const Expr& b) { return to_python(max(a, b)); })
       .def("__repr__", [](const Expr& self) { return format("Size({})", to_string(self)); })
       // A plugin that branched on a size would be right for some runs only.
-      .def("__eq__", [](const Expr& self, nb::handle other) {
-        Expr given;
-        if (nb::try_cast(other, given) && given == self) return true;
-        fail("a plugin compared a size that varies between runs. Compare the tensors' shapes when it runs.");
-      })
+      .def("__eq__",
+           [](const Expr& self, nb::handle other) {
+             Expr given;
+             if (nb::try_cast(other, given) && given == self) return true;
+             fail("a plugin compared a size that varies between runs. Compare the tensors' shapes when it runs.");
+           })
       .def("__bool__", [](const Expr& /*self*/) -> bool {
         fail("a plugin tested a size that varies between runs. Test the tensors' shapes when it runs.");
       });

@@ -38,7 +38,9 @@ std::optional<Ints> shape_read_by(const Node& node, const Weight* weight) {
   if (node.op == "FullyConnected") return Ints{kOpen, weight->shape[1]};
   if (node.op == "Embedding") return Ints{kOpen, kOpen};
   if (node.op != "Convolution") return std::nullopt;
-  return image((Expr(weight->shape[1]) * ops::positive(attributes.integer("num_group", 1), "num_group")).constant().value_or(kOpen));
+  return image((Expr(weight->shape[1]) * ops::positive(attributes.integer("num_group", 1), "num_group"))
+                   .constant()
+                   .value_or(kOpen));
 }
 
 const Weight* first_weight(const Node& node, const Symbol& symbol, const Weights& weights) {

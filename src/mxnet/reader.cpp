@@ -18,12 +18,12 @@ std::string with_remedy(std::string_view message) {
 /// Brings the files of early releases to today's form, as MXNet does when it loads them.
 void upgrade(Symbol& symbol) {
   static const std::map<std::string_view, std::string_view> kRenamed{
-      {"BatchNorm_v1", "BatchNorm"},   {"Convolution_v1", "Convolution"}, {"Pooling_v1", "Pooling"},
-      {"ElementWiseSum", "add_n"},     {"Softmax", "SoftmaxOutput"},      {"_Plus", "elemwise_add"},
-      {"_Minus", "elemwise_sub"},      {"_Mul", "elemwise_mul"},          {"_Div", "elemwise_div"},
-      {"_plus", "elemwise_add"},       {"_sub", "elemwise_sub"},          {"_mul", "elemwise_mul"},
-      {"_div", "elemwise_div"},        {"_PlusScalar", "_plus_scalar"},   {"_MinusScalar", "_minus_scalar"},
-      {"_MulScalar", "_mul_scalar"},   {"_DivScalar", "_div_scalar"}};
+      {"BatchNorm_v1", "BatchNorm"}, {"Convolution_v1", "Convolution"}, {"Pooling_v1", "Pooling"},
+      {"ElementWiseSum", "add_n"},   {"Softmax", "SoftmaxOutput"},      {"_Plus", "elemwise_add"},
+      {"_Minus", "elemwise_sub"},    {"_Mul", "elemwise_mul"},          {"_Div", "elemwise_div"},
+      {"_plus", "elemwise_add"},     {"_sub", "elemwise_sub"},          {"_mul", "elemwise_mul"},
+      {"_div", "elemwise_div"},      {"_PlusScalar", "_plus_scalar"},   {"_MinusScalar", "_minus_scalar"},
+      {"_MulScalar", "_mul_scalar"}, {"_DivScalar", "_div_scalar"}};
   for (std::size_t id = 0; id < symbol.nodes.size(); ++id) {
     if (const auto renamed = kRenamed.find(symbol.nodes[id].op); renamed != kRenamed.end())
       symbol.nodes[id].op = renamed->second;

@@ -227,5 +227,5 @@ class Builder(Object):
         if self.max_threads is not None:
             options.threads = _options.integer("max_threads", self.max_threads, bits=31, least=1)
         if stamp_of(network._model) != network._stamp:
-            raise Error(f"'{network._model}' has changed since it was parsed; keep it until the engine is built")
+            raise Error(f"'{network._model!s}' has changed since it was parsed; keep it until the engine is built")
         return _core.build(network._model, options, reporter(self._logger), None)

@@ -9,7 +9,8 @@
 namespace isobit::mxnet {
 namespace {
 
-/// MXNet's codes: 0 copies a size, -1 infers one, -2 copies the rest, -3 joins two, and -4 splits one into the next two.
+/// MXNet's codes: 0 copies a size, -1 infers one, -2 copies the rest, -3 joins two, and -4 splits one into the next
+/// two.
 Shape decode_shape(const Ints& codes, const Shape& from) {
   Shape shape;
   std::size_t axis = 0;
