@@ -7,6 +7,7 @@
 #include "aten/reader.hpp"
 #include "base/text.hpp"
 #include "engine/build.hpp"
+#include "gil.hpp"
 #include "observer.hpp"
 
 namespace isobit::python {
@@ -58,7 +59,7 @@ engine::Reader reader_of(ir::Graph& graph) {
 Engine build_program(const aten::Program& program, const BuildOptions& options, nb::handle message,
                      nb::handle progress) {
   BuildOptions watched = observed(options, message, progress);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   aten::Model model = aten::read(program);
   if (!model.profile.empty()) watched.shapes = {std::move(model.profile)};
   return engine::build(reader_of(model.graph), watched);
@@ -66,7 +67,7 @@ Engine build_program(const aten::Program& program, const BuildOptions& options, 
 
 Engine refit_program(const aten::Program& program, const Engine& old, nb::handle message) {
   const RefitOptions watched = observed(RefitOptions{}, message, nb::none());
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   aten::Model model = aten::read(program);
   return engine::refit(old, reader_of(model.graph), watched);
 }
@@ -107,7 +108,7 @@ class AddressCall {
       tensors[i].data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(addresses[i]));
       context_.bind((i < inputs ? engine_.inputs()[i] : engine_.outputs()[i - inputs]).name, tensors[i]);
     }
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     for (int run = 0; run < times; ++run) context_.enqueue(reinterpret_cast<Stream>(stream), memory_);
   }
 

@@ -12,6 +12,7 @@
 #include "check/checker.hpp"
 #include "check/difference.hpp"
 #include "check/shrink.hpp"
+#include "gil.hpp"
 
 namespace isobit::python {
 namespace {
@@ -19,7 +20,6 @@ namespace {
 namespace nb = nanobind;
 using check::Checker;
 using check::Model;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 template <class T>
 nb::object to_python(const T& value) {
@@ -109,13 +109,14 @@ nb::object run_check(Checker& checker, check::Tensors outputs, check::Tensors sh
                      check::Accumulation accumulation, bool brief, nb::handle progress) {
   const check::Candidate candidate{std::move(outputs), std::move(shown), {precision, accumulation}};
   const check::Progress report = [progress](std::string_view stage, int done, int total) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!progress.is_none()) progress(stage, done, total);
+    with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!progress.is_none()) progress(stage, done, total);
+    });
   };
   check::Findings findings;
   {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     findings = brief ? checker.check_briefly(candidate, report) : checker.check(candidate, report);
   }
   return to_python(findings);

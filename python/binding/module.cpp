@@ -10,6 +10,7 @@
 #include "aten.hpp"
 #include "check.hpp"
 #include "dlpack.hpp"
+#include "gil.hpp"
 #include "isobit/isobit.hpp"
 #include "observer.hpp"
 #include "plugin.hpp"
@@ -21,7 +22,6 @@ namespace {
 
 namespace nb = nanobind;
 using Path = std::filesystem::path;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 std::span<const std::byte> span_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
@@ -32,11 +32,11 @@ template <class Action>
 auto with_source(nb::handle source, const Action& action) {
   if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = span_of(nb::borrow<nb::bytes>(source));
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     return action(bytes);
   }
   const auto path = nb::cast<Path>(source);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return action(path);
 }
 

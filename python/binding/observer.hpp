@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include "gil.hpp"
 #include "isobit/isobit.hpp"
 
 namespace isobit::python {
@@ -18,13 +19,13 @@ inline nb::str to_text(std::string_view text) {
 template <class Options>
 Options observed(Options options, nb::handle message, nb::handle progress) {
   options.observer.message = [message](Severity severity, std::string_view text) {
-    const nb::gil_scoped_acquire gil;
-    message(static_cast<int>(severity), to_text(text));
+    with_gil([&] { message(static_cast<int>(severity), to_text(text)); });
   };
   options.observer.progress = [progress](std::string_view stage, int done, int total) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!progress.is_none()) progress(to_text(stage), done, total);
+    with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!progress.is_none()) progress(to_text(stage), done, total);
+    });
   };
   return options;
 }

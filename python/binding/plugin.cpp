@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/text.hpp"
+#include "gil.hpp"
 #include "ir/plugin.hpp"
 
 namespace isobit::python {
@@ -20,8 +21,7 @@ namespace nb = nanobind;
 std::shared_ptr<PyObject> share(nb::object object) {
   return {object.release().ptr(), [](PyObject* owned) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
-            Py_DECREF(owned);
+            with_gil([&] { Py_DECREF(owned); });
           }};
 }
 
@@ -75,27 +75,30 @@ class PythonPlugin : public Plugin {
 
   [[nodiscard]] std::vector<ir::TensorType> results(std::span<const ir::TensorType> inputs,
                                                     const ir::Attributes& attributes) const override {
-    const nb::gil_scoped_acquire gil;
-    nb::list types;
-    for (const ir::TensorType& input : inputs)
-      types.append(nb::make_tuple(name_of(input.dtype), to_tuple(input.shape)));
-    std::vector<ir::TensorType> outputs;
-    for (const nb::handle output : nb::handle(results_.get())(types, to_dict(attributes))) {
-      auto [dtype, shape] = nb::cast<std::pair<std::string, Shape>>(output);
-      outputs.push_back({dtype_named(dtype), std::move(shape)});
-    }
-    return outputs;
+    return with_gil([&] {
+      nb::list types;
+      for (const ir::TensorType& input : inputs)
+        types.append(nb::make_tuple(name_of(input.dtype), to_tuple(input.shape)));
+      std::vector<ir::TensorType> outputs;
+      for (const nb::handle output : nb::handle(results_.get())(types, to_dict(attributes))) {
+        auto [dtype, shape] = nb::cast<std::pair<std::string, Shape>>(output);
+        outputs.push_back({dtype_named(dtype), std::move(shape)});
+      }
+      return outputs;
+    });
   }
 
   [[nodiscard]] Kernel prepare(const ir::Attributes& attributes, Memory memory) const override {
-    const nb::gil_scoped_acquire gil;
-    nb::object run = nb::handle(prepare_.get())(to_dict(attributes), memory == Memory::cuda);
-    if (run.is_none()) return {};
-    return
-        [run = share(std::move(run))](std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream) {
-          const nb::gil_scoped_acquire held;
+    return with_gil([&]() -> Kernel {
+      nb::object run = nb::handle(prepare_.get())(to_dict(attributes), memory == Memory::cuda);
+      if (run.is_none()) return {};
+      return [run = share(std::move(run))](std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                           Stream stream) {
+        with_gil([&] {
           nb::handle(run.get())(to_tuple(inputs), to_tuple(outputs), reinterpret_cast<std::uintptr_t>(stream));
-        };
+        });
+      };
+    });
   }
 
  private:

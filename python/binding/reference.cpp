@@ -1,6 +1,7 @@
 #include "reference.hpp"
 
 #include "dlpack.hpp"
+#include "gil.hpp"
 #include "onnx/reader.hpp"
 #include "reference/interpreter.hpp"
 
@@ -18,7 +19,7 @@ nb::dict run_reference(const nb::bytes& model, const nb::dict& inputs) {
   }
   std::vector<Tensor> results;
   {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     results = reference::run(graph, tensors);
   }
   nb::dict outputs;

@@ -6,6 +6,7 @@
 
 #include "cuda/device.hpp"
 #include "engine/front_ends.hpp"
+#include "gil.hpp"
 #include "isobit/isobit.hpp"
 
 namespace isobit::python {
@@ -24,7 +25,7 @@ std::vector<TensorInfo> infos_of(const ir::Graph& graph, const std::vector<ir::P
 
 /// The inputs, the outputs and the number of nodes.
 auto read_ports(const engine::Reader& read) {
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   const ir::Graph graph = read({}).graph;
   return std::tuple(infos_of(graph, graph.inputs), infos_of(graph, graph.outputs), graph.origins.size());
 }

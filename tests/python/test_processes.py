@@ -139,3 +139,22 @@ print("built")
         output, errors = process.communicate(timeout=120)
     assert "built" not in output
     assert errors.endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.parametrize("work", ["engine.run({'x': x})", "isobit.build(model, target='cpu', cache=False)"])
+def test_the_process_exits_cleanly_with_a_daemon_thread_at_work(work, tmp_path):
+    path = tmp_path / "dense.onnx"
+    path.write_bytes(graphs.dense().SerializeToString())
+    script = f"""
+import sys, threading, numpy, isobit
+model, x, busy = sys.argv[1], numpy.ones((20000, 8), "f"), threading.Event()
+engine = isobit.build(model, target="cpu")
+def serve():
+    while True:
+        {work}
+        busy.set()
+threading.Thread(target=serve, daemon=True).start()
+busy.wait()
+"""
+    ended = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, "")
