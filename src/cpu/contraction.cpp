@@ -97,8 +97,9 @@ class Contraction : public Kernel {
     constexpr std::int64_t kBlockBytes = 256 << 10;
     const std::int64_t depth = std::max<std::int64_t>(taps_ * work.channels, 1);
     const std::int64_t band = std::clamp<std::int64_t>(kBandBytes / (depth * width_ * size_), 1, work.panels);
-    // A block's results should not push the band out.
-    const std::int64_t most_rows = std::min(block_rows_, std::max(kLeastRows, kBlockBytes / (band * width_ * size_)));
+    // Neither a block's results nor its table of pixels should push the band out.
+    const std::int64_t row_bytes = std::max<std::int64_t>(band * width_ * size_, taps_ * sizeof(void*));
+    const std::int64_t most_rows = std::min(block_rows_, std::max(kLeastRows, kBlockBytes / row_bytes));
     Division division{ceil_div(rows, most_rows), ceil_div(work.panels, band)};
 
     const std::int64_t threads = work.invocation.pool.size();

@@ -9,16 +9,31 @@ namespace isobit::engine {
 
 using schedule::Kernel;
 
+namespace {
+
+std::shared_ptr<Workspace> workspace_for(const schedule::Plan& plan, std::size_t limit) {
+  const auto adds_blocks = [](const Kernel& kernel) {
+    return finds_sizes(kernel) || kernel.kind == Kernel::Kind::control;
+  };
+  return std::make_shared<Workspace>(std::min<std::size_t>(limit, std::numeric_limits<std::int64_t>::max()),
+                                     std::ranges::none_of(plan.kernels, adds_blocks));
+}
+
+}  // namespace
+
 void Runner::evaluate_into(Ints& sizes, std::span<const Expr> shape, const Ints& symbols) {
   sizes.resize(shape.size());
   std::ranges::transform(shape, sizes.begin(), [&](const Expr& size) { return size.evaluate(symbols); });
 }
 
 Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::size_t workspace)
+    : Runner(compiled, backend, workspace_for(*compiled.plan, workspace)) {}
+
+Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::shared_ptr<Workspace> workspace)
     : plan_(*compiled.plan),
       compiled_(compiled),
       backend_(backend),
-      workspace_(workspace),
+      workspace_(std::move(workspace)),
       launcher_(compiled.executable->create_launcher()),
       known_from_(plan_.symbols.size()),
       symbols_(plan_.symbols.size()),
@@ -127,22 +142,7 @@ void Runner::lay_out(Segment& segment, Stream stream) {
   if (segment.is_laid_out && segment.symbols == symbols_) return;
   segment.is_laid_out = false;
   const schedule::MemoryPlan& memory = segment.plans.at(symbols_);
-  if (!segment.arena.holds(memory.bytes)) {
-    std::int64_t others = 0;
-    for (const Segment& other : segments_) others += &other == &segment ? 0 : other.arena.size();
-    const std::int64_t room =
-        workspace_ == 0 ? std::numeric_limits<std::int64_t>::max() : static_cast<std::int64_t>(workspace_) - others;
-    if (memory.bytes > room) {
-      fail(
-          "these shapes need {} bytes for inner tensors, and workspace is {}. Build with a larger workspace, or use a "
-          "smaller batch.",
-          memory.bytes + others, workspace_);
-    }
-    // Room to spare could be what another segment lacks.
-    const bool shares_limit = workspace_ != 0 && segments_.size() > 1;
-    segment.arena.reserve(memory.bytes, backend_, stream, segment.first == 0 ? compiled_.expected_arena : 0,
-                          shares_limit ? 0 : room);
-  }
+  workspace_->reserve(segment.arena, memory.bytes, backend_, stream, segment.first == 0 ? compiled_.expected_arena : 0);
   for (const schedule::MemoryPlan::Entry& entry : memory.entries) {
     if (entry.offset >= 0) buffers_[entry.buffer] = segment.arena.data() + entry.offset;
   }
@@ -152,11 +152,13 @@ void Runner::lay_out(Segment& segment, Stream stream) {
 
 void Runner::release_memory() {
   for (Segment& segment : segments_) {
-    segment.arena.release();
+    workspace_->release(segment.arena);
     segment.is_laid_out = false;
   }
   for (auto& [position, step] : steps_) {
-    for (std::vector<Block>& blocks : step.blocks) std::ranges::for_each(blocks, &Block::release);
+    for (std::vector<Block>& blocks : step.blocks) {
+      for (Block& block : blocks) workspace_->release(block);
+    }
     for (Tensor& tensor : step.arguments) tensor.owner.reset();
     for (Tensor& tensor : step.results) tensor.owner.reset();
     std::ranges::for_each(step.bodies, &Runner::release_memory);
@@ -189,14 +191,29 @@ void Runner::place_borrowers(const schedule::MemoryPlan& memory) {
 }
 
 void Runner::place_in(Block& block, Tensor& tensor, Stream stream) const {
-  block.reserve(static_cast<std::int64_t>(tensor.bytes()), backend_, stream);
+  workspace_->reserve(block, static_cast<std::int64_t>(tensor.bytes()), backend_, stream);
   tensor.data = block.data();
   tensor.owner = block.owner();
 }
 
 void Runner::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Stream stream,
                  std::vector<double>* kernel_times) {
-  execute({inputs, outputs, {}, stream, kernel_times});
+  // What earlier shapes left behind must not decide whether these fit.
+  for (bool may_repeat = workspace_->may_hold_spare();; may_repeat = false) {
+    try {
+      return execute({inputs, outputs, {}, stream, kernel_times});
+    } catch (const Workspace::Exceeded& exceeded) {
+      if (!may_repeat) {
+        fail(
+            "these inputs need at least {} bytes for inner tensors, and workspace is {}. Build with a larger "
+            "workspace, "
+            "or use a smaller batch.",
+            exceeded.needed, workspace_->limit());
+      }
+      release_memory();
+      if (kernel_times != nullptr) kernel_times->clear();
+    }
+  }
 }
 
 std::vector<Tensor> Runner::call(std::span<const Tensor> inputs, Stream stream) {

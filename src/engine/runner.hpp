@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/arena.hpp"
 #include "engine/compiled_plan.hpp"
+#include "engine/workspace.hpp"
 
 namespace isobit::engine {
 
@@ -17,6 +17,8 @@ class Runner {
  public:
   /// `workspace` limits the memory for inner tensors; 0 for no limit.
   Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::size_t workspace = 0);
+  /// For the body of a loop or a branch.
+  Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::shared_ptr<Workspace> workspace);
 
   /// Takes the symbols from the inputs' shapes, whose ranks must be right. Throws if the model cannot take them.
   void set_shapes(std::span<const Tensor> inputs);
@@ -89,7 +91,7 @@ class Runner {
   const schedule::Plan& plan_;
   const CompiledPlan& compiled_;
   const schedule::Backend& backend_;
-  std::size_t workspace_;
+  std::shared_ptr<Workspace> workspace_;
   std::unique_ptr<schedule::Launcher> launcher_;
   std::vector<Segment> segments_;
   /// By symbol: the first segment that knows it.

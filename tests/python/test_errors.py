@@ -192,6 +192,32 @@ def test_bad_options(options, cause):
         isobit.build(graphs.dense(), **({"target": "cpu"} | options))
 
 
+def doubling_loop(g, turns, state):
+    b = graphs.Graph()
+    b.input("turn", [], np.int64)
+    going, half = b.input("going", [], bool), b.input("half", ["n"])
+    return g.Loop(turns, np.array(True), state, body=b.model(on=going, whole=b.Concat(half, half, axis=0)).graph)
+
+
+def test_loops_share_the_workspace_whatever_ran_before(target):
+    g = graphs.Graph()
+    x = g.input("x", ["m"])
+    sums = {name: g.ReduceSum(doubling_loop(g, g.input(f"{name}_turns", [], np.int64), x)) for name in "ab"}
+    engine = isobit.build(g.model(**sums), target=target, tune="none", workspace=1 << 20)
+
+    def run(a, b):
+        outputs = engine.run({"x": np.ones(1, np.float32), "a_turns": np.array(a), "b_turns": np.array(b)})
+        return outputs["a"].item(), outputs["b"].item()
+
+    # 17 turns hold three quarters of the limit.
+    assert run(17, 1) == (2**17, 2)
+    assert run(1, 17) == (2, 2**17)
+    for turns in [(17, 17), (25, 0)]:
+        with refused("workspace is 1048576"):
+            run(*turns)
+    assert run(17, 1) == (2**17, 2)
+
+
 def test_a_workspace_that_is_too_small(target):
     with refused("workspace"):
         isobit.build(graphs.convnet(), target=target, shapes={"x": (4, 3, 33, 31)}, workspace=100)
