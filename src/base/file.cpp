@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <optional>
 #include <random>
 #include <system_error>
 
@@ -37,21 +38,31 @@ bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
-bool write_pieces(int descriptor, std::span<const std::string_view> pieces, Durability durability) {
-  return std::ranges::all_of(pieces, [&](std::string_view piece) { return write_all(descriptor, piece); }) &&
-         (durability == Durability::process_crash || fsync(descriptor) == 0);
+struct Content {
+  std::span<const std::string_view> pieces;
+  Durability durability;
+  /// Of the file that it replaces.
+  std::optional<mode_t> permissions;
+};
+
+bool write_content(int descriptor, const Content& content) {
+  // Not every file system has permissions. The draft was opened with no more than these.
+  if (content.permissions) fchmod(descriptor, *content.permissions);
+  return std::ranges::all_of(content.pieces, [&](std::string_view piece) { return write_all(descriptor, piece); }) &&
+         (content.durability == Durability::process_crash || fsync(descriptor) == 0);
 }
 
 /// The file has no name until it is whole, where the system allows that, so that a killed writer leaves nothing behind.
-bool write_draft(const std::filesystem::path& draft, std::span<const std::string_view> pieces, Durability durability) {
-  if (const Descriptor file(open(draft.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+bool write_draft(const std::filesystem::path& draft, const Content& content) {
+  const mode_t mode = content.permissions.value_or(0666);
+  if (const Descriptor file(open(draft.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
       file.number >= 0) {
-    if (!write_pieces(file.number, pieces, durability)) return false;
+    if (!write_content(file.number, content)) return false;
     const std::string handle = format("/proc/self/fd/{}", file.number);
     if (linkat(AT_FDCWD, handle.c_str(), AT_FDCWD, draft.c_str(), AT_SYMLINK_FOLLOW) == 0) return true;
   }
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  return file.number >= 0 && write_pieces(file.number, pieces, durability);
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  return file.number >= 0 && write_content(file.number, content);
 }
 
 }  // namespace
@@ -95,13 +106,17 @@ CopiedBytes MappedFile::forgetter() const {
 
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                       Durability durability) {
-  // Renaming would replace the device or the pipe itself, and root may do that even to /dev/null.
-  if (struct stat status{}; stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    fail("cannot write '{}': it exists and is not a file. Give the path of a file.", path.string());
+  Content content{pieces, durability, std::nullopt};
+  if (struct stat status{}; stat(path.c_str(), &status) == 0) {
+    // Renaming would replace the device or the pipe itself, and root may do that even to /dev/null.
+    if (!S_ISREG(status.st_mode))
+      fail("cannot write '{}': it exists and is not a file. Give the path of a file.", path.string());
+    content.permissions = status.st_mode & 0777U;
+  }
   std::random_device random;
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const std::filesystem::path draft = folder / format(".isobit-{:08x}{:08x}{}", random(), random(), kDraftExtension);
-  if (write_draft(draft, pieces, durability) && rename(draft.c_str(), path.c_str()) == 0) {
+  if (write_draft(draft, content) && rename(draft.c_str(), path.c_str()) == 0) {
     // The new name survives a loss of power only once its folder is on the disk. Not every file system offers that.
     if (durability == Durability::power_loss) fsync(Descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC)).number);
     return;

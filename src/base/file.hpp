@@ -36,6 +36,7 @@ enum class Durability : bool { process_crash, power_loss };
 constexpr std::string_view kDraftExtension = ".isobit-part";
 
 /// Writes the pieces, in order, so that readers see the old file or the whole new one, whatever happens meanwhile.
+/// The new file has the old one's permissions. A symbolic link is replaced, not followed.
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces,
                       Durability durability);
 

@@ -1,5 +1,7 @@
 #include "engine/cache_folder.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <vector>
@@ -17,14 +19,22 @@ fs::path variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+/// It will hold weights, and nobody has said who else may read them.
+fs::path made_private(fs::path folder) {
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  mkdir(folder.c_str(), S_IRWXU);
+  return folder;
+}
+
 }  // namespace
 
 std::optional<fs::path> cache_folder(const fs::path& chosen, bool enabled) {
   if (!enabled) return std::nullopt;
   if (!chosen.empty()) return chosen;
   if (fs::path named = variable("ISOBIT_CACHE"); !named.empty()) return named;
-  if (const fs::path caches = variable("XDG_CACHE_HOME"); !caches.empty()) return caches / "isobit";
-  if (const fs::path home = variable("HOME"); !home.empty()) return home / ".cache" / "isobit";
+  if (const fs::path caches = variable("XDG_CACHE_HOME"); !caches.empty()) return made_private(caches / "isobit");
+  if (const fs::path home = variable("HOME"); !home.empty()) return made_private(home / ".cache" / "isobit");
   return std::nullopt;
 }
 

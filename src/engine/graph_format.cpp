@@ -6,6 +6,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "engine/plugin_format.hpp"
 #include "engine/wire.hpp"
@@ -40,7 +41,7 @@ enum NodeField : std::uint8_t {
 };
 enum PairField : std::uint8_t { kFirst = 1, kSecond };
 
-constexpr int kDeepestNesting = 64;
+constexpr int kDeepestExpression = 1024;
 
 /// Operations and functions are stored by name, so that their enumerations may change.
 template <class Enumeration>
@@ -80,7 +81,7 @@ class ExprReader {
       : next_(packed.begin()), end_(packed.end()), symbols_(symbols) {}
 
   Expr read(int depth = 0) {
-    expect(depth < 16 * kDeepestNesting);
+    expect(depth < kDeepestExpression);
     Expr sum;
     for (std::int64_t terms = number(); terms > 0; --terms) {
       Expr term = number();
@@ -226,7 +227,7 @@ std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& 
 }
 
 ir::Graph decode_graph(std::string_view message, WeightReader& weights, int depth) {
-  expect(depth < kDeepestNesting);
+  expect(depth <= kNestingLimit.most);
   ir::Graph graph;
   for (pbf_reader reader(message.data(), message.size()); reader.next();) {
     const auto field = reader.tag();

@@ -350,3 +350,16 @@ def test_gpu_memory_running_out(gpu):
         with pytest.raises(isobit.Error, match=r"allocate \d+ bytes.*memory"):
             engine.run(huge)
         assert_same_bits(engine.run(small), before)
+
+
+def test_weights_do_not_become_readable_to_others(tmp_path, monkeypatch):
+    monkeypatch.delenv("ISOBIT_CACHE", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
+    engine = isobit.build(graphs.dense(), target="cpu")
+    assert (tmp_path / "caches" / "isobit").stat().st_mode & 0o777 == 0o700
+    path = tmp_path / "private.isobit"
+    path.touch()
+    for mode in (0o600, 0o664):
+        path.chmod(mode)
+        engine.save(path)
+        assert path.stat().st_mode & 0o777 == mode

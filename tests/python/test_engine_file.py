@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
 import isobit
 from benchmarks import seeded
+from benchmarks.limits import field
 from custom_nodes import Graph, plugin
 
 DATA = Path(__file__).parents[1] / "data"
@@ -108,3 +109,30 @@ if __name__ == "__main__":
     built = build()
     built.save(DATA / f"engine_format_{format_of(built.serialize())}.isobit")
     print(facts_of(built))
+
+
+def nested_branches(levels):
+    """As bytes, since protobuf does not nest so deeply."""
+    inputs = [
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, [2]),
+        helper.make_tensor_value_info("c", TensorProto.BOOL, []),
+    ]
+
+    def graph(nodes, output, inputs=()):
+        return helper.make_graph(nodes, "g", inputs, [helper.make_tensor_value_info(output, TensorProto.FLOAT, [2])])
+
+    then = AttributeProto(name="then_branch", type=AttributeProto.GRAPH).SerializeToString()
+    inner = graph([helper.make_node("Neg", ["x"], ["y0"])], "y0").SerializeToString()
+    for level in range(1, levels + 1):
+        otherwise = graph([helper.make_node("Abs", ["x"], [f"z{level}"])], f"z{level}")
+        node = helper.make_node("If", ["c"], [f"y{level}"], else_branch=otherwise).SerializeToString()
+        rest = graph([], f"y{level}", inputs if level == levels else ()).SerializeToString()
+        inner = field(1, node + field(5, then + field(6, inner))) + rest
+    return ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", 17)]).SerializeToString() + field(7, inner)
+
+
+def test_the_deepest_model_that_builds_also_loads():
+    with pytest.raises(isobit.Error, match="64 levels"):
+        isobit.build(nested_branches(65), target="cpu")
+    engine = isobit.load(isobit.build(nested_branches(64), target="cpu").serialize())
+    assert engine.run({"x": np.float32([1, 2]), "c": np.array(True)})["y64"].tolist() == [-1, -2]

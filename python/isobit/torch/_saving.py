@@ -1,7 +1,9 @@
 """A compiled module as a file of PyTorch's own, which `torch.export.load` or `torch.jit.load` opens too."""
 
+import contextlib
 import copy
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -78,6 +80,8 @@ def _write_atomically(path: Path, write: Callable[[Any], None]) -> None:
                 write(file)
                 file.flush()
                 os.fsync(file.fileno())
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, partial)
             partial.replace(path)
     except OSError as error:
         raise Error(f"'{path}' cannot be written ({error.strerror}); choose another path") from error
