@@ -1,5 +1,6 @@
 """Runs several callers' requests as one batch, and gives each the bits that it would have had alone."""
 
+import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ class Batcher:
         self._engine = engine
         self._joins = all(tensor.shape[:1] == (-1,) for tensor in (*engine.inputs, *engine.outputs))
         self._verified = False
+        self._shortest_alone = math.inf
         self.largest_batch = 0
         """The most requests that one run has served."""
         if not self._joins:
@@ -45,15 +47,17 @@ class Batcher:
             # The batch may exceed the engine's profile or the memory, or hold a bad request.
             half = len(requests) // 2
             return self._run_alike(requests[:half]) + self._run_alike(requests[half:])
-        ends = np.cumsum([len(next(iter(request.values()))) for request in requests])
+        ends = np.cumsum([_length(request) for request in requests])
         parts = {name: np.split(output, ends[:-1]) for name, output in outputs.items()}
         answers = [{name: pieces[index] for name, pieces in parts.items()} for index in range(len(requests))]
-        if any(len(output) != ends[-1] for output in outputs.values()) or not self._verify(requests, answers):
+        has_all_samples = all(len(output) == ends[-1] for output in outputs.values())
+        confirmed = self._confirm(requests, answers) if has_all_samples else None
+        if confirmed is None:
             warnings.warn("the model mixes the samples of a batch, so each request runs alone", stacklevel=2)
             self._joins = False
             return self._run_alike(requests)
         self.largest_batch = max(self.largest_batch, len(requests))
-        return [*answers]
+        return confirmed
 
     def _run_alone(self, request: Arrays) -> Arrays | Error:
         self.largest_batch = max(self.largest_batch, 1)
@@ -62,16 +66,31 @@ class Batcher:
         except Error as error:
             return error
 
-    def _verify(self, requests: list[Arrays], answers: list[Arrays]) -> bool:
-        """Runs each request alone too, up to the first batch whose requests differ."""
-        if self._verified:
-            return True
+    def _confirm(self, requests: list[Arrays], answers: list[Arrays]) -> list[Arrays | Error] | None:
+        """The answers that the requests get alone, or None if the batch gave others.
+
+        They are run alone until two with different samples have agreed. So is one that may be below the profile.
+        """
+        confirmed: list[Arrays | Error] = []
+        agreed: list[dict[str, str]] = []
         for request, answer in zip(requests, answers, strict=True):
-            alone = self._run_alone(request)
-            if isinstance(alone, Error) or _digests(alone) != _digests(answer):
-                return False
-        self._verified = any(_digests(request) != _digests(requests[0]) for request in requests)
-        return True
+            if self._verified and _length(request) >= self._shortest_alone:
+                confirmed.append(answer)
+                continue
+            confirmed.append(alone := self._run_alone(request))
+            if isinstance(alone, Error):
+                continue
+            if _digests(alone) != _digests(answer):
+                return None
+            self._shortest_alone = min(self._shortest_alone, _length(request))
+            if _length(request) > 0:
+                agreed.append(_digests(request))
+        self._verified |= any(digests != agreed[0] for digests in agreed)
+        return confirmed
+
+
+def _length(request: Arrays) -> int:
+    return len(next(iter(request.values())))
 
 
 def _kind(request: object) -> Hashable:

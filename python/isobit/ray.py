@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
-
 from isobit._batching import Arrays, Batcher
 from isobit._build import load
 from isobit._core import Error
 from isobit._engine import Engine
+from isobit._json_arrays import arrays_from_json
 from isobit._options import PathLike
 
 try:
@@ -30,7 +29,7 @@ class Predictor:
 
     Args:
         engine: An engine, the bytes of its file, or a path that every worker can read.
-        options: For `isobit.load`, unless it is an engine. `threads` is by default the CPUs that Ray gave the worker.
+        options: For `isobit.load`. `threads` is by default the CPUs that Ray gave the worker.
     """
 
     def __init__(self, engine: Source, **options: Any) -> None:
@@ -46,12 +45,15 @@ class Predictor:
         return results | self._engine.run({name: batch[name] for name in names})
 
 
-def predict(dataset: Any, engine: Source, *, batch_size: int = 64, **options: Any) -> Any:
+def predict(
+    dataset: Any, engine: Source, *, batch_size: int = 64, load_options: Mapping[str, Any] | None = None, **options: Any
+) -> Any:
     """The Ray dataset with the engine's outputs in place of its inputs.
 
-    `options` are those of `map_batches`. Each worker of a GPU engine gets one GPU, unless `num_gpus` is given.
+    `load_options` are for `isobit.load`, and `options` for `map_batches`. Each worker of a GPU engine gets one GPU,
+    unless `num_gpus` is given.
     """
-    source, load_options, resources = _pack(engine)
+    source, load_options, resources = _pack(engine, load_options or {})
     return dataset.map_batches(
         Predictor,
         fn_constructor_args=(source,),
@@ -62,7 +64,14 @@ def predict(dataset: Any, engine: Source, *, batch_size: int = 64, **options: An
     )
 
 
-def deployment(engine: Source, *, max_batch_size: int = 16, batch_wait_timeout_s: float = 0.005, **options: Any) -> Any:
+def deployment(
+    engine: Source,
+    *,
+    max_batch_size: int = 16,
+    batch_wait_timeout_s: float = 0.005,
+    load_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
     """An application for `ray.serve.run`, which joins the requests that arrive together into one run.
 
     Call `handle.run.remote(inputs)` with a dict of arrays, or POST a JSON object of nested lists.
@@ -71,11 +80,12 @@ def deployment(engine: Source, *, max_batch_size: int = 16, batch_wait_timeout_s
         engine: An engine, the bytes of its file, or a path that every replica can read.
         max_batch_size: The most requests in one run.
         batch_wait_timeout_s: How long a request waits for others.
+        load_options: For `isobit.load`, such as `plugins`.
         options: For `ray.serve.deployment`. Each replica of a GPU engine gets one GPU, unless `ray_actor_options` says.
     """
     from ray import serve
 
-    source, load_options, resources = _pack(engine)
+    source, load_options, resources = _pack(engine, load_options or {})
     options.setdefault("name", "isobit")
     options.setdefault("max_ongoing_requests", 2 * max_batch_size)
     options["ray_actor_options"] = resources | options.get("ray_actor_options", {})
@@ -110,40 +120,35 @@ class _Replica:
         from starlette.responses import Response
 
         try:
-            outputs = await self.run(_from_json(await request.body(), self._engine))
+            outputs = await self.run(arrays_from_json(await request.body(), self._engine.inputs))
         except Error as error:
             return Response(json.dumps({"error": str(error)}), 400, media_type="application/json")
         lists = {name: array.tolist() for name, array in outputs.items()}
         return Response(json.dumps(lists), media_type="application/json")
 
 
-def _from_json(body: bytes, engine: Engine) -> Arrays:
-    types = {tensor.name: tensor.dtype for tensor in engine.inputs}
-    try:
-        given = {name: np.asarray(lists) for name, lists in json.loads(body).items()}
-        arrays = {name: array.astype(types.get(name, array.dtype)) for name, array in given.items()}
-    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        raise Error(f"the request cannot be read ({error}); send a JSON object with lists for {list(types)}") from None
-    for name, array in arrays.items():
-        exact = array.dtype.kind not in "biu" or np.array_equal(array, given[name])
-        if given[name].dtype.kind not in "biuf" or not exact:
-            raise Error(f"input {name!r} has values that are not {array.dtype}; send numbers of that type")
-    return arrays
-
-
-def _pack(engine: Source) -> tuple[PathLike | bytes, dict[str, Any], dict[str, int]]:
+def _pack(engine: Source, options: Mapping[str, Any]) -> tuple[PathLike | bytes, dict[str, Any], dict[str, int]]:
     """The source, the options of `load` and the resources. As bytes, an engine is loaded only where it runs."""
     if not isinstance(engine, Engine):
-        return engine, {}, {}
+        return engine, dict(options), {}
     # The device is left out: Ray shows a worker only its own GPUs.
     target, resources = ("cpu", {}) if engine.target == "cpu" else ("cuda", {"num_gpus": 1})
-    return engine.serialize(), engine._load_options | {"target": target}, resources
+    return engine.serialize(), {**engine._load_options, "target": target, **options}, resources
 
 
 def _open(engine: Source, options: dict[str, Any]) -> Engine:
+    own = engine._load_options if isinstance(engine, Engine) else {}
+    if (own | options).get("threads") is None and (cpus := _assigned_cpus()):
+        options = options | {"threads": math.ceil(cpus)}
     if isinstance(engine, Engine):
-        return engine
-    if options.get("threads") is None and ray.is_initialized() and ray.get_runtime_context().get_actor_id():
-        cpus = ray.get_runtime_context().get_assigned_resources().get("CPU")
-        options = options | {"threads": math.ceil(cpus) if cpus else None}
+        if not options:
+            return engine
+        engine, options, _ = _pack(engine, {"device": engine._device} | options)
     return load(engine, **options)
+
+
+def _assigned_cpus() -> float:
+    """0 outside an actor."""
+    if not ray.is_initialized() or not ray.get_runtime_context().get_actor_id():
+        return 0
+    return float(ray.get_runtime_context().get_assigned_resources().get("CPU", 0))

@@ -38,6 +38,7 @@ def raise_loopback():
 class DiesOnce(isobit.ray.Predictor):
     def __init__(self, engine, marker):
         super().__init__(engine)
+        assert self._engine._load_options["threads"] == 1
         self.marker, self.batches = marker, 0
 
     def __call__(self, batch):
@@ -67,9 +68,14 @@ def check_data(engine, x, expected, folder):
     two = ray.data.ActorPoolStrategy(size=2)
     assert_same_bits(collect(run_snippet(0, dataset=dataset, engine=engine)["results"]), expected)
     marker = folder / "killed"
-    survivors = dataset.map_batches(DiesOnce, fn_constructor_args=(engine, marker), batch_size=5, compute=two)
+    survivors = dataset.map_batches(
+        DiesOnce, fn_constructor_args=(engine, marker), batch_size=5, compute=two, num_cpus=1
+    )
     assert_same_bits(collect(survivors), expected)
     assert marker.exists()
+    engine.save(folder / "model.isobit")
+    from_file = isobit.ray.predict(dataset, folder / "model.isobit", load_options={"target": "cpu"}, compute=two)
+    assert_same_bits(collect(from_file), expected)
 
 
 def post(body):
