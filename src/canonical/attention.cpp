@@ -117,9 +117,8 @@ std::optional<Id> recognise_attention(Builder& b, Id id) {
   };
   const Id q = operand(product.inputs[0]);
   const Id k = b.permute(operand(product.inputs[1]), ir::moved_axis(node.rank(), node.rank() - 1, node.rank() - 2));
-  Node attention = b[b.attention(q, k, v, {}, static_cast<float>(scores->scale), nan_guard)];
-  for (const Id bias : bias_terms(b, *scores, b.shape(node.inputs[0]))) attention.inputs.push_back(bias);
-  return b.add(std::move(attention));
+  return b.attention(q, k, v, bias_terms(b, *scores, b.shape(node.inputs[0])), static_cast<float>(scores->scale),
+                     nan_guard);
 }
 
 }  // namespace isobit::canonical

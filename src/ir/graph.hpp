@@ -41,7 +41,7 @@ enum class Op : std::uint8_t {
   sort,       // x; ints: descending
   matmul,     // a, b; ints: Summation
   conv,       // x, filter; ints: Summation, groups, strides, dilations; exprs: the padding before each axis
-  attention,  // q, k, v, optionally bias; reals: scale; ints: NaN guard
+  attention,  // q, k, v, up to two biases; reals: scale; ints: NaN guard
   measure,    // x; ints: symbol; exprs: its least and greatest value
   control,    // arguments; bodies; ints: Control, then the symbols that it defines; exprs: its results' sizes
   plugin,     // arguments; plugin; exprs: its results' sizes

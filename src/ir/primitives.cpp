@@ -222,7 +222,7 @@ Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out
               .exprs = geometry.padding});
 }
 
-Id Builder::attention(Id q, Id k, Id v, std::optional<Id> bias, float scale, bool nan_guard) {
+Id Builder::attention(Id q, Id k, Id v, const std::vector<Id>& biases, float scale, bool nan_guard) {
   Node node{.op = Op::attention,
             .dtype = dtype(q),
             .shape = shape(q),
@@ -230,7 +230,7 @@ Id Builder::attention(Id q, Id k, Id v, std::optional<Id> bias, float scale, boo
             .ints = {nan_guard ? 1 : 0},
             .reals = {scale}};
   node.shape.back() = shape(v).back();
-  if (bias) node.inputs.push_back(*bias);
+  node.inputs.insert(node.inputs.end(), biases.begin(), biases.end());
   return add(std::move(node));
 }
 
