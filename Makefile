@@ -1,7 +1,7 @@
 # Each target does its own set-up: system packages, a virtual environment in .venv, and a build in build/.
 #   make demo [MODEL=x.onnx]   compile a model, run it, compare the bits of different builds, and check it
 #   make test                  the C++ tests and the quick Python tests
-#   make test-full             also the large models, downloaded ones, and installation from a wheel and from git
+#   make test-full             also large and downloaded models, Ray, installation, and the maths on every float
 #   make test-aarch64          build for aarch64, and check its bits under qemu
 #   make sanitize              the C++ tests under ASan and UBSan, and under TSan
 #   make fuzz READER=onnx      libFuzzer on the onnx, mxnet or engine reader, for FUZZ_SECONDS
@@ -45,6 +45,7 @@ test: build-tests
 test-full: test $(VENV)/has-ray $(VENV)/has-browser
 	@tools/install-system-packages chromium
 	$(pytest) -m full
+	$(BUILD)/tests/cpp/isobit_tests --gtest_filter='DISABLED_*' --gtest_also_run_disabled_tests
 
 # Without optimisation, since compiling takes far longer than these tests do.
 sanitize: $(VENV)/has-build clang-packages

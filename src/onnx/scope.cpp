@@ -50,9 +50,7 @@ std::string with_remedy(std::string_view message) {
 }
 
 Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
-    : tensors(options.folder, options.copied),
-      fp32(options.keep_fp32),
-      plugins(options.plugins) {
+    : tensors(options.folder, options.copied), fp32(options.keep_fp32), plugins(options.plugins) {
   for (const proto::Function& function : model.functions)
     functions[{function.domain, function.name, function.overload}] = &function;
   std::map<const proto::Function*, double> known;

@@ -156,8 +156,10 @@ TEST_P(Steady, EightThreadsGiveTheBitsOfOneWithFlatMemory) {
   constexpr int kThreads = 8;
   constexpr std::int64_t kRuns = 100'000;
   const Engine engine = build_small(false, Precision::fp16, 2);
+  // The last is large enough for the pool to divide its convolution.
   const std::vector<Example> examples =
-      examples_for(engine, {{1, 1, kWidth}, {1, 7, kWidth}, {2, 3, kWidth}, {3, 4, kWidth}, {1, 17, kWidth}});
+      examples_for(build_small(false, Precision::fp16, 1),
+                   {{1, 1, kWidth}, {1, 7, kWidth}, {2, 3, kWidth}, {3, 4, kWidth}, {1, 17, kWidth}, {8, 24, kWidth}});
   // After a tenth of the runs, and after all.
   std::array<std::int64_t, 2> live{}, resident{};
   std::size_t readings = 0;
