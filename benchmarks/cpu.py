@@ -86,8 +86,9 @@ def measure(model: str, runtimes: list[str], threads: int, turns: int, seconds: 
 
 
 def speed(row: Row) -> float:
-    """The faster peer's time over isobit's."""
-    return min(result.milliseconds for name, result in row.items() if name != "isobit") / row["isobit"].milliseconds
+    """The faster peer's time over isobit's. Times of one round are compared, as the machine was then most alike."""
+    ours = np.array(row["isobit"].times)
+    return min(float(np.median(result.times / ours)) for name, result in row.items() if name != "isobit")
 
 
 def _cells(row: Row) -> list[str]:
@@ -122,8 +123,8 @@ def main(
     models: Annotated[list[str] | None, typer.Argument(help="By default the whole zoo.")] = None,
     threads: Annotated[list[int] | None, typer.Option(min=1, help="Once for each count; 1 and all by default.")] = None,
     peer: Annotated[list[str] | None, typer.Option(help="onnxruntime or openvino; both by default.")] = None,
-    turns: Annotated[int, typer.Option(min=1, help="Of each runtime. The table has their median.")] = 7,
-    seconds: Annotated[float, typer.Option(min=0, help="The least length of a turn.")] = 0.15,
+    turns: Annotated[int, typer.Option(min=1, help="Of each runtime. The table has their median.")] = 21,
+    seconds: Annotated[float, typer.Option(min=0, help="The least length of a turn.")] = 0.1,
 ) -> None:
     """Time float32 models at batch 1 beside ONNX Runtime and OpenVINO, and print a table in Markdown."""
     peers = peer or list(NAMES)[1:]
