@@ -41,6 +41,14 @@ ISOBIT_FN Vector at_most(Vector x, float bound) { return _mm512_maskz_min_ps(kAl
 ISOBIT_FN Vector scaled(Vector x, Vector exponent) { return _mm512_maskz_scalef_ps(kAllLanes, x, exponent); }
 ISOBIT_FN Vector negative_magnitude(Vector x) { return _mm512_or_ps(x, splat(-0.0F)); }
 
+/// As `scaled`, for a fraction from 1/2 to 2. An underflow takes Intel's cores some 150 cycles, and masked scores all
+/// end in one. So a tiny result is found as a count of the least subnormal, which is what its bits are.
+ISOBIT_FN Vector scaled_without_underflow(Vector fraction, Vector exponent) {
+  const __mmask16 tiny = _mm512_cmp_ps_mask(exponent, splat(-125), _CMP_LT_OQ);
+  const Vector result = scaled(fraction, _mm512_mask_add_ps(exponent, tiny, exponent, splat(149)));
+  return _mm512_castsi512_ps(_mm512_mask_cvtps_epi32(_mm512_castps_si512(result), tiny, result));
+}
+
 constexpr float kExpLimit = math::detail::exp_limit<float>;
 
 /// exp(x) = fraction * 2^exponent. `low`, if not null, is added to x.
@@ -68,7 +76,7 @@ struct Exp {
   ISOBIT_FN void apply(Vector (&x)[kCount]) {
     ISOBIT_EACH x[i] = at_most(at_least(x[i], -kExpLimit), kExpLimit);
     const ScaledExp<kCount> power(x);
-    ISOBIT_EACH x[i] = scaled(power.fraction[i], power.exponent[i]);
+    ISOBIT_EACH x[i] = scaled_without_underflow(power.fraction[i], power.exponent[i]);
   }
 };
 

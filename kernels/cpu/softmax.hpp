@@ -67,6 +67,15 @@ ISOBIT_FN Vector exponentiate_row(float* row, i64 length, Vector largest, float*
   return fold_to_vector<Sum>(scratch, done, scratch);
 }
 
+/// x * factor, both from +0 to 1. Multiplying a subnormal is slow on Intel's cores, so its bits are multiplied as an
+/// integer instead, which the addition of 2²³ rounds.
+ISOBIT_FN Vector shrunk(Vector x, Vector factor) {
+  const IntVector is_subnormal = IntVector(x) < 1 << 23;
+  const Vector shifter = is_subnormal ? splat(0x1p23F) : Vector{};
+  const Vector operand = is_subnormal ? __builtin_convertvector(IntVector(x), Vector) : x;
+  return Vector(IntVector(multiply_add(operand, factor, shifter)) - IntVector(shifter));
+}
+
 inline void softmax(const Scores& scores) {
   // So that long rows stay in the first-level cache between the passes.
   const i64 group = scores.stride > 256 && kLanes > 4 ? 4 : kLanes;
@@ -86,10 +95,13 @@ inline void softmax(const Scores& scores) {
     const Vector inverses = 1 / fold_each<Sum>(vectors, count);
     for (i64 row = 0; row < count; ++row) {
       // A sum is at least 1 or else NaN, so the weights of a row are all NaN or none is.
-      const bool is_dropped = scores.nan_guard && math::is_nan(inverses[row]);
       const Vector inverse = splat(inverses[row]);
-      for (float *x = block + row * stride, *end = x + stride; x < end; x += kLanes)
-        store(x, is_dropped ? Vector{} : load(x) * inverse);
+      float* const end = block + (row + 1) * stride;
+      if (math::is_nan(inverses[row])) {
+        for (float* x = end - stride; x < end; x += kLanes) store(x, scores.nan_guard ? Vector{} : inverse);
+      } else {
+        for (float* x = end - stride; x < end; x += kLanes) store(x, shrunk(load(x), inverse));
+      }
     }
   }
 }

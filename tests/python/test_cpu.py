@@ -127,6 +127,24 @@ def test_attention_has_the_bits_of_its_three_steps(build, biases, guarded):
         assert_same_bits(fused.run(inputs), expected, str(sizes))
 
 
+def test_attention_keeps_subnormal_weights(build):
+    g = Graph()
+    q, k, v = g.input("q", [2, 40, 8]), g.input("k", [2, 8, 72]), g.input("v", [2, 72, 72])
+    weights = g.Softmax(g.Add(g.MatMul(q, k), g.input("mask", [72])))
+    fused, softmax = build(g.model(y=g.MatMul(weights, v))), build(g.model(y=weights))
+    assert "attention" in kinds(fused)
+    # Values from the identity matrix make the result the weights themselves.
+    inputs = {
+        "q": seeded.normal("q", (2, 40, 8)),
+        "k": seeded.normal("k", (2, 8, 72)),
+        "v": np.tile(np.eye(72, dtype=np.float32), (2, 1, 1)),
+        "mask": np.float32([0, 0, 0, -np.inf, *np.linspace(-80, -110, 68)]),
+    }
+    expected = softmax.run(inputs)["y"]
+    assert np.mean((expected > 0) & (expected < np.finfo(np.float32).tiny)) > 0.3
+    assert_same_bits(fused.run(inputs)["y"], expected)
+
+
 @pytest.mark.parametrize("size", [2, 3, 5])
 def test_max_pooling_keeps_nan_and_the_sign_of_zero(build, size):
     x = -np.abs(seeded.normal("x", (1, 11, 9, 70)))
