@@ -9,6 +9,7 @@ namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
 constexpr int kFloatsPerLine = 16;
+constexpr std::int64_t kLine = kFloatsPerLine * sizeof(float);
 
 /// Each row also takes a general register, for its pointer.
 constexpr int most_rows(int vectors) {
@@ -47,18 +48,24 @@ class RegisterTile {
       }
       const float* a[kRows];
       ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(table[r]);
-      while (channel < end) {
+      const auto add_term = [&](const float* row, std::int64_t at) __attribute__((always_inline)) {
+        Vector weights[kVectors];
+        ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(row + v * kLanes);
+        for_each([&](Vector& sum, int r, int v) { accumulate(sum, splat(a[r][at]), weights[v]); });
+      };
+      // Anything but loads and FMAs takes issue slots, which are scarce when another thread shares the core.
+      while (stride == kWidth && channel + kFloatsPerLine <= end) {
         // The next tile's rows are too short for the processor to find them by itself.
         ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch(table[kRows + r], channel);
-        const std::int64_t stop = channel + kFloatsPerLine < end ? channel + kFloatsPerLine : end;
-        do {
-          __builtin_prefetch(upcoming, 0, 2);
-          Vector weights[kVectors];
-          ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
-          for_each([&](Vector& sum, int r, int v) { accumulate(sum, splat(a[r][channel]), weights[v]); });
-          b += stride;
-          upcoming += pace;
-        } while (++channel < stop);
+        const std::int64_t stop = channel + kFloatsPerLine;
+        ISOBIT_ROLLED for (; channel != stop; channel += kTermsPerFetch, b += kTermsPerFetch * kWidth) {
+          fetch_upcoming(upcoming, kTermsPerFetch * pace);
+          ISOBIT_UNROLL for (int i = 0; i < kTermsPerFetch; ++i) add_term(b + i * kWidth, channel + i);
+        }
+      }
+      ISOBIT_ROLLED for (; channel < end; ++channel, b += stride, upcoming += pace) {
+        __builtin_prefetch(upcoming, 0, 2);
+        add_term(b, channel);
       }
     }
     chain.upcoming = upcoming;
@@ -117,6 +124,9 @@ class RegisterTile {
   }
 
  private:
+  static constexpr std::int64_t kWidth = std::int64_t{kVectors} * kLanes;
+  static constexpr int kTermsPerFetch = 4;
+
   template <class Visit>
   [[gnu::always_inline]] void for_each(Visit visit) {
     ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -127,6 +137,19 @@ class RegisterTile {
   /// The row may be null, or end before the column.
   [[gnu::always_inline]] static void fetch(const void* row, std::int64_t column) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(row) + column * sizeof(float)));
+  }
+
+  /// Up to four lines, and mostly one.
+  [[gnu::always_inline]] static void fetch_upcoming(const char*& upcoming, std::int64_t bytes) {
+    __builtin_prefetch(upcoming, 0, 2);
+    if (__builtin_expect(bytes > kLine, 0)) {
+      __builtin_prefetch(upcoming + kLine, 0, 2);
+      if (bytes > 2 * kLine) {
+        __builtin_prefetch(upcoming + 2 * kLine, 0, 2);
+        __builtin_prefetch(upcoming + 3 * kLine, 0, 2);
+      }
+    }
+    upcoming += bytes;
   }
 
   [[gnu::always_inline]] static void fetch_panel(const void* row, std::int64_t column) {
@@ -141,7 +164,6 @@ class RegisterTile {
   }
 
   [[gnu::always_inline]] void call(const Finish& step, std::int64_t column) {
-    constexpr std::int64_t kWidth = std::int64_t{kVectors} * kLanes;
     alignas(64) float values[kRows * kWidth];
     for_each([&](Vector& sum, int r, int v) { store(values + r * kWidth + v * kLanes, sum); });
     call_on_tile(step, values, kRows, kWidth, column, block_.columns);
@@ -214,7 +236,6 @@ void multiply(const ProductBlock& block, const ProductWork& work) {
     if (block.columns <= std::int64_t{kVectors - 1} * kLanes) return multiply<kVectors - 1>(block, work);
   }
   constexpr std::int64_t kLength = schedule::kChainLength;
-  constexpr std::int64_t kLine = kFloatsPerLine * sizeof(float);
   const std::int64_t depth = block.taps * block.channels;
   // Tiles that skip taps fetch nothing meanwhile, so the others make up for them.
   const std::int64_t fetching_rows = *work.group_ends < block.rows ? block.rows * 2 / 3 : block.rows;

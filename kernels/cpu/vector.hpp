@@ -11,6 +11,8 @@
 
 /// For loops over arrays of vectors, which stay in registers only if every index is a constant.
 #define ISOBIT_UNROLL _Pragma("GCC unroll 16")
+/// For the loops around those: in longer straight code, g++ starts to move the vectors between registers.
+#define ISOBIT_ROLLED _Pragma("GCC unroll 1")
 
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own

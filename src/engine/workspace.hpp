@@ -1,6 +1,8 @@
 // The limit on a context's inner tensors, which its runner shares with those of its loops and branches.
 #pragma once
 
+#include <exception>
+
 #include "engine/arena.hpp"
 
 namespace isobit::engine {
@@ -8,7 +10,8 @@ namespace isobit::engine {
 class Workspace {
  public:
   /// The blocks would pass the limit.
-  struct Exceeded {
+  struct Exceeded : std::exception {
+    explicit Exceeded(std::int64_t bytes) : needed(bytes) {}
     std::int64_t needed;
   };
 
@@ -24,7 +27,7 @@ class Workspace {
                std::int64_t expected = 0) {
     if (limit_ == 0 || block.holds(bytes)) return block.reserve(bytes, backend, stream, expected);
     const std::int64_t others = used_ - block.size();
-    if (bytes > limit_ - others) throw Exceeded{others + bytes};
+    if (bytes > limit_ - others) throw Exceeded(others + bytes);
     used_ = others;  // The block lets go of its memory first, also if it then gets none.
     block.reserve(bytes, backend, stream, expected, has_one_block_ ? limit_ : 0);
     used_ += block.size();
