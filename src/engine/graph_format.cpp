@@ -11,6 +11,7 @@
 #include "engine/plugin_format.hpp"
 #include "engine/wire.hpp"
 #include "ir/builder.hpp"
+#include "ir/symbols.hpp"
 
 namespace isobit::engine {
 namespace {
@@ -202,6 +203,7 @@ void WeightReader::finish(ThreadPool* pool, const CopiedBytes& copied) const {
 }
 
 std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& weights) {
+  ir::check_symbols(graph);  // What could not be read must not be written.
   std::string bytes;
   pbf_writer writer(bytes);
   for (const std::string& symbol : graph.symbols) writer.add_string(kSymbol, symbol);
@@ -260,6 +262,7 @@ ir::Graph decode_graph(std::string_view message, WeightReader& weights, int dept
     ++inputs;
   }
   expect(inputs == std::ssize(graph.inputs));
+  ir::check_symbols(graph);
   return ir::rewrite(std::move(graph), [](ir::Builder& b, Node node, ir::Id) { return b.add(std::move(node)); });
 }
 

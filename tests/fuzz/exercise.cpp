@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/runner.hpp"
+#include "engine/state.hpp"
+
 namespace isobit::fuzz {
 namespace {
 
 constexpr std::int64_t kOpenSize = 3;
 constexpr ir::Id kMostNodes = 100;
 constexpr double kMostElements = 1 << 14;
+constexpr std::size_t kWorkspace = 64 << 20;
 
 }  // namespace
 
@@ -24,13 +28,18 @@ bool is_small(const ir::Graph& graph) {
 
 void run_once(const Engine& engine) {
   Context context = engine.create_context();
+  std::vector<Tensor> inputs;
   for (const TensorInfo& input : engine.inputs()) {
     Ints shape = input.shape;
     std::ranges::replace(shape, -1, kOpenSize);
     const Tensor tensor = Tensor::allocate(input.dtype, shape);
     for (std::int64_t i = 0; i < tensor.elements(); ++i) set_integer(tensor, i, i % 7 - 2);
     context.bind(input.name, tensor);
+    inputs.push_back(tensor);
   }
+  // A small graph can need much memory, as a convolution with vast padding does. A sanitizer would take that for a
+  // fault.
+  engine::Runner(*engine.state().compiled, *engine.state().backend, kWorkspace).call(inputs, nullptr);
   context.enqueue();
 }
 

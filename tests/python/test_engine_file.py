@@ -105,12 +105,6 @@ def test_a_later_version_is_refused(offset):
         isobit.load(file, target="cpu")
 
 
-if __name__ == "__main__":
-    built = build()
-    built.save(DATA / f"engine_format_{format_of(built.serialize())}.isobit")
-    print(facts_of(built))
-
-
 def nested_branches(levels):
     """As bytes, since protobuf does not nest so deeply."""
     inputs = [
@@ -136,3 +130,9 @@ def test_the_deepest_model_that_builds_also_loads():
         isobit.build(nested_branches(65), target="cpu")
     engine = isobit.load(isobit.build(nested_branches(64), target="cpu").serialize())
     assert engine.run({"x": np.float32([1, 2]), "c": np.array(True)})["y64"].tolist() == [-1, -2]
+
+
+if __name__ == "__main__":
+    built = build()
+    built.save(DATA / f"engine_format_{format_of(built.serialize())}.isobit")
+    print(facts_of(built))
