@@ -41,7 +41,7 @@ ISOBIT_FN Vector at_most(Vector x, float bound) { return _mm512_maskz_min_ps(kAl
 ISOBIT_FN Vector scaled(Vector x, Vector exponent) { return _mm512_maskz_scalef_ps(kAllLanes, x, exponent); }
 ISOBIT_FN Vector negative_magnitude(Vector x) { return _mm512_or_ps(x, splat(-0.0F)); }
 
-/// As `scaled`, for a fraction from 1/2 to 2. An underflow takes Intel's cores some 150 cycles, and masked scores all
+/// As `scaled`, for a fraction from 1/2 to 2. An underflow is slow on Intel's cores, and masked scores all
 /// end in one. So a tiny result is found as a count of the least subnormal, which is what its bits are.
 ISOBIT_FN Vector scaled_without_underflow(Vector fraction, Vector exponent) {
   const __mmask16 tiny = _mm512_cmp_ps_mask(exponent, splat(-125), _CMP_LT_OQ);

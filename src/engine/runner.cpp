@@ -12,11 +12,8 @@ using schedule::Kernel;
 namespace {
 
 std::shared_ptr<Workspace> workspace_for(const schedule::Plan& plan, std::size_t limit) {
-  const auto adds_blocks = [](const Kernel& kernel) {
-    return finds_sizes(kernel) || kernel.kind == Kernel::Kind::control;
-  };
   return std::make_shared<Workspace>(std::min<std::size_t>(limit, std::numeric_limits<std::int64_t>::max()),
-                                     std::ranges::none_of(plan.kernels, adds_blocks));
+                                     std::ranges::none_of(plan.kernels, finds_sizes));
 }
 
 }  // namespace
@@ -206,8 +203,7 @@ void Runner::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Stre
       if (!may_repeat) {
         fail(
             "these inputs need at least {} bytes for inner tensors, and workspace is {}. Build with a larger "
-            "workspace, "
-            "or use a smaller batch.",
+            "workspace, or use a smaller batch.",
             exceeded.needed, workspace_->limit());
       }
       release_memory();
