@@ -50,8 +50,8 @@ def predict(
 ) -> Any:
     """The Ray dataset with the engine's outputs in place of its inputs.
 
-    `load_options` are for `isobit.load`, and `options` for `map_batches`. Each worker of a GPU engine gets one GPU,
-    unless `num_gpus` is given.
+    `load_options` are for `isobit.load`, and `options` for `map_batches`. Each worker that loads an `Engine` for a GPU
+    gets one, unless `num_gpus` is given.
     """
     source, load_options, resources = _pack(engine, load_options or {})
     return dataset.map_batches(
@@ -81,7 +81,8 @@ def deployment(
         max_batch_size: The most requests in one run.
         batch_wait_timeout_s: How long a request waits for others.
         load_options: For `isobit.load`, such as `plugins`.
-        options: For `ray.serve.deployment`. Each replica of a GPU engine gets one GPU, unless `ray_actor_options` says.
+        options: For `ray.serve.deployment`. Each replica that loads an `Engine` for a GPU gets one, unless
+            `ray_actor_options` says otherwise.
     """
     from ray import serve
 
@@ -132,8 +133,10 @@ def _pack(engine: Source, options: Mapping[str, Any]) -> tuple[PathLike | bytes,
     if not isinstance(engine, Engine):
         return engine, dict(options), {}
     # The device is left out: Ray shows a worker only its own GPUs.
-    target, resources = ("cpu", {}) if engine.target == "cpu" else ("cuda", {"num_gpus": 1})
-    return engine.serialize(), {**engine._load_options, "target": target, **options}, resources
+    own_target = "cpu" if engine.target == "cpu" else "cuda"
+    options = {**engine._load_options, "target": own_target, **options}
+    target = own_target if options["target"] == "auto" else options["target"]
+    return engine.serialize(), options, {} if target == "cpu" else {"num_gpus": 1}
 
 
 def _open(engine: Source, options: dict[str, Any]) -> Engine:

@@ -1,4 +1,7 @@
+import importlib
 import os
+import sys
+from unittest import mock
 
 import pytest
 
@@ -31,6 +34,14 @@ def hopper(gpu):
     if isobit.gpu_architecture() != "sm_90":
         pytest.skip("only the tensor cores of sm_90 are emulated")
     return gpu
+
+
+@pytest.fixture
+def mocked_ray(monkeypatch):
+    """isobit.ray over a mock of Ray, which the quick tests do not install."""
+    monkeypatch.setitem(sys.modules, "ray", mock.Mock())
+    yield importlib.import_module("isobit.ray")
+    del sys.modules["isobit.ray"], isobit.ray
 
 
 @pytest.fixture(scope="session", autouse=True)

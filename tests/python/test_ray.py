@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -109,6 +110,25 @@ def test_an_engine_of_a_fixed_batch_size_says_that_it_cannot_batch():
     engine = isobit.build(graphs.dense((1, 8)), target="cpu")
     with pytest.warns(UserWarning, match="each request runs alone"):
         assert_answers_as_alone(Batcher(engine), engine, requests_of((1, 8), (1, 8)))
+
+
+@pytest.mark.parametrize(
+    ("built_for", "load_options", "gpus"),
+    [
+        ("sm_90", None, 1),
+        ("sm_90", {"target": "auto"}, 1),
+        ("sm_90", {"target": "cpu"}, 0),
+        ("cpu", None, 0),
+        ("cpu", {"target": "auto"}, 0),
+        ("cpu", {"target": "cuda"}, 1),
+    ],
+)
+def test_a_worker_asks_for_a_gpu_only_to_load_on_it(built_for, load_options, gpus, mocked_ray):
+    engine, dataset = isobit.build(graphs.dense(), target=built_for, tune="none"), mock.Mock()
+    mocked_ray.predict(dataset, engine, load_options=load_options)
+    assert dataset.map_batches.call_args.kwargs.get("num_gpus", 0) == gpus
+    mocked_ray.deployment(engine, load_options=load_options)
+    assert mocked_ray.ray.serve.deployment.call_args.kwargs["ray_actor_options"].get("num_gpus", 0) == gpus
 
 
 @pytest.mark.full
