@@ -14,11 +14,13 @@ from isobit._build import build
 from isobit._core import Error, gpu_architecture
 from isobit._engine import Engine
 
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 # How the reader names the inputs on which a structural parameter, such as `axes`, depends.
 _NEEDED_INPUTS = re.compile(r"depends on the inputs (\[.*\])")
 
 
-class IsobitRep(BackendRep):
+class _Prepared(BackendRep):
     """A prepared model. If an input decides the graph's structure, the engine is built when its value arrives."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
@@ -71,13 +73,13 @@ class IsobitRep(BackendRep):
             return None
 
 
-class IsobitBackend(Backend):
+class _Backend(Backend):
     """Keyword arguments go to `isobit.build`. A device is "CPU", "CUDA" or "CUDA:1"."""
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> IsobitRep:
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
         kind, _, number = device.partition(":")
-        return IsobitRep(model, {"target": kind.lower(), "device": int(number or 0), **kwargs})
+        return _Prepared(model, {"target": kind.lower(), "device": int(number or 0), **kwargs})
 
     @classmethod
     def run_model(cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
@@ -107,8 +109,8 @@ class IsobitBackend(Backend):
         return kind == "CPU" or (kind == "CUDA" and gpu_architecture(int(number or 0)) is not None)
 
 
-is_compatible = IsobitBackend.is_compatible
-prepare = IsobitBackend.prepare
-run_model = IsobitBackend.run_model
-run_node = IsobitBackend.run_node
-supports_device = IsobitBackend.supports_device
+is_compatible = _Backend.is_compatible
+prepare = _Backend.prepare
+run_model = _Backend.run_model
+run_node = _Backend.run_node
+supports_device = _Backend.supports_device

@@ -1,4 +1,7 @@
-"""The command `isobit`. Exit status: 0 for success, 1 for a failed check, 2 for bad input or usage."""
+"""The command `isobit`. Exit status: 0 for success, 1 for a failed check, 2 for bad input or usage.
+
+Its commands and flags are public. The Python names of this package are not.
+"""
 
 import logging
 import sys

@@ -36,6 +36,10 @@ def _log_level(level: str) -> Iterator[None]:
         logger.setLevel(before)
 
 
+def _enable_cudagraphs(compiled_module: Any = None) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext(compiled_module)
+
+
 def _compile_script(module: Any, inputs: Any = None, **settings: Any) -> Any:
     return _compile.compile(module, inputs=inputs, **settings)
 
@@ -43,5 +47,5 @@ def _compile_script(module: Any, inputs: Any = None, **settings: Any) -> Any:
 dtype = SimpleNamespace(**{name: value for value, names in _TYPES.items() for name in names})
 logging = SimpleNamespace(**{name: functools.partial(_log_level, level) for name, level in _LEVELS.items()})
 # An engine always runs as a CUDA graph.
-runtime = SimpleNamespace(enable_cudagraphs=contextlib.nullcontext, set_cudagraphs_mode=lambda mode: None)
+runtime = SimpleNamespace(enable_cudagraphs=_enable_cudagraphs, set_cudagraphs_mode=lambda mode: None)
 ts = SimpleNamespace(compile=_compile_script)

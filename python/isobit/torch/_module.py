@@ -61,7 +61,7 @@ class CompiledModule(nn.Module):
         self, root: fx.GraphModule, signature: Signature, summary: str, settings: Settings, arguments: Arguments | None
     ) -> None:
         super().__init__()
-        self.root, self.summary = root, summary
+        self._root, self.summary = root, summary
         self._signature, self._settings, self._arguments = signature, settings, arguments
         self._only = _only_engine(root) if signature.takes_only_tensors() else None
         self.eval()
@@ -75,7 +75,7 @@ class CompiledModule(nn.Module):
             return self._run(args, kwargs)
         leaves = self._signature.flatten(args, kwargs)
         self._signature.verify(leaves)
-        return self._signature.unflatten(self.root(*leaves))
+        return self._signature.unflatten(self._root(*leaves))
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature = self._signature
@@ -85,7 +85,7 @@ class CompiledModule(nn.Module):
             except AttributeError:
                 signature.verify_arguments(args)  # names the argument that is no tensor
                 raise
-        return signature.unflatten(self._modules["root"].forward(*signature.check(signature.flatten(args, kwargs))))
+        return signature.unflatten(self._modules["_root"].forward(*signature.check(signature.flatten(args, kwargs))))
 
     @property
     def engines(self) -> tuple[_engine.Engine, ...]:
@@ -95,10 +95,10 @@ class CompiledModule(nn.Module):
     @property
     def fingerprint(self) -> str:
         """Of the engines and the cuts. Equal ones mean equal bits, where PyTorch and plugins give equal bits."""
-        digest = hashlib.blake2b(self.root.code.encode(), digest_size=16)
+        digest = hashlib.blake2b(self._root.code.encode(), digest_size=16)
         for runtime in self._runtimes():
             digest.update(runtime.engine.fingerprint.encode())
-        for tensor in self.root.buffers():
+        for tensor in self._root.buffers():
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
 
@@ -111,7 +111,7 @@ class CompiledModule(nn.Module):
         _saving.save(self, path, output_format="torchscript")
 
     def _runtimes(self) -> list[Runtime]:
-        calls = (getattr(self.root, node.target) for node in self.root.graph.nodes if node.op == "call_module")
+        calls = (getattr(self._root, node.target) for node in self._root.graph.nodes if node.op == "call_module")
         return [call.runtime for call in calls]
 
     def extra_repr(self) -> str:

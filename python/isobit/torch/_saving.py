@@ -88,7 +88,7 @@ def _write_atomically(path: Path, write: Callable[[Any], None]) -> None:
 
 
 def _with_stored_engines(module: CompiledModule) -> CompiledModule:
-    root = fx.GraphModule(module.root, copy.deepcopy(module.root.graph))
+    root = fx.GraphModule(module._root, copy.deepcopy(module._root.graph))
     for name, child in root.named_children():
         if isinstance(child, EngineCall):
             setattr(root, name, child.stored())

@@ -28,8 +28,8 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
     _check(graph, signature, leaves)
     _add_guards(graph, signature, leaves)
 
-    values = dict(zip(module.root.graph.find_nodes(op="placeholder"), leaves, strict=True))
-    graph.output(_plain(pytree.tree_unflatten(graph.graph_copy(module.root.graph, values), signature.out_spec)))
+    values = dict(zip(module._root.graph.find_nodes(op="placeholder"), leaves, strict=True))
+    graph.output(_plain(pytree.tree_unflatten(graph.graph_copy(module._root.graph, values), signature.out_spec)))
     for node in graph.nodes:
         if node.target is torch.ops.aten.full.default and isinstance(node.args[1], bool):
             node.update_kwarg("dtype", node.kwargs.get("dtype") or torch.bool)  # TorchScript would infer another
@@ -37,7 +37,7 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
             node.target = _scriptable(node.target)
     try:
         with _export.quietly():
-            return torch.jit._script.script(fx.GraphModule(module.root, graph))
+            return torch.jit._script.script(fx.GraphModule(module._root, graph))
     except Exception as error:
         raise Error(f"TorchScript cannot hold this module: {error}\nUse output_format='exported_program'.") from error
 
