@@ -1,94 +1,119 @@
-"""Engine files of every format version keep their bits. Running this file writes the one of the present version."""
+"""Engine files of every format version keep their bits, and together they hold all that the format can."""
 
+import io
+import json
+import re
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, TensorProto, helper
 
 import isobit
-from benchmarks import seeded
+import stored_engines
 from benchmarks.limits import field
-from custom_nodes import Graph, plugin
+from native import ROOT
+from stored_engines import DATA, SHIFT, facts_of, format_of
 
-DATA = Path(__file__).parents[1] / "data"
-# By format version: the fingerprint, and the digests of the outputs.
-RECORDED = {
-    1: (
-        "6a6e4783a584d033587380439e38ec2d",
-        {
-            "y": "07fabd3bf93c1d7196a121bc53b488a2",
-            "found": "6b86bd66d4b27b16e3f0782dcacf8a3c",
-            "relu2_out": "219379dff86a9e7e12ccf7217c52b8a5",
-        },
-    ),
-}
+RECORDED = json.loads(stored_engines.DIGESTS.read_text())
+PRESENT = DATA / "engine_format_1.isobit"
+# Canonicalisation replaces the first three, and only scheduling makes a copy.
+NEVER_STORED = {"softmax", "layer_norm", "batch_norm", "copy"}
 
-SHIFT = plugin("test::Shift", lambda x, by, table, names, **_: [x * by + int(table[1]) + len(names)], version="first")
-INPUTS = {"x": seeded.normal("engine file", (2, 3, 9, 7)), "turns": np.array(2)}
+pytestmark = pytest.mark.filterwarnings("ignore:.*by emulating")
 
 
-def model():
-    """It has each field of the format, and most primitives."""
-    g = Graph()
-    x = g.input("x", ["batch", 3, 9, "width"])
-    x = g.Relu(g.batch_norm(g.Conv(x, g.weights(16, 3, 3, 3, fan_in=27), strides=[2, 2], pads=[1] * 4), 16))
-    x = g.Transpose(g.Reshape(g.MaxPool(x, kernel_shape=[2, 2], pads=[0, 0, 1, 1]), [0, 16, -1]), perm=[0, 2, 1])
-    scores = g.MatMul(g.linear(x, 16, 16), g.Transpose(x, perm=[0, 2, 1]))
-    x = g.MatMul(g.Softmax(g.Mul(scores, 0.25)), x)
-    x = g.gelu(g.LayerNormalization(x, g.weights(16, mean=1), g.weights(16)))
-    table = numpy_helper.from_array(np.int8([1, 2]))
-    x = g.custom("test::Shift", x, by=0.5, table=table, names=["a", "b"], count=1, sizes=[2], reals=[3.0], text="t")
-
-    def subgraph(part, **outputs):
-        return part.model(**outputs).graph
-
-    body, then, otherwise = Graph(), Graph(), Graph()
-    body.input("turn", [], np.int64)
-    going, state = body.input("going", [], bool), body.input("state", ["a", "b", 16])
-    x = g.Loop(g.input("turns", [], np.int64), np.array(True), x, body=subgraph(body, on=going, out=body.Sin(state)))
-    branches = {"then_branch": subgraph(then, t=then.Neg(x)), "else_branch": subgraph(otherwise, e=otherwise.Abs(x))}
-    x = g.If(g.Less("turns", np.array(3)), **branches)
-    sums = g.CumSum(g.ReduceMean(x, axes=[1], keepdims=0), np.array(1))
-    order = g.ArgMax(sums, axis=1)
-    scattered = g.ScatterElements(sums, order, g.Cast(order, to=TensorProto.FLOAT), axis=1)
-    found = g.NonZero(g.Greater(g.Concat(scattered, g.Gather(sums, [3, 1], axis=1), axis=1), 5.0))
-    return g.model(y=scattered, found=found)
-
-
-def build():
-    shapes = {"x": [(1, 3, 9, 4), (2, 3, 9, 7), (4, 3, 9, 16)]}
-    settings = {"precision": "fp16", "keep_fp32": ["ReduceMean"], "calibrate": INPUTS, "outputs": ["relu2_out"]}
-    schedule = {"shapes": [shapes, {}], "schedule_seed": 5, "workspace": 1 << 20}
-    return isobit.build(model(), emulate="sm_90", plugins=SHIFT, **settings, **schedule)
-
-
-def facts_of(engine):
-    return engine.fingerprint, {name: isobit.digest(y) for name, y in engine.run(INPUTS).items()}
-
-
-def format_of(file):
-    return struct.unpack_from("<I", file, 8)[0]
-
-
-@pytest.mark.parametrize("version", RECORDED)
-def test_a_stored_engine_keeps_its_bits(version, target):
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_stored_engine_keeps_its_bits(name, target):
     if target == "cuda" and isobit.gpu_architecture() != "sm_90":
-        pytest.skip("the engine has the arithmetic of sm_90")
-    file = (DATA / f"engine_format_{version}.isobit").read_bytes()
-    assert format_of(file) == version
-    assert facts_of(isobit.load(file, target=target, arithmetic="sm_90", plugins=SHIFT)) == RECORDED[version]
+        pytest.skip("some of the engines have the arithmetic of sm_90")
+    assert facts_of(isobit.load(DATA / name, target=target, plugins=SHIFT)) == RECORDED[name]
+
+
+def test_a_stored_engine_keeps_its_settings_for_a_refit():
+    stored = isobit.load(PRESENT, target="cpu", plugins=SHIFT)
+    refitted = isobit.refit(stored, stored_engines.fields(), calibrate=stored_engines.SAMPLE)
+    assert refitted.serialize() == stored_engines.build_fields().serialize()
+
+
+def test_stored_gpu_code_does_not_keep_an_engine_from_a_gpu():
+    name = "engine_format_1_gpu_code.isobit"
+    assert isobit.load(DATA / name, target="sm_90").fingerprint == RECORDED[name]["fingerprint"]
 
 
 def test_the_present_format_is_the_last_recorded():
-    """A change to what is written needs a new version, and a new file."""
-    file = (DATA / f"engine_format_{max(RECORDED)}.isobit").read_bytes()
-    assert isobit.load(file, target="cpu", arithmetic="sm_90", plugins=SHIFT).serialize() == file
+    """A change to what is written needs a new version, and new files."""
+    assert format_of(PRESENT.read_bytes()) == max(format_of((DATA / name).read_bytes()) for name in RECORDED)
+    assert isobit.load(PRESENT, target="cpu", plugins=SHIFT).serialize() == PRESENT.read_bytes()
+
+
+def varint(stream):
+    value = shift = 0
+    while (byte := stream.read(1)[0]) & 128:
+        value, shift = value | (byte & 127) << shift, shift + 7
+    return value | byte << shift
+
+
+def kinds_of_factors(size):
+    """The numbers are zigzag-coded, which doubles those that are not negative."""
+    for _ in range(varint(size) // 2):
+        _coefficient = varint(size)
+        for _ in range(varint(size) // 2):
+            yield (kind := varint(size) // 2)
+            if kind == 0:
+                _position, _least, _greatest = (varint(size) for _ in range(3))
+            else:
+                yield from (*kinds_of_factors(size), *kinds_of_factors(size))
+
+
+def contents(message, kind, schema):
+    """The fields of a message and of those within it, and the values of those that choose among alternatives."""
+    stream = io.BytesIO(message)
+    while stream.tell() < len(message):
+        number, wire_type = divmod(varint(stream), 8)
+        value = varint(stream) if wire_type == 0 else stream.read(8 if wire_type == 1 else varint(stream))
+        inner, name = schema[kind][number]
+        yield (path := f"{kind}.{name}")
+        if inner in schema:
+            yield from contents(value, inner, schema)
+        elif path in ("Node.shape", "Node.exprs"):
+            yield from (f"factor {factor}" for factor in kinds_of_factors(io.BytesIO(value)))
+        elif path in ("Node.op", "Node.function"):
+            yield f"{path} {value.decode()}"
+        elif path in ("Node.type", "Attribute.kind", "Engine.precision"):
+            yield f"{path} {value // 2 if inner == 'sint64' else value}"
+
+
+def enumerators(header, name):
+    text = re.sub(r"//.*", "", (ROOT / header).read_text())
+    return re.findall(r"\w+", re.search(rf"enum class {name} .*?\{{(.*?)\}}", text, re.DOTALL)[1])
+
+
+def test_the_stored_engines_hold_all_that_the_format_can():
+    page = (ROOT / "docs/engine-file.md").read_text()
+    schema = {
+        kind: {int(number): (inner, name) for inner, name, number in re.findall(r"(\w+) (\w+) = (\d+);", body)}
+        for kind, body in re.findall(r"^message (\w+) \{(.*?)^\}", page, re.MULTILINE | re.DOTALL)
+    }
+    factors = enumerators("src/base/expr.hpp", "Kind")
+    alternatives = {
+        "Node.op": set(enumerators("src/ir/graph.hpp", "Op")) - NEVER_STORED,
+        "Node.function": re.findall(r"\bX\((\w+)\)", (ROOT / "src/ir/function.hpp").read_text()),
+        "Node.type": range(len(enumerators("include/isobit/tensor.hpp", "DType"))),
+        "Engine.precision": range(len(enumerators("include/isobit/isobit.hpp", "Precision"))),
+        "Attribute.kind": range(7),
+        "factor": [number for number, name in enumerate(factors) if name != "index"],
+    }
+    possible = {f"{kind}.{name}" for kind, fields in schema.items() for _, name in fields.values()}
+    possible |= {f"{path} {value}" for path, values in alternatives.items() for value in values}
+    stored = set()
+    for file in ((DATA / name).read_bytes() for name in RECORDED):
+        stored.update(contents(file[40 : 40 + struct.unpack_from("<Q", file, 16)[0]], "Engine", schema))
+    assert stored == possible, "add an engine with what is new to stored_engines.py, and run that file"
 
 
 def test_every_byte_is_checked():
-    file = (DATA / f"engine_format_{max(RECORDED)}.isobit").read_bytes()
+    file = PRESENT.read_bytes()
     end_of_message = 40 + struct.unpack_from("<Q", file, 16)[0]
     for position in [*range(40), *range(40, end_of_message, 7), *range(end_of_message, len(file), 29)]:
         damaged = bytearray(file)
@@ -130,9 +155,3 @@ def test_the_deepest_model_that_builds_also_loads():
         isobit.build(nested_branches(65), target="cpu")
     engine = isobit.load(isobit.build(nested_branches(64), target="cpu").serialize())
     assert engine.run({"x": np.float32([1, 2]), "c": np.array(True)})["y64"].tolist() == [-1, -2]
-
-
-if __name__ == "__main__":
-    built = build()
-    built.save(DATA / f"engine_format_{format_of(built.serialize())}.isobit")
-    print(facts_of(built))
