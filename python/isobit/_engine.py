@@ -12,6 +12,7 @@ from isobit._core import Error
 from isobit._options import PathLike
 
 _STREAMS_PER_THREAD = 4
+_PICKLE_FORMAT = 1
 
 
 class TensorInfo(NamedTuple):
@@ -129,7 +130,7 @@ class Engine:
         return self._engine.serialize()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self.serialize(), self.target, self._load_options | {"device": self._device})
+        return restore, (_PICKLE_FORMAT, self.serialize(), self.target, self._load_options | {"device": self._device})
 
     def __copy__(self) -> "Engine":
         return self
@@ -181,9 +182,12 @@ class Engine:
             yield context
 
 
-def restore(file: bytes, target: str, options: Mapping[str, Any]) -> Engine:
-    """Loads an engine that another process had for `target`. One for a GPU takes the GPU that is here."""
+def restore(version: int, *fields: Any) -> Engine:
+    """Stored pickles call this by its module and name. An engine for a GPU takes the GPU that is here."""
     from isobit._build import load
 
+    if version > _PICKLE_FORMAT:
+        raise Error("the engine was pickled by a later release of isobit; upgrade isobit, or build the engine again")
+    file, target, options = fields
     on_gpu = target != "cpu" and _core.gpu_architecture(options.get("device", 0)) is not None
     return load(file, target="cuda" if on_gpu else target, **options)
