@@ -5,7 +5,8 @@ include(GNUInstallDirs)
 add_library(isobit_shared SHARED $<TARGET_OBJECTS:isobit>)
 add_library(isobit::isobit ALIAS isobit_shared)
 set(exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
-# Before 1.0 a minor release may change the C++ types.
+# A program's source compiles against every later release. The C++ types may gain members in a minor one, so each has
+# its own soname.
 set_target_properties(isobit_shared PROPERTIES OUTPUT_NAME isobit EXPORT_NAME isobit LINKER_LANGUAGE CXX
                       LINK_DEPENDS "${exports}" VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -17,7 +18,7 @@ target_include_directories(isobit_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT_
 target_compile_features(isobit_shared INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 
 set(folder "${CMAKE_INSTALL_LIBDIR}/cmake/isobit")
-write_basic_package_version_file(isobit-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(isobit-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS isobit_shared EXPORT isobit COMPONENT native)
 install(DIRECTORY include/isobit TYPE INCLUDE COMPONENT native)
 install(EXPORT isobit NAMESPACE isobit:: FILE isobit-config.cmake DESTINATION "${folder}" COMPONENT native)

@@ -63,10 +63,10 @@ def test_an_example_runs_a_saved_engine(examples, name, target, tmp_path):
     check_example(examples / name, target, tmp_path)
 
 
-def test_a_project_in_c_alone_finds_the_package(prefix, tmp_path):
+def test_a_project_in_c_alone_finds_a_later_release_than_it_asks_for(prefix, tmp_path):
     shutil.copy(native.ROOT / "examples/classify.c", tmp_path)
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.22)\nproject(service C)\nfind_package(isobit REQUIRED)\n"
+        "cmake_minimum_required(VERSION 3.22)\nproject(service C)\nfind_package(isobit 0.0.1 REQUIRED)\n"
         "add_executable(service classify.c)\ntarget_link_libraries(service isobit::isobit)\n"
     )
     native.run(CMAKE, "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
