@@ -56,6 +56,18 @@ std::optional<Expr> trip_count(Value proceed, const OptionalValue& again, const 
   return known ? std::optional(max(known->front(), 0)) : std::nullopt;
 }
 
+/// A pile is flat, so slices of different shapes would be cut at the wrong places whenever their total happens to fit.
+/// `carrier` holds the number of earlier slices and the shape of the last.
+void require_one_shape(const Body& body, Value slice, Value carrier) {
+  const Expr is_later = is_positive(carrier.size(1));
+  for (int axis = 0; axis < slice.rank(); ++axis) {
+    if (body.outside(slice.size(axis))) continue;
+    slice.builder().require_equal(is_later * slice.size(axis), is_later * carrier.size(2 + axis),
+                                  "the tensors that a loop collects differ in shape, which is not supported: pad them, "
+                                  "or join them with Concat in a carried tensor");
+  }
+}
+
 Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step) {
   Builder& outer = proceed.builder();
   const Value zero = full(outer, DType::i64, {}, 0);
@@ -83,6 +95,7 @@ Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, co
       free[0] = false;
       const Value pile = body.parameter(full(outer, slice.dtype(), {0}, 0), {true});
       const Value shape = body.parameter(size_carrier(outer, initial), free);
+      require_one_shape(body, slice, shape);
       carried.insert(carried.end(), {pile, shape});
       next.push_back(pile.sibling(inner.concat({pile.id(), reshape(slice, {-1}).id()}, 0)));
       next.push_back(size_carrier(inner, joined({shape.size(1) + 1}, slice.shape())));

@@ -204,7 +204,7 @@ void add_control(OperatorTable& table) {
             "Inlined if the condition is known. Otherwise the results are tensors, of the same rank in both branches.");
   table.add(
       "Loop", [](const Call& c) { return Loop(c).translate(); },
-      "Carried tensors may change their sizes, but not their rank.");
+      "Carried tensors may change their sizes, but not their rank. A run fails if collected ones change their shape.");
   table.add("Scan", scan, "No `sequence_lens` (opset 8).");
 }
 

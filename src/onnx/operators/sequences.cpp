@@ -56,6 +56,8 @@ Items split(const Call& c) {
   c.builder().require_nonnegative(each - 1, "the parts of a split are empty");
   const std::optional<std::int64_t> count = ceildiv(x.size(axis), each).constant();
   if (!count || *count > kMostParts) {
+    c.builder().require_nonnegative(-mod(x.size(axis), each),
+                                    "the last part is shorter, which needs an axis of fixed size");
     const Value parts = drops_axis ? x : reshape_axes(x, axis, axis + 1, {floordiv(x.size(axis), each), each});
     return {Sequence{.stacked = move_axis(parts, axis, 0)}};
   }
