@@ -427,6 +427,21 @@ def fused_attention(g):
 
 
 @case()
+def unidirectional_attention(g):
+    short, long, single, cache = g.x("n", "h", 16), g.x("n", "w", 16), g.x("n", 1, 16), g.x("n", 2, 3, 8)
+    outputs = []
+    for q, k in [(short, short), (single, long)]:
+        outputs += g.fused(1, "MultiHeadAttention", q, k, k, num_heads=2, unidirectional=1)
+        outputs += g.fused(3, "MultiHeadAttention", q, k, k, "", "", "", cache, cache, num_heads=2, unidirectional=1)
+    return outputs
+
+
+@case()
+def simplified_norm_has_the_type_of_its_scale(g):
+    return g.SimplifiedLayerNormalization(g.x("n", "h", 8, dtype=np.float16), g.weights(8))
+
+
+@case()
 def fused_normalisations(g):
     ids, segments = g.x("n", "h", low=0, high=9, dtype=np.int32), g.x("n", "h", low=0, high=2, dtype=np.int32)
     scale, shift, bias = g.weights(8), g.weights(8), g.weights(8)

@@ -17,6 +17,46 @@ def parsed(text):
     return parser.parse_model('<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>\n' + text)
 
 
+def attend(opset, mask, target, *, dynamic=False):
+    """All scores are 0, so the result is the mean of the visible ones among the values 1, 2, 4 and 9."""
+    g = Graph(opset)
+    shape = [f"m{axis}" for axis in range(mask.ndim)] if dynamic else mask.shape
+    keys, values = np.zeros((1, 1, 4, 1), np.float32), np.float32([1, 2, 4, 9]).reshape(1, 1, 4, 1)
+    y = g.Attention(keys[:, :, :2], keys, values, g.input("mask", shape, mask.dtype))
+    return run(g, y, {"mask": mask}, target).ravel()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("opset", "mask", "expected"),
+    [
+        (23, np.array([[True], [False]]), [4, 0]),
+        (23, np.zeros((2, 1), np.float32), [4, 4]),
+        (24, np.zeros((2, 1), np.float32), [1, 1]),
+        (24, np.ones((2, 2), bool), [1.5, 1.5]),
+        (24, np.array(True), [4, 4]),
+    ],
+)
+def test_a_short_mask_broadcasts_in_opset_23_and_is_padded_later(opset, mask, expected, dynamic, target):
+    assert_same_bits(attend(opset, mask, target, dynamic=dynamic), np.float32(expected))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("opset", "length", "cause"), [(23, 2, "broadcast"), (23, 5, "broadcast"), (24, 5, "longer")])
+def test_a_mask_that_does_not_fit_the_keys(opset, length, cause, dynamic, target):
+    with pytest.raises(isobit.Error, match=cause):
+        attend(opset, np.ones((2, length), bool), target, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("keys", [2, 4])
+def test_unidirectional_attention_needs_a_key_for_each_query(keys, target):
+    text = """g (float[1, m, 8] q, float[1, n, 8] k) => (float[1, m, 8] y) {
+        y = com.microsoft.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, k) }"""
+    engine = isobit.build(parsed(text), target=target, tune="none")
+    with pytest.raises(isobit.Error, match="one new key for each"):
+        engine.run({"q": np.ones((1, 3, 8), np.float32), "k": np.ones((1, keys, 8), np.float32)})
+
+
 PREFIX = """more = Identity(c)  zero = Constant <value_ints = [0]> ()  one = Constant <value_ints = [1]> ()
     end = Gather(ends, i)  prefix = Slice(x, zero, end, one)"""
 COLLECTING_LOOPS = {

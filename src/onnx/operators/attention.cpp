@@ -20,7 +20,11 @@ OptionalValue attention_bias(const Call& c, Value q, const Expr& keys) {
   OptionalValue bias = c.optional_input(3);
   if (bias && bias->dtype() == DType::boolean) bias = ops::mask_to_bias(*bias, q.dtype());
   if (bias && !is_float(bias->dtype())) bias = cast(*bias, q.dtype());
-  if (bias) bias = pad_axis(*bias, -1, 0, keys - bias->size(-1), -ops::kInfinity);
+  // Before opset 24 a mask only broadcasts. From then on, one that is too short hides the last keys.
+  if (bias && bias->rank() > 0 && c.opset() >= 24) {
+    c.builder().require_nonnegative(keys - bias->size(-1), "the mask is longer than the keys");
+    bias = pad_axis(*bias, -1, 0, keys - bias->size(-1), -ops::kInfinity);
+  }
   const auto restrict_to = [&](Value allowed) {
     bias = bias ? select(allowed, *bias, -ops::kInfinity) : ops::mask_to_bias(allowed, q.dtype());
   };

@@ -8,6 +8,7 @@
 #include "ops/linear.hpp"
 #include "ops/normalisation.hpp"
 #include "ops/reduction.hpp"
+#include "ops/sizes.hpp"
 
 namespace isobit::onnx {
 namespace {
@@ -75,6 +76,13 @@ Values multi_head_attention(const Call& c) {
     }
     parts.push_back(i > 0 && c.has_input(5 + i) ? ops::concat({c.input(5 + i), part}, 2) : part);
   }
+  if (c.flag("unidirectional")) {
+    // With other counts, nothing defines which keys come before a query.
+    const Expr& queries = parts[0].size(2);
+    const Expr new_keys = parts[1].size(2) - (c.has_input(6) ? c.input(6).size(2) : 0);
+    c.builder().require_equal(ops::is_positive(queries - 1) * (new_keys - queries), 0,
+                              "unidirectional needs a single query, or one new key for each: use a mask instead");
+  }
   return {masked_attention(c, parts[0], parts[1], parts[2], c.optional_input(4), c.optional_input(5)), parts[1],
           parts[2]};
 }
@@ -95,7 +103,11 @@ Items skip_rms_norm(const Call& c) {
 Value simplified_layer_norm(const Call& c) {
   c.ignore({"stash_type"});
   const Value x = c.input();
-  return rms_norm(x, ops::axis_range(x.axis(c.integer("axis", -1)), x.rank()), c.input(1), c.real("epsilon", 1e-5F));
+  const Ints axes = ops::axis_range(x.axis(c.integer("axis", -1)), x.rank());
+  const Value scale = c.input(1);
+  // The result has the scale's type, and is rounded only to that.
+  const Value source = x.dtype() == scale.dtype() ? x : widen(x);
+  return cast(rms_norm(source, axes, scale, c.real("epsilon", 1e-5F)), scale.dtype());
 }
 
 Values embed_layer_norm(const Call& c) {
@@ -128,7 +140,8 @@ void add_microsoft(OperatorTable& table) {
             [](const Call& c) { return ops::map(Fn::gelu_tanh, {plus_input(c, c.input(), 1)}); });
   table.add("com.microsoft.FusedMatMul", fused_matmul);
   table.add("com.microsoft.Gelu", [](const Call& c) { return ops::map(Fn::gelu, {c.input()}); });
-  table.add("com.microsoft.MultiHeadAttention", multi_head_attention, "No packed inputs or shared cache buffer.");
+  table.add("com.microsoft.MultiHeadAttention", multi_head_attention,
+            "No packed inputs or shared cache buffer. `unidirectional` needs one query, or a new key for each.");
   table.add("com.microsoft.QuickGelu", [](const Call& c) { return swish(c.input(), c.real("alpha", 1.702F)); });
   table.add("com.microsoft.SkipLayerNormalization", skip_layer_norm);
   table.add("com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_norm);
