@@ -26,7 +26,9 @@ Value source_positions(Builder& builder, const ResizedAxis& target, const Expr& 
     case Alignment::centres_or_first: return centres * is_positive(target.size - 1);
     case Alignment::centres_symmetric:
       return (i * (2 * down) + (down - up + input * up - target.size * down)) / (2 * up);
-    case Alignment::centres_unshifted: return (i * (2 * down) + down) / (2 * up);
+    case Alignment::centres_unshifted:
+      // An axis that turns out to keep its size must stay in place, as one that is known to does.
+      return (i * (2 * down) + down * is_positive(max(up - down, down - up))) / (2 * up);
     case Alignment::corners: return i * (input - 1) / steps;
     case Alignment::origins: return i * down / up;
     case Alignment::crop: break;

@@ -142,6 +142,21 @@ def opset_7(g):
     ]
 
 
+@case(10)
+def opset_10_resize(g):
+    x = g.image(1)
+    scales = [floats(1, 1, 0.75, 0.6), floats(1, 1, 1.5, 0.6)]
+    return [g.Resize(x, scale, mode=mode) for scale in scales for mode in ("nearest", "linear")]
+
+
+@case(11)
+def resize_leaves_an_axis_that_keeps_its_size(g):
+    x, ones = g.image(), g.x(4, low=1, high=2, dtype=np.int64)
+    sizes = g.Mul(g.Shape(x), g.Add(ones, [0, 0, 0, 1]))
+    alignment = {"coordinate_transformation_mode": "tf_half_pixel_for_nn"}
+    return g.Resize(x, floats(), floats(), sizes, nearest_mode="round_prefer_ceil", **alignment)
+
+
 @case()
 def pooling(g):
     x = g.image()

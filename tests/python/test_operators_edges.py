@@ -17,6 +17,13 @@ def parsed(text):
     return parser.parse_model('<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>\n' + text)
 
 
+@pytest.mark.parametrize(("opset", "expected"), [(6, [[-2, -2], [-3, -3]]), (7, [[-2, -3], [-2, -3]])])
+def test_slopes_run_along_the_channels_before_opset_7(opset, expected, target):
+    g = Graph(opset)
+    y = g.PRelu(g.input("x", [1, 2, 2]), np.float32([2, 3]))
+    assert_same_bits(run(g, y, {"x": np.full((1, 2, 2), -1, np.float32)}, target), np.float32([expected]))
+
+
 def attend(opset, mask, target, *, dynamic=False):
     """All scores are 0, so the result is the mean of the visible ones among the values 1, 2, 4 and 9."""
     g = Graph(opset)

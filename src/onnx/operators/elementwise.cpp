@@ -54,6 +54,14 @@ Value clip(const Call& c) {
   return x;
 }
 
+/// Before opset 7, which brought NumPy's broadcasting, a vector of slopes runs along the channels.
+Value prelu(const Call& c) {
+  const Value x = c.input(0);
+  const Value slope = c.input(1);
+  const bool per_channel = c.opset() < 7 && slope.rank() == 1 && x.rank() > 2;
+  return leaky_relu(x, per_channel ? with_trailing_axes(slope, x.rank() - 2) : slope);
+}
+
 Values dropout(const Call& c) {
   c.ignore({"seed", "ratio", "is_test"});
   if (c.has_input(2) && c.constant_integer(2) != 0 &&
@@ -119,7 +127,7 @@ void add_activations(OperatorTable& table) {
   table.add("HardSwish", formula<ops::hard_swish>);
   table.add("LeakyRelu", [](const Call& c) { return leaky_relu(c.input(), c.real("alpha", 0.01F)); });
   table.add("Mish", formula<ops::mish>);
-  table.add("PRelu", [](const Call& c) { return leaky_relu(c.input(0), c.input(1)); });
+  table.add("PRelu", prelu);
   table.add("Relu", formula<ops::relu>);
   table.add("Selu",
             [](const Call& c) { return elu(c.input(), c.real("alpha", 1.6732632F), c.real("gamma", 1.050701F)); });

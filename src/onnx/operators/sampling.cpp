@@ -43,13 +43,17 @@ std::vector<ops::ResizedAxis> by_sizes(Value x, const Ints& axes, const Shape& s
 
 /// Upsample, and Resize in opset 10.
 Value upsample(const Call& c) {
-  const Value x = c.input();
+  Value x = c.input();
   const auto targets =
       by_scales(x, ops::axis_range(0, x.rank()), c.has("scales") ? c.reals("scales") : c.constant_reals(1));
-  return resize(x, targets,
-                {.interpolation = interpolation_of(c, Interpolation::nearest),
-                 .alignment = Alignment::origins,
-                 .rounding = Rounding::down});
+  ops::Resampling how{.interpolation = interpolation_of(c, Interpolation::nearest), .alignment = Alignment::origins};
+  if (how.interpolation != Interpolation::nearest) return resize(x, targets, how);
+  for (const ops::ResizedAxis& target : targets) {
+    const bool shrinks = !(target.scale.numerator - target.scale.denominator).is_nonnegative();
+    how.rounding = shrinks ? Rounding::up : Rounding::down;
+    x = resize(x, {target}, how);
+  }
+  return x;
 }
 
 ops::Resampling resampling_of(const Call& c) {
