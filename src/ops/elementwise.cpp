@@ -1,5 +1,6 @@
 #include "ops/elementwise.hpp"
 
+#include <cmath>
 #include <numbers>
 
 #include "base/text.hpp"
@@ -9,6 +10,7 @@ namespace {
 
 /// Beyond this, x² + 1 is x² in float64.
 constexpr double kHuge = 1e9;
+constexpr double kExactInFloat32 = 0x1p24;
 
 Value expm1(Value x) { return map(Fn::expm1, {x}); }
 Value log1p(Value x) { return map(Fn::log1p, {x}); }
@@ -147,7 +149,12 @@ Value power(Value base, Value exponent) {
   if (fixed == 3) return map(Fn::mul, {map(Fn::mul, {base, base}, compute_type(dtype)), base}, dtype);
   if (fixed == 0.5) return sqrt(base);
   if (fixed == -1) return 1 / base;
-  return map(Fn::pow, {base, exponent.dtype() == dtype ? exponent : cast(exponent, compute_type(dtype))}, dtype);
+  const Value result =
+      map(Fn::pow, {base, exponent.dtype() == dtype ? exponent : cast(exponent, compute_type(dtype))}, dtype);
+  if (is_float(exponent.dtype()) || size_of(exponent.dtype()) < 4 || (fixed && std::fabs(*fixed) <= kExactInFloat32))
+    return result;
+  // A large integer becomes even as a float, and would lose the sign of a negative base.
+  return select(less(base, 0) & equal(exponent & 1, 1), -abs(result), result);
 }
 
 Value floor_mod(Value a, const Operand& b) {

@@ -10,12 +10,12 @@
 namespace isobit::ops {
 namespace {
 
+bool is_whole(double factor) { return factor == std::trunc(factor) && std::fabs(factor) < kLargestSize; }
+
 Value scaled(Value x, double factor) {
   if (factor == 1) return x;
   if (is_float(x.dtype())) return map(Fn::mul, {x, full(x.builder(), compute_type(x.dtype()), {}, factor)});
-
-  const bool whole = factor == std::trunc(factor) && std::fabs(factor) < kLargestSize;
-  return whole ? x * static_cast<std::int64_t>(factor) : cast(cast(x, DType::f64) * factor, x.dtype());
+  return x * static_cast<std::int64_t>(factor);
 }
 
 }  // namespace
@@ -31,9 +31,14 @@ Value matmul(Value a, Value b) {
 }
 
 Value gemm(Value a, Value b, const OptionalValue& c, double alpha, double beta) {
-  const Value product = scaled(matmul(a, b), alpha);
-  if (!c || beta == 0) return cast(product, a.dtype());
-  return map(Fn::add, {product, broadcast(scaled(*c, beta), product.shape())}, a.dtype());
+  const bool adds = c && beta != 0;
+  // Integers are truncated once, after their fractions have been added.
+  const bool fractional = !is_float(a.dtype()) && !(is_whole(alpha) && (!adds || is_whole(beta)));
+  const auto term = [&](Value x, double factor) { return scaled(fractional ? cast(x, DType::f64) : x, factor); };
+  const Value product = term(matmul(a, b), alpha);
+  if (!adds) return cast(product, a.dtype());
+  const Value addend = broadcast(term(*c, beta), product.shape());
+  return fractional ? cast(product + addend, a.dtype()) : map(Fn::add, {product, addend}, a.dtype());
 }
 
 Value grouped_matmul(Value x, Value weights, Value groups, const OptionalValue& bias) {

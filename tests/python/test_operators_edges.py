@@ -64,6 +64,24 @@ def test_unidirectional_attention_needs_a_key_for_each_query(keys, target):
         engine.run({"q": np.ones((1, 3, 8), np.float32), "k": np.ones((1, keys, 8), np.float32)})
 
 
+def test_small_float16_scales_do_not_vanish(target):
+    g = Graph(21)
+    scale, zero = np.float16(2**-13), np.uint8(0)
+    y = g.QLinearMatMul(
+        g.input("x", [1, 4], np.uint8), scale, zero, np.full((4, 1), 128, np.uint8), scale, zero, scale, zero
+    )
+    assert_same_bits(run(g, y, {"x": np.full((1, 4), 128, np.uint8)}, target), np.uint8([[8]]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_large_odd_power_keeps_the_sign(dtype, target):
+    g = Graph(dtype=dtype)
+    exponents = np.array([3, 2**24 + 1, 2**24 + 2, 2**53 + 1, -(2**53) - 1])
+    y = g.Pow(g.input("x", [3, 1]), g.input("n", [5], np.int64))
+    expected = np.array([[-1, -1, 1, -1, -1], [1] * 5, [-8, -np.inf, np.inf, -np.inf, -0.0]], dtype)
+    assert_same_bits(run(g, y, {"x": np.array([[-1], [1], [-2]], dtype), "n": exponents}, target), expected)
+
+
 PREFIX = """more = Identity(c)  zero = Constant <value_ints = [0]> ()  one = Constant <value_ints = [1]> ()
     end = Gather(ends, i)  prefix = Slice(x, zero, end, one)"""
 COLLECTING_LOOPS = {

@@ -52,8 +52,11 @@ ops::Centred centred(const Call& c, std::size_t operand, std::size_t zero, std::
 /// Scales the sums of a QLinear operator, whose operands' scales run along these axes of them.
 Value requantised(const Call& c, Value sums, std::int64_t first_axis, std::int64_t second_axis) {
   const ops::KeepFloat32 exact(c.builder());
-  const Value factor = parameter(c.input(1), sums, first_axis) * parameter(c.input(4), sums, second_axis) /
-                       parameter(c.input(6), sums, first_axis);
+  // The product of two ordinary scales is below the range of float16.
+  const auto scale = [&](std::size_t position, std::int64_t axis) {
+    return widen(parameter(c.input(position), sums, axis));
+  };
+  const Value factor = scale(1, first_axis) * scale(4, second_axis) / scale(6, first_axis);
   return requantise(sums, factor, parameter(c.input(7), sums, first_axis));
 }
 
