@@ -40,6 +40,14 @@ T single(const std::vector<T>* list, std::string_view attribute, const std::opti
   return list->front();
 }
 
+/// One of an attribute's lists. It must not pass for empty because the values are in another.
+template <class List>
+List listed(const List& list, const proto::Attribute& found, std::string_view attribute) {
+  if (found.tensor || found.graph || list.size() != found.integers.size() + found.reals.size() + found.strings.size())
+    fail("the attribute '{}' has the wrong type", attribute);
+  return list;
+}
+
 }  // namespace
 
 std::optional<Tensor> evaluate_constant(Value x) {
@@ -50,8 +58,14 @@ std::optional<Tensor> evaluate_constant(Value x) {
 
 std::optional<Shape> known_elements(Value x) { return known_integers(x, evaluate_constant); }
 
+const Items& Call::items() const {
+  inputs_asked_for_ = inputs_.size();
+  return inputs_;
+}
+
 const Item& Call::item(std::size_t position) const {
   static const Item kAbsent;
+  inputs_asked_for_ = std::max(inputs_asked_for_, position + 1);
   return position < inputs_.size() ? inputs_[position] : kAbsent;
 }
 
@@ -169,13 +183,13 @@ DType Call::dtype(std::string_view attribute, std::optional<DType> otherwise) co
 }
 
 Ints Call::integers(std::string_view attribute, const Ints& otherwise) const {
-  return has(attribute) ? find(attribute)->integers : otherwise;
+  return has(attribute) ? listed(find(attribute)->integers, *find(attribute), attribute) : otherwise;
 }
 std::vector<double> Call::reals(std::string_view attribute) const {
-  return has(attribute) ? find(attribute)->reals : std::vector<double>();
+  return has(attribute) ? listed(find(attribute)->reals, *find(attribute), attribute) : std::vector<double>();
 }
 proto::Names Call::texts(std::string_view attribute) const {
-  return has(attribute) ? find(attribute)->strings : proto::Names();
+  return has(attribute) ? listed(find(attribute)->strings, *find(attribute), attribute) : proto::Names();
 }
 
 Value Call::tensor(std::string_view attribute) const {
@@ -202,6 +216,14 @@ void Call::expect_attributes_read() const {
         "the attribute '{}' is not supported in opset {}. Convert the model to opset 17 with onnx.version_converter, "
         "or export it without that feature.",
         name, opset_);
+  }
+}
+
+void Call::expect_inputs_read() const {
+  for (std::size_t position = inputs_asked_for_; position < inputs_.size(); ++position) {
+    if (!has_input(position)) continue;
+    fail("its input {}, '{}', is not supported in opset {}. Export the model without it.", position,
+         node_.inputs[position], opset_);
   }
 }
 

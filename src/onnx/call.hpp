@@ -24,7 +24,7 @@ class Call {
   [[nodiscard]] std::size_t output_count() const { return node_.outputs.size(); }
   void note(const std::string& text) const { scope_.translation().notes.insert(text); }
 
-  [[nodiscard]] const Items& items() const { return inputs_; }
+  [[nodiscard]] const Items& items() const;
   [[nodiscard]] const Item& item(std::size_t position) const;
   [[nodiscard]] bool has_input(std::size_t position) const;
   [[nodiscard]] Value input(std::size_t position = 0) const;
@@ -73,6 +73,8 @@ class Call {
   void ignore(std::initializer_list<std::string_view> attributes) const { read_.insert(attributes); }
   /// An attribute that nothing has read might change the result, so it is an error.
   void expect_attributes_read() const;
+  /// So is an input after the last that was asked for.
+  void expect_inputs_read() const;
 
  private:
   [[nodiscard]] const proto::Attribute* find(std::string_view attribute) const;
@@ -85,6 +87,7 @@ class Call {
   Items inputs_;
   Attributes attributes_;
   mutable std::set<std::string_view> read_;
+  mutable std::size_t inputs_asked_for_ = 0;
 };
 
 /// The elements of an integer tensor, if they follow from constants and sizes alone.

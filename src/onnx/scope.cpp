@@ -173,6 +173,7 @@ void Scope::translate(const proto::Node& node) {
     const Call call(*this, node, opset->second, std::move(inputs), attributes_of(node));
     outputs = operators().find(node.domain, node.type)->translate(call);
     call.expect_attributes_read();
+    call.expect_inputs_read();
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;

@@ -137,6 +137,22 @@ def test_unknown_operators_are_found_in_subgraphs_and_functions():
         ("g (float[] x) => (float[3] y) { y = Relu(x) }", "input 'x'.*rank is unknown"),
         ("g (float[3] x) => (float[3] y) { y = Softmax <axis = 1> (x) }", "axis 1 is out of range"),
         ('g (float[3] x) => (float[3] y) { y = Gelu <approximate = "fast"> (x) }', "unknown value 'fast'"),
+        ("g (float[3] x) => (float[3] y) { y = Relu(x, x) }", "input 1, 'x', is not supported"),
+        ("g (float[1, 1, 3] x) => (float[1, 1, 3] y) { y = Conv <pads = [1.0, 1.0]> (x, x) }", "'pads' has the wrong"),
+        (
+            'g (float[2, 1, 1] x) => (float[2, 2, 1, 1] y) { y = RNN <direction = "bidirectional", '
+            'activations = ["Relu"]> (x, x, x) }',
+            "too few activations",
+        ),
+        (
+            'g (float[1, 1, 3] x) => (float[1, 1, 3] y) { y = Conv <auto_pad = "VALID", pads = [1, 1]> (x, x) }',
+            "pads asks for padding",
+        ),
+        ("g (float[2, 1, 1] x) => (float[2, 1, 1, 1] y) { y = RNN(x, x, x) }", "number of directions"),
+        (
+            "g (float[1, 8, 1] x, float[2] w) => (float[1, 2, 2, 2] y) <int64 n = {4}> { y = STFT(x, n, w, n) }",
+            "not frame_length",
+        ),
     ],
 )
 def test_malformed_graphs(text, cause):

@@ -119,6 +119,9 @@ ops::Window window_of(const Call& c) {
   using enum ops::Padding;
   const Ints pads = c.integers("pads");
   if (pads.size() % 2 != 0) fail("there is an odd number of pads");
+  const bool unpadded = c.text("auto_pad", "") == "VALID";
+  if (unpadded && pads != Ints(pads.size(), 0))
+    fail("auto_pad is VALID, but pads asks for padding. Export the model with only one of the two.");
   const auto middle = pads.begin() + std::ssize(pads) / 2;
   return {
       .size = c.integers("kernel_shape"),
@@ -129,7 +132,7 @@ ops::Window window_of(const Call& c) {
       .padding = c.choice<ops::Padding>(
           "auto_pad",
           {{"NOTSET", given}, {"", given}, {"VALID", given}, {"SAME_UPPER", same_upper}, {"SAME_LOWER", same_lower}}),
-      .round_up = c.flag("ceil_mode") && c.text("auto_pad", "") != "VALID"};
+      .round_up = c.flag("ceil_mode") && !unpadded};
 }
 
 void add_layers(OperatorTable& table) {

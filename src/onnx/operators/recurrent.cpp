@@ -20,7 +20,8 @@ class Activations {
       : names_(c.texts("activations")),
         alphas_(c.reals("activation_alpha")),
         betas_(c.reals("activation_beta")),
-        limit_(c.real("clip", ops::kInfinity)) {}
+        limit_(c.real("clip", ops::kInfinity)),
+        named_(!names_.empty()) {}
 
   /// The next one, applied after the node's clip.
   Activation next(std::string_view usual) {
@@ -29,6 +30,7 @@ class Activations {
   }
 
   Activation next_unclipped(std::string_view usual) {
+    if (named_ && names_.empty()) fail("there are too few activations. List those of each direction in turn.");
     std::string name(take(names_, usual));
     std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
     if (name == "relu") return ops::relu;
@@ -59,6 +61,7 @@ class Activations {
   proto::Names names_;
   std::vector<double> alphas_, betas_;
   double limit_;
+  bool named_;
 };
 
 /// One direction's part of a node's inputs.
@@ -81,6 +84,8 @@ Values recurrent(const Call& c) {
   const bool batch_first = c.flag("layout");
   const auto reversed = c.choice<std::vector<bool>>(
       "direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
+  c.builder().require_equal(c.input(1).size(0), std::ssize(reversed),
+                            "the number of directions in the weights does not fit the attribute 'direction'");
   Activations activations(c);
   std::vector<Values> parts;
   for (int index = 0; index < std::ssize(reversed); ++index) {

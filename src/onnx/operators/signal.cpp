@@ -16,6 +16,7 @@ Value dft(const Call& c) {
 
 Value stft(const Call& c) {
   const Expr length = c.has_input(2) ? c.input(2).size(0) : c.has_input(3) ? c.size(3) : c.input().size(1);
+  if (c.has_input(3)) c.builder().require_equal(c.size(3), length, "the window's length is not frame_length");
   return ops::stft(c.input(), c.constant_integer(1), length, c.optional_input(2), c.flag("onesided", true));
 }
 
