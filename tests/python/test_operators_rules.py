@@ -81,6 +81,39 @@ RULES = {
     "the mean of nothing": ("ReduceMean", [f()], {}, f(NAN)),
     "the mean of integers truncates": ("ReduceMean", [i(-(2**31), -(2**31), -3)], {}, i(-1431655766)),
     "a scale is the simplest fraction": ("Resize", [np.ones(10, np.float32), None, f(0.7)], {}, np.ones(7, np.float32)),
+    "clip without a limit keeps infinity": ("Clip", [f(-INF, INF), f(0)[0]], {}, f(0, INF)),
+    "empty axes squeeze every axis of size 1": ("Squeeze", [f(1, 2)[None], index()], {}, f(1, 2)),
+    "VALID ignores ceil_mode": (
+        "MaxPool",
+        [f(1, 2, 3)[None, None]],
+        {"kernel_shape": [2], "strides": [2], "auto_pad": "VALID", "pads": [0, 0], "ceil_mode": 1},
+        f(2)[None, None],
+    ),
+    "a transposed convolution grows at the end": (
+        "ConvTranspose",
+        [f(1, 2)[None, None], f(3)[None, None]],
+        {"strides": [3], "auto_pad": "SAME_LOWER"},
+        f(3, 0, 0, 6, 0, 0)[None, None],
+    ),
+    "an integer product truncates once": (
+        "Gemm",
+        [i([3], [-1]), i([1]), i(1)],
+        {"alpha": 0.5, "beta": 1.5},
+        i([3], [1]),
+    ),
+    "a grid of one point is at the centre": (
+        "AffineGrid",
+        [f([1, 2, 3], [4, 5, 6])[None], index(1, 1, 1, 1)],
+        {"align_corners": 1},
+        f(3, 6)[None, None, None],
+    ),
+    "an empty sequence keeps its state": (
+        "RNN",
+        [f([1])[None], f([1])[None], f([1])[None], None, i(0), f([7])[None]],
+        {"hidden_size": 1},
+        f([0])[None, None],
+        f([7])[None],
+    ),
 }
 
 
