@@ -1,7 +1,7 @@
 // A 16-bit product by wgmma: the same chain of blocks of 16 as product_mma.cuh, at Hopper's full rate.
 //
 // Blocks are persistent. Two threads, one per operand, keep a ring of stages filled through TMA, running ahead into
-// the next tile.
+// the next tile. A stage has one or more slices, each with kDepth channels of one tap: the rows, then the weights.
 // A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies the next.
 // The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
 #pragma once
@@ -50,12 +50,15 @@ class HopperProduct {
  private:
   static constexpr int kRows = Problem::kRows, kColumns = Problem::kColumns, kDepth = Problem::kDepth;
   static constexpr int kStages = Problem::kStages, kCluster = Problem::kCluster, kTeams = Problem::kTeams;
-  // A tile may have 32 rows instead of an instruction's 64, to spread a small product over more multiprocessors.
-  // The other rows then multiply the weights that follow, and their sums are dropped.
+  // A tile may have 16 or 32 rows instead of an instruction's 64, to spread a small product over more multiprocessors.
+  // The other rows then multiply whatever follows, and their sums are dropped.
   static constexpr int kSlabs = (Problem::kOwnRows + 63) / 64;
-  static constexpr int kTeamWarps = kRows / Problem::kOwnRows * 4, kConsumerWarps = kTeams * kTeamWarps;
+  static constexpr int kOwnColumns = Problem::kOwnColumns, kOwnersDown = kRows / Problem::kOwnRows;
+  static constexpr int kTeamWarps = kOwnersDown * (kColumns / kOwnColumns) * 4, kConsumerWarps = kTeams * kTeamWarps;
   static constexpr int kRowBytes = 2 * kDepth;
-  static constexpr int kStageBytes = (kRows + kColumns) * kRowBytes;
+  static constexpr int kSlices = Problem::kSlices;
+  static constexpr int kSliceBytes = (kRows + kColumns) * kRowBytes, kStageBytes = kSlices * kSliceBytes;
+  using Sums = float[kSlabs][kOwnColumns / 2];
 
   // A stage of the ring, and the parity of the lap.
   struct Cursor {
@@ -73,12 +76,11 @@ class HopperProduct {
     }
   };
 
-  ISOBIT_INLINE u32 a_tile(int stage) const { return memory_ + stage * kStageBytes; }
-  ISOBIT_INLINE u32 b_tile(int stage) const { return a_tile(stage) + kRows * kRowBytes; }
-  ISOBIT_INLINE Barrier full(int stage) const { return {a_tile(kStages) + 8 * stage}; }
+  ISOBIT_INLINE u32 stage_address(int stage) const { return memory_ + stage * kStageBytes; }
+  ISOBIT_INLINE Barrier full(int stage) const { return {stage_address(kStages) + 8 * stage}; }
   ISOBIT_INLINE Barrier empty(int stage) const { return full(kStages + stage); }
 
-  ISOBIT_INLINE int steps() const { return Problem::kTaps * chunks_; }
+  ISOBIT_INLINE int steps() const { return Problem::kTaps * chunks_ / kSlices; }
   ISOBIT_INLINE Index first_tile() const { return blockIdx.x / kCluster; }
   ISOBIT_INLINE Index tile_stride() const { return gridDim.x / kCluster; }
 
@@ -90,14 +92,20 @@ class HopperProduct {
 
   ISOBIT_INLINE Index packed_rows() const { return ceil_quotient(problem_.columns(), 32) * 32; }
 
-  // Calls `load(chunk, stage)` for each chunk of one tap, as stages come free.
+  // Calls `load(tap, channel, address, barrier)` for each slice of one tile, as stages come free.
   template <class Load>
   ISOBIT_INLINE void fill(Cursor& cursor, int bytes, Load load) const {
 #pragma unroll 1
-    for (int chunk = 0; chunk < chunks_; ++chunk, cursor.advance()) {
+    for (int step = 0; step < steps(); ++step, cursor.advance()) {
       empty(cursor.stage).wait(cursor.lap ^ 1);
-      full(cursor.stage).arrive_expecting(bytes);
-      load(chunk * kDepth, cursor.stage);
+      full(cursor.stage).arrive_expecting(kSlices * bytes);
+#pragma unroll
+      for (int slice = 0; slice < kSlices; ++slice) {
+        const int number = step * kSlices + slice;
+        const int tap = Problem::kTaps == 1 ? 0 : quotient(number, chunks_);
+        load(tap, (number - tap * chunks_) * kDepth, stage_address(cursor.stage) + slice * kSliceBytes,
+             full(cursor.stage));
+      }
     }
   }
 
@@ -113,41 +121,36 @@ class HopperProduct {
         const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
         prefetch(problem_.b() + first * depth, 2 * smaller(kColumns, packed_rows() - origin.column) * depth);
       }
-#pragma unroll 1
-      for (int tap = 0; tap < Problem::kTaps; ++tap) {
-        fill(cursor, kColumns * kRowBytes, [&](int channel, int stage) {
-          if constexpr (kCluster == 1) {
-            load_box(b_tile(stage), b, full(stage), channel, tap, first);
-          } else {
-            broadcast_box<kCluster>(b_tile(stage) + rank_ * kShare * kRowBytes, b, full(stage), channel, tap,
-                                    first + rank_ * kShare);
-          }
-        });
-      }
+      fill(cursor, kColumns * kRowBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
+        const u32 target = slice + (kRows + rank_ * kShare) * kRowBytes;
+        if constexpr (kCluster == 1) {
+          load_box(target, b, barrier, channel, tap, first);
+        } else {
+          broadcast_box<kCluster>(target, b, barrier, channel, tap, first + rank_ * kShare);
+        }
+      });
     }
     // A block must not leave while another's signals are still on their way to its barriers.
     for (int i = 0; kCluster > 1 && i < kStages; ++i, cursor.advance()) empty(cursor.stage).wait(cursor.lap ^ 1);
   }
 
   ISOBIT_INLINE void produce_rows(const TensorMap& a) const {
-    wait_for_previous_kernel();
     Cursor cursor;
     for (Index tile = first_tile(); tile < tiles_; tile += tile_stride()) {
       const TileOrigin origin = origin_of(tile);
       // A block whose rows lie past the end still takes part, to fetch weights for its cluster.
       const Index row = smaller(origin.row, problem_.rows() - 1);
       const auto pixel = problem_.pixel(0, row);
-#pragma unroll 1
-      for (int tap = 0; tap < Problem::kTaps; ++tap) {
+      fill(cursor, kRows * kRowBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
         const auto distance = problem_.tap_distance(tap);
-        fill(cursor, kRows * kRowBytes, [&](int channel, int stage) {
-          if constexpr (Problem::kRank == 0) {
-            load_box(a_tile(stage), a, full(stage), channel, row, origin.batch);
-          } else {
-            load_pixels<Problem::kRank>(a_tile(stage), a, full(stage), channel, pixel.image, pixel.at, distance.items);
-          }
-        });
-      }
+        // As late as can be, so that the first load is ready to go. Waiting again costs nothing.
+        wait_for_previous_kernel();
+        if constexpr (Problem::kRank == 0) {
+          load_box(slice, a, barrier, channel, row, origin.batch);
+        } else {
+          load_pixels<Problem::kRank>(slice, a, barrier, channel, pixel.image, pixel.at, distance.items);
+        }
+      });
     }
   }
 
@@ -165,46 +168,54 @@ class HopperProduct {
     asm volatile("bar.arrive %0, %1;" ::"r"(1 + team), "n"(kConsumerWarps * 32) : "memory");
   }
 
-  template <int kTerms>
-  static ISOBIT_INLINE void multiply(float (&sums)[kSlabs][kColumns / 2], u64 a, u64 b, bool accumulate) {
+  // With kEndsTaps, the stage is a tap's last slice or holds whole taps. A last slice has only kLastDepth terms.
+  template <bool kEndsTaps>
+  ISOBIT_INLINE void multiply(Sums& sums, u64 a, u64 b, bool accumulate) const {
     begin_products();
 #pragma unroll
-    for (int k = 0; k < kTerms / 16; ++k) {
+    for (int slice = 0; slice < kSlices; ++slice, a += kSliceBytes / 16, b += kSliceBytes / 16) {
+      const bool is_short = kEndsTaps && (kSlices == 1 || (slice + 1) % chunks_ == 0);
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        multiply_tiles(typename Problem::Element(), sums[slab], a + slab * 4 * kRowBytes + 2 * k, b + 2 * k,
-                       k > 0 || accumulate);
+      for (int k = 0; k < kDepth / 16; ++k) {
+        if (is_short && 16 * k >= Problem::kLastDepth) continue;
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab) {
+          multiply_tiles(typename Problem::Element(), sums[slab], a + slab * 4 * kRowBytes + 2 * k, b + 2 * k,
+                         slice > 0 || k > 0 || accumulate);
+        }
       }
     }
     commit_products();
   }
 
   ISOBIT_INLINE void consume(int team, int warp) const {
-    const int own_row = warp / 4 * Problem::kOwnRows;
-    const u64 a = describe_tile<kRowBytes>(a_tile(0) + own_row * kRowBytes);
-    const u64 b = describe_tile<kRowBytes>(b_tile(0));
+    const int own_row = warp / 4 % kOwnersDown * Problem::kOwnRows;
+    const int own_column = kOwnColumns == kColumns ? 0 : warp / 4 / kOwnersDown * kOwnColumns;
+    const u64 a = describe_tile<kRowBytes>(stage_address(0) + own_row * kRowBytes);
+    const u64 b = describe_tile<kRowBytes>(stage_address(0) + (kRows + own_column) * kRowBytes);
     Cursor cursor;
     cursor.skip(team * steps());
     wait_for_previous_kernel();
     for (Index tile = first_tile() + team * tile_stride(); tile < tiles_; tile += kTeams * tile_stride()) {
       TileOrigin origin = origin_of(tile);
       origin.row += own_row + warp % 4 * 16;
-      FragmentEpilogue<Problem, kSlabs, 64, kColumns / 32> epilogue(problem_, origin);
-      const bool has_rows = kRows >= 64 || warp * 16 < kRows;
+      origin.column += own_column;
+      FragmentEpilogue<Problem, kSlabs, 64, kOwnColumns / 32> epilogue(problem_, origin);
+      const bool has_rows = kRows >= 64 || warp % 4 * 16 < kRows;
       if (has_rows) epilogue.start();
 
       if (kTeams > 1 && tile != first_tile()) await_turn(team);
-      float sums[kSlabs][kColumns / 2];
+      Sums sums;
       int previous = 0;
 #pragma unroll 1
       for (int step = 0, chunk = 0; step < steps(); ++step, cursor.advance()) {
         const u32 offset = cursor.stage * (kStageBytes / 16);
         full(cursor.stage).wait(cursor.lap);
-        if (Problem::kLastDepth < kDepth && ++chunk == chunks_) {
-          multiply<Problem::kLastDepth>(sums, a + offset, b + offset, step > 0);
+        if (Problem::kLastDepth < kDepth && (kSlices > 1 || ++chunk == chunks_)) {
+          multiply<true>(sums, a + offset, b + offset, step > 0);
           chunk = 0;
         } else {
-          multiply<kDepth>(sums, a + offset, b + offset, step > 0);
+          multiply<false>(sums, a + offset, b + offset, step > 0);
         }
         await_products<1>();
         if (step > 0) release(previous);

@@ -82,10 +82,12 @@ Variant generate(const Task& task, const Configuration& config) {
   add_bias(source, attention);
   add_epilogue(source, 8, 1, 0);
   const bool small_heads = std::max(attention.depth, width_of(kernel)) <= 64;
-  return source.finish(
-      config.by_warpgroups ? "attention_wgmma" : "attention_mma",
-      {.threads = 2 * config.rows, .shared_bytes = shared_bytes(kernel, config), .blocks = block_count(kernel, config)},
-      small_heads && config.rows >= 64 ? 256 / config.rows : 1);
+  return source.finish(config.by_warpgroups ? "attention_wgmma" : "attention_mma",
+                       {.threads = 2 * config.rows,
+                        .shared_bytes = shared_bytes(kernel, config),
+                        .blocks = block_count(kernel, config),
+                        .spreads = true},
+                       small_heads && config.rows >= 64 ? 256 / config.rows : 1);
 }
 
 }  // namespace

@@ -51,14 +51,24 @@ TensorMap encode(const TensorMapSpec& spec, void* buffer, std::span<const std::i
   return map;
 }
 
+/// Blocks that start while the kernel before still runs crowd onto the multiprocessors that come free first. Asking for
+/// shared memory that they do not use leaves room on each for no more than its share.
+int shared_bytes_for(const Variant& variant, const Target& target, std::int64_t blocks) {
+  constexpr std::int64_t kMostToSpread = 6;
+  constexpr int kAllocationUnit = 128;
+  const std::int64_t share = ceil_div(blocks, std::int64_t{target.multiprocessors});
+  if (!variant.spreads || variant.wants_cache || !target.overlaps_launches() || share > kMostToSpread)
+    return variant.shared_bytes;
+  return std::max(variant.shared_bytes, target.shared_bytes_each(static_cast<int>(share) + 1) + kAllocationUnit);
+}
+
 }  // namespace
+
+int most_shared_bytes(const Variant& variant, const Target& target) { return shared_bytes_for(variant, target, 1); }
 
 Launch::Launch(const Variant& variant, Handle function, const Target& target, std::span<void* const> slots,
                std::span<const std::int64_t> symbols)
-    : function_(function),
-      threads_(variant.threads),
-      shared_bytes_(variant.shared_bytes),
-      overlaps_(target.overlaps_launches()) {
+    : function_(function), threads_(variant.threads), overlaps_(target.overlaps_launches()) {
   std::int64_t blocks = variant.blocks.evaluate(symbols);
   if (variant.resident_blocks != 0)
     blocks = std::min<std::int64_t>(
@@ -66,6 +76,7 @@ Launch::Launch(const Variant& variant, Handle function, const Target& target, st
   if (blocks > kLargestCount) fail("a kernel needs {} blocks, more than the GPU takes. Use a smaller batch.", blocks);
   if (blocks <= 0) return;
   blocks_ = static_cast<unsigned>(blocks);
+  shared_bytes_ = shared_bytes_for(variant, target, blocks);
   problem_.resize(slots.size());
   for (const int symbol : variant.symbols) problem_.push_back(symbols[symbol]);
   problem_.push_back(0);

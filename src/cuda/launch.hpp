@@ -10,6 +10,9 @@
 
 namespace isobit::cuda {
 
+/// The most shared memory that a launch of `variant` asks for.
+int most_shared_bytes(const Variant& variant, const Target& target);
+
 class Launch {
  public:
   /// `function` is the variant's, loaded on `target`.
@@ -32,7 +35,7 @@ class Launch {
   /// The buffers, then the sizes.
   std::vector<std::int64_t> problem_;
   Handle function_;
-  unsigned blocks_ = 0, threads_, shared_bytes_;
+  unsigned blocks_ = 0, threads_, shared_bytes_ = 0;
   bool overlaps_;
 };
 

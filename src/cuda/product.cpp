@@ -77,7 +77,8 @@ Variant fma_product(const Task& task, const TileShape& tile, int teams) {
   source.add_constant("kChainLength", schedule::kChainLength);
   return source.finish("product_fma", {.threads = teams * tile.owners(),
                                        .shared_bytes = fma_shared_bytes(tile, teams),
-                                       .blocks = tile_count(task.kernel, tile)});
+                                       .blocks = tile_count(task.kernel, tile),
+                                       .spreads = true});
 }
 
 int mma_stage_bytes(const TileShape& tile) { return 2 * (tile.rows + tile.columns) * (tile.depth + 8); }
@@ -88,7 +89,8 @@ Variant mma_product(const Task& task, const TileShape& tile, int stages) {
   add_epilogue(source, 8, tile.own_rows / 8, 64);
   return source.finish("product_mma", {.threads = 32 * tile.owners(),
                                        .shared_bytes = stages * mma_stage_bytes(tile),
-                                       .blocks = tile_count(task.kernel, tile)});
+                                       .blocks = tile_count(task.kernel, tile),
+                                       .spreads = true});
 }
 
 /// Rows 32 bytes apart modulo 128 let a half-warp read its weights without a bank conflict.
@@ -105,7 +107,8 @@ Variant direct_product(const Task& task, const TileShape& tile, int resident) {
                         .shared_bytes = 2 * tile.columns * weight_pitch(tile.depth),
                         .blocks = blocks,
                         .resident_blocks = resident,
-                        .wants_cache = task.estimate(blocks) > 4 * resident * task.target.multiprocessors},
+                        .wants_cache = task.estimate(blocks) > 4 * resident * task.target.multiprocessors,
+                        .spreads = true},
                        resident);
 }
 

@@ -17,11 +17,19 @@ using schedule::kRowIndex;
 
 struct Configuration {
   TileShape tile;
-  int teams, cluster, resident, stages;
+  int teams, cluster;
+  /// How many blocks the registers of a multiprocessor must suffice for.
+  int resident;
+  /// No multiprocessor has more than one tile.
+  bool single_wave = false;
+  /// The ring has `stages`, and a stage `slices` of the tile's depth.
+  int stages = 0, slices = 1;
 
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
-  [[nodiscard]] int accumulators() const { return std::max(tile.own_rows, 64) * tile.columns / 128; }
-  [[nodiscard]] int stage_bytes() const { return 2 * (tile.rows + tile.columns) * tile.depth; }
+  [[nodiscard]] int accumulators() const { return std::max(tile.own_rows, 64) * tile.own_columns / 128; }
+  [[nodiscard]] int stage_bytes() const { return 2 * (tile.rows + tile.columns) * tile.depth * slices; }
+  /// An instruction reads 64 rows, which may reach beyond the last slice.
+  [[nodiscard]] int overhang_bytes() const { return 2 * std::max(64 - tile.rows - tile.columns, 0) * tile.depth; }
   /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
   [[nodiscard]] bool lends_registers() const { return warpgroups() == 2 && resident == 1 && accumulators() > 64; }
   [[nodiscard]] int threads() const { return 128 * warpgroups() + (lends_registers() ? 128 : 64); }
@@ -35,8 +43,6 @@ struct Configuration {
 };
 
 constexpr int kBarrierBytes = 16;
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-constexpr int kReservedBytes = 1024;
 
 /// The left operand as TMA takes it, but for its box; nothing if TMA cannot.
 std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
@@ -87,47 +93,80 @@ TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& co
           .box = {config.tile.depth, 1, config.tile.columns / config.cluster}};
 }
 
-/// The terms that are multiplied of each tap's last stage. The rest of it is zeros.
+/// The terms that are multiplied of each tap's last slice. The rest of it is zeros.
 std::int64_t last_depth(const Contraction& product, int depth) {
   return (round_up(product.channels.constant().value_or(depth), schedule::kTensorCoreBlock) - 1) % depth + 1;
+}
+
+/// How many stages fit. A block that is alone on its multiprocessor leaves a little for the next kernel to start in.
+int room_for_stages(const Task& task, const Configuration& config) {
+  const int bytes = config.single_wave && config.resident > 1 ? task.target.shared_bytes / 5 * 4
+                                                              : task.target.shared_bytes_each(config.resident);
+  return (bytes - config.overhang_bytes()) / (config.stage_bytes() + kBarrierBytes);
+}
+
+/// A small tile waits longer at a stage's barriers than it multiplies, so its stages take several slices.
+int slices_for(const Task& task, Configuration config, int all_slices) {
+  constexpr int kMostSlices = 4;
+  constexpr int kLargestStage = 36 << 10;
+  if (!task.kernel.contraction.channels.constant()) return 1;
+  for (config.slices = kMostSlices; config.slices > 1; --config.slices) {
+    if (all_slices % config.slices == 0 && config.stage_bytes() <= kLargestStage &&
+        room_for_stages(task, config) >= (config.single_wave ? 3 : 4))
+      break;
+  }
+  return config.slices;
+}
+
+/// The kernel skips the zeros at a tap's end only where it needs no branch within a stage to find them.
+std::int64_t multiplied_depth(const Contraction& product, const Configuration& config) {
+  const int depth = config.tile.depth;
+  const std::int64_t chunks = ceil_div(product.channels.constant().value_or(depth), std::int64_t{depth});
+  return config.slices == 1 || config.slices % chunks == 0 ? last_depth(product, depth) : depth;
 }
 
 Variant generate(const Task& task, const Configuration& config, TensorMapSpec input) {
   Source source(task);
   add_contraction(source, config.tile, config.stages);
   add_epilogue(source, 8, std::max(config.tile.own_rows / 32, 2), config.spare_registers());
-  source.add_constant("kLastDepth", last_depth(task.kernel.contraction, config.tile.depth));
+  source.add_constant("kLastDepth", multiplied_depth(task.kernel.contraction, config));
+  source.add_constant("kSlices", config.slices);
   source.add_constant("kTeams", config.teams);
   source.add_constant("kCluster", config.cluster);
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
   input.box = {config.tile.depth, config.tile.rows};
   if (input.steps.empty()) input.box.push_back(1);
-  return source.finish("product_wgmma",
-                       {.threads = config.threads(),
-                        .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes),
-                        .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
-                        .resident_blocks = config.resident,
-                        .cluster = config.cluster,
-                        .maps = {input, weight_map(task.kernel, config)}},
-                       config.resident);
+  return source.finish(
+      "product_wgmma",
+      {.threads = config.threads(),
+       .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes(),
+       .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
+       .resident_blocks = config.single_wave ? 1 : config.resident,
+       .cluster = config.cluster,
+       .maps = {input, weight_map(task.kernel, config)},
+       .spreads = true},
+      config.resident);
 }
 
 /// Cycles, from the rates of a multiprocessor's tensor cores, its shared memory and its path to the second-level cache.
-double cost_of(const Task& task, const Configuration& config, double steps, double tiles) {
+double cost_of(const Task& task, const Configuration& config, double slices, double tiles) {
   const TileShape& tile = config.tile;
   const double waves = std::ceil(tiles / task.target.multiprocessors);
   const double busy = std::min(tiles / task.target.multiprocessors, 1.0);
   const Contraction& product = task.kernel.contraction;
   const double unused =
-      static_cast<double>((tile.depth - last_depth(product, tile.depth)) * product.tap_count()) / steps;
+      static_cast<double>((tile.depth - multiplied_depth(product, config)) * product.tap_count()) / slices;
+  const int across = tile.columns / tile.own_columns;
   const double multiply = (tile.depth - unused) / 16.0 * std::max(tile.rows / 64, 1) *
-                          std::max(tile.columns / 2.0, (64 + tile.columns) / 4.0);
+                          std::max(tile.columns / 2.0, (64 * across + tile.columns) / 4.0);
   // A row costs the copy engine about as much as 128 bytes, however short it is, and more if it straddles lines.
   const double row_bytes = schedule::is_multiple(product.a.strides.back(), 16) ? std::max(2 * tile.depth, 96) : 256;
   const double received = tile.rows * row_bytes + tile.columns * std::max(2 * tile.depth, 96);
   const double load = received * std::max(1 / 75.0, busy * (config.cluster == 1 ? 1 : 0.9) / 50);
-  const double main_loop = steps * (std::max({multiply, load, 130.0}) + 0.1 * std::min(multiply, load) + 10);
-  const double epilogue = 300 + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task.kernel);
+  const double main_loop =
+      slices * (std::max({multiply, load, 130.0 / config.slices}) + 0.1 * std::min(multiply, load) + 10);
+  const double epilogue = 300 + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task.kernel) *
+                                    (config.single_wave && tile.owners() > 1 ? 0.7 : 1);
   const bool overlaps = config.teams > 1 || config.resident > 1;
   const double steady =
       overlaps ? std::max(main_loop, epilogue) + 0.35 * std::min(main_loop, epilogue) : main_loop + 0.8 * epilogue;
@@ -135,8 +174,8 @@ double cost_of(const Task& task, const Configuration& config, double steps, doub
          (waves - 1) * steady;
 }
 
-/// A stage holds one tap's channels, or 64 of them.
-int stage_depth(double channels) { return channels <= 16 ? 16 : channels <= 32 ? 32 : 64; }
+/// A slice holds one tap's channels, or 64 of them.
+int slice_depth(double channels) { return channels <= 16 ? 16 : channels <= 32 ? 32 : 64; }
 
 }  // namespace
 
@@ -146,34 +185,39 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
   std::vector<Candidate> candidates;
   if (!input) return candidates;
   const double channels = task.estimate(task.kernel.contraction.channels);
-  const int depth = stage_depth(channels);
-  const double steps = std::ceil(channels / depth) * static_cast<double>(task.kernel.contraction.tap_count());
+  const int depth = slice_depth(channels);
+  const double slices = std::ceil(channels / depth) * static_cast<double>(task.kernel.contraction.tap_count());
 
   const auto consider = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
     const double waves = std::ceil(tiles / task.target.multiprocessors);
-    const int room = ((task.target.shared_bytes + kReservedBytes) / config.resident - kReservedBytes) /
-                     (config.stage_bytes() + kBarrierBytes);
-    if (config.accumulators() > 128 || config.spare_registers() < 16 || room < 3 || (config.teams > 1 && waves == 1))
-      return;
+    config.single_wave = waves == 1;
+    if (config.accumulators() > 128 || config.spare_registers() < 16 || room_for_stages(task, config) < 3) return;
+    const bool is_thin = config.tile.rows < 32 || config.tile.own_columns < config.tile.columns;
+    if (config.single_wave ? config.teams > 1 : is_thin) return;
     if (config.cluster > 1 && task.estimate(task.kernel.extents[kRowIndex]) <= config.tile.rows) return;
-    config.stages =
-        std::clamp(static_cast<int>(std::min(steps * std::ceil(waves / config.resident), 1.0 * kMostStages)), 2, room);
-    candidates.push_back({format("wgmma {}, {} stages, {} teams, clusters of {}, {} resident", config.tile.name(),
-                                 config.stages, config.teams, config.cluster, config.resident),
-                          cost_of(task, config, steps, tiles), [=] { return generate(task, config, *input); }});
+    config.slices = slices_for(task, config, static_cast<int>(slices));
+    const double steps = slices / config.slices * std::ceil(waves / config.resident);
+    config.stages = std::clamp(static_cast<int>(std::min(steps, 1.0 * kMostStages)), 2, room_for_stages(task, config));
+    candidates.push_back({format("wgmma {}, {} stages of {}, {} teams, clusters of {}, {} resident", config.tile.name(),
+                                 config.stages, config.slices, config.teams, config.cluster, config.resident),
+                          cost_of(task, config, slices, tiles), [=] { return generate(task, config, *input); }});
   };
   for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
        columns += 32) {
     for (const int cluster : {1, 2}) {
       const auto tile = [&](int rows, int own_rows) { return TileShape{rows, columns, depth, own_rows, columns}; };
-      if (cluster == 1 && columns <= 128) consider({tile(32, 32), 1, cluster, 2, 0});
-      consider({tile(64, 64), 1, cluster, 2, 0});
-      consider({tile(64, 64), 2, cluster, 1, 0});
-      consider({tile(128, 64), 1, cluster, 2, 0});
-      consider({tile(128, 64), 1, cluster, 1, 0});
-      consider({tile(128, 128), 2, cluster, 1, 0});
-      consider({tile(256, 128), 1, cluster, 1, 0});
+      if (cluster == 1 && columns == 32) consider({tile(16, 16), 1, cluster, 2});
+      if (cluster == 1 && columns <= 128) consider({tile(32, 32), 1, cluster, 2});
+      if (cluster == 1 && (columns == 64 || columns == 128)) {
+        for (const int rows : {32, 64}) consider({{rows, columns, depth, rows, columns / 2}, 1, cluster, 2});
+      }
+      consider({tile(64, 64), 1, cluster, 2});
+      consider({tile(64, 64), 2, cluster, 1});
+      consider({tile(128, 64), 1, cluster, 2});
+      consider({tile(128, 64), 1, cluster, 1});
+      consider({tile(128, 128), 2, cluster, 1});
+      consider({tile(256, 128), 1, cluster, 1});
     }
   }
   return candidates;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "cuda/launch.hpp"
 #include "cuda/nvrtc.hpp"
 #include "cuda/tuner.hpp"
 
@@ -68,7 +69,7 @@ class Selector {
     if (tunes) tune();
 
     std::vector<CompiledKernel> kernels(plan_.kernels.size());
-    std::map<Hash, Owned> functions;
+    std::map<std::pair<Hash, bool>, Owned> functions;
     for (int step = 0; step < std::ssize(kernels); ++step) {
       if (plan_.kernels[step].is_host_step()) continue;
       const Problem& problem = problems_[problem_of[step]];
@@ -80,9 +81,11 @@ class Selector {
       compile_missing();
       options_.artifacts->keep(problem.key, name);
       options_.artifacts->keep(key, code_.at(key));
-      if (options_.device && !functions[key])
-        functions[key] = options_.device->load_kernel(code_.at(key), variant.shared_bytes, variant.wants_cache);
-      kernels[step] = {name, std::move(variant), functions[key]};
+      Owned& function = functions[{key, variant.wants_cache}];
+      if (options_.device && !function)
+        function = options_.device->load_kernel(code_.at(key), most_shared_bytes(variant, options_.device->target()),
+                                                variant.wants_cache);
+      kernels[step] = {name, std::move(variant), function};
     }
     return kernels;
   }

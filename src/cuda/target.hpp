@@ -5,6 +5,9 @@
 
 namespace isobit::cuda {
 
+/// What the driver keeps of a multiprocessor's shared memory for each block.
+constexpr int kReservedSharedBytes = 1024;
+
 /// What kernels are written and compiled for.
 struct Target {
   /// 10 * major + minor. Code is compiled for this one.
@@ -19,6 +22,10 @@ struct Target {
   [[nodiscard]] bool has_wgmma() const { return features == 90; }
   /// Whether a kernel may start before the one before it has ended.
   [[nodiscard]] bool overlaps_launches() const { return features >= 90; }
+  /// The most shared memory with which this many blocks fit one multiprocessor.
+  [[nodiscard]] int shared_bytes_each(int blocks) const {
+    return (shared_bytes + kReservedSharedBytes) / blocks - kReservedSharedBytes;
+  }
 };
 
 /// The limits of a typical GPU of the architecture `name`, such as "sm_90". Throws on a name that is not one.

@@ -46,7 +46,8 @@ std::vector<Tuner::Result> Tuner::measure(const Task& task, std::span<const Vari
   std::vector<Owned> functions;
   std::vector<LaunchGraph> graphs;
   for (std::size_t i = 0; i < variants.size(); ++i) {
-    functions.push_back(device_.load_kernel(*code[i], variants[i].shared_bytes, variants[i].wants_cache));
+    functions.push_back(
+        device_.load_kernel(*code[i], most_shared_bytes(variants[i], device_.target()), variants[i].wants_cache));
     std::vector launches(kRepeats, Launch(variants[i], functions.back().get(), device_.target(), slots, task.typical));
     graphs.emplace_back(device_, launches);
 

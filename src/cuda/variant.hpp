@@ -41,6 +41,8 @@ struct Variant {
   std::vector<TensorMapSpec> maps{};
   /// A large first-level cache is worth more to it than overlapping with the kernels around it.
   bool wants_cache = false;
+  /// Its blocks slow each other down, so a few of them should not share a multiprocessor while others are idle.
+  bool spreads = false;
 };
 
 struct Candidate {

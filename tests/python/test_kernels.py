@@ -1,11 +1,13 @@
 """Each small case is accurate, and has one result whatever the schedule, the instruction set or the device."""
 
+import re
+
 import numpy as np
 import pytest
 
 import isobit
 from bits import EPSILON, PRECISIONS, assert_same_bits, cpu_instruction_sets, cpu_twin, reference
-from cases import CASES
+from cases import CASES, Case, cancelling_conv, conv, linear
 
 SEEDS = (1, 2, 3)
 # The largest error, in units of the last place of the largest result. Rounding the operands and the result costs a
@@ -72,6 +74,34 @@ def test_tensor_cores_have_the_bits_of_the_emulation(hopper, case, precision):
     model = case.model()
     candidates = schedules(model, SEEDS, target=hopper, precision=precision)
     assert_engines_agree(case, cpu_twin(model, precision, "sm_90"), candidates)
+
+
+# Each case has the forms, as patterns of a kernel's name, that only sizes like its own allow.
+FEW_TILES = [r"wgmma 16x32", r"wgmma 32x64x\d+ in 32x32", r"wgmma 64x64x\d+ in 64x32", r"of [234], .* clusters of 2"]
+MANY_TILES = [r"of [234], 2 teams", r"of [234], 1 teams, clusters of 1", r"of [234], .* clusters of 2"]
+WGMMA_FORMS = [
+    (Case(conv, (1, 40, 13, 11), 72, (3, 3), pad=1), FEW_TILES),
+    (Case(conv, (1, 80, 9, 10), 40, (2, 2)), FEW_TILES),
+    (Case(conv, (2, 16, 9, 10), 56, (3, 3)), FEW_TILES),
+    (Case(cancelling_conv, 36, 3), [r"wgmma 16x32.* of 3,", r"of 2,"]),
+    (Case(linear, 75, 1520, 136, "residual"), [*FEW_TILES, r"wgmma 64x128x64 in 64x64"]),
+    (Case(conv, (3, 24, 101, 97), 40, (3, 3), pad=1), MANY_TILES),
+    (Case(conv, (2, 80, 93, 99), 32, (2, 2)), MANY_TILES),
+]
+
+
+@pytest.mark.parametrize(("case", "forms"), WGMMA_FORMS, ids=[case.name for case, _ in WGMMA_FORMS])
+def test_random_schedules_until_each_form_of_wgmma_has_run(hopper, case, forms):
+    model, inputs = case.model(), case.inputs()["normal"]
+    expected = cpu_twin(model, "fp16", "sm_90").run(inputs)
+    for seed in range(400):
+        engine = isobit.build(model, target=hopper, precision="fp16", schedule_seed=seed)
+        names = " ".join(kernel["config"] for kernel in engine.describe()["kernels"])
+        assert_same_bits(engine.run(inputs), expected, names)
+        forms = [form for form in forms if not re.search(form, names)]
+        if not forms:
+            break
+    assert not forms
 
 
 @over(CASES[::3])
