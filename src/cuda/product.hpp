@@ -7,7 +7,7 @@
 
 namespace isobit::cuda {
 
-/// A block's tile of the result, the depth of one stage, and the part that a thread, warp or warpgroup owns.
+/// A block's tile of the result, the depth that is fetched at once, and the part that a thread, warp or warpgroup owns.
 struct TileShape {
   int rows, columns, depth, own_rows, own_columns;
 

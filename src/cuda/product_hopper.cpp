@@ -20,7 +20,7 @@ struct Configuration {
   int teams, cluster;
   /// How many blocks the registers of a multiprocessor must suffice for.
   int resident;
-  /// No multiprocessor has more than one tile.
+  /// At the typical sizes no multiprocessor has more than one tile. Such a kernel is slow at far larger ones.
   bool single_wave = false;
   /// The ring has `stages`, and a stage `slices` of the tile's depth.
   int stages = 0, slices = 1;
@@ -98,7 +98,7 @@ std::int64_t last_depth(const Contraction& product, int depth) {
   return (round_up(product.channels.constant().value_or(depth), schedule::kTensorCoreBlock) - 1) % depth + 1;
 }
 
-/// How many stages fit. A block that is alone on its multiprocessor leaves a little for the next kernel to start in.
+/// How many stages fit. A light block of a single wave leaves a fifth of the memory to the kernels around it.
 int room_for_stages(const Task& task, const Configuration& config) {
   const int bytes = config.single_wave && config.resident > 1 ? task.target.shared_bytes / 5 * 4
                                                               : task.target.shared_bytes_each(config.resident);
@@ -136,12 +136,13 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
   input.box = {config.tile.depth, config.tile.rows};
   if (input.steps.empty()) input.box.push_back(1);
+  const int shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes();
   return source.finish(
       "product_wgmma",
       {.threads = config.threads(),
-       .shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes(),
+       .shared_bytes = shared_bytes,
        .blocks = tile_count(task.kernel, config.tile, config.cluster) * config.cluster,
-       .resident_blocks = config.single_wave ? 1 : config.resident,
+       .resident_blocks = shared_bytes <= task.target.shared_bytes_each(config.resident) ? config.resident : 1,
        .cluster = config.cluster,
        .maps = {input, weight_map(task.kernel, config)},
        .spreads = true},
