@@ -27,7 +27,7 @@ def assert_same_bits(actual, expected, note=""):
 
 def relative_error(actual, exact):
     assert actual.shape == exact.shape
-    return np.linalg.norm(actual.astype(np.float64) - exact) / np.linalg.norm(exact)
+    return float(np.linalg.norm(actual.astype(np.float64) - exact) / np.linalg.norm(exact))
 
 
 def reference(model, inputs):
