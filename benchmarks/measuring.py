@@ -2,12 +2,13 @@
 
 import contextlib
 import fcntl
+import functools
 import signal
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import torch
@@ -35,19 +36,23 @@ class Settings:
     @contextlib.contextmanager
     def preparing(self, uses_gpu: bool = False) -> Iterator[None]:
         """Runs beside other preparations, but not beside a measurement that it could disturb."""
-        with (self.folder / "lock").open("a") as file:
-            if uses_gpu or self.target == "cpu":
-                fcntl.flock(file, fcntl.LOCK_SH)
-            yield
+        signal.alarm(0)
+        fcntl.flock(_lock(self.folder), fcntl.LOCK_SH if uses_gpu or self.target == "cpu" else fcntl.LOCK_UN)
+        yield
+        fcntl.flock(_lock(self.folder), fcntl.LOCK_UN)
 
-    @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
-        """Runs alone. The alarm ends this process if it hangs, which frees the lock."""
-        with (self.folder / "lock").open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            signal.alarm(self.timeout)
-            yield
-            signal.alarm(0)
+    def run_alone(self) -> None:
+        """Until this process prepares again or ends, since freeing its memory and context would disturb the next one.
+
+        The alarm ends it if it hangs.
+        """
+        fcntl.flock(_lock(self.folder), fcntl.LOCK_EX)
+        signal.alarm(self.timeout)
+
+
+@functools.cache
+def _lock(folder: Path) -> TextIO:
+    return (folder / "lock").open("a")
 
 
 def time_in_graph(forward: Callable[[], torch.Tensor], settings: Settings) -> Measurement:

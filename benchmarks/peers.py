@@ -21,14 +21,14 @@ def run_onnxruntime(name: str, batch: int, settings: Settings) -> Measurement:
         options.intra_op_num_threads = settings.threads
         options.add_free_dimension_override_by_name("batch", batch)
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    with settings.measuring():
-        output = session.run(None, inputs)[0]
-        times = []
-        for _ in range(settings.samples):
-            start = time.perf_counter()
-            for _ in range(settings.runs):
-                session.run(None, inputs)
-            times.append(1e3 * (time.perf_counter() - start) / settings.runs)
+    settings.run_alone()
+    output = session.run(None, inputs)[0]
+    times = []
+    for _ in range(settings.samples):
+        start = time.perf_counter()
+        for _ in range(settings.runs):
+            session.run(None, inputs)
+        times.append(1e3 * (time.perf_counter() - start) / settings.runs)
     return summary(times, output)
 
 
@@ -43,8 +43,8 @@ def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
     def measure(channels_last: bool) -> Measurement:
         with settings.preparing(uses_gpu=True):
             inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last)
-        with settings.measuring():
-            return _measure(module, inputs, settings)
+        settings.run_alone()
+        return _measure(module, inputs, settings)
 
     # Without tensor cores, cuDNN may be faster with channels first.
     layouts = [True, False] if settings.precision == "fp32" else [True]
@@ -61,8 +61,8 @@ def run_compiled(name: str, batch: int, settings: Settings) -> Measurement:
         config.compile_threads = 1  # the other rows use the other cores
         compiled = torch.compile(module, dynamic=False)
         compiled(*inputs)
-    with settings.measuring():
-        return _measure(compiled, inputs, settings)
+    settings.run_alone()
+    return _measure(compiled, inputs, settings)
 
 
 def _move_to_gpu(

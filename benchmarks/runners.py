@@ -1,6 +1,5 @@
 """How isobit is timed on one model at one batch size, and the table of all runners."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,11 +13,10 @@ from benchmarks.measuring import Measurement, Settings, summary
 from isobit.cli.reports import kernel_profile
 
 
-class Turn(contextlib.ExitStack):
+class Turn:
     """Lets a build compile beside others, and run alone from when it starts to tune."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__()
         self._settings = settings
         self._taken = False
         self.waited = 0.0
@@ -26,7 +24,7 @@ class Turn(contextlib.ExitStack):
     def take(self) -> None:
         if not self._taken:
             start = time.perf_counter()
-            self.enter_context(self._settings.measuring())
+            self._settings.run_alone()
             self._taken, self.waited = True, time.perf_counter() - start
 
     def progress(self, stage: str, done: int, total: int) -> None:
@@ -40,12 +38,12 @@ def _cache_of(name: str, batch: int, settings: Settings) -> Path | None:
 
 def run_isobit(name: str, batch: int, settings: Settings) -> Measurement:
     build, inputs = _builder(name, (batch,) * 3, settings), zoo.inputs(name, batch)
-    with Turn(settings) as turn:
-        start = time.perf_counter()
-        engine = build(progress=turn.progress)
-        result: Measurement = {"build_s": time.perf_counter() - start - turn.waited}
-        turn.take()
-        result |= _measure(engine, inputs, settings)
+    turn = Turn(settings)
+    start = time.perf_counter()
+    engine = build(progress=turn.progress)
+    result: Measurement = {"build_s": time.perf_counter() - start - turn.waited}
+    turn.take()
+    result |= _measure(engine, inputs, settings)
     start = time.perf_counter()
     build()
     return result | {"warm_build_s": time.perf_counter() - start}
@@ -55,12 +53,12 @@ def run_dynamic(name: str, batch: int, settings: Settings) -> Measurement:
     """An engine for batches from 1 to twice the timed one."""
     build, inputs = _builder(name, (1, batch, 2 * batch), settings), zoo.inputs(name, batch)
     others = [zoo.inputs(name, size) for size in sorted({batch + 1, 2 * batch})]
-    with Turn(settings) as turn:
-        engine = build(progress=turn.progress)
-        turn.take()
-        result = _measure(engine, inputs, settings)
-        _wall_times(engine, inputs, settings)
-        delays = [max(times) - min(times) for times in (_wall_times(engine, other, settings) for other in others)]
+    turn = Turn(settings)
+    engine = build(progress=turn.progress)
+    turn.take()
+    result = _measure(engine, inputs, settings)
+    _wall_times(engine, inputs, settings)
+    delays = [max(times) - min(times) for times in (_wall_times(engine, other, settings) for other in others)]
     return result | {"new_shape_ms": max(delays)}
 
 
@@ -75,22 +73,20 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
         examples = tuple(torch.from_numpy(x).to(settings.target) for x in inputs.values())
     with settings.preparing():
         program = torch.export.export(module, examples)
-    with Turn(settings) as turn:
-        (engine,) = isobit.torch.compile(
-            program,
-            device=settings.target,
-            precision="model" if settings.precision == "fp32" else settings.precision,
-            require_full_compilation=True,
-            emulate=settings.emulate,
-            tune=settings.tune,
-            threads=settings.threads,
-            engine_cache_dir=_cache_of(name, batch, settings),
-            progress=turn.progress,
-        ).engines
-        turn.take()
-        return _measure(
-            engine, dict(zip((port.name for port in engine.inputs), inputs.values(), strict=True)), settings
-        )
+    turn = Turn(settings)
+    (engine,) = isobit.torch.compile(
+        program,
+        device=settings.target,
+        precision="model" if settings.precision == "fp32" else settings.precision,
+        require_full_compilation=True,
+        emulate=settings.emulate,
+        tune=settings.tune,
+        threads=settings.threads,
+        engine_cache_dir=_cache_of(name, batch, settings),
+        progress=turn.progress,
+    ).engines
+    turn.take()
+    return _measure(engine, dict(zip((port.name for port in engine.inputs), inputs.values(), strict=True)), settings)
 
 
 def _builder(name: str, batches: tuple[int, ...], settings: Settings) -> Callable[..., isobit.Engine]:
