@@ -1,11 +1,11 @@
 """What the runners share: their settings, the turns that they take, and the form of a result."""
 
-import contextlib
 import fcntl
 import functools
 import signal
 import statistics
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -33,19 +33,13 @@ class Settings:
     folder: Path
     """Empty at the start, and shared by all rows."""
 
-    @contextlib.contextmanager
-    def preparing(self, uses_gpu: bool = False) -> Iterator[None]:
-        """Runs beside other preparations, but not beside a measurement that it could disturb."""
+    def run_beside(self, uses_gpu: bool = False) -> None:
+        """From now on, runs beside other preparations, but not beside a measurement that it could disturb."""
         signal.alarm(0)
         fcntl.flock(_lock(self.folder), fcntl.LOCK_SH if uses_gpu or self.target == "cpu" else fcntl.LOCK_UN)
-        yield
-        fcntl.flock(_lock(self.folder), fcntl.LOCK_UN)
 
     def run_alone(self) -> None:
-        """Until this process prepares again or ends, since freeing its memory and context would disturb the next one.
-
-        The alarm ends it if it hangs.
-        """
+        """From now on, which includes freeing this process's GPU memory. The alarm ends the process if it hangs."""
         fcntl.flock(_lock(self.folder), fcntl.LOCK_EX)
         signal.alarm(self.timeout)
 
@@ -53,6 +47,32 @@ class Settings:
 @functools.cache
 def _lock(folder: Path) -> TextIO:
     return (folder / "lock").open("a")
+
+
+class Turn:
+    """A build's use of the GPU: beside others while it reads, none while it compiles, and alone once it tunes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._taken = False
+        self.waited = 0.0
+        settings.run_beside(uses_gpu=True)
+
+    def take(self) -> None:
+        if not self._taken:
+            self._wait(self._settings.run_alone)
+            self._taken = True
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if stage == "tuning" or self._settings.target == "cpu":
+            self.take()
+        elif stage == "compiling kernels" and not self._taken:
+            self._wait(lambda: self._settings.run_beside(uses_gpu=done == total))
+
+    def _wait(self, lock: Callable[[], None]) -> None:
+        start = time.perf_counter()
+        lock()
+        self.waited += time.perf_counter() - start
 
 
 def time_in_graph(forward: Callable[[], torch.Tensor], settings: Settings) -> Measurement:

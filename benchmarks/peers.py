@@ -15,12 +15,12 @@ def run_onnxruntime(name: str, batch: int, settings: Settings) -> Measurement:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    with settings.preparing():
-        model, inputs = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name, batch)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = settings.threads
-        options.add_free_dimension_override_by_name("batch", batch)
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    settings.run_beside()
+    model, inputs = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name, batch)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = settings.threads
+    options.add_free_dimension_override_by_name("batch", batch)
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     settings.run_alone()
     output = session.run(None, inputs)[0]
     times = []
@@ -41,8 +41,8 @@ def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
             module = fuse(module)
 
     def measure(channels_last: bool) -> Measurement:
-        with settings.preparing(uses_gpu=True):
-            inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last)
+        settings.run_beside(uses_gpu=True)
+        inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last)
         settings.run_alone()
         return _measure(module, inputs, settings)
 
@@ -53,7 +53,8 @@ def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
 
 def run_compiled(name: str, batch: int, settings: Settings) -> Measurement:
     module = zoo.module(name)
-    with settings.preparing(uses_gpu=True), torch.no_grad():
+    settings.run_beside(uses_gpu=True)
+    with torch.no_grad():
         inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last=True)
         from torch._inductor import config
 

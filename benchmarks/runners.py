@@ -9,27 +9,8 @@ import torch
 
 import isobit
 from benchmarks import export, peers, zoo
-from benchmarks.measuring import Measurement, Settings, summary
+from benchmarks.measuring import Measurement, Settings, Turn, summary
 from isobit.cli.reports import kernel_profile
-
-
-class Turn:
-    """Lets a build compile beside others, and run alone from when it starts to tune."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._taken = False
-        self.waited = 0.0
-
-    def take(self) -> None:
-        if not self._taken:
-            start = time.perf_counter()
-            self._settings.run_alone()
-            self._taken, self.waited = True, time.perf_counter() - start
-
-    def progress(self, stage: str, done: int, total: int) -> None:
-        if stage == "tuning" or self._settings.target == "cpu":
-            self.take()
 
 
 def _cache_of(name: str, batch: int, settings: Settings) -> Path | None:
@@ -68,11 +49,11 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
 
     inputs = zoo.inputs(name, batch)
     module = zoo.module(name)
-    with settings.preparing(uses_gpu=True):
-        module.to(settings.target)
-        examples = tuple(torch.from_numpy(x).to(settings.target) for x in inputs.values())
-    with settings.preparing():
-        program = torch.export.export(module, examples)
+    settings.run_beside(uses_gpu=True)
+    module.to(settings.target)
+    examples = tuple(torch.from_numpy(x).to(settings.target) for x in inputs.values())
+    settings.run_beside()
+    program = torch.export.export(module, examples)
     turn = Turn(settings)
     (engine,) = isobit.torch.compile(
         program,
@@ -90,10 +71,10 @@ def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
 
 
 def _builder(name: str, batches: tuple[int, ...], settings: Settings) -> Callable[..., isobit.Engine]:
-    with settings.preparing(uses_gpu=True):
-        torch.zeros(1, device=settings.target)  # a new CUDA context would disturb a measurement
-    with settings.preparing():
-        model, sample = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name)
+    settings.run_beside(uses_gpu=True)
+    torch.zeros(1, device=settings.target)  # a new CUDA context would disturb a measurement
+    settings.run_beside()
+    model, sample = export.onnx_file(name, exporter=settings.exporter), zoo.inputs(name)
     options: dict[str, Any] = {
         "target": settings.target,
         "emulate": settings.emulate,
