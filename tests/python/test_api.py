@@ -105,6 +105,16 @@ def test_fingerprints_agree_where_bits_must():
         assert for_gpu.fingerprint == cpu_twin(graphs.dense(), precision, arithmetic).fingerprint
 
 
+@pytest.mark.parametrize(
+    ("processor", "precision", "mentions"),
+    [("sm_90", "model", True), ("sm_90", "fp16", False), ("cpu", "model", False)],
+)
+def test_only_a_float32_build_for_a_gpu_mentions_fp16(processor, precision, mentions, caplog):
+    with caplog.at_level(logging.INFO, "isobit"):
+        isobit.build(graphs.dense(), target=processor, precision=precision)
+    assert ('precision="fp16"' in caplog.text) == mentions
+
+
 def test_a_gpu_engine_loads_on_the_cpu_in_emulation_and_says_so(caplog, recwarn):
     model, inputs = graphs.convnet(), workload.inputs("convnet", 2)
     file = isobit.build(model, target="sm_90", precision="fp16").serialize()

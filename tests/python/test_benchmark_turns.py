@@ -1,10 +1,13 @@
 """A benchmark's rows must not use the GPU while another row is timed."""
 
 import fcntl
+import itertools
 import signal
+import types
 
 import pytest
 
+from benchmarks import measuring
 from benchmarks.measuring import Settings, Turn
 
 
@@ -43,3 +46,11 @@ def test_a_warm_build_does_not_upload_during_a_measurement(turn, tmp_path):
     assert others_may(tmp_path) == "prepare"
     turn.take()
     assert others_may(tmp_path) == "wait"
+
+
+def test_every_wait_for_the_gpu_is_counted(turn, monkeypatch):
+    monkeypatch.setattr(measuring, "time", types.SimpleNamespace(perf_counter=itertools.count().__next__))
+    turn.progress("compiling kernels", 2, 2)
+    turn.take()
+    turn.take()
+    assert turn.waited == 2
