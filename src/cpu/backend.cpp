@@ -133,6 +133,9 @@ class Backend : public schedule::Backend {
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
 
+  [[nodiscard]] Tensor allocate_workspace(std::int64_t bytes, Stream /*stream*/, bool /*is_limited*/) const override {
+    return allocate_lasting(bytes);
+  }
   [[nodiscard]] Tensor allocate_lasting(std::int64_t bytes) const override {
     return Tensor::allocate(DType::u8, {bytes});
   }

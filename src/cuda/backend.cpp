@@ -1,5 +1,7 @@
 #include "cuda/backend.hpp"
 
+#include <bit>
+
 #include "base/text.hpp"
 #include "cuda/launcher.hpp"
 
@@ -48,9 +50,16 @@ class Backend : public schedule::Backend {
 
   [[nodiscard]] Tensor allocate(DType dtype, Ints shape, Stream stream) const override {
     Tensor tensor{.dtype = dtype, .shape = std::move(shape), .memory = Memory::cuda};
-    tensor.owner = device_->borrow(tensor.bytes(), stream);
+    // Eight sizes per doubling, so that shapes which differ a little share blocks.
+    const auto step = static_cast<std::int64_t>(std::max<std::size_t>(std::bit_floor(tensor.bytes()) / 8, 512));
+    tensor.owner = device_->borrow(round_up(static_cast<std::int64_t>(tensor.bytes()), step), stream, true);
     tensor.data = tensor.owner.get();
     return tensor;
+  }
+
+  [[nodiscard]] Tensor allocate_workspace(std::int64_t bytes, Stream stream, bool is_limited) const override {
+    const Owned memory = device_->borrow(bytes, stream, !is_limited);
+    return {memory.get(), DType::u8, {bytes}, Memory::cuda, memory};
   }
 
   [[nodiscard]] Tensor allocate_lasting(std::int64_t bytes) const override {

@@ -1,9 +1,7 @@
 #include "cuda/device.hpp"
 
 #include <algorithm>
-#include <bit>
 
-#include "base/expr.hpp"
 #include "base/text.hpp"
 
 namespace isobit::cuda {
@@ -111,10 +109,8 @@ Owned Device::allocate(std::size_t bytes) const {
   return own(memory, driver().cuMemFree_v2);
 }
 
-Owned Device::borrow(std::size_t bytes, Handle stream) const {
-  // Eight sizes per doubling, so that shapes which differ a little share blocks.
-  const auto step = static_cast<std::int64_t>(std::max<std::size_t>(std::bit_floor(bytes) / 8, 512));
-  Block block{nullptr, static_cast<std::size_t>(round_up(static_cast<std::int64_t>(bytes), step)), stream};
+Owned Device::borrow(std::size_t bytes, Handle stream, bool is_kept) const {
+  Block block{nullptr, bytes, stream};
   {
     const std::scoped_lock lock(pool_lock_);
     const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) {
@@ -127,8 +123,8 @@ Owned Device::borrow(std::size_t bytes, Handle stream) const {
     }
   }
   if (!block.memory) block.memory = allocate(block.bytes);
-  Owned loan(block.memory.get(), [block, weak = weak_from_this()](void*) mutable {
-    if (const std::shared_ptr<const Device> device = weak.lock()) device->take_back(block);
+  Owned loan(block.memory.get(), [block, is_kept, weak = weak_from_this()](void*) mutable {
+    if (const std::shared_ptr<const Device> device = weak.lock()) device->take_back(block, is_kept);
     block.memory = nullptr;
   });
   const std::scoped_lock lock(pool_lock_);
@@ -138,13 +134,14 @@ Owned Device::borrow(std::size_t bytes, Handle stream) const {
   return loan;
 }
 
-void Device::take_back(const Block& block) const {
+void Device::take_back(const Block& block, bool is_kept) const {
   constexpr std::size_t kMostIdleBlocks = 1024;
   constexpr std::size_t kSpareBytes = 64 << 20;
   std::vector<Block> surplus;  // freed once the lock is released
   const std::scoped_lock lock(pool_lock_);
   loans_.erase(reinterpret_cast<std::uintptr_t>(block.memory.get()));
   lent_bytes_ -= block.bytes;
+  if (!is_kept) return;
   idle_.push_back(block);
   idle_bytes_ += block.bytes;
   // Twice what was ever in use at one time is enough for runs that repeat, also at a few shapes in turn.

@@ -40,8 +40,9 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Takes over `handle`, and later gives it to `destroy`.
   [[nodiscard]] Owned own(Handle handle, Status (*destroy)(Handle)) const;
   [[nodiscard]] Owned allocate(std::size_t bytes) const;
-  /// Memory for work on `stream`. Freeing waits for the whole GPU, so it is kept for the next request on that stream.
-  [[nodiscard]] Owned borrow(std::size_t bytes, Handle stream) const;
+  /// Memory for work on `stream`. Freeing waits for the whole GPU, so memory that `is_kept` serves the next request
+  /// for as many bytes on that stream instead.
+  [[nodiscard]] Owned borrow(std::size_t bytes, Handle stream, bool is_kept) const;
   /// Another owner of the borrowed memory that holds `address`; null if there is none.
   [[nodiscard]] Owned share_borrowed(const void* address) const;
   [[nodiscard]] Owned create_stream() const;
@@ -64,7 +65,7 @@ class Device : public std::enable_shared_from_this<Device> {
     std::size_t bytes;
   };
 
-  void take_back(const Block& block) const;
+  void take_back(const Block& block, bool is_kept) const;
 
   int ordinal_;
   Handle context_ = nullptr;

@@ -5,15 +5,16 @@
 namespace isobit::engine {
 
 void Block::reserve(std::int64_t bytes, const schedule::Backend& backend, Stream stream, std::int64_t expected,
-                    std::int64_t limit) {
+                    std::optional<std::int64_t> limit) {
   if (holds(bytes)) return;
-  const std::int64_t generous = std::min(bytes <= expected ? expected : size() + size() / 2, limit);
+  const std::int64_t wanted = bytes <= expected ? expected : size() + size() / 2;
+  const std::int64_t generous = std::min(wanted, limit.value_or(wanted));
   release();
   try {
-    memory_ = backend.allocate(DType::u8, {std::max(bytes, generous)}, stream);
+    memory_ = backend.allocate_workspace(std::max(bytes, generous), stream, limit.has_value());
   } catch (const Error&) {
     if (generous <= bytes) throw;
-    memory_ = backend.allocate(DType::u8, {bytes}, stream);
+    memory_ = backend.allocate_workspace(bytes, stream, limit.has_value());
   }
 }
 

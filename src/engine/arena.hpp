@@ -1,7 +1,7 @@
 // Memory that a runner uses again and again, so that a steady run allocates none.
 #pragma once
 
-#include <limits>
+#include <optional>
 #include <vector>
 
 #include "schedule/backend.hpp"
@@ -18,9 +18,9 @@ class Block {
   [[nodiscard]] bool holds(std::int64_t bytes) const { return data() != nullptr && bytes <= size(); }
 
   /// Makes room for `bytes`. If it must grow and there is memory enough, it grows by half or to `expected`, so that
-  /// rising sizes allocate rarely; but never beyond `limit` for that reason.
+  /// rising sizes allocate rarely; but never beyond `limit` for that reason. With one, no pool keeps what it lets go.
   void reserve(std::int64_t bytes, const schedule::Backend& backend, Stream stream, std::int64_t expected = 0,
-               std::int64_t limit = std::numeric_limits<std::int64_t>::max());
+               std::optional<std::int64_t> limit = {});
   void release() { memory_ = {}; }
 
  private:

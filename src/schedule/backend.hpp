@@ -52,6 +52,8 @@ class Backend {
   [[nodiscard]] virtual bool can_address(const Tensor& tensor) const = 0;
   /// Memory that work on `stream` may use.
   [[nodiscard]] virtual Tensor allocate(DType dtype, Ints shape, Stream stream) const = 0;
+  /// The same, with no byte to spare. If it `is_limited`, it is freed with the tensor instead of being kept for reuse.
+  [[nodiscard]] virtual Tensor allocate_workspace(std::int64_t bytes, Stream stream, bool is_limited) const = 0;
   /// Memory that any stream may use, and that is freed with the tensor.
   [[nodiscard]] virtual Tensor allocate_lasting(std::int64_t bytes) const = 0;
   /// Copies in the order of `stream`. Host memory is safe to touch only after synchronize().

@@ -1,0 +1,65 @@
+// A CUDA driver that poses as an H100 and counts the memory that it hands out. It runs no kernel, and serves one
+// thread.
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+
+namespace {
+
+int context;
+std::size_t held, most;
+
+std::map<void*, std::size_t>& sizes() {
+  static auto* const all = new std::map<void*, std::size_t>;  // Engines may outlive static objects.
+  return *all;
+}
+
+template <class T>
+int give(T* result, T value) {
+  *result = value;
+  return 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+std::size_t bytes_held() { return held; }
+std::size_t most_bytes_held() { return most; }
+
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuDeviceGetCount(int* count) { return give(count, 1); }
+int cuDeviceGetName(char* name, int size, int /*device*/) { return std::snprintf(name, size, "counting") < 0; }
+int cuDevicePrimaryCtxRetain(void** handle, int /*device*/) { return give<void*>(handle, &context); }
+int cuModuleGetFunction(void** function, void* /*module*/, const char* /*name*/) {
+  return give<void*>(function, &context);
+}
+
+int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
+  // Multiprocessors, the two digits of the architecture, and a block's shared bytes.
+  const std::map<int, int> known{{16, 132}, {75, 9}, {76, 0}, {97, 232448}};
+  return give(value, known.at(which));
+}
+
+int cuMemAlloc_v2(void** memory, std::size_t bytes) {
+  constexpr std::size_t kAlignment = 512;
+  *memory = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
+  sizes()[*memory] = bytes;
+  most = std::max(most, held += bytes);
+  return 0;
+}
+
+int cuMemFree_v2(void* memory) {
+  held -= sizes().extract(memory).mapped();
+  std::free(memory);
+  return 0;
+}
+
+int cuMemAllocHost_v2(void** memory, std::size_t bytes) { return give(memory, std::malloc(bytes)); }
+
+int cuMemFreeHost(void* memory) {
+  std::free(memory);
+  return 0;
+}
+}
