@@ -2,14 +2,15 @@
 
 #include <dlfcn.h>
 
+#include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "base/text.hpp"
 #include "cuda/embedded_headers.hpp"
 
 namespace isobit::cuda {
-namespace {
 
 using Program = void*;
 
@@ -22,9 +23,10 @@ struct Nvrtc {
   int (*code_size)(Program, std::size_t*);
   int (*code)(Program, char*);
   int (*destroy)(Program*);
-  /// From 12.4 it can leave out declarations that no kernel uses. Threads take turns at parsing those.
-  bool can_be_minimal;
+  int major, minor;
 };
+
+namespace {
 
 /// NVRTC opens its built-ins by name, which finds them in a Python package only if they are loaded already.
 void preload_builtins(const std::filesystem::path& library, int major, int minor) {
@@ -32,7 +34,7 @@ void preload_builtins(const std::filesystem::path& library, int major, int minor
     dlopen((library.parent_path() / format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
-Nvrtc load(std::span<const std::filesystem::path> preferred, int driver_version) {
+Nvrtc load(std::span<const std::filesystem::path> preferred, int newest_cuda) {
   std::vector<std::filesystem::path> paths(preferred.begin(), preferred.end());
   for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
     paths.emplace_back(name);
@@ -54,19 +56,14 @@ Nvrtc load(std::span<const std::filesystem::path> preferred, int driver_version)
     find(nvrtc.code_size, "nvrtcGetCUBINSize");
     find(nvrtc.code, "nvrtcGetCUBIN");
     find(nvrtc.destroy, "nvrtcDestroyProgram");
-    int major = 0;
-    int minor = 0;
-    if (!complete || nvrtc.version(&major, &minor) != 0 || (driver_version != 0 && major > driver_version / 1000))
-      continue;
-    preload_builtins(path, major, minor);
-    nvrtc.can_be_minimal = major > 12 || minor >= 4;
+    if (!complete || nvrtc.version(&nvrtc.major, &nvrtc.minor) != 0 || nvrtc.major > newest_cuda) continue;
+    preload_builtins(path, nvrtc.major, nvrtc.minor);
     return nvrtc;
   }
-  const int major = driver_version == 0 || driver_version >= 13000 ? 13 : 12;
   fail(
       "GPU kernels need NVRTC, and no libnvrtc.so that suits this driver was found. Install it with `pip install "
       "'isobit[cu{}]'`.",
-      major);
+      newest_cuda);
 }
 
 std::vector<std::string> options_for(const Target& target) {
@@ -83,9 +80,19 @@ Hash code_key(const std::string& source, const Target& target) {
   return hash_text(headers + join(options_for(target)) + source);
 }
 
-std::string compile(const std::string& source, const Target& target, std::span<const std::filesystem::path> libraries,
-                    int driver_version) {
-  static const Nvrtc nvrtc = load(libraries, driver_version);
+Hash cubin_key(const Hash& code, int cuda) { return hash_text(format("{} for CUDA {}", code.hex(), cuda)); }
+
+const Nvrtc& find_nvrtc(std::span<const std::filesystem::path> libraries, int newest_cuda) {
+  static std::mutex lock;
+  static auto* const loaded = new std::map<int, Nvrtc>;  // Another thread may still compile at exit.
+  const std::scoped_lock guard(lock);
+  if (!loaded->contains(newest_cuda)) loaded->emplace(newest_cuda, load(libraries, newest_cuda));
+  return loaded->at(newest_cuda);
+}
+
+int cuda_of(const Nvrtc& nvrtc) { return nvrtc.major; }
+
+std::string compile(const Nvrtc& nvrtc, const std::string& source, const Target& target) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const Header& header : embedded_headers()) {
@@ -99,7 +106,11 @@ std::string compile(const std::string& source, const Target& target, std::span<c
   }
   const std::unique_ptr<Program, int (*)(Program*)> owner(&program, nvrtc.destroy);
   std::vector<std::string> options = options_for(target);
-  if (nvrtc.can_be_minimal) options.emplace_back("--minimal");
+  const std::pair version(nvrtc.major, nvrtc.minor);
+  // Leaves out declarations that no kernel uses. Threads take turns at parsing those.
+  if (version >= std::pair(12, 4)) options.emplace_back("--minimal");
+  // NVRTC's own cache starts the driver, which a fork does not survive, and would ignore the user's `cache`.
+  if (version >= std::pair(12, 9)) options.emplace_back("--no-cache");
   std::vector<const char*> arguments;
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());

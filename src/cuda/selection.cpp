@@ -23,6 +23,12 @@ struct Problem {
   std::vector<Variant> variants{};
 };
 
+struct Cubin {
+  /// In the engine file and in the cache.
+  Hash key;
+  std::string bytes;
+};
+
 /// All variants of such a kernel take about the same time, and compiling them would be most of a small model's build.
 bool is_as_short_as_its_launch(const Task& task) {
   const schedule::Kernel& kernel = task.kernel;
@@ -80,10 +86,11 @@ class Selector {
       const Hash key = require_code(variant.source);
       compile_missing();
       options_.artifacts->keep(problem.key, name);
-      options_.artifacts->keep(key, code_.at(key));
+      const Cubin& code = code_.at(key);
+      options_.artifacts->keep(code.key, code.bytes);
       Owned& function = functions[{key, variant.wants_cache}];
       if (options_.device && !function)
-        function = options_.device->load_kernel(code_.at(key), most_shared_bytes(variant, options_.device->target()),
+        function = options_.device->load_kernel(code.bytes, most_shared_bytes(variant, options_.device->target()),
                                                 variant.wants_cache);
       kernels[step] = {name, std::move(variant), function};
     }
@@ -155,11 +162,41 @@ class Selector {
   Hash require_code(const std::string& source) {
     const Hash key = code_key(source, options_.target);
     if (code_.contains(key)) return key;
-    std::optional<std::string> code = options_.artifacts->kept(key);
-    if (!code && options_.may_compile) code = options_.artifacts->cached(key);
-    if (!code) missing_.emplace_back(key, source);
-    code_[key] = code.value_or("");
+    if (std::optional<Cubin> kept = kept_code(key, newest_cuda_)) {
+      code_[key] = std::move(*kept);
+      return key;
+    }
+    if (!options_.may_compile) refuse_to_compile(key);
+    // The cache gives only what this NVRTC would, so that the choice of NVRTC decides which drivers run a saved engine.
+    const Hash stored = cubin_key(key, cuda_of(nvrtc()));
+    const std::optional<std::string> cached = options_.artifacts->cached(stored);
+    if (!cached) missing_.emplace_back(key, source);
+    code_[key] = {stored, cached.value_or("")};
     return key;
+  }
+
+  [[nodiscard]] const Nvrtc& nvrtc() const { return find_nvrtc(options_.nvrtc, newest_cuda_); }
+
+  [[nodiscard]] std::optional<Cubin> kept_code(const Hash& code, int newest_cuda) const {
+    for (int cuda = newest_cuda; cuda >= kOldestCuda; --cuda) {
+      const Hash key = cubin_key(code, cuda);
+      if (std::optional<std::string> bytes = options_.artifacts->kept(key)) return Cubin{key, std::move(*bytes)};
+    }
+    return std::nullopt;
+  }
+
+  [[noreturn]] void refuse_to_compile(const Hash& code) const {
+    if (kept_code(code, kNewestCuda)) {
+      fail(
+          "the engine file's code needs a newer driver than this one, which supports CUDA {0}, and strict=True "
+          "forbids compiling. Update the driver, or install 'isobit[cu{0}]', load the file here without strict, and "
+          "save it again.",
+          newest_cuda_);
+    }
+    fail(
+        "the engine file holds no code for this GPU ({}) and this release of isobit, and strict=True forbids "
+        "compiling. Load it without strict, and save it again.",
+        options_.target.name());
   }
 
   void report(std::string_view stage, std::size_t done, std::size_t total) const {
@@ -169,21 +206,14 @@ class Selector {
 
   void compile_missing() {
     if (missing_.empty()) return;
-    if (!options_.may_compile) {
-      fail(
-          "the engine file holds no code for this GPU ({}) and this release of isobit, and strict=True forbids "
-          "compiling. Load it without strict, and save it again.",
-          options_.target.name());
-    }
-    const int driver_version = options_.device ? driver().version : 0;
     std::atomic<std::size_t> next = 0;
     std::atomic<std::size_t> done = 0;
     report("compiling kernels", 0, missing_.size());
     options_.pool->run(std::ssize(missing_), [&](std::int64_t, int worker) {
       const auto& [key, source] = missing_[next++];
-      std::string& code = code_.at(key);
-      code = compile(source, options_.target, options_.nvrtc, driver_version);
-      options_.artifacts->cache(key, code);
+      Cubin& code = code_.at(key);
+      code.bytes = compile(nvrtc(), source, options_.target);
+      options_.artifacts->cache(code.key, code.bytes);
       ++done;
       if (worker == 0) report("compiling kernels", done, missing_.size());
     });
@@ -197,13 +227,13 @@ class Selector {
 
   void tune() {
     report("tuning", 0, problems_.size());
-    Tuner tuner(*options_.device, code_.at(require_code(Tuner::source())));
+    Tuner tuner(*options_.device, code_.at(require_code(Tuner::source())).bytes);
     for (std::size_t done = 0; done < problems_.size(); report("tuning", ++done, problems_.size())) {
       Problem& problem = problems_[done];
       if (problem.candidates.size() == 1) continue;
       std::vector<const std::string*> code;
       code.reserve(problem.variants.size());
-      for (const Variant& variant : problem.variants) code.push_back(&code_.at(require_code(variant.source)));
+      for (const Variant& variant : problem.variants) code.push_back(&code_.at(require_code(variant.source)).bytes);
       const std::vector<Tuner::Result> results = tuner.measure(task(problem.kernel), problem.variants, code);
       const schedule::Kernel& kernel = plan_.kernels[problem.kernel];
       std::size_t best = 0;
@@ -232,10 +262,11 @@ class Selector {
   Ints typical_;
   bool can_time_;
   Target planned_for_ = options_.target;
+  int newest_cuda_ = options_.device ? std::min(driver().version / 1000, kNewestCuda) : kNewestCuda;
   std::set<std::int64_t> measured_;
   std::vector<Problem> problems_;
   std::map<Hash, std::size_t> positions_;
-  std::map<Hash, std::string> code_;
+  std::map<Hash, Cubin> code_;
   std::vector<std::pair<Hash, std::string>> missing_;
 };
 

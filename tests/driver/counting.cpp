@@ -1,5 +1,7 @@
 // A CUDA driver that poses as an H100 and counts the memory that it hands out. It runs no kernel, and serves one
 // thread.
+#include <elf.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -8,6 +10,7 @@
 namespace {
 
 int context;
+int cuda = 13;
 std::size_t held, most;
 
 std::map<void*, std::size_t>& sizes() {
@@ -25,16 +28,26 @@ int give(T* result, T value) {
 
 extern "C" {
 
+void support_cuda(int major) { cuda = major; }
 std::size_t bytes_held() { return held; }
 std::size_t most_bytes_held() { return most; }
 
-int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuDriverGetVersion(int* version) { return give(version, 1000 * cuda); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGetName(char* name, int size, int /*device*/) { return std::snprintf(name, size, "counting") < 0; }
 int cuDevicePrimaryCtxRetain(void** handle, int /*device*/) { return give<void*>(handle, &context); }
 int cuModuleGetFunction(void** function, void* /*module*/, const char* /*name*/) {
   return give<void*>(function, &context);
 }
+
+int cuModuleLoadData(void** module, const void* cubin) {
+  // CUDA 13 raised the ABI version in the ELF header of an H100's code.
+  constexpr int kInvalidImage = 200;
+  const bool needs_13 = static_cast<const char*>(cubin)[EI_ABIVERSION] > 7;
+  return needs_13 && cuda < 13 ? kInvalidImage : give<void*>(module, &context);
+}
+
+int cuGetErrorString(int /*status*/, const char** text) { return give(text, "the counting driver refuses"); }
 
 int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
   // Multiprocessors, the two digits of the architecture, and a block's shared bytes.

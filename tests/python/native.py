@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / os.environ.get("ISOBIT_BUILD", "build")
 LENET = ROOT / "examples/lenet5/lenet5.onnx"
+COUNTING_DRIVER = "tests/driver/libcounting_driver.so"
 SYSTEM_LIBRARIES = ("libc.", "libm.", "libdl.", "libpthread.", "libstdc++.", "libgcc_s.", "ld-linux")
 
 

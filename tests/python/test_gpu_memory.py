@@ -9,7 +9,6 @@ import graphs
 import isobit
 import native
 
-# NVRTC crashes beside this driver, so the engine comes ready built.
 SCRIPT = """
 import ctypes, json, sys
 driver = ctypes.CDLL(sys.argv[1])
@@ -33,7 +32,7 @@ def count(tmp_path):
     g = graphs.Graph()
     inner = g.Relu(g.MatMul(g.input("x", ["n", 2]), g.weights(2, ROW // 4)))
     model, file = g.model(y=g.MatMul(inner, g.weights(ROW // 4, 2))), tmp_path / "wide.isobit"
-    driver = native.built("tests/driver/libcounting_driver.so")
+    driver = native.built(native.COUNTING_DRIVER)
 
     def count(batches, **options):
         isobit.build(model, target="sm_90", **options).save(file)

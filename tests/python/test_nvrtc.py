@@ -1,4 +1,4 @@
-"""Every kernel template compiles with NVRTC 12 and 13, and each gives the same bits."""
+"""NVRTC 12 and 13 compile every template to the same bits, and a driver gets only code that it can run."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import graphs
 import native
 from isobit import _options
 
@@ -38,12 +39,14 @@ print(json.dumps({"versions": sorted(set(loaded)), "kinds": sorted(kinds), "dige
 """
 
 
-def compile_with(major, target):
+def library_of(major):
     libraries = [path for path in _options._installed_nvrtc() if path.name.endswith(f".so.{major}")]
-    if not libraries:
-        pytest.skip(f"the extra cu{major} is not installed")
+    return libraries[0] if libraries else pytest.skip(f"the extra cu{major} is not installed")
+
+
+def compile_with(major, target):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
-    result = json.loads(native.run(sys.executable, "-c", SCRIPT, libraries[0], target, env=environment).stdout)
+    result = json.loads(native.run(sys.executable, "-c", SCRIPT, library_of(major), target, env=environment).stdout)
     assert result["versions"] == [str(major)]
     return result
 
@@ -68,3 +71,55 @@ def test_the_gpu_has_the_bits_of_the_cpu(hopper, major):
     digests = compile_with(major, hopper)["digests"]
     assert digests
     assert all(on_gpu == on_cpu for on_gpu, on_cpu in digests)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """Runs statements with the given NVRTCs, beside a driver that poses as an H100's. All share a folder."""
+    (tmp_path / "m.onnx").write_bytes(graphs.dense().SerializeToString())
+
+    def machine(statements, *, nvrtc, driver=None, status=0):
+        script = f"""
+import ctypes, isobit, pathlib
+isobit._options._installed_nvrtc = lambda: [pathlib.Path(path) for path in {[str(library_of(n)) for n in nvrtc]}]
+def build(target="sm_90"):
+    return isobit.build("m.onnx", target=target, tune="none", cache="cache")
+"""
+        if driver:
+            script += f"ctypes.CDLL({str(native.built(native.COUNTING_DRIVER))!r}).support_cuda({driver})\n"
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(path).resolve()) for path in sys.path)}
+        return native.run(sys.executable, "-c", script + statements, cwd=tmp_path, env=environment, status=status)
+
+    return machine
+
+
+SAVE = "build().save('e.isobit')"
+LOAD_STRICTLY = "isobit.load('e.isobit', target='cuda', strict=True)"
+
+
+def test_code_that_is_too_new_for_the_driver_is_refused_or_compiled_again(machine):
+    machine(SAVE, nvrtc=[13])
+    machine(LOAD_STRICTLY, nvrtc=[], driver=13)
+    error = machine(LOAD_STRICTLY, nvrtc=[], driver=12, status=1).stderr
+    assert "needs a newer driver" in error
+    assert "isobit[cu12]" in error
+    machine("isobit.load('e.isobit', target='cuda', cache='cache').save('e.isobit')", nvrtc=[13, 12], driver=12)
+    for driver in (12, 13):
+        machine(LOAD_STRICTLY, nvrtc=[], driver=driver)
+
+
+def test_the_cache_gives_no_code_of_another_nvrtc(machine):
+    machine("build()", nvrtc=[13])
+    machine(SAVE, nvrtc=[12])
+    machine(LOAD_STRICTLY, nvrtc=[], driver=12)
+
+
+def test_a_build_for_another_gpu_does_not_choose_the_nvrtc_for_this_one(machine):
+    machine(f"build('sm_80'); {SAVE}", nvrtc=[13, 12], driver=12)
+    machine(LOAD_STRICTLY, nvrtc=[], driver=12)
+
+
+def test_nvrtc_does_not_reach_for_the_drivers_cache(machine, tmp_path):
+    """It would crash, since this driver lacks the private functions for that."""
+    machine("build('cuda')", nvrtc=[13], driver=13)
+    assert list((tmp_path / "cache").glob("*.isobit-cache"))
