@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <csignal>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,6 +35,50 @@ void preload_builtins(const std::filesystem::path& library, int major, int minor
     dlopen((library.parent_path() / format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
+struct Compilation {
+  bool compiled;
+  std::string output;  ///< The cubin, or else the log.
+};
+
+Compilation run(const Nvrtc& nvrtc, const std::string& source, std::vector<std::string> options) {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const Header& header : embedded_headers()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  Program program = nullptr;
+  if (nvrtc.create(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data()) !=
+      0) {
+    fail("NVRTC could not start a compilation. Free some host memory.");
+  }
+  const std::unique_ptr<Program, int (*)(Program*)> owner(&program, nvrtc.destroy);
+  const std::pair version(nvrtc.major, nvrtc.minor);
+  // Leaves out declarations that no kernel uses. Threads take turns at parsing those.
+  if (version >= std::pair(12, 4)) options.emplace_back("--minimal");
+  // NVRTC's own cache starts the driver, which a fork does not survive, and would ignore the user's `cache`.
+  if (version >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  std::vector<const char*> arguments;
+  arguments.reserve(options.size());
+  for (const std::string& option : options) arguments.push_back(option.c_str());
+
+  const bool compiled = nvrtc.compile(program, static_cast<int>(arguments.size()), arguments.data()) == 0;
+  std::size_t size = 0;
+  (compiled ? nvrtc.code_size : nvrtc.log_size)(program, &size);
+  std::string output(size, '\0');
+  (compiled ? nvrtc.code : nvrtc.log)(program, output.data());
+  return {compiled, std::move(output)};
+}
+
+/// For the length of its first compilation, NVRTC installs signal handlers that end the process, and it puts the
+/// host's back without their flags. So the first is one that a bad option stops at once, and we restore them whole.
+void keep_signal_handlers(const Nvrtc& nvrtc) {
+  std::map<int, struct sigaction> handlers;
+  for (const int signal : {SIGINT, SIGTERM, SIGXFSZ}) sigaction(signal, nullptr, &handlers[signal]);
+  run(nvrtc, "", {"--diag-suppress=999999"});
+  for (const auto& [signal, handler] : handlers) sigaction(signal, &handler, nullptr);
+}
+
 Nvrtc load(std::span<const std::filesystem::path> preferred, int newest_cuda) {
   std::vector<std::filesystem::path> paths(preferred.begin(), preferred.end());
   for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
@@ -58,6 +103,7 @@ Nvrtc load(std::span<const std::filesystem::path> preferred, int newest_cuda) {
     find(nvrtc.destroy, "nvrtcDestroyProgram");
     if (!complete || nvrtc.version(&nvrtc.major, &nvrtc.minor) != 0 || nvrtc.major > newest_cuda) continue;
     preload_builtins(path, nvrtc.major, nvrtc.minor);
+    keep_signal_handlers(nvrtc);
     return nvrtc;
   }
   fail(
@@ -93,38 +139,12 @@ const Nvrtc& find_nvrtc(std::span<const std::filesystem::path> libraries, int ne
 int cuda_of(const Nvrtc& nvrtc) { return nvrtc.major; }
 
 std::string compile(const Nvrtc& nvrtc, const std::string& source, const Target& target) {
-  std::vector<const char*> names;
-  std::vector<const char*> texts;
-  for (const Header& header : embedded_headers()) {
-    names.push_back(header.name);
-    texts.push_back(header.text);
-  }
-  Program program = nullptr;
-  if (nvrtc.create(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data()) !=
-      0) {
-    fail("NVRTC could not start a compilation. Free some host memory.");
-  }
-  const std::unique_ptr<Program, int (*)(Program*)> owner(&program, nvrtc.destroy);
-  std::vector<std::string> options = options_for(target);
-  const std::pair version(nvrtc.major, nvrtc.minor);
-  // Leaves out declarations that no kernel uses. Threads take turns at parsing those.
-  if (version >= std::pair(12, 4)) options.emplace_back("--minimal");
-  // NVRTC's own cache starts the driver, which a fork does not survive, and would ignore the user's `cache`.
-  if (version >= std::pair(12, 9)) options.emplace_back("--no-cache");
-  std::vector<const char*> arguments;
-  arguments.reserve(options.size());
-  for (const std::string& option : options) arguments.push_back(option.c_str());
-
-  const bool compiled = nvrtc.compile(program, static_cast<int>(arguments.size()), arguments.data()) == 0;
-  std::size_t size = 0;
-  (compiled ? nvrtc.code_size : nvrtc.log_size)(program, &size);
-  std::string output(size, '\0');
-  (compiled ? nvrtc.code : nvrtc.log)(program, output.data());
-  if (compiled) return output;
+  Compilation result = run(nvrtc, source, options_for(target));
+  if (result.compiled) return std::move(result.output);
   fail(
       "NVRTC could not compile a kernel for {}. If it does not know that architecture, install a newer NVRTC; "
       "otherwise please report this.\n{}\n{}",
-      target.name(), output.c_str(), source);
+      target.name(), result.output.c_str(), source);
 }
 
 }  // namespace isobit::cuda

@@ -123,3 +123,23 @@ def test_nvrtc_does_not_reach_for_the_drivers_cache(machine, tmp_path):
     """It would crash, since this driver lacks the private functions for that."""
     machine("build('cuda')", nvrtc=[13], driver=13)
     assert list((tmp_path / "cache").glob("*.isobit-cache"))
+
+
+SIGNAL_HANDLERS = """
+import signal
+class Action(ctypes.Structure):
+    _fields_ = [("handler", ctypes.c_void_p), ("mask", ctypes.c_ulong * 16), ("flags", ctypes.c_int),
+                ("restorer", ctypes.c_void_p)]
+def handlers():
+    actions = {number.name: Action() for number in (signal.SIGINT, signal.SIGTERM, signal.SIGXFSZ)}
+    for name, action in actions.items():
+        assert ctypes.CDLL(None).sigaction(getattr(signal, name), None, ctypes.byref(action)) == 0
+    return {name: (action.handler, action.mask[0], action.flags) for name, action in actions.items()}
+signal.signal(signal.SIGTERM, lambda *_: None)
+before = handlers()
+"""
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_a_build_leaves_the_signal_handlers_as_they_were(machine, major):
+    machine(SIGNAL_HANDLERS + "build()\nassert handlers() == before, (before, handlers())", nvrtc=[major])

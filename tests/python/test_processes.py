@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -124,7 +125,9 @@ def test_other_threads_go_on_during(call, request):
     assert any(work() and went.is_set() for _ in range(200))
 
 
-def test_ctrl_c_ends_a_build_while_it_compiles(tmp_path):
+@pytest.mark.parametrize("delay", [0, 0.01])
+def test_ctrl_c_ends_a_build_while_it_compiles(tmp_path, delay):
+    """The delays fall where NVRTC, left to itself, has its own handler in place."""
     (tmp_path / "model.onnx").write_bytes(graphs.convnet().SerializeToString())
     script = """
 import signal, sys, isobit
@@ -135,6 +138,7 @@ print("built")
     command = [sys.executable, "-c", script, tmp_path / "model.onnx"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert "compiling kernels\n" in process.stdout
+        time.sleep(delay)
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate(timeout=120)
     assert "built" not in output
