@@ -124,6 +124,7 @@ ISOBIT_C_RESULT isobit_context_output_shape(isobit_context* context, const char*
 
 /// Runs the engine. If every input and output is bound to device memory, the work is only queued on `stream`, a
 /// CUstream or cudaStream_t; otherwise it is complete on return. An output that is not bound gets host memory.
+/// If `stream` is being captured, the engine must outlive the graph.
 ISOBIT_C_RESULT isobit_context_enqueue(isobit_context* context, void* stream);
 /// Waits for the stream of the latest run.
 ISOBIT_C_RESULT isobit_context_synchronize(isobit_context* context);

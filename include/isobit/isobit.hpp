@@ -142,7 +142,7 @@ class ISOBIT_API Context {
   /// complete on return. An output that is not bound gets fresh memory of the kind `fresh`.
   /// Once a shape has run a few times, binding and running it allocate nothing but such outputs, unless a size or a
   /// branch depends on data. That holds for the latest 32 shapes, once each CPU thread has taken its largest task.
-  /// If `stream` is being captured, this context must outlive the graph.
+  /// If `stream` is being captured, the engine must outlive the graph.
   void enqueue(Stream stream = nullptr, Memory fresh = Memory::host);
   /// Waits for the stream of the latest run.
   void synchronize() const;

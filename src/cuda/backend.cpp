@@ -58,7 +58,7 @@ class Backend : public schedule::Backend {
   }
 
   [[nodiscard]] Tensor allocate_workspace(std::int64_t bytes, Stream stream, bool is_limited) const override {
-    const Owned memory = device_->borrow(bytes, stream, !is_limited);
+    const Owned memory = device_->borrow(bytes, stream, !is_limited, is_limited ? 0 : bytes / 8);
     return {memory.get(), DType::u8, {bytes}, Memory::cuda, memory};
   }
 
@@ -83,6 +83,12 @@ class Backend : public schedule::Backend {
   void synchronize(Stream stream) const override {
     const Device::Scope scope(*device_);
     check(driver().cuStreamSynchronize(stream), "finish its work");
+  }
+
+  void keep_for_capture(std::span<void* const> buffers, Stream stream) const override {
+    device_->check_stream(stream);
+    const Device::Scope scope(*device_);
+    if (is_capturing(stream)) device_->keep_for_capture(buffers, stream);
   }
 
   void with_processor(const std::function<void()>& work) const override {

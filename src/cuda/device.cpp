@@ -109,15 +109,16 @@ Owned Device::allocate(std::size_t bytes) const {
   return own(memory, driver().cuMemFree_v2);
 }
 
-Owned Device::borrow(std::size_t bytes, Handle stream, bool is_kept) const {
+Owned Device::borrow(std::size_t bytes, Handle stream, bool is_kept, std::size_t spare) const {
+  captures_.release_unused();
   Block block{nullptr, bytes, stream};
   {
     const std::scoped_lock lock(pool_lock_);
     const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) {
-      return idle.bytes == block.bytes && idle.stream == stream;
+      return bytes <= idle.bytes && idle.bytes <= bytes + spare && idle.stream == stream;
     });
     if (found != idle_.rend()) {
-      block.memory = std::move(found->memory);
+      block = std::move(*found);
       idle_.erase(std::prev(found.base()));
       idle_bytes_ -= block.bytes;
     }
@@ -159,6 +160,15 @@ Owned Device::share_borrowed(const void* address) const {
   if (after == loans_.begin()) return nullptr;
   const auto& [start, loan] = *std::prev(after);
   return position < start + loan.bytes ? loan.owner.lock() : nullptr;
+}
+
+void Device::keep_for_capture(std::span<void* const> addresses, Handle stream) const {
+  captures_.release_unused();
+  Captures::Memory memory;
+  for (const void* address : addresses) {
+    if (Owned loan = share_borrowed(address)) memory.insert(std::move(loan));
+  }
+  if (!memory.empty()) captures_.hold(std::move(memory), stream);
 }
 
 void Device::check_stream(Handle stream) const {

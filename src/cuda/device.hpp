@@ -6,10 +6,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/tensor.hpp"
+#include "cuda/captures.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/target.hpp"
 
@@ -41,10 +43,10 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] Owned own(Handle handle, Status (*destroy)(Handle)) const;
   [[nodiscard]] Owned allocate(std::size_t bytes) const;
   /// Memory for work on `stream`. Freeing waits for the whole GPU, so memory that `is_kept` serves the next request
-  /// for as many bytes on that stream instead.
-  [[nodiscard]] Owned borrow(std::size_t bytes, Handle stream, bool is_kept) const;
-  /// Another owner of the borrowed memory that holds `address`; null if there is none.
-  [[nodiscard]] Owned share_borrowed(const void* address) const;
+  /// on that stream instead, if that is for as many bytes or at most `spare` fewer.
+  [[nodiscard]] Owned borrow(std::size_t bytes, Handle stream, bool is_kept, std::size_t spare = 0) const;
+  /// Makes the borrowed memory at any of `addresses` last as long as the graph that `stream` is capturing.
+  void keep_for_capture(std::span<void* const> addresses, Handle stream) const;
   [[nodiscard]] Owned create_stream() const;
   /// Throws unless `stream` means, to the calling thread, a stream of this device's context. It takes no Scope.
   void check_stream(Handle stream) const;
@@ -66,6 +68,8 @@ class Device : public std::enable_shared_from_this<Device> {
   };
 
   void take_back(const Block& block, bool is_kept) const;
+  /// Another owner of the borrowed memory that holds `address`; null if there is none.
+  [[nodiscard]] Owned share_borrowed(const void* address) const;
 
   int ordinal_;
   Handle context_ = nullptr;
@@ -78,6 +82,7 @@ class Device : public std::enable_shared_from_this<Device> {
   mutable std::vector<Block> idle_;
   mutable std::map<std::uintptr_t, Loan> loans_;
   mutable std::size_t idle_bytes_ = 0, lent_bytes_ = 0, most_lent_bytes_ = 0;
+  mutable Captures captures_;
 };
 
 /// A GPU's architecture, found without creating a context on it. Throws if there is no such GPU.

@@ -77,6 +77,10 @@ struct alignas(64) TensorMap {
   X(cuStreamSynchronize, Handle) \
   X(cuStreamGetCtx, Handle, Handle*) \
   X(cuStreamIsCapturing, Handle, int*) \
+  X(cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*) \
+  X(cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned) \
+  X(cuUserObjectRelease, Handle, unsigned) \
+  X(cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned) \
   X(cuEventCreate, Handle*, unsigned) \
   X(cuEventDestroy_v2, Handle) \
   X(cuEventRecord, Handle, Handle) \

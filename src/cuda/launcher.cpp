@@ -5,7 +5,6 @@
 #include <list>
 #include <map>
 #include <numeric>
-#include <set>
 
 #include "cuda/launch.hpp"
 
@@ -23,7 +22,7 @@ class Launcher : public schedule::Launcher {
     device_.check_stream(stretch.stream);
     const Device::Scope scope(device_);
     const bool is_captured = is_capturing(stretch.stream);
-    if (is_captured) keep_memory_of(stretch);
+    if (is_captured) device_.keep_for_capture(stretch.buffers, stretch.stream);
     Recording& recording = recording_for(stretch);
     if (recording.runs++ == 0 || is_captured) {
       for (Launch& launch : recording.launches) launch.enqueue(stretch.stream);
@@ -69,14 +68,6 @@ class Launcher : public schedule::Launcher {
     std::optional<LaunchGraph> graph{};
     std::int64_t runs = 0;
   };
-
-  /// The caller's graph may be replayed after this context has moved on to other memory.
-  void keep_memory_of(const Stretch& stretch) {
-    for (void* buffer : stretch.buffers) {
-      Owned memory = device_.share_borrowed(buffer);
-      if (memory) captured_memory_.insert(std::move(memory));
-    }
-  }
 
   std::span<void* const> slots_of(int step, const Stretch& stretch) {
     slots_.clear();
@@ -139,7 +130,6 @@ class Launcher : public schedule::Launcher {
   /// By a stretch's first kernel; the most recently used first.
   std::map<int, std::list<Recording>> recordings_;
   std::vector<void*> slots_;
-  std::set<Owned> captured_memory_;
 };
 
 }  // namespace

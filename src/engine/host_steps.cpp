@@ -83,6 +83,7 @@ void Runner::call_plugin(const Kernel& kernel, Step& step, const Run& run) {
     view(step.results[i], kernel.buffers[step.arguments.size() + i], sizes.first(rank), run);
     sizes = sizes.subspan(rank);
   }
+  backend_.keep_for_capture(buffers_, run.stream);
   const auto call = [&] { (*step.plugin)(step.arguments, step.results, run.stream); };
   try {
     backend_.with_processor(std::ref(call));

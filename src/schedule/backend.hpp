@@ -52,7 +52,7 @@ class Backend {
   [[nodiscard]] virtual bool can_address(const Tensor& tensor) const = 0;
   /// Memory that work on `stream` may use.
   [[nodiscard]] virtual Tensor allocate(DType dtype, Ints shape, Stream stream) const = 0;
-  /// The same, with no byte to spare. If it `is_limited`, it is freed with the tensor instead of being kept for reuse.
+  /// The same, but not rounded up. If it `is_limited`, it has no byte to spare, and is freed with the tensor.
   [[nodiscard]] virtual Tensor allocate_workspace(std::int64_t bytes, Stream stream, bool is_limited) const = 0;
   /// Memory that any stream may use, and that is freed with the tensor.
   [[nodiscard]] virtual Tensor allocate_lasting(std::int64_t bytes) const = 0;
@@ -61,6 +61,8 @@ class Backend {
   virtual void synchronize(Stream stream) const = 0;
   /// Waits for all streams, unless `next` is being captured, which forbids that. Returns whether it waited.
   [[nodiscard]] virtual bool drain(Stream next) const = 0;
+  /// If `stream` is being captured, makes these buffers last as long as the graph. A launcher does so for its own.
+  virtual void keep_for_capture(std::span<void* const> /*buffers*/, Stream /*stream*/) const {}
   /// Calls foreign code that puts work on the processor.
   virtual void with_processor(const std::function<void()>& work) const { work(); }
   /// Milliseconds that the processor spends on what `work` puts on `stream`.

@@ -5,17 +5,26 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <map>
+#include <utility>
+#include <vector>
 
 namespace {
 
 int context;
 int cuda = 13;
-std::size_t held, most;
+bool is_capturing;
+std::size_t held, most, allocations;
 
 std::map<void*, std::size_t>& sizes() {
   static auto* const all = new std::map<void*, std::size_t>;  // Engines may outlive static objects.
   return *all;
+}
+
+std::vector<std::function<void()>>& user_objects() {
+  static std::vector<std::function<void()>> all;
+  return all;
 }
 
 template <class T>
@@ -29,6 +38,11 @@ int give(T* result, T value) {
 extern "C" {
 
 void support_cuda(int major) { cuda = major; }
+void capture(bool is_on) { is_capturing = is_on; }
+void destroy_graphs() {
+  for (const auto& destroy : std::exchange(user_objects(), {})) destroy();
+}
+std::size_t allocations_made() { return allocations; }
 std::size_t bytes_held() { return held; }
 std::size_t most_bytes_held() { return most; }
 
@@ -36,8 +50,14 @@ int cuDriverGetVersion(int* version) { return give(version, 1000 * cuda); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGetName(char* name, int size, int /*device*/) { return std::snprintf(name, size, "counting") < 0; }
 int cuDevicePrimaryCtxRetain(void** handle, int /*device*/) { return give<void*>(handle, &context); }
+int cuStreamIsCapturing(void* /*stream*/, int* status) { return give<int>(status, is_capturing ? 1 : 0); }
 int cuModuleGetFunction(void** function, void* /*module*/, const char* /*name*/) {
   return give<void*>(function, &context);
+}
+
+int cuUserObjectCreate(void** object, void* data, void (*destroy)(void*), unsigned /*count*/, unsigned /*flags*/) {
+  user_objects().emplace_back([=] { destroy(data); });
+  return give(object, data);
 }
 
 int cuModuleLoadData(void** module, const void* cubin) {
@@ -59,6 +79,7 @@ int cuMemAlloc_v2(void** memory, std::size_t bytes) {
   constexpr std::size_t kAlignment = 512;
   *memory = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
   sizes()[*memory] = bytes;
+  ++allocations;
   most = std::max(most, held += bytes);
   return 0;
 }

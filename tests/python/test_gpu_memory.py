@@ -1,52 +1,119 @@
 """What a GPU engine asks of the driver, counted by one that needs no GPU."""
 
 import json
+import os
 import sys
 
 import pytest
 
+import custom_nodes
 import graphs
 import isobit
 import native
 
-SCRIPT = """
-import ctypes, json, sys
+PRELUDE = """
+import concurrent.futures, ctypes, json, sys
 driver = ctypes.CDLL(sys.argv[1])
-driver.bytes_held.restype = driver.most_bytes_held.restype = ctypes.c_size_t
-import isobit, numpy as np
+driver.bytes_held.restype = driver.most_bytes_held.restype = driver.allocations_made.restype = ctypes.c_size_t
+import isobit, numpy as np, test_gpu_memory
 
-engine = isobit.load(sys.argv[2], target="cuda", strict=True, cache=False)
+engine = isobit.load(sys.argv[2], target="cuda", strict=True, cache=False, plugins=test_gpu_memory.WIDEN)
 built = driver.bytes_held()
-for batch in json.loads(sys.argv[3]):
+
+def run(batch):
     engine.run({"x": np.zeros((batch, 2), np.float32)})
-print(json.dumps(engine.describe()["memory"] | {"built": built, "runs": driver.most_bytes_held() - built}))
+
+def run_in_a_thread(batch):
+    with concurrent.futures.ThreadPoolExecutor() as thread:
+        thread.submit(run, batch).result()
 """
 ROW = 4 * 8192
 """The bytes of the one inner tensor, for each sample."""
 PORTS = 8192
 """More than the copies of the inputs and outputs take."""
+WIDEN = isobit.Plugin(
+    "test::Widen", lambda inputs, given: [(inputs[0].dtype, (inputs[0].shape[0], given["to"]))], cuda=lambda *_: None
+)
+
+
+def of_kernels():
+    g = graphs.Graph()
+    inner = g.Relu(g.MatMul(g.input("x", ["n", 2]), g.weights(2, ROW // 4)))
+    return g.model(y=g.MatMul(inner, g.weights(ROW // 4, 2)))
+
+
+def of_plugins_alone():
+    g = custom_nodes.Graph()
+    return g.model(y=g.custom("test::Widen", g.custom("test::Widen", g.input("x", ["n", 2]), to=ROW // 4), to=2))
 
 
 @pytest.fixture
-def count(tmp_path):
-    g = graphs.Graph()
-    inner = g.Relu(g.MatMul(g.input("x", ["n", 2]), g.weights(2, ROW // 4)))
-    model, file = g.model(y=g.MatMul(inner, g.weights(ROW // 4, 2))), tmp_path / "wide.isobit"
-    driver = native.built(native.COUNTING_DRIVER)
+def result_of(tmp_path):
+    """Runs a script after the prelude, and returns its `result`."""
+    driver, file = native.built(native.COUNTING_DRIVER), tmp_path / "wide.isobit"
 
-    def count(batches, **options):
-        isobit.build(model, target="sm_90", **options).save(file)
-        return json.loads(native.run(sys.executable, "-c", SCRIPT, driver, file, json.dumps(batches)).stdout)
+    def result_of(script, model=of_kernels, **options):
+        isobit.build(model(), target="sm_90", plugins=WIDEN, **options).save(file)
+        command = [sys.executable, "-c", f"{PRELUDE}\n{script}\nprint(json.dumps(result))", driver, file]
+        return json.loads(native.run(*command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}).stdout)
 
-    return count
+    return result_of
 
 
-def test_an_engine_takes_the_memory_that_it_describes(count):
-    memory = count([65, 65], shapes={"x": [65, 2]})
+def test_an_engine_takes_the_memory_that_it_describes(result_of):
+    script = """
+run(65), run(65)
+result = engine.describe()["memory"] | {"built": built, "runs": driver.most_bytes_held() - built}
+"""
+    memory = result_of(script, shapes={"x": [65, 2]})
     assert memory["weights"] <= memory["built"] <= memory["weights"] + 1024
     assert 65 * ROW <= memory["workspace"] <= memory["runs"] <= memory["workspace"] + PORTS
 
 
 @pytest.mark.parametrize("batches", [[65], [3, 10, 33, 50, 65, 2]])
-def test_the_workspace_limit_bounds_what_the_driver_hands_out(count, batches):
-    assert 65 * ROW <= count(batches, workspace=66 * ROW)["runs"] <= 66 * ROW + PORTS
+def test_the_workspace_limit_bounds_what_the_driver_hands_out(result_of, batches):
+    script = f"""
+for batch in {batches}:
+    run(batch)
+result = driver.most_bytes_held() - built
+"""
+    assert 65 * ROW <= result_of(script, workspace=66 * ROW) <= 66 * ROW + PORTS
+
+
+def test_short_lived_threads_at_similar_shapes_allocate_once(result_of):
+    script = """
+result = []
+for batch in (64, 63, 60, 58, 64):
+    run_in_a_thread(batch)
+    result.append(driver.allocations_made())
+"""
+    first, *later = result_of(script)
+    assert later == [first] * 4
+
+
+@pytest.mark.parametrize("model", [of_kernels, of_plugins_alone])
+@pytest.mark.parametrize("captured", ["run", "run_in_a_thread"])
+def test_a_captured_workspace_lasts_exactly_as_long_as_the_graph(result_of, model, captured):
+    script = f"""
+driver.capture(True)
+{captured}(10)
+driver.capture(False)
+run(20)
+result = [driver.bytes_held() - built]
+driver.destroy_graphs()
+run(40)
+result.append(driver.bytes_held() - built)
+"""
+    with_the_graph, without_it = result_of(script, model, workspace=66 * ROW)
+    assert [with_the_graph // ROW, without_it // ROW] == [10 + 20, 40]
+
+
+def test_a_graph_that_outlives_its_engine_keeps_no_memory(result_of):
+    script = """
+driver.capture(True)
+run(10)
+del engine
+result = driver.bytes_held()
+driver.destroy_graphs()
+"""
+    assert result_of(script) == 0
