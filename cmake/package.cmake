@@ -11,7 +11,8 @@ set_target_properties(isobit_shared PROPERTIES OUTPUT_NAME isobit EXPORT_NAME is
                       LINK_DEPENDS "${exports}" VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_link_libraries(isobit_shared PRIVATE isobit)
-target_link_options(isobit_shared PRIVATE "LINKER:--version-script=${exports}" LINKER:--gc-sections)
+# The CUDA driver may call back after dlclose, when a graph that captured a run has ended.
+target_link_options(isobit_shared PRIVATE "LINKER:--version-script=${exports}" LINKER:--gc-sections LINKER:-z,nodelete)
 target_include_directories(isobit_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # It asks nothing of a project that has only C.

@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <functional>
+#include <list>
 #include <map>
 #include <utility>
-#include <vector>
 
 namespace {
 
@@ -22,8 +21,15 @@ std::map<void*, std::size_t>& sizes() {
   return *all;
 }
 
-std::vector<std::function<void()>>& user_objects() {
-  static std::vector<std::function<void()>> all;
+struct UserObject {
+  void* data;
+  void (*destroy)(void*);
+  unsigned references;
+  unsigned references_of_graphs = 0;
+};
+
+std::list<UserObject>& user_objects() {
+  static std::list<UserObject> all;
   return all;
 }
 
@@ -40,7 +46,9 @@ extern "C" {
 void support_cuda(int major) { cuda = major; }
 void capture(bool is_on) { is_capturing = is_on; }
 void destroy_graphs() {
-  for (const auto& destroy : std::exchange(user_objects(), {})) destroy();
+  for (const UserObject& object : std::exchange(user_objects(), {})) {
+    if (object.references == object.references_of_graphs) object.destroy(object.data);
+  }
 }
 std::size_t allocations_made() { return allocations; }
 std::size_t bytes_held() { return held; }
@@ -55,9 +63,16 @@ int cuModuleGetFunction(void** function, void* /*module*/, const char* /*name*/)
   return give<void*>(function, &context);
 }
 
-int cuUserObjectCreate(void** object, void* data, void (*destroy)(void*), unsigned /*count*/, unsigned /*flags*/) {
-  user_objects().emplace_back([=] { destroy(data); });
-  return give(object, data);
+int cuUserObjectCreate(void** object, void* data, void (*destroy)(void*), unsigned count, unsigned /*flags*/) {
+  user_objects().push_back({data, destroy, count});
+  return give<void*>(object, &user_objects().back());
+}
+
+int cuGraphRetainUserObject(void* /*graph*/, void* handle, unsigned count, unsigned are_moved) {
+  UserObject& object = *static_cast<UserObject*>(handle);
+  object.references_of_graphs += count;
+  if (are_moved == 0) object.references += count;
+  return 0;
 }
 
 int cuModuleLoadData(void** module, const void* cubin) {

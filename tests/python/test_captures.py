@@ -66,6 +66,9 @@ def test_a_graph_outlasts_the_thread_that_captured_it(gpu, model, workspace):
     import torch
 
     engine, call, stream = engine_of(model, workspace), Call(model, 2048), torch.cuda.Stream()
+    call.run(engine, stream)  # so that this thread has a workspace already
+    call.check()
+    call.y.zero_()
     with ThreadPoolExecutor() as thread:
         graph = thread.submit(call.capture, engine, stream).result()
     # This output is as large as the workspace, and would take its place if that had gone.

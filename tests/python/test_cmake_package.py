@@ -99,5 +99,7 @@ def test_the_library_exports_what_the_headers_declare_and_nothing_else(prefix):
             members = re.findall(r"^  (?! )[^{;(]*?(operator=|~?\w+)\([^;{]*?\)[ a-z]*;", body, re.MULTILINE)
             declared |= {f"isobit::{owner}::{name}" for name in members}
     assert exported == declared
-    needed = re.findall(r"NEEDED.*\[(.*)\]", native.run("readelf", "--dynamic", library).stdout)
+    dynamic = native.run("readelf", "--dynamic", library).stdout
+    assert "NODELETE" in dynamic
+    needed = re.findall(r"NEEDED.*\[(.*)\]", dynamic)
     assert all(name.startswith(native.SYSTEM_LIBRARIES) for name in needed)

@@ -93,7 +93,7 @@ for batch in (64, 63, 60, 58, 64):
 
 @pytest.mark.parametrize("model", [of_kernels, of_plugins_alone])
 @pytest.mark.parametrize("captured", ["run", "run_in_a_thread"])
-def test_a_captured_workspace_lasts_exactly_as_long_as_the_graph(result_of, model, captured):
+def test_a_captured_workspace_stays_until_the_graph_is_gone_and_the_engine_allocates(result_of, model, captured):
     script = f"""
 driver.capture(True)
 {captured}(10)
