@@ -135,6 +135,7 @@ def handlers():
     for name, action in actions.items():
         assert ctypes.CDLL(None).sigaction(getattr(signal, name), None, ctypes.byref(action)) == 0
     return {name: (action.handler, action.mask[0], action.flags) for name, action in actions.items()}
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 signal.signal(signal.SIGTERM, lambda *_: None)
 before = handlers()
 """
