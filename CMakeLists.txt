@@ -18,14 +18,11 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# Only the CPU kernels gain from more optimisation, and they ask for it themselves.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 include(cmake/dependencies.cmake)
 
-# The contract needs every operation rounded as written, whatever flags the user adds.
-add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math -Wall -Wextra
-                    $<$<BOOL:${ISOBIT_WERROR}>:-Werror>)
+include(cmake/optimisation.cmake)
+add_compile_options(-Wall -Wextra $<$<BOOL:${ISOBIT_WERROR}>:-Werror>)
 include(cmake/sanitizers.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
@@ -33,10 +30,6 @@ add_library(isobit STATIC ${sources})
 target_include_directories(isobit PUBLIC include src kernels)
 target_link_libraries(isobit PUBLIC isobit_dependencies)
 set_property(SOURCE src/engine/engine.cpp PROPERTY COMPILE_DEFINITIONS ISOBIT_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE src/base/hash.cpp PROPERTY COMPILE_OPTIONS -O3)
-# A check runs the reference many times.
-set_property(SOURCE src/reference/array.cpp src/reference/primitives.cpp src/reference/products.cpp src/check/noise.cpp
-             PROPERTY COMPILE_OPTIONS -O3)
 include(cmake/kernels.cmake)
 isobit_precompile_headers(isobit)
 

@@ -3,7 +3,7 @@ function(isobit_add_isa table name)
   add_library(isobit_${name} OBJECT kernels/cpu/isa.cpp)
   target_include_directories(isobit_${name} PRIVATE include src kernels)
   target_compile_definitions(isobit_${name} PRIVATE ISOBIT_ISA=${table} ISOBIT_ISA_NAME="${name}")
-  target_compile_options(isobit_${name} PRIVATE -O3 -fopenmp-simd $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
+  target_compile_options(isobit_${name} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
   target_sources(isobit PRIVATE $<TARGET_OBJECTS:isobit_${name}>)
 endfunction()
 
@@ -11,12 +11,6 @@ isobit_add_isa(kPortable portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   isobit_add_isa(kAvx2 avx2 -mavx2 -mfma)
   isobit_add_isa(kAvx512 avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512)
-endif()
-
-# What runs between those loops is on the hot path too.
-if(CMAKE_BUILD_TYPE STREQUAL "Release")
-  set_property(SOURCE src/cpu/access.cpp src/cpu/contraction.cpp src/cpu/epilogue.cpp src/cpu/grid.cpp
-                      src/cpu/pixel_table.cpp src/cpu/tile_program.cpp APPEND PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize)
 endif()
 
 # The GPU's kernel templates and the maths library travel inside the library, as text for NVRTC.

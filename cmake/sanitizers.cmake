@@ -5,8 +5,6 @@ if(ISOBIT_SANITIZE)
   add_compile_options(-fsanitize=${ISOBIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -w)
   add_compile_definitions(_GLIBCXX_ASSERTIONS ISOBIT_SANITIZED)
   add_link_options(-fsanitize=${ISOBIT_SANITIZE})
-  # This follows the kernels' own -O3, which takes minutes on instrumented code.
-  set_property(SOURCE kernels/cpu/isa.cpp APPEND PROPERTY COMPILE_OPTIONS $<IF:$<CONFIG:Release>,-O1,-O0>)
 endif()
 
 if(ISOBIT_FUZZ)
