@@ -68,7 +68,7 @@ test-aarch64: configure-tests $(VENV)/has-test
 	$(bin)/cmake -S . -B $(BUILD)-aarch64 -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
 	    --toolchain cmake/aarch64.cmake -DISOBIT_NATIVE=OFF
 	$(bin)/ninja -C $(BUILD)-aarch64 -j $(JOBS) isobit_replay
-	$(bin)/python tests/python/replay_digests.py \
+	$(bin)/python tests/python/support/replay_digests.py \
 	    qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)-aarch64/tests/replay/isobit_replay
 
 lint: configure-tests $(VENV)/has-lint

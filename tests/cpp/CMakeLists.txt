@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/cpp/steady/")
 if(ISOBIT_SANITIZE)
   # These measure errors over millions of inputs, which the plain build does as well and far sooner.
   list(FILTER sources EXCLUDE REGEX "/math_(accuracy|coarse|sweep)_test")

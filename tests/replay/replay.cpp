@@ -1,4 +1,4 @@
-// Runs a model for tests/python/replay_digests.py, on a processor that has no Python here.
+// Runs a model for tests/python/support/replay_digests.py, on a processor that has no Python here.
 //
 // Usage: isobit_replay MODEL model|fp16|bf16. Standard input has the inputs of any number of runs, and standard output
 // gets their outputs, in the engine's order. A tensor is its sizes as int64, and then its elements.

@@ -8,7 +8,6 @@ import re
 import signal
 import sys
 import types
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -20,6 +19,7 @@ import isobit
 import workload
 from benchmarks import seeded
 from bits import assert_same_bits, cpu_twin
+from paths import ROOT
 
 X = seeded.normal("x", (6, 8))
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -49,7 +49,7 @@ class Foreign:
 
 
 def test_the_version_is_that_of_the_package():
-    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    project = (ROOT / "pyproject.toml").read_text()
     assert re.search(r'^version = "(.*)"', project, re.M)[1] == isobit.__version__
 
 

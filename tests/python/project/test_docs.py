@@ -15,7 +15,7 @@ import isobit
 import mxnet_files
 import native
 from benchmarks import seeded
-from native import ROOT
+from paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 X = seeded.normal("image", (1, 3, 224, 224))

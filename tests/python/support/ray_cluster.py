@@ -22,6 +22,7 @@ import isobit
 import isobit.ray
 from benchmarks import seeded
 from bits import assert_same_bits
+from paths import ROOT
 
 SAMPLES = 96
 PORT = 8000
@@ -51,7 +52,7 @@ class DiesOnce(isobit.ray.Predictor):
 
 def run_snippet(index, **names):
     """Runs a block of the documentation, and returns what it defines."""
-    page = (Path(__file__).parents[2] / "docs" / "production.md").read_text()
+    page = (ROOT / "docs" / "production.md").read_text()
     names["isobit"] = isobit
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[index], names)
     return names

@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from native import ROOT, SYSTEM_LIBRARIES
+from native import SYSTEM_LIBRARIES
+from paths import ROOT
 
 pytestmark = pytest.mark.full
 

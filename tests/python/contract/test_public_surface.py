@@ -17,7 +17,7 @@ import typer.main
 import isobit
 import native
 from isobit.cli import commands, polygraphy
-from native import ROOT
+from paths import ROOT
 
 # Only isobit makes these, so their constructors are private.
 NOT_CONSTRUCTED = {

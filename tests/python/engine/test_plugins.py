@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,8 +18,7 @@ import isobit
 from benchmarks import seeded
 from bits import assert_same_bits
 from custom_nodes import Graph, plugin
-
-ROOT = Path(__file__).parents[2]
+from paths import ROOT
 
 
 def halves_of(inputs, attributes):

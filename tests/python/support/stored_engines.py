@@ -3,7 +3,6 @@
 import functools
 import json
 import struct
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 import isobit
 from benchmarks import seeded
 from custom_nodes import Graph, plugin
+from paths import DATA
 
-DATA = Path(__file__).parents[1] / "data"
 DIGESTS = DATA / "engine_digests.json"
 
 SHIFT = plugin("test::Shift", lambda x, by, table, names, **_: [x * by + int(table[1]) + len(names)], version="first")

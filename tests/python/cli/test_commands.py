@@ -14,8 +14,8 @@ import graphs
 import isobit
 from benchmarks import seeded
 from bits import assert_same_bits
+from paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 X = seeded.normal("x", (3, 8))
 
 

@@ -16,8 +16,7 @@ from benchmarks import seeded
 from bits import assert_same_bits
 from isobit._batching import Batcher
 from isobit._json_arrays import arrays_from_json
-
-HERE = Path(__file__).parent
+from paths import ROOT, SUPPORT
 
 
 def requests_of(*shapes):
@@ -145,10 +144,10 @@ def test_a_cluster_gives_the_bits_of_one_process_though_workers_are_killed():
         environment = {
             "PATH": os.environ["PATH"],
             "HOME": folder,
-            "PYTHONPATH": os.pathsep.join(map(str, [HERE, HERE.parents[1], Path(isobit.__file__).parents[1]])),
+            "PYTHONPATH": os.pathsep.join(map(str, [SUPPORT, ROOT, Path(isobit.__file__).parents[1]])),
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        command = [*namespace, sys.executable, HERE / "ray_cluster.py", folder]
+        command = [*namespace, sys.executable, SUPPORT / "ray_cluster.py", folder]
         subprocess.run(command, env=environment, check=True, timeout=900)

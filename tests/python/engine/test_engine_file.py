@@ -12,8 +12,8 @@ from onnx import AttributeProto, ModelProto, TensorProto, helper
 import isobit
 import stored_engines
 from benchmarks.limits import field
-from native import ROOT
-from stored_engines import DATA, SHIFT, facts_of, format_of
+from paths import DATA, ROOT
+from stored_engines import SHIFT, facts_of, format_of
 
 RECORDED = json.loads(stored_engines.DIGESTS.read_text())
 PRESENT = DATA / "engine_format_1.isobit"

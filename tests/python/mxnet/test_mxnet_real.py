@@ -11,6 +11,7 @@ import pytest
 import isobit
 from bits import assert_same_bits, relative_error
 from mxnet_files import OPERATOR_CASES, assert_matches_mxnet, recording
+from paths import SUPPORT
 
 pytestmark = pytest.mark.full
 
@@ -26,7 +27,7 @@ def folder(tmp_path_factory):
     python = folder / "venv" / "bin" / "python"
     for packages in (["mxnet==1.9.1", "numpy<1.24"], ["--no-deps", "mlxtend==0.25.0"]):
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *packages], check=True)
-    subprocess.run([python, Path(__file__).with_name("mxnet_checkpoints.py"), folder], check=True)
+    subprocess.run([python, SUPPORT / "mxnet_checkpoints.py", folder], check=True)
     shutil.rmtree(folder / "venv")
     return folder
 

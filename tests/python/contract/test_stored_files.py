@@ -17,7 +17,7 @@ from custom_nodes import Graph
 from isobit import _engine
 from isobit._check import files
 from isobit.torch import _stored
-from stored_engines import DATA
+from paths import DATA
 from torch_modules import Function, batches, compile_for
 
 X = seeded.normal("stored files", (3, 20))

@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from paths import ROOT
+
 BUILD = ROOT / os.environ.get("ISOBIT_BUILD", "build")
 LENET = ROOT / "examples/lenet5/lenet5.onnx"
 COUNTING_DRIVER = "tests/driver/libcounting_driver.so"

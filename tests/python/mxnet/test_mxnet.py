@@ -5,7 +5,6 @@ import struct
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +12,9 @@ import pytest
 import isobit
 from bits import assert_same_bits
 from mxnet_files import OPERATOR_CASES, assert_matches_mxnet, checkpoint, node, params, variable
+from paths import DATA, ROOT
 
-RECORDED = Path(__file__).parents[1] / "data" / "mxnet_operators.zip"
+RECORDED = DATA / "mxnet_operators.zip"
 W = np.arange(6, dtype=np.float32).reshape(2, 3)
 X = np.array([[1, -2, 4]], np.float32)
 DENSE = [variable("data"), variable("w"), node("FullyConnected", "fc", 0, 1, num_hidden=2, no_bias=True)]
@@ -39,7 +39,7 @@ def test_operators_give_what_mxnet_gave(target, recorded, case):
 
 
 def test_every_recorded_operator_is_documented(recorded):
-    page = (Path(__file__).parents[2] / "docs" / "mxnet.md").read_text()
+    page = (ROOT / "docs" / "mxnet.md").read_text()
     used = {node["op"] for path in recorded.glob("*.json") for node in json.loads(path.read_text())["nodes"]}
     assert [name for name in used - {"null"} if f"`{name}`" not in page] == []
 

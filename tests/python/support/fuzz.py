@@ -1,6 +1,6 @@
 """Checks random graphs against the float64 reference and against the contract.
 
-A long run: PYTHONPATH=python:. python tests/python/fuzz.py --count 20000 --target cpu
+A long run: PYTHONPATH=python:. python tests/python/support/fuzz.py --count 20000 --target cpu
 """
 
 import concurrent.futures

@@ -1,6 +1,6 @@
 """Records what an H100 computes, for test_recorded.py.
 
-Usage: PYTHONPATH=python:. python tests/python/record_digests.py [FILE [NAME...]]
+Usage: PYTHONPATH=python:. python tests/python/support/record_digests.py [FILE [NAME...]]
 
 With names, the other models keep what is recorded for them.
 """
@@ -19,8 +19,9 @@ import isobit
 import workload
 from bits import PRECISIONS
 from cases import CASES
+from paths import DATA
 
-FILE = Path(__file__).parents[1] / "data" / "h100_digests.json"
+FILE = DATA / "h100_digests.json"
 CASES_BY_NAME = {case.name: case for case in CASES}
 
 

@@ -12,6 +12,7 @@ import pytest
 import isobit
 import native
 from bits import assert_same_bits
+from paths import ROOT
 
 CMAKE = shutil.which("cmake", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 COMPILERS = [
@@ -33,7 +34,7 @@ def examples(request, prefix, tmp_path_factory):
     if not all(map(shutil.which, request.param)):
         pytest.skip(f"{request.param[1]} is not installed")
     folder = tmp_path_factory.mktemp("examples")
-    shutil.copytree(native.ROOT / "examples", folder / "source")
+    shutil.copytree(ROOT / "examples", folder / "source")
     strict = "-Wall -Wextra -Wpedantic -Werror"
     tools = {"CC": request.param[0], "CXX": request.param[1], "CFLAGS": f"-std=c99 {strict}", "CXXFLAGS": strict}
     native.run(CMAKE, "-S", folder / "source", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", env=os.environ | tools)
@@ -64,7 +65,7 @@ def test_an_example_runs_a_saved_engine(examples, name, target, tmp_path):
 
 
 def test_a_project_in_c_alone_finds_a_later_release_than_it_asks_for(prefix, tmp_path):
-    shutil.copy(native.ROOT / "examples/classify.c", tmp_path)
+    shutil.copy(ROOT / "examples/classify.c", tmp_path)
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.22)\nproject(service C)\nfind_package(isobit 0.0.1 REQUIRED)\n"
         "add_executable(service classify.c)\ntarget_link_libraries(service isobit::isobit)\n"
@@ -76,7 +77,7 @@ def test_a_project_in_c_alone_finds_a_later_release_than_it_asks_for(prefix, tmp
 
 def test_the_package_holds_nothing_else(prefix):
     files = {path.name for path in prefix.rglob("*") if path.is_file() and not path.is_symlink()}
-    headers = {path.name for path in (native.ROOT / "include/isobit").iterdir()}
+    headers = {path.name for path in (ROOT / "include/isobit").iterdir()}
     config = {name for name in files if re.fullmatch(r"isobit-config.*\.cmake", name)}
     assert files - config == {*headers, "isobit-exec", f"libisobit.so.{isobit.__version__}"}
     targets = re.findall(r"add_library\((\S+)", next(prefix.rglob("isobit-config.cmake")).read_text())

@@ -1,6 +1,7 @@
 """Holds a build for another processor to the digests that were recorded on an H100. `make test-aarch64` runs it.
 
-Usage: PYTHONPATH=python:. python tests/python/replay_digests.py COMMAND...   where the command starts isobit_replay.
+Usage: PYTHONPATH=python:. python tests/python/support/replay_digests.py COMMAND...
+The command starts isobit_replay.
 """
 
 import concurrent.futures
