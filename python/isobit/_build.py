@@ -1,19 +1,14 @@
-"""The ways to get an engine."""
+"""The ways from a model to an engine."""
 
-import logging
-import os
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
 from isobit import _core, _options, _plugins
 from isobit._core import Error
 from isobit._engine import Engine
-from isobit._options import Cache, PathLike, Profile, Sample
+from isobit._options import Cache, PathLike, Profile, Progress, Sample
 from isobit._plugins import Plugins
-
-Progress = Callable[[str, int, int], None]
 
 
 class _ModelProto(Protocol):
@@ -85,7 +80,10 @@ def build(
     if workspace is not None:
         options.workspace = _options.integer("workspace", workspace, bits=63, least=1)
     return Engine(
-        _core.build(_model_source(model), options, _report, progress), options.device, threads=threads, plugins=plugins
+        _core.build(_model_source(model), options, _options.report, progress),
+        options.device,
+        threads=threads,
+        plugins=plugins,
     )
 
 
@@ -102,60 +100,9 @@ def refit(
     """
     if not isinstance(engine, Engine):
         raise Error(f"the engine is of type {type(engine).__name__}; pass what build or load returned")
-    refitted = _core.refit(engine._engine, _model_source(model), _options.samples(calibrate), _report, progress)
+    refitted = _core.refit(engine._engine, _model_source(model), _options.samples(calibrate), _options.report, progress)
     return Engine(refitted, engine._device, **engine._load_options)
 
 
-def load(
-    engine: PathLike | bytes,
-    *,
-    target: str = "auto",
-    arithmetic: str | None = None,
-    strict: bool = False,
-    cache: Cache = None,
-    plugins: Plugins = None,
-    device: int = 0,
-    threads: int | None = None,
-    progress: Progress | None = None,
-) -> Engine:
-    """Opens a saved engine. It holds GPU code: trust it as you would a program.
-
-    Args:
-        engine: A path, or the bytes of a file.
-        arithmetic: Replaces the stored arithmetic, and so the bits of 16-bit results.
-        strict: Refuse to compile GPU code: the file must hold code for this GPU.
-
-    The other arguments are those of `build`.
-    """
-    plugins = _plugins.listed(plugins)
-    options = _core.LoadOptions()
-    _options.set_shared(
-        options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads, plugins=plugins
-    )
-    options.strict = bool(strict)
-    return Engine(
-        _core.load(_source(engine, "engine"), options, _report, progress),
-        options.device,
-        threads=threads,
-        plugins=plugins,
-    )
-
-
 def _model_source(model: object) -> Path | bytes:
-    return _source(model.SerializeToString() if hasattr(model, "SerializeToString") else model, "model")
-
-
-def _source(given: object, what: str) -> Path | bytes:
-    if isinstance(given, bytes | bytearray | memoryview):
-        return bytes(given)
-    if isinstance(given, str | os.PathLike):
-        return Path(given)
-    raise Error(f"the {what} is of type {type(given).__name__}; pass the path or the bytes of its file")
-
-
-def _report(severity: int, text: str) -> None:
-    level = (logging.DEBUG, logging.INFO, logging.WARNING)[severity]
-    if level == logging.WARNING:
-        warnings.warn(text, stacklevel=3)
-    else:
-        logging.getLogger("isobit").log(level, "%s", text)
+    return _options.source(model.SerializeToString() if hasattr(model, "SerializeToString") else model, "model")

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isobit import _core, _options, _streams, _tensors
+from isobit import _core, _options, _plugins, _streams, _tensors
 from isobit._core import Error
-from isobit._options import PathLike
+from isobit._options import Cache, PathLike, Progress
+from isobit._plugins import Plugins
 
 _STREAMS_PER_THREAD = 4
 _PICKLE_FORMAT = 1
@@ -182,10 +183,43 @@ class Engine:
             yield context
 
 
+def load(
+    engine: PathLike | bytes,
+    *,
+    target: str = "auto",
+    arithmetic: str | None = None,
+    strict: bool = False,
+    cache: Cache = None,
+    plugins: Plugins = None,
+    device: int = 0,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Opens a saved engine. It holds GPU code: trust it as you would a program.
+
+    Args:
+        engine: A path, or the bytes of a file.
+        arithmetic: Replaces the stored arithmetic, and so the bits of 16-bit results.
+        strict: Refuse to compile GPU code: the file must hold code for this GPU.
+
+    The other arguments are those of `build`.
+    """
+    plugins = _plugins.listed(plugins)
+    options = _core.LoadOptions()
+    _options.set_shared(
+        options, target=target, arithmetic=arithmetic, cache=cache, device=device, threads=threads, plugins=plugins
+    )
+    options.strict = bool(strict)
+    return Engine(
+        _core.load(_options.source(engine, "engine"), options, _options.report, progress),
+        options.device,
+        threads=threads,
+        plugins=plugins,
+    )
+
+
 def restore(version: int, *fields: Any) -> Engine:
     """Stored pickles call this by its module and name. An engine for a GPU takes the GPU that is here."""
-    from isobit._build import load
-
     if version > _PICKLE_FORMAT:
         raise Error("the engine was pickled by a later release of isobit; upgrade isobit, or build the engine again")
     file, target, options = fields

@@ -2,15 +2,18 @@
 
 import enum
 import importlib.util
+import logging
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from isobit import _core, _plugins, _tensors
 from isobit._core import Error
 
+Progress = Callable[[str, int, int], None]
 PathLike = str | os.PathLike[str]
 Cache = PathLike | Literal[False] | None
 Shape = Sequence[int]
@@ -120,3 +123,20 @@ def _installed_nvrtc() -> list[Path]:
     roots = list(nvidia.submodule_search_locations or []) if nvidia else []
     libraries = ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12")
     return [path for library in libraries for root in roots if (path := Path(root, library)).exists()]
+
+
+def source(given: object, what: str) -> Path | bytes:
+    if isinstance(given, bytes | bytearray | memoryview):
+        return bytes(given)
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    raise Error(f"the {what} is of type {type(given).__name__}; pass the path or the bytes of its file")
+
+
+def report(severity: int, text: str) -> None:
+    """Where the core's messages go."""
+    level = (logging.DEBUG, logging.INFO, logging.WARNING)[severity]
+    if level == logging.WARNING:
+        warnings.warn(text, stacklevel=3)
+    else:
+        logging.getLogger("isobit").log(level, "%s", text)

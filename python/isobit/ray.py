@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from isobit._batching import Arrays, Batcher
-from isobit._build import load
 from isobit._core import Error
-from isobit._engine import Engine
+from isobit._engine import Engine, load
 from isobit._json_arrays import arrays_from_json
 from isobit._options import PathLike
 

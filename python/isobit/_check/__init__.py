@@ -33,7 +33,7 @@ def check(
     atol: Tolerance = None,
     rtol: Tolerance = None,
     seed: int = 0,
-    progress: _build.Progress | None = None,
+    progress: _options.Progress | None = None,
     **options: Any,
 ) -> Report:
     """Judges a result by the model's float64 values and by what honest rounding may make of them.

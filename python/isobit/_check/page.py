@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import jinja2
 
 from isobit._check import text
-from isobit._check.report import Record
+from isobit._check.text import Record
 
 _LEAST_SCORE, _MOST_SCORE = 0.01, 1e4
 _FIRST_DECADE, _FIRST_OCTAVE = -12, -5  # of the histograms that src/check counts

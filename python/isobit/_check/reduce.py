@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from isobit import _core
-from isobit._build import Progress
 from isobit._check import runners
 from isobit._check.session import Judge, Settings
 from isobit._check.subject import Arrays, Subject, optional
 from isobit._core import Error
+from isobit._options import Progress
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-_VERDICTS = ("rounding", "overflow", "wrong")
+from isobit._check import text
+from isobit._check.text import Record
 
-Record = dict[str, Any]
+_VERDICTS = ("rounding", "overflow", "wrong")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -58,8 +59,6 @@ class Report:
         Path(path).write_text(page.render(self._described()), encoding="utf-8")
 
     def __str__(self) -> str:
-        from isobit._check import text
-
         return text.summary(self._described())
 
     def __repr__(self) -> str:

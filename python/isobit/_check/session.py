@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from isobit import _core, _options
-from isobit._build import Progress
 from isobit._check import drift, runners
 from isobit._check.report import Report
 from isobit._check.runners import Run, Runner
 from isobit._check.subject import Arrays, Subject, to_tensors
 from isobit._check.tolerances import Tolerances, difference
 from isobit._core import Error
+from isobit._options import Progress
 
 _WORTHWHILE = 0.7  # of the error: what a keep_fp32 may leave and still be suggested
 

@@ -4,8 +4,9 @@ import math
 import statistics
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from isobit._check.report import Record
+Record = dict[str, Any]
 
 _WIDTH = 100
 _MOST_TENSORS, _MOST_NAMES = 8, 12

@@ -11,10 +11,10 @@ import typer
 
 import isobit
 from isobit import Error
-from isobit._build import Progress
 from isobit._check import files, runners
 from isobit._check.session import Settings
 from isobit._check.subject import Arrays, Subject, to_array
+from isobit._options import Progress
 from isobit.cli import arrays, polygraphy
 
 _POLYGRAPHY_SEED = 1

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 from isobit import _core
 from isobit._core import Error
@@ -11,9 +11,6 @@ from isobit.tensorrt._base import Object
 from isobit.tensorrt._enums import DATA_TYPES
 from isobit.tensorrt._ports import Port, Ports
 from isobit.tensorrt._values import Dims
-
-if TYPE_CHECKING:
-    from isobit.tensorrt._engine import ICudaEngine
 
 _UNBOUNDED = 1 << 40
 _ALIGNMENT = 256
@@ -45,7 +42,7 @@ class IExecutionContext(Object):
     name = ""
     debug_sync = False
 
-    def __init__(self, owner: "ICudaEngine", engine: _core.Engine, ports: Ports) -> None:
+    def __init__(self, owner: Object, engine: _core.Engine, ports: Ports) -> None:
         self._owner, self._ports = owner, ports
         self._context = engine.create_context()
         self._on_gpu = engine.target != "cpu"
@@ -59,7 +56,8 @@ class IExecutionContext(Object):
         self._allocators: dict[str, IOutputAllocator] = {}
 
     @property
-    def engine(self) -> "ICudaEngine":
+    def engine(self) -> Any:
+        """The ICudaEngine that created it."""
         return self._owner
 
     @property

@@ -18,7 +18,7 @@ from torch import fx, nn
 from torch.export import Dim
 
 from isobit._core import Error
-from isobit.torch import _compile, _export, _settings
+from isobit.torch import _export, _pipeline, _settings
 from isobit.torch._module import CompiledModule
 from isobit.torch._settings import Settings
 
@@ -148,7 +148,7 @@ class _Variants:
             for i, x in zip(self.inputs, inputs, strict=True)
         )
         program = _export.export_examples(module, examples, {}, {"inputs": shapes} if any(shapes) else None)
-        return _compile.compile_program(program, None, [], device, self._settings, old._runtimes() if old else None)
+        return _pipeline.compile_program(program, None, [], device, self._settings, old._runtimes() if old else None)
 
 
 def _forget(owner: "weakref.ref[_Variants]", key: tuple[Any, ...]) -> None:

@@ -1,7 +1,9 @@
 """What `compile` returns."""
 
+import copy
 import hashlib
 import operator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from torch import fx, nn
 
 from isobit import _engine
 from isobit._core import Error
-from isobit.torch import _stored
+from isobit.torch import _files, _stored, _to_script
 from isobit.torch._export import Arguments
 from isobit.torch._runtime import Runtime
 from isobit.torch._settings import Settings
@@ -104,11 +106,19 @@ class CompiledModule(nn.Module):
 
     def save(self, path: Any, _extra_files: Any = None) -> None:
         """As TorchScript, which is what `torch.jit.save` asks of a module."""
-        from isobit.torch import _saving
-
         if _extra_files:
             raise Error("_extra_files is not supported; keep those files beside the module's")
-        _saving.save(self, path, output_format="torchscript")
+        _files.write_atomically(self._as_script(), Path(path))
+
+    def _as_script(self) -> torch.jit.ScriptModule:
+        return _to_script.script(self._with_stored_engines()._root, self._signature)
+
+    def _with_stored_engines(self) -> "CompiledModule":
+        root = fx.GraphModule(self._root, copy.deepcopy(self._root.graph))
+        for name, child in root.named_children():
+            if isinstance(child, EngineCall):
+                setattr(root, name, child.stored())
+        return CompiledModule(root, self._signature, self.summary, self._settings, self._arguments)
 
     def _runtimes(self) -> list[Runtime]:
         calls = (getattr(self._root, node.target) for node in self._root.graph.nodes if node.op == "call_module")

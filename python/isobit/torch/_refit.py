@@ -12,10 +12,11 @@ from torch.utils import _pytree as pytree
 
 from isobit._core import Error
 from isobit.torch import _export, _stored
-from isobit.torch._compile import compile_module, gather_arguments
+from isobit.torch._compile import gather_arguments
 from isobit.torch._export import Arguments
 from isobit.torch._input import Input
 from isobit.torch._module import CompiledModule
+from isobit.torch._pipeline import compile_module
 from isobit.torch._runtime import Runtime
 from isobit.torch._settings import Settings
 from isobit.torch._sizes import Sizes, evaluate

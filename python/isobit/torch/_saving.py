@@ -1,24 +1,18 @@
 """A compiled module as a file of PyTorch's own, which `torch.export.load` or `torch.jit.load` opens too."""
 
-import contextlib
-import copy
-import os
-import shutil
-import tempfile
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import fx
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from isobit._core import Error
 from isobit._options import PathLike
-from isobit.torch import _export, _to_script
-from isobit.torch._module import CompiledModule, EngineCall
+from isobit.torch import _export, _files
+from isobit.torch._module import CompiledModule
 from isobit.torch._settings import OUTPUT_FORMATS
 from isobit.torch._signature import Port, Signature
 from isobit.torch._sizes import UNBOUNDED, evaluate, is_variable
@@ -46,13 +40,10 @@ def save(
     if output_format not in OUTPUT_FORMATS:
         raise Error(f"output_format={output_format!r} is not known; use one of {', '.join(map(repr, OUTPUT_FORMATS))}")
     if isinstance(module, CompiledModule):
-        stored = _with_stored_engines(module)
-        module = _to_script.script(stored) if output_format == "torchscript" else _to_program(stored)
+        module = module._as_script() if output_format == "torchscript" else _to_program(module._with_stored_engines())
     if not isinstance(module, ExportedProgram | torch.jit.ScriptModule):
         raise Error(f"the module is of type {type(module).__name__}; pass what compile or load returned")
-    with _export.quietly():
-        write = torch.export.save if isinstance(module, ExportedProgram) else torch.jit._serialization.save
-        _write_atomically(Path(file_path), lambda file: write(module, file))
+    _files.write_atomically(module, Path(file_path))
 
 
 def load(file_path: PathLike) -> Any:
@@ -70,29 +61,6 @@ def load(file_path: PathLike) -> Any:
                 f"PyTorch cannot load '{file_path}': {error}\nImport the modules that define its custom operators; or, "
                 "if isobit did not write it, compile the model again."
             ) from error
-
-
-def _write_atomically(path: Path, write: Callable[[Any], None]) -> None:
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".isobit-") as folder:
-            partial = Path(folder, "module")
-            with partial.open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            with contextlib.suppress(OSError):
-                shutil.copymode(path, partial)
-            partial.replace(path)
-    except OSError as error:
-        raise Error(f"'{path}' cannot be written ({error.strerror}); choose another path") from error
-
-
-def _with_stored_engines(module: CompiledModule) -> CompiledModule:
-    root = fx.GraphModule(module._root, copy.deepcopy(module._root.graph))
-    for name, child in root.named_children():
-        if isinstance(child, EngineCall):
-            setattr(root, name, child.stored())
-    return CompiledModule(root, module._signature, module.summary, module._settings, module._arguments)
 
 
 def _to_program(module: CompiledModule) -> ExportedProgram:

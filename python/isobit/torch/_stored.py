@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from isobit import _build, _core, _options
+from isobit import _core, _options
 from isobit._core import Error
 from isobit.torch import _plugins
 from isobit.torch._runtime import Runtime
@@ -53,7 +53,7 @@ def _open(code: bytes, description: str, device: torch.device) -> Runtime:
         options, target=device.type, arithmetic=arithmetic, cache=None, device=device.index or 0, threads=threads
     )
     options.set_plugins(_plugins.handles(fields["plugins"], device))
-    return Runtime(_core.load(code, options, _build._report, None), device)
+    return Runtime(_core.load(code, options, _options.report, None), device)
 
 
 def runtime_of(code: torch.Tensor, description: str, device: torch.device) -> Runtime:

@@ -12,15 +12,14 @@ from torch.utils import _pytree as pytree
 
 from isobit._core import Error
 from isobit.torch import _export
-from isobit.torch._module import CompiledModule
 from isobit.torch._signature import Port, Signature
 from isobit.torch._sizes import evaluate, is_variable
 
 _BUILT_IN = {torch.sym_min: min, torch.sym_max: max, torch.sym_float: float, torch.sym_not: operator.not_}
 
 
-def script(module: CompiledModule) -> torch.jit.ScriptModule:
-    signature, graph = module._signature, fx.Graph()
+def script(root: fx.GraphModule, signature: Signature) -> torch.jit.ScriptModule:
+    graph = fx.Graph()
     args, kwargs = pytree.tree_unflatten(signature.ports, signature.in_spec)
     arguments = list(zip(signature.names(), [*args, *kwargs.values()], strict=True))
     placeholders = [graph.placeholder(name, _type_of(tree)) for name, tree in arguments]
@@ -28,8 +27,8 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
     _check(graph, signature, leaves)
     _add_guards(graph, signature, leaves)
 
-    values = dict(zip(module._root.graph.find_nodes(op="placeholder"), leaves, strict=True))
-    graph.output(_plain(pytree.tree_unflatten(graph.graph_copy(module._root.graph, values), signature.out_spec)))
+    values = dict(zip(root.graph.find_nodes(op="placeholder"), leaves, strict=True))
+    graph.output(_plain(pytree.tree_unflatten(graph.graph_copy(root.graph, values), signature.out_spec)))
     for node in graph.nodes:
         if node.target is torch.ops.aten.full.default and isinstance(node.args[1], bool):
             node.update_kwarg("dtype", node.kwargs.get("dtype") or torch.bool)  # TorchScript would infer another
@@ -37,7 +36,7 @@ def script(module: CompiledModule) -> torch.jit.ScriptModule:
             node.target = _scriptable(node.target)
     try:
         with _export.quietly():
-            return torch.jit._script.script(fx.GraphModule(module._root, graph))
+            return torch.jit._script.script(fx.GraphModule(root, graph))
     except Exception as error:
         raise Error(f"TorchScript cannot hold this module: {error}\nUse output_format='exported_program'.") from error
 
