@@ -5,14 +5,15 @@
 #include <nanobind/stl/vector.h>
 
 #include "cuda/device.hpp"
-#include "engine/front_ends.hpp"
+#include "engine/build.hpp"
 #include "gil.hpp"
 #include "isobit/isobit.hpp"
+#include "observer.hpp"
 
 namespace isobit::python {
 namespace {
 
-namespace nb = nanobind;
+using Path = std::filesystem::path;
 
 std::vector<TensorInfo> infos_of(const ir::Graph& graph, const std::vector<ir::Port>& ports) {
   std::vector<TensorInfo> infos;
@@ -30,14 +31,27 @@ auto read_ports(const engine::Reader& read) {
   return std::tuple(infos_of(graph, graph.inputs), infos_of(graph, graph.outputs), graph.origins.size());
 }
 
+engine::Reader reader_of(const nb::bytes& model, const Path& folder = {}) {
+  return engine::reader_of_bytes({model.c_str(), model.size()}, folder);
+}
+
+Engine build_with_external_data(const nb::bytes& model, const Path& folder, const BuildOptions& options,
+                                nb::handle message) {
+  const engine::Reader read = reader_of(model, folder);
+  const BuildOptions watched = observed(options, message, nb::handle(Py_None));
+  const ReleasedGil released;
+  return engine::build(read, watched);
+}
+
 }  // namespace
 
 void bind_tensorrt(nb::module_& module) {
   module.def("current_gpu", [] { return gpu_architecture() ? cuda::current_ordinal().value_or(0) : 0; });
+  module.def("read_ports", [](const nb::bytes& model) { return read_ports(reader_of(model)); });
+  module.def("read_ports", [](const Path& model) { return read_ports(engine::reader_of_file(model)); });
   module.def("read_ports",
-             [](const nb::bytes& model) { return read_ports(engine::reader_of_bytes({model.c_str(), model.size()})); });
-  module.def("read_ports",
-             [](const std::filesystem::path& model) { return read_ports(engine::reader_of_file(model)); });
+             [](const nb::bytes& model, const Path& folder) { return read_ports(reader_of(model, folder)); });
+  module.def("build_with_external_data", &build_with_external_data);
   module.def("tensor_at", [](std::uintptr_t address, const TensorInfo& port, Ints shape, bool on_gpu) {
     return Tensor{reinterpret_cast<void*>(address), port.dtype, std::move(shape), on_gpu ? Memory::cuda : Memory::host};
   });

@@ -20,8 +20,11 @@ Reader reader_of_file(const std::filesystem::path& path) {
   };
 }
 
-Reader reader_of_bytes(std::string_view bytes) {
-  return [bytes](const ir::ReadOptions& options) { return onnx::read(bytes, options); };
+Reader reader_of_bytes(std::string_view bytes, const std::filesystem::path& folder) {
+  return [bytes, folder](ir::ReadOptions options) {
+    options.folder = folder;
+    return onnx::read(bytes, options);
+  };
 }
 
 std::map<std::string, std::size_t> input_ranks(const std::vector<Profile>& profiles) {

@@ -16,8 +16,8 @@ using Reader = std::function<ir::Model(const ir::ReadOptions&)>;
 /// An ONNX model or, by its name, an MXNet checkpoint. It sets ReadOptions::folder itself, and its errors name the
 /// file.
 Reader reader_of_file(const std::filesystem::path& path);
-/// An ONNX model. The bytes must outlive the reader.
-Reader reader_of_bytes(std::string_view bytes);
+/// An ONNX model. The bytes must outlive the reader. It may have external data only if `folder` is given.
+Reader reader_of_bytes(std::string_view bytes, const std::filesystem::path& folder = {});
 
 /// For ReadOptions::input_ranks.
 std::map<std::string, std::size_t> input_ranks(const std::vector<Profile>& profiles);

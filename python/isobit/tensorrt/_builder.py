@@ -228,4 +228,6 @@ class Builder(Object):
             options.threads = _options.integer("max_threads", self.max_threads, bits=31, least=1)
         if stamp_of(network._model) != network._stamp:
             raise Error(f"'{network._model!s}' has changed since it was parsed; keep it until the engine is built")
+        if network._folder and isinstance(network._model, bytes):
+            return _core.build_with_external_data(network._model, network._folder, options, reporter(self._logger))
         return _core.build(network._model, options, reporter(self._logger), None)

@@ -84,6 +84,7 @@ class INetworkDefinition(Object):
     def __init__(self, flags: int) -> None:
         self._flags = flags
         self._model: Path | bytes | None = None
+        self._folder: Path | None = None
         self._stamp: tuple[int, ...] | None = None
         self._inputs: list[ITensor] = []
         self._outputs: list[ITensor] = []
@@ -132,8 +133,11 @@ class OnnxParser(Object):
         self._errors: list[ParserError] = []
 
     def parse(self, model: bytes, path: PathLike | None = None) -> bool:
-        """A model with external data needs `path`, its file, which is then read in place of `model`."""
-        return self._read(bytes(model)) if path is None else self.parse_from_file(path)
+        """`path` only says where external weights lie: beside it, or in it if it is a folder."""
+        if not path:
+            return self._read(bytes(model))
+        place = Path(path).absolute()
+        return self._read(bytes(model), place if place.is_dir() else place.parent)
 
     def parse_from_file(self, model: PathLike) -> bool:
         return self._read(Path(model).absolute())
@@ -151,16 +155,16 @@ class OnnxParser(Object):
     def set_flag(self, flag: OnnxParserFlag) -> None:
         self._has_no_effect(str(flag), "isobit has one implementation of each operator")
 
-    def _read(self, model: Path | bytes) -> bool:
+    def _read(self, model: Path | bytes, folder: Path | None = None) -> bool:
         network = self._network
         if network._model is not None:
             raise Error("the network already holds a model; create another network for this one")
         try:
-            inputs, outputs, network._nodes = _core.read_ports(model)
+            inputs, outputs, network._nodes = _core.read_ports(model, folder) if folder else _core.read_ports(model)
         except Error as error:
             self._errors.append(ParserError(str(error)))
             self._logger.log(ILogger.ERROR, str(error))
             return False
-        network._model, network._stamp = model, stamp_of(model)
+        network._model, network._folder, network._stamp = model, folder, stamp_of(model)
         network._inputs, network._outputs = list(map(ITensor, inputs)), list(map(ITensor, outputs))
         return True

@@ -259,6 +259,21 @@ def test_a_captured_run_keeps_its_memory_when_the_context_moves_on(gpu):
     assert_same_bits(y.cpu().numpy(), expected(model, inputs)["y"])
 
 
+@pytest.mark.parametrize("path", ["model.onnx", "absent.onnx", "."])
+def test_the_parser_reads_its_bytes_and_finds_weights_by_the_path(tmp_path, path):
+    g = graphs.Graph()
+    model = g.model(y=g.Mul(g.input("x", [4]), np.full(4, 5, np.float32)))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    edited = onnx.load(tmp_path / "model.onnx", load_external_data=False)
+    edited.graph.node[0].op_type = "Add"
+    builder = trt.Builder(LOGGER)
+    network = builder.create_network(0)
+    assert not trt.OnnxParser(network, LOGGER).parse(edited.SerializeToString())
+    assert trt.OnnxParser(network, LOGGER).parse(edited.SerializeToString(), str(tmp_path / path))
+    engine = isobit.load(bytes(builder.build_serialized_network(network, builder.create_builder_config())))
+    assert engine.run({"x": np.ones(4, np.float32)})["y"].tolist() == [6] * 4
+
+
 def test_the_parser_keeps_its_errors(capsys):
     g = graphs.Graph()
     builder = trt.Builder(LOGGER)
