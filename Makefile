@@ -21,7 +21,7 @@ export PYTHONPATH := $(CURDIR)/python:$(CURDIR)
 export ISOBIT_BUILD := $(BUILD)
 
 # Debian's own Python comes without its headers and without venv.
-system_packages := g++ libcli11-dev libfmt-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev \
+system_packages := g++ libcli11-dev libfmt-dev libprotozero-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev \
                    $(if $(filter /usr/bin/% /bin/%,$(python_path)),python3-dev python3-venv)
 configure := $(bin)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(bin)/ninja \
              -DISOBIT_PYTHON=ON -DPython_EXECUTABLE=$(bin)/python $(CMAKE_ARGS)

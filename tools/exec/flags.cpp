@@ -180,7 +180,7 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   for (const std::string& library : texts.plugins)
     std::ranges::move(load_plugins(library), std::back_inserter(build.plugins));
   flags.shapes = parse_shapes("--shapes", texts.shapes);
-  flags.input_files = parse_pairs("--loadInputs", texts.inputs);
+  flags.input_files = parse_files("--loadInputs", texts.inputs);
   return flags;
 }
 

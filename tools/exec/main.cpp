@@ -1,4 +1,7 @@
 // isobit-exec: builds, runs and times engines, with trtexec's flags. Exit status: 0 for success, 2 for any failure.
+#include <utf8.h>
+
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <filesystem>
@@ -14,12 +17,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Control characters, line separators, and the marks that change the direction of text.
+bool steers_a_terminal(char32_t c) {
+  return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
+/// A name from a model must stay text.
+std::string printable(std::string_view line) {
+  std::string text;
+  for (const char32_t c : utf8::utf8to32(valid_utf8(line))) {
+    if (steers_a_terminal(c)) {
+      text += format(c < 0x100 ? "\\x{:02x}" : "\\u{:04x}", static_cast<unsigned>(c));
+    } else {
+      utf8::append(c, text);
+    }
+  }
+  return text;
+}
+
 /// Each line starts with its kind: [V]erbose, [I]nformation, [W]arning or [E]rror. The last two go to standard error.
 void print(char kind, std::string_view text) {
   std::ostream& stream = kind == 'W' || kind == 'E' ? std::cerr : std::cout;
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find('\n'));
-    stream << '[' << kind << "] " << line << '\n';
+    stream << '[' << kind << "] " << printable(line) << '\n';
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }
   stream.flush();
@@ -36,15 +57,21 @@ Observer observer_for(bool verbose) {
               }};
 }
 
+/// Any other suffix, such as .plan or .out, says nothing about a file's format.
+constexpr auto kKnownSuffixes = std::to_array<std::string_view>(
+    {".isobit", ".onnx", ".pb", ".npy", ".npz", ".json", ".html", ".csv", ".tsv", ".pt", ".safetensors", ".raw"});
+
 /// Before the build, so that a wrong path does not cost one.
-void check_destinations(const Flags& flags) {
-  for (const fs::path path : {flags.save_engine, flags.export_times, flags.export_output}) {
-    std::error_code missing;
-    if (path.has_parent_path() && !fs::is_directory(path.parent_path(), missing))
-      fail("the folder of '{}' does not exist. Create it, or name another file.", path.string());
-    if (fs::equivalent(path, flags.onnx, missing))
-      fail("'{}' is the model, and would be overwritten. Name another file.", path.string());
-  }
+void check_destination(const fs::path& path, std::string_view own_suffix, const Flags& flags) {
+  std::error_code missing;
+  if (path.has_parent_path() && !fs::is_directory(path.parent_path(), missing))
+    fail("the folder of '{}' does not exist. Create it, or name another file.", path.string());
+  if (fs::equivalent(path, flags.onnx, missing))
+    fail("'{}' is the model, and would be overwritten. Name another file.", path.string());
+  std::string suffix = path.extension();
+  std::ranges::transform(suffix, suffix.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (suffix != own_suffix && std::ranges::count(kKnownSuffixes, suffix) != 0)
+    fail("'{}' would not be a {} file. End its name with {}.", path.string(), suffix, own_suffix);
 }
 
 Engine open(const Flags& flags) {
@@ -91,7 +118,9 @@ void run(const Engine& engine, const Flags& flags) {
 
 void execute(Flags flags) {
   for (const std::string& warning : flags.warnings) print('W', warning);
-  check_destinations(flags);
+  check_destination(flags.save_engine, ".isobit", flags);
+  check_destination(flags.export_times, ".json", flags);
+  check_destination(flags.export_output, ".json", flags);
   flags.build.observer = observer_for(flags.verbose);
   const auto start = std::chrono::steady_clock::now();
   const Engine engine = open(flags);
@@ -110,7 +139,7 @@ void execute(Flags flags) {
 int main(int argc, char** argv) try {
   if (auto flags = isobit::exec::parse_flags(argc, argv)) isobit::exec::execute(std::move(*flags));
 } catch (const std::exception& error) {
-  std::cerr << "[E] " << error.what() << '\n';
+  isobit::exec::print('E', error.what());
   std::cout << "&&&& FAILED isobit-exec\n";
   return 2;
 }

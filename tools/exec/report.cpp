@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/text.hpp"
@@ -10,6 +11,8 @@
 
 namespace isobit::exec {
 namespace {
+
+using Json = nlohmann::ordered_json;
 
 template <class Time>
 std::string statistics(std::string_view label, std::span<const Run> runs, Time time) {
@@ -27,14 +30,20 @@ std::string statistics(std::string_view label, std::span<const Run> runs, Time t
       std::midpoint(times[(count - 1) / 2], times[count / 2]), percentile(90), percentile(95), percentile(99));
 }
 
-std::string element_text(const Tensor& tensor, std::int64_t index) {
-  if (tensor.dtype == DType::u64) return format("{}", tensor.as<std::uint64_t>()[index]);
-  if (!is_float(tensor.dtype)) return format("{}", integer_at(tensor, index));
+Json element_of(const Tensor& tensor, std::int64_t index) {
+  if (tensor.dtype == DType::u64) return tensor.as<std::uint64_t>()[index];
+  if (!is_float(tensor.dtype)) return integer_at(tensor, index);
   const double value = real_at(tensor, index);
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value < 0 ? "-Infinity" : "Infinity";
-  if (value == 0) return std::signbit(value) ? "-0.0" : "0.0";
-  return format("{:.{}g}", value, tensor.dtype == DType::f64 ? 17 : 9);
+  return value;
+}
+
+/// On one line, with spaces, and in ASCII.
+std::string text_of(const Json& document) {
+  std::string text = document.dump(0, ' ', true, Json::error_handler_t::replace);
+  std::ranges::replace(text, '\n', ' ');
+  return text + '\n';
 }
 
 }  // namespace
@@ -52,15 +61,24 @@ std::string performance_summary(const Engine& engine, std::span<const Run> runs)
 }
 
 std::string times_as_json(std::span<const Run> runs) {
-  const auto entry = [](const Run& run) {
+  Json entries = Json::array();
+  for (const Run& run : runs) {
     const double computes = run.start + run.upload;
     const double downloads = computes + run.compute;
-    return format(
-        R"({{"startEnqMs": {}, "endEnqMs": {}, "startH2dMs": {}, "endH2dMs": {}, "startComputeMs": {}, "endComputeMs": {}, "startD2hMs": {}, "endD2hMs": {}, "h2dMs": {}, "computeMs": {}, "d2hMs": {}, "latencyMs": {}}})",
-        run.enqueue_start, run.enqueue_start + run.enqueue, run.start, computes, computes, downloads, downloads,
-        downloads + run.download, run.upload, run.compute, run.download, run.latency());
-  };
-  return "[" + join(runs, ",\n ", entry) + "]\n";
+    entries.push_back({{"startEnqMs", run.enqueue_start},
+                       {"endEnqMs", run.enqueue_start + run.enqueue},
+                       {"startH2dMs", run.start},
+                       {"endH2dMs", computes},
+                       {"startComputeMs", computes},
+                       {"endComputeMs", downloads},
+                       {"startD2hMs", downloads},
+                       {"endD2hMs", downloads + run.download},
+                       {"h2dMs", run.upload},
+                       {"computeMs", run.compute},
+                       {"d2hMs", run.download},
+                       {"latencyMs", run.latency()}});
+  }
+  return text_of(entries);
 }
 
 std::string kernel_profile(const Engine& engine, std::span<const double> times) {
@@ -80,15 +98,16 @@ std::string kernel_profile(const Engine& engine, std::span<const double> times) 
 }
 
 std::string outputs_as_json(const Engine& engine, std::span<const Tensor> outputs) {
-  std::size_t position = 0;
-  const auto entry = [&](const Tensor& tensor) {
-    std::string values;
-    for (std::int64_t i = 0, count = tensor.elements(); i < count; ++i)
-      values.append(i == 0 ? "" : ", ").append(element_text(tensor, i));
-    return format(R"({{"name": {}, "dimensions": "{}", "values": [{}]}})",
-                  json_string(engine.outputs()[position++].name), join(tensor.shape, "x"), values);
-  };
-  return "[" + join(outputs, ",\n ", entry) + "]\n";
+  Json entries = Json::array();
+  for (const Tensor& tensor : outputs) {
+    Json entry{{"name", engine.outputs()[entries.size()].name},
+               {"dimensions", join(tensor.shape, "x")},
+               {"values", Json::array()}};
+    Json& values = entry["values"];
+    for (std::int64_t i = 0, count = tensor.elements(); i < count; ++i) values.push_back(element_of(tensor, i));
+    entries.push_back(std::move(entry));
+  }
+  return text_of(entries);
 }
 
 }  // namespace isobit::exec

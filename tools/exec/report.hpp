@@ -13,7 +13,8 @@ std::string performance_summary(const Engine& engine, std::span<const Run> runs)
 std::string times_as_json(std::span<const Run> runs);
 /// One line for each kernel, with the nodes that it computes.
 std::string kernel_profile(const Engine& engine, std::span<const double> times);
-/// Each value with the digits that restore its bits.
+/// Each value with the digits that restore its bits. JSON has no number for "NaN", "Infinity" and "-Infinity", so
+/// they are strings.
 std::string outputs_as_json(const Engine& engine, std::span<const Tensor> outputs);
 
 }  // namespace isobit::exec

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <filesystem>
 #include <numeric>
 #include <utility>
 
@@ -38,13 +39,18 @@ std::size_t edits_between(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-}  // namespace
-
-std::map<std::string, std::string> parse_pairs(std::string_view flag, std::string_view text) {
+std::map<std::string, std::string> parse_pairs(std::string_view flag, std::string_view text,
+                                               bool (*is_value)(std::string_view) = nullptr) {
   std::map<std::string, std::string> pairs;
   if (text.empty()) return pairs;
   for (const std::string_view pair : split(text, ',')) {
-    const std::string_view value = split(pair, ':').back();
+    const std::vector<std::string_view> parts = split(pair, ':');
+    std::string_view value = parts.back();
+    // A name may hold colons, and so may a value that can be recognised.
+    for (std::size_t i = parts.size() - 1; is_value != nullptr && i > 0; --i) {
+      const std::string_view ending(parts[i].data(), pair.end());
+      if (is_value(ending)) value = ending;
+    }
     if (value.empty() || value.size() + 1 >= pair.size())
       fail("{} cannot be read at '{}'. Write NAME:VALUE, with commas between several.", flag, pair);
     std::string name(pair.substr(0, pair.size() - value.size() - 1));
@@ -52,6 +58,15 @@ std::map<std::string, std::string> parse_pairs(std::string_view flag, std::strin
     if (!pairs.emplace(name, value).second) fail("{} names '{}' twice. Name it once.", flag, name);
   }
   return pairs;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> parse_files(std::string_view flag, std::string_view text) {
+  return parse_pairs(flag, text, [](std::string_view path) {
+    std::error_code missing;
+    return std::filesystem::exists(path, missing);
+  });
 }
 
 Shapes parse_shapes(std::string_view flag, std::string_view text) {

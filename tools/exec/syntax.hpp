@@ -8,8 +8,8 @@
 
 namespace isobit::exec {
 
-/// "a:1,'b:0':2" gives {a: 1, b:0: 2}. An empty text gives nothing.
-std::map<std::string, std::string> parse_pairs(std::string_view flag, std::string_view text);
+/// "a:a.bin,'b:0':12:30/b.bin" gives {a: a.bin, b:0: 12:30/b.bin}: a file is the longest ending that exists.
+std::map<std::string, std::string> parse_files(std::string_view flag, std::string_view text);
 /// "x:1x3x224x224,n:scalar"
 Shapes parse_shapes(std::string_view flag, std::string_view text);
 /// Throws unless the text is like "workspace:2G".

@@ -99,6 +99,27 @@ def test_several_inputs_with_any_names_and_a_size_from_data(target):
     assert_same_bits(exported(dtype=np.int64)["y"], np.array(np.nonzero(X > 0.5)))
 
 
+def test_a_path_may_hold_colons_and_equals_signs():
+    Path("lr=0.1_12:30").mkdir()
+    X.tofile("lr=0.1_12:30/x.bin")
+    execute("--onnx=dense.onnx --shapes=x:3x8 --loadInputs=x:lr=0.1_12:30/x.bin --exportOutput=lr=0.1_12:30/y.json")
+    assert_same_bits(exported("lr=0.1_12:30/y.json"), isobit.build("dense.onnx", target="cpu").run({"x": X}))
+
+
+def test_names_stay_text_and_exports_are_strict_json():
+    name = 'é"\x1b[2J\r\x7f\x9b\u202e'
+    g = graphs.Graph()
+    g.Div(np.float32([1, -1, 0, -0.0]), g.Mul(g.Abs(g.input(name, [4])), np.float32([0, 0, 0, 1])))
+    g.nodes[-1].name = name
+    onnx.save(g.model(**{f"y{name}": g.nodes[-1].output[0]}), "odd.onnx")
+    for line, status in (("--dumpProfile --dumpOutput --verbose --exportOutput=y.json", 0), ("--shapes=z:1", 2)):
+        result = execute(f"--onnx=odd.onnx {line}", status)
+        assert all(row.isprintable() for row in (result.stdout + result.stderr).split("\n"))
+        assert r'é"\x1b[2J\x0d\x7f\x9b\u202e' in (result.stderr if status else result.stdout)
+    assert read_json("y.json")[0]["values"] == ["Infinity", "-Infinity", "NaN", 0]
+    assert np.signbit(exported()[f"y{name}"][3])
+
+
 def test_open_sizes_run_as_one_with_a_warning():
     result = execute("--onnx=dense.onnx --dumpOutput")
     assert "[W] Input 'x' has open sizes, and runs as [1, 8]" in result.stderr
@@ -171,6 +192,8 @@ def test_a_flag_for_building_gets_a_warning_when_loading():
         ("--onnx=dense.onnx --saveengin=a", "The nearest is --saveEngine"),
         ("--onnx=dense.onnx --saveEngine=./dense.onnx", "would be overwritten"),
         ("--onnx=dense.onnx --exportTimes=nowhere/t.json", "does not exist"),
+        ("--onnx=dense.onnx --exportOutput=y.NPY", "would not be a .npy file"),
+        ("--onnx=dense.onnx --saveEngine=other.onnx", "would not be a .onnx file"),
         ("--onnx=dense.onnx --shapes=x:3by8", "like 1x3x224x224"),
         ("--onnx=dense.onnx --shapes=3x8", "NAME:VALUE"),
         ("--onnx=dense.onnx --shapes=z:3x8", "'z', which is not an input"),
