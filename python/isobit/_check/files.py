@@ -4,6 +4,7 @@ import base64
 import binascii
 import io
 import json
+import os
 import re
 import zipfile
 import zlib
@@ -20,6 +21,10 @@ from isobit._tensors import numpy_dtype
 
 Results = dict[str, list[Arrays]]
 """Each runner's tensors in each iteration."""
+
+_FOR_ONE_RUN = (".npz", ".npy", ".pb")
+SUFFIXES = (*_FOR_ONE_RUN, ".json")
+"""The formats that tensors can be written in."""
 
 _CLASS = "polygraphy_class"
 _OLD_CLASS = "__polygraphy_encoded_"
@@ -58,8 +63,8 @@ def read_results(sources: Sequence[str], names: Sequence[str]) -> Results:
 
 
 def write_inputs(path: Path, samples: Sequence[Arrays]) -> None:
-    if path.suffix == ".npz":
-        write_npz(path, _only(samples, path))
+    if path.suffix.lower() in _FOR_ONE_RUN:
+        _write_one_run(path, samples)
     elif path.suffix:
         _write_json(path, list(samples))
     else:
@@ -71,8 +76,8 @@ def write_results(path: Path, results: Results) -> None:
         runners = [[name, [_encode_iteration(name, x) for x in runs[chosen]]] for name, runs in results.items()]
         return {"lst": runners, _CLASS: "RunResults"}
 
-    if path.suffix == ".npz":
-        write_npz(path, _only([x for runs in results.values() for x in runs], path))
+    if path.suffix.lower() in _FOR_ONE_RUN:
+        _write_one_run(path, [x for runs in results.values() for x in runs])
     elif path.suffix:
         _write_json(path, encode(slice(None)))
     else:
@@ -87,20 +92,35 @@ def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
                 np.save(member, array)
 
 
-def _only(samples: Sequence[Arrays], path: Path) -> Arrays:
-    if len(samples) != 1:
-        raise Error(f"{path} can hold one run's tensors, and there are {len(samples)}; name a .json file")
-    return samples[0]
+def _write_one_run(path: Path, runs: Sequence[Arrays]) -> None:
+    if len(runs) != 1:
+        raise Error(f"{path} can hold one run's tensors, and there are {len(runs)}; name a .json file")
+    if path.suffix.lower() == ".npz":
+        write_npz(path, runs[0])
+        return
+    if len(runs[0]) != 1:
+        raise Error(f"{path} can hold one tensor, and there are {len(runs[0])}; name a .npz file")
+    ((name, array),) = runs[0].items()
+    if path.suffix.lower() == ".pb":
+        path.write_bytes(optional("onnx", "a .pb file").numpy_helper.from_array(array, name).SerializeToString())
+        return
+    with path.open("wb") as file:
+        np.save(file, array)
 
 
 def split(source: str) -> tuple[str, Path]:
-    name, _, path = ("", "", source) if Path(source).exists() else source.rpartition("=")
-    return name, Path(path)
+    """Reads [NAME=]FILE. Both may hold equals signs, so the file is the longest ending that exists."""
+    words = source.split("=")
+    readings = [("=".join(words[:i]), "=".join(words[i:])) for i in range(len(words))]
+    for name, path in readings:
+        if os.path.exists(path):  # noqa: PTH110, since Path.exists raises if a name is too long
+            return name, Path(path)
+    raise Error(f"there is no file {' or '.join(repr(path) for _, path in readings)}; check the path")
 
 
 def _join(samples: list[Arrays], arrays: Arrays, names: Sequence[str], source: str) -> None:
     if "" in arrays:
-        if not names or (len(names) > 1 and source.endswith(".npy")):
+        if not names or (len(names) > 1 and source.lower().endswith(".npy")):
             raise Error(f"{source} does not say which tensor it holds; write NAME={source}")
         arrays = {next((name for name in names if name not in samples[-1]), names[0]): arrays[""]}
     if arrays.keys() & samples[-1].keys():
@@ -117,7 +137,7 @@ def _read_samples(source: str, role: str) -> list[Arrays]:
         if not numbered:
             raise Error(f"the folder {path} has no .json file and no {role}_0.pb; name the files themselves")
         return [_read_proto(numbered[number], "") for number in sorted(numbered)]
-    if path.suffix == ".pb":
+    if path.suffix.lower() == ".pb":
         return [_read_proto(path, name)]
     loaded = read_numpy(path, str(path))
     if name and "" not in loaded:
@@ -152,7 +172,7 @@ def _polygraphy_files(path: Path) -> list[Path]:
         return sorted(path.glob("*.json"))
     with path.open("rb") as file:
         starts_as_json = file.read(64).lstrip()[:1] in (b"[", b"{")
-    return [path] if path.suffix == ".json" or (starts_as_json and path.suffix != ".pb") else []
+    return [path] if path.suffix.lower() == ".json" or (starts_as_json and path.suffix.lower() != ".pb") else []
 
 
 def _read_polygraphy(path: Path, role: str) -> Results:

@@ -5,8 +5,6 @@ import importlib.resources
 import math
 from collections.abc import Iterable, Sequence
 
-import jinja2
-
 from isobit._check import text
 from isobit._check.text import Record
 
@@ -100,6 +98,8 @@ def _shade(deviations: float) -> int:
 
 
 def render(report: Record) -> str:
+    import jinja2  # only a page is worth its time to load
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

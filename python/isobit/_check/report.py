@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from isobit._check import text
+from isobit._check import page, text
 from isobit._check.text import Record
 
 _VERDICTS = ("rounding", "overflow", "wrong")
@@ -54,8 +54,6 @@ class Report:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page that needs no other file."""
-        from isobit._check import page
-
         Path(path).write_text(page.render(self._described()), encoding="utf-8")
 
     def __str__(self) -> str:
@@ -66,6 +64,9 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.passed
+
+    def _conclusion(self) -> str:
+        return text.conclusion(self._described())
 
     def _contents(self) -> Record:
         lists = {"results": self._results, "comparisons": self._comparisons, "self_check": self._drift}

@@ -2,11 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from isobit import _core, _options
-from isobit._check import drift, runners
+from isobit._check import drift, runners, text
 from isobit._check.report import Report
 from isobit._check.runners import Run, Runner
 from isobit._check.subject import Arrays, Subject, to_tensors
@@ -30,6 +30,8 @@ class Settings:
     build: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Arguments of `isobit.build`."""
     progress: Progress | None = None
+    announce: Callable[[text.Record, text.Style], None] | None = None
+    """Gets each result before the next runner starts."""
 
     def __post_init__(self) -> None:
         _options.choice("precision", self.precision, _core.Precision)
@@ -113,6 +115,7 @@ def run_all(
     results, comparisons = [], []
     visible: dict[str, list[Arrays]] = {runner.name: [] for runner in chosen}
     streams = [runner.runs(subject, samples, shown) for runner in chosen]  # type: ignore[arg-type]
+    style = text.Style(len(samples) > 1, bool(settings.tolerances) and len(chosen) == 1)
     for iteration, sample in enumerate(samples):
         judge = Judge(subject, sample, settings) if subject else None
         for runner, stream in zip(chosen, streams, strict=True):
@@ -127,6 +130,8 @@ def run_all(
                 )
             if judge:
                 results.append({"iteration": iteration} | judge.result(runner, run))
+                if settings.announce:
+                    settings.announce(results[-1], style)
         for first, second in itertools.pairwise(visible):
             a, b = visible[first][-1], visible[second][-1]
             outputs = [compared(name, a[name], b[name], settings.tolerances) for name in a if name in b]

@@ -1,10 +1,13 @@
 """A report in words. The terminal and the page share its sentences."""
 
+import dataclasses
 import math
 import statistics
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+from isobit._terminal import printable
 
 Record = dict[str, Any]
 
@@ -259,24 +262,50 @@ def _wrapped(text: str, first: str = "") -> list[str]:
     return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
 
 
-def summary(report: Record) -> str:
-    lines: list[str] = []
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """What a result's text takes from the rest of its check."""
+
+    has_iterations: bool
+    has_tolerances: bool
+    """They apply to this result, since there is no other runner to compare with."""
+
+
+def _iteration(entry: Record, style: Style) -> str:
+    return f" (iteration {entry['iteration']})" * style.has_iterations
+
+
+def _style_of(report: Record) -> Style:
     several = any(entry["iteration"] for entry in report["results"] + report["comparisons"])
-    for result in worst_result_first(report):
-        iteration = f" (iteration {result['iteration']})" * several
-        lines += _wrapped(headline(result) + iteration, f"{result['verdict'].upper()}: ")
-        for topic, remark in remarks(result):
-            lines += _wrapped(remark, f"  {topic:<8}")
-        by_tolerance = report["by_tolerance"] and not report["comparisons"]
-        lines += [*_tensors(result["outputs"], by_tolerance, ("values", "exact values")), ""]
+    return Style(several, report["by_tolerance"] and not report["comparisons"])
+
+
+def verdict_line(result: Record, style: Style) -> str:
+    return f"{result['verdict'].upper()}: {headline(result)}{_iteration(result, style)}"
+
+
+def result_section(result: Record, style: Style) -> str:
+    lines = _wrapped(headline(result) + _iteration(result, style), f"{result['verdict'].upper()}: ")
+    for topic, remark in remarks(result):
+        lines += _wrapped(remark, f"  {topic:<8}")
+    lines += [*_tensors(result["outputs"], style.has_tolerances, ("values", "exact values")), ""]
+    return "\n".join(map(printable, lines))
+
+
+def conclusion(report: Record) -> str:
+    """What follows the results' sections."""
+    lines, style = [], _style_of(report)
     for comparison in report["comparisons"]:
-        first, second = comparison["runners"]
-        lines.append(f"{first} against {second}" + f" (iteration {comparison['iteration']})" * several)
+        lines.append(" against ".join(comparison["runners"]) + _iteration(comparison, style))
         lines += [*_tensors(comparison["outputs"], report["by_tolerance"], ("first", "second")), ""]
     if report["self_check"]:
         trials = (f"  {x['runner']}, {x['change']}: {drift_outcome(x)}" for x in report["self_check"])
         lines += ["Self-check", *trials, ""]
     subject = f"{report['model']}, {inputs_line(report)}" if report["model"] else "no model, so no verdict"
     lines.append(f"{outcome(report)} ({subject})")
-    # A name from a model must not steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
+
+
+def summary(report: Record) -> str:
+    style = _style_of(report)
+    return "\n".join([*(result_section(result, style) for result in worst_result_first(report)), conclusion(report)])

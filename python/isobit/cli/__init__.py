@@ -5,19 +5,35 @@ Its commands and flags are public. The Python names of this package are not.
 
 import logging
 import sys
+import traceback
 import warnings
 
-from isobit import Error
+from isobit import Error, _terminal
 from isobit.cli.commands import app
+from isobit.cli.scripts import ScriptError
+
+
+class _Notes(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _terminal.message("note: ", super().format(record))
 
 
 def main() -> None:
-    logging.basicConfig(format="note: %(message)s")
+    notes = logging.StreamHandler()
+    notes.setFormatter(_Notes())
+    logging.basicConfig(handlers=[notes])
     logging.getLogger("isobit").setLevel(logging.INFO)
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: _terminal.message("warning: ", message) + "\n"
     try:
         app(prog_name="isobit")
-    except (Error, OSError, MemoryError) as error:
-        reason = "out of memory; use smaller shapes" if isinstance(error, MemoryError) else error
-        print(f"error: {reason}", file=sys.stderr)
+    except Exception as error:  # left to Python, it would give the status of a failed check
+        print(_terminal.message("error: ", _reason(error)), file=sys.stderr)
         sys.exit(2)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory; use smaller shapes"
+    if isinstance(error, Error | OSError | ScriptError):
+        return str(error)
+    return "an unexpected failure; please report it\n" + "".join(traceback.format_exception(error)).rstrip()

@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-import runpy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,9 +12,9 @@ import isobit
 from isobit import Error
 from isobit._check import files, runners
 from isobit._check.session import Settings
-from isobit._check.subject import Arrays, Subject, to_array
+from isobit._check.subject import Arrays, Subject
 from isobit._options import Progress
-from isobit.cli import arrays, polygraphy
+from isobit.cli import arrays, polygraphy, scripts
 
 _POLYGRAPHY_SEED = 1
 _note = logging.getLogger("isobit").info
@@ -116,7 +115,7 @@ class CheckOptions:
             if flag == "--onnxrt":
                 chosen.append(runners.of_onnxruntime(self.threads, self.providers or ["cpu"]))
             elif flag == "--runner" and self.runner:
-                chosen.append(runners.of_function(_function(self.runner, "run")))
+                chosen.append(runners.of_function(scripts.runner(self.runner)))
             elif flag == "--engine" and self.engine:
                 shared = {key: value for key, value in settings.build.items() if key in ("target", "device", "threads")}
                 chosen.append(runners.of_engine(isobit.load(self.engine, **shared)))
@@ -130,7 +129,7 @@ class CheckOptions:
         if self.inputs and self.data_loader_script:
             raise Error("--inputs and --data-loader-script both give inputs; pass one of them")
         if self.data_loader_script:
-            return _loaded(_function(self.data_loader_script, "load_data")(), self.data_loader_script)
+            return scripts.load_samples(self.data_loader_script)
         return files.read_inputs(self.inputs, names) if self.inputs else None
 
     def samples(
@@ -156,23 +155,3 @@ def _one_of(name: str, value: str | None, **flags: bool) -> str | None:
     if len(values) > 1:
         raise Error(f"the {name} is given as {' and as '.join(values)}; choose one")
     return values[0] if values else None
-
-
-def _function(place: str, default: str) -> Callable[..., Any]:
-    path, _, name = (place, "", default) if Path(place).exists() or ":" not in place else place.rpartition(":")
-    function = runpy.run_path(path).get(name)
-    if not callable(function):
-        raise Error(f"{path} defines no function {name}; name another as {path}:NAME")
-    return function  # type: ignore[no-any-return]
-
-
-def _loaded(samples: object, script: str) -> list[Arrays]:
-    copies = []
-    for sample in samples if isinstance(samples, Iterable) else ():
-        if not isinstance(sample, Mapping):
-            raise Error(f"{script} yields a {type(sample).__name__}; yield a dict of inputs for each iteration")
-        # A generator may fill the same memory again for its next sample.
-        copies.append({name: to_array(name, value).copy() for name, value in sample.items()})
-    if not copies:
-        raise Error(f"{script} yields no inputs; yield a dict of them for each iteration")
-    return copies

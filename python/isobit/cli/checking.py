@@ -2,6 +2,7 @@
 
 import fnmatch
 import json
+import logging
 import re
 import shlex
 import subprocess
@@ -12,15 +13,17 @@ from typing import Annotated
 import typer
 
 from isobit import Error
-from isobit._check import files, runners, session, with_distinct_names
+from isobit._check import files, runners, session, text, with_distinct_names
 from isobit._check import reduce as reduction
 from isobit._check.subject import Arrays, Subject
 from isobit._check.tolerances import Tolerances
-from isobit.cli import polygraphy
+from isobit._terminal import printable
+from isobit.cli import destinations, polygraphy
 from isobit.cli.check_options import CheckOptions, Texts, option
 from isobit.cli.engine_options import expand_options, show_progress
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_FORMATS = ".npz, .npy, .pb, or Polygraphy's .json."
 
 
 @expand_options(CheckOptions)
@@ -57,13 +60,15 @@ def check(
     ] = None,
     error_quantile: Annotated[Texts, option("Tolerances", "0.99 by default.", metavar="[NAME:]X")] = None,
     validate: Annotated[bool, option("Tolerances", "Fail on any NaN or infinite output.", "--validate")] = False,
-    save_inputs: Annotated[Path | None, option("Files", ".npz, or Polygraphy's format.", "--save-inputs")] = None,
-    save_outputs: Annotated[Path | None, option("Files", ".npz, or Polygraphy's format.", "--save-outputs")] = None,
+    save_inputs: Annotated[Path | None, option("Files", _FORMATS, "--save-inputs")] = None,
+    save_outputs: Annotated[Path | None, option("Files", _FORMATS, "--save-outputs")] = None,
     html: Annotated[Path | None, option("Files", "A page with charts.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether a result is rounding, overflow or wrong, and where. The exit status is 1 unless it is rounding."""
-    _expect_folders(save_inputs, save_outputs, html)
+    destinations.expect("--save-inputs", save_inputs, *files.SUFFIXES)
+    destinations.expect("--save-outputs", save_outputs, *files.SUFFIXES)
+    destinations.expect("--html", html, ".html", ".htm")
     tolerances = Tolerances(
         polygraphy.by_name("--atol", atol, float, "1e-3 or y:1e-3"),
         polygraphy.by_name("--rtol", rtol, float, "1e-3 or y:1e-3"),
@@ -84,13 +89,14 @@ def check(
         files.write_inputs(save_inputs, samples)
     with show_progress() as progress:
         marked = _marked(subject, marks) if subject and marks else []
+        announce = _note_verdict if as_json else _print_result
         settings = options.settings(
-            progress, marked=marked, tolerances=tolerances, validate=validate, self_check=self_check
+            progress, announce=announce, marked=marked, tolerances=tolerances, validate=validate, self_check=self_check
         )
         chosen: list[runners.Runner] = [*options.live_runners(flags, settings)]
         chosen += [runners.Saved(*entry) for entry in saved.items()]
         report, results = session.run_all(subject, samples, with_distinct_names(chosen), settings, seed)
-    print(json.dumps(report.to_dict(), indent=2) if as_json else report)
+    print(json.dumps(report.to_dict(), indent=2) if as_json else report._conclusion())
     if save_outputs:
         files.write_results(save_outputs, results)
     if html:
@@ -119,7 +125,8 @@ def reduce(
 ) -> None:
     """Shrink a failing model to a few nodes, by the verdict on one runner or by your own command."""
     subject = options.subject()
-    _expect_folders(output, iter_artifact)
+    destinations.expect("--output", output, ".onnx", ".pb")
+    destinations.expect("--iter-artifact", iter_artifact, ".onnx", ".pb")
     if options.model and options.model.resolve() in (output.resolve(), iter_artifact.resolve()):
         raise Error(f"{options.model} would be overwritten; copy it to another name first")
     if output.with_suffix(".npz").resolve() in (files.split(source)[1].resolve() for source in options.inputs or ()):
@@ -145,7 +152,15 @@ def reduce(
         print(json.dumps({"model": str(output), "inputs": str(output.with_suffix(".npz")), "nodes": nodes}, indent=2))
     else:
         print(f"{output} still fails on {output.with_suffix('.npz')}, with {len(nodes)} node{'s' * (len(nodes) != 1)}:")
-        print("\n".join(f"  {node['name']!r} ({ascii(node['type'])[1:-1]})" for node in nodes))
+        print("\n".join(f"  {node['name']!r} ({printable(node['type'])})" for node in nodes))
+
+
+def _print_result(result: text.Record, style: text.Style) -> None:
+    print(text.result_section(result, style), flush=True)
+
+
+def _note_verdict(result: text.Record, style: text.Style) -> None:
+    logging.getLogger("isobit").info("%s", text.verdict_line(result, style))
 
 
 def _conformed(subject: Subject, sample: Arrays) -> Arrays:
@@ -154,12 +169,6 @@ def _conformed(subject: Subject, sample: Arrays) -> Arrays:
     except Error:
         return sample  # the fault may be that isobit cannot read the model
     return subject.conform(sample)
-
-
-def _expect_folders(*paths: Path | None) -> None:
-    for path in paths:
-        if path and not path.parent.is_dir():
-            raise Error(f"the folder {path.parent} does not exist; create it, or name another file")
 
 
 def _marked(subject: Subject, patterns: Sequence[str]) -> list[str]:

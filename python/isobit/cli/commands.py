@@ -12,8 +12,9 @@ import numpy as np
 import typer
 
 import isobit
-from isobit._check.files import write_npz
-from isobit.cli import arrays, checking, comparison, reports
+from isobit._check import files
+from isobit._terminal import printable
+from isobit.cli import arrays, checking, comparison, destinations, reports
 from isobit.cli.engine_options import EngineOptions, with_engine_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -49,8 +50,7 @@ def build(
     path = save or options.source.with_name(options.source.stem + ".isobit")
     if path.resolve() == options.source.resolve():
         raise isobit.Error(f"the engine would overwrite {options.source}; name another file with --save")
-    if not path.parent.is_dir():
-        raise isobit.Error(f"the folder {path.parent} does not exist; create it, or name another file with --save")
+    destinations.expect("--save", path, ".isobit")
     start = time.monotonic()
     engine = options.open()
     seconds = time.monotonic() - start
@@ -67,14 +67,17 @@ def run(
     options: EngineOptions,
     inputs: InputFiles = None,
     seed: Seed = 0,
-    save: Annotated[Path | None, typer.Option("--save", "-o", help="A .npz file for the outputs.")] = None,
+    save: Annotated[Path | None, typer.Option("--save", "-o", help="The outputs: .npz, .npy, .pb or .json.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a model or an engine once, and print a digest of each output's bits."""
+    destinations.expect("--save", save, *files.SUFFIXES)
     engine, given = _engine_and_inputs(options, inputs, seed)
     outputs = engine.run(given)
-    if save:
-        write_npz(save, outputs)
+    if save and save.suffix.lower() in files.SUFFIXES:
+        files.write_results(save, {"isobit": [outputs]})
+    elif save:
+        files.write_npz(save, outputs)
     listed: list[dict[str, Any]] = [
         {"name": name, "dtype": y.dtype.name, "shape": y.shape, "digest": isobit.digest(y)}
         for name, y in outputs.items()
@@ -103,6 +106,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time a model or an engine, without transfers to or from a GPU."""
+    destinations.expect("--trace", trace, ".json")
     engine, given = _engine_and_inputs(options, inputs, seed)
     times = engine.time(given, samples=samples, runs=runs)
     median = statistics.median(times)
@@ -114,7 +118,7 @@ def bench(
         _print_json(engine, shapes=shapes, median_ms=median, samples_ms=times, kernels=kernels)
         return
     print(reports.summary(engine.describe()))
-    print(", ".join(f"{name} {reports.shape_text(shape)}" for name, shape in shapes.items()))
+    print(", ".join(f"{printable(name)} {reports.shape_text(shape)}" for name, shape in shapes.items()))
     print(f"{median:.4f} ms a run: the median of {samples} x {runs} runs, from {min(times):.4f} to {max(times):.4f}")
     if profile and kernels is not None:
         reports.print_profile(kernels)
@@ -146,9 +150,9 @@ checking.register(app)
 
 
 def _engine_and_inputs(
-    options: EngineOptions, files: list[str] | None, seed: int
+    options: EngineOptions, sources: list[str] | None, seed: int
 ) -> tuple[isobit.Engine, arrays.Arrays]:
-    given = arrays.read(files) if files else None  # first, so that a bad file does not cost a build
+    given = arrays.read(sources) if sources else None  # first, so that a bad file does not cost a build
     engine = options.open()
     if given is None:
         logging.getLogger("isobit").info("the inputs are random; --inputs takes your own")

@@ -17,6 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import isobit
 from isobit import Error
+from isobit._terminal import printable
 from isobit.cli import arrays
 
 _MODEL_ONLY = (
@@ -154,11 +155,12 @@ def show_progress() -> Iterator[Callable[[str, int, int], None]]:
             nonlocal last
             if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
                 last = time.monotonic()
-                print(f"{stage}: {done}/{total}", file=sys.stderr)
+                print(f"{printable(stage)}: {done}/{total}", file=sys.stderr)
 
         yield print_line
         return
-    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    # What is printed meanwhile goes above the bar, unless it is meant for a file.
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task("reading", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+        yield lambda stage, done, total: bar.update(task, description=printable(stage), completed=done, total=total)

@@ -8,6 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Column, Table
 
+from isobit._terminal import printable
+
 Description = Mapping[str, Any]
 
 # What an H100 reaches in 16 bits, and what a dependent kernel costs in a CUDA graph there.
@@ -21,7 +23,7 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[obje
     columns = (Column(h.lstrip(">"), justify="right" if h[0] == ">" else "left", overflow="fold") for h in headers)
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(printable(str(cell)) for cell in row))
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 240  # a file is better searched than wrapped

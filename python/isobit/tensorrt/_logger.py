@@ -4,6 +4,8 @@ import enum
 import sys
 from collections.abc import Callable
 
+from isobit import _terminal
+
 
 class _Severity(enum.IntEnum):
     INTERNAL_ERROR = 0
@@ -37,7 +39,7 @@ class Logger(ILogger):
 
     def log(self, severity: _Severity, msg: str) -> None:
         if severity <= self.min_severity:
-            print(f"[isobit] [{'FEWIV'[severity]}] {msg}", file=sys.stderr)
+            print(_terminal.message(f"[isobit] [{'FEWIV'[severity]}] ", msg), file=sys.stderr)
 
 
 def reporter(logger: ILogger) -> Callable[[int, str], None]:

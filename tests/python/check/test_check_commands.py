@@ -255,6 +255,100 @@ def test_bad_usage(command, options, message):
     assert message in command(f"check dense.onnx {options}", status=2)
 
 
+@pytest.mark.parametrize("name", ["x", "a=b"])
+def test_equals_signs_in_paths_and_names(command, name):
+    g = Graph()
+    Path("lr=0.1").mkdir()
+    onnx.save(g.model(**{f"y{name}": g.Neg(g.input(name, ["n", 8]))}), "lr=0.1/m.onnx")
+    np.save("lr=0.1/x.npy", X)
+    np.savez("lr=0.1/x.npz", **{name: X})
+    for source in (f"{name}=lr=0.1/x.npy", "lr=0.1/x.npz"):
+        command(f"run lr=0.1/m.onnx --inputs {source} --shapes {name}=3x8 --save lr=0.1/y.npy")
+        assert_same_bits(np.load("lr=0.1/y.npy"), -X)
+        command(f"build lr=0.1/m.onnx --precision fp16 --calibrate {source}")
+        command(f"check lr=0.1/m.onnx --inputs={source} --load-outputs y{name}=lr=0.1/y.npy")
+    command(f"check lr=0.1/m.onnx --shapes {name}=3x8")
+    assert "'lr=0.1/absent.npy'" in command("run dense.onnx --inputs x=lr=0.1/absent.npy", status=2)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".NPY", ".npz", ".pb", ".json"])
+def test_a_saved_file_has_the_format_of_its_suffix(command, suffix):
+    read = {
+        ".npy": np.load,
+        ".npz": lambda path: next(iter(np.load(path).values())),
+        ".pb": lambda path: onnx.numpy_helper.to_array(onnx.load_tensor(path, "protobuf")),
+        ".json": lambda path: json.loads(Path(path).read_text()) and files.read_results([path], [])["isobit"][0]["y"],
+    }[suffix.lower()]
+    command(f"run dense.onnx --target cpu --inputs inputs.npz --save a{suffix}")
+    command(f"check dense.onnx --target cpu --inputs inputs.npz --save-outputs b{suffix} --save-inputs x{suffix}")
+    for stem in "ab":
+        assert_same_bits(read(stem + suffix), dense(X))
+    assert_same_bits(files.read_inputs([f"x{suffix}"], ["x"])[0]["x"], X)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run dense.onnx --outputs all --save out.npy",
+        "run dense.onnx --save out.csv",
+        "build dense.onnx --save out.onnx",
+        "bench dense.onnx --trace out.html",
+        "check dense.onnx --iterations 2 --save-inputs out.npy",
+        "check dense.onnx --save-outputs out.pt",
+        "check dense.onnx --html out.json",
+        "reduce dense.onnx -o out.npz",
+    ],
+)
+def test_a_suffix_that_cannot_be_honoured_is_refused(command, line):
+    assert line.rpartition(".")[2] in command(line, status=2)
+    assert not list(Path().glob("out.*"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "script", "words"),
+    [
+        ("--data-loader-script", "def load_data():\n    yield {'x': undefined}", "line 2"),
+        ("--data-loader-script", "def load_data(:", "SyntaxError"),
+        ("--data-loader-script", "import absent_package", "ModuleNotFoundError"),
+        ("--data-loader-script", "def load_data():\n    raise SystemExit(0)", "SystemExit"),
+        ("--runner", "def run(model, inputs):\n    return 1 / 0", "ZeroDivisionError"),
+        ("--runner", "def run():\n    pass", "TypeError"),
+        ("--runner", "raise SystemExit(1)", "SystemExit"),
+        ("--runner", "ys = [[[0.0] * 5]]\ndef run(*_):\n    return {'y': __import__('numpy').array(ys.pop())}", "pop"),
+    ],
+)
+@pytest.mark.parametrize("verb", ["check", "reduce"])
+def test_an_error_in_a_script_is_no_failed_check(command, verb, flag, script, words):
+    Path("mine.py").write_text(script)
+    printed = command(f"{verb} dense.onnx {flag} mine.py", status=2)
+    assert "error: mine.py failed" in printed
+    assert words in printed
+
+
+def test_a_verdict_is_printed_before_the_next_runner_starts(command):
+    Path("late.py").write_text("def run(model, inputs):\n    print('the second runner')\n    raise OSError")
+    printed = command("check dense.onnx --isobit --runner late.py", status=2)
+    assert printed.startswith("ROUNDING: isobit")
+    assert printed.index("Limit") < printed.index("the second runner")
+
+
+def test_no_command_prints_a_name_s_control_characters(command):
+    name = "a\x1b[31m\r\x07\x9b\u202e\nforged"
+    g = Graph()
+    g.Tanh(g.input(name, [f"n{name}", 8]))
+    g.nodes[-1].name = name
+    model = g.model(**{f"y{name}": g.nodes[-1].output[0]})
+    onnx.save(model, "odd.onnx")
+    model.graph.node[0].op_type = name
+    onnx.save(model, "bad.onnx")
+    lines = {"inspect odd.onnx": 0, "inspect odd.onnx dense.onnx": 1, "run odd.onnx": 0, "check odd.onnx --onnxrt": 0}
+    lines |= {"bench odd.onnx --profile": 0, "build bad.onnx": 2, "check odd.onnx --inputs inputs.npz": 2}
+    for line, status in lines.items():
+        printed = command(line, status=status)
+        assert r"a\x1b[31m" in printed, line
+        assert all(row.isprintable() and not row.startswith("forged") for row in printed.split("\n")), line
+
+
 def test_external_data(command):
     Path("far").mkdir()
     onnx.save(graphs.dense(), "far/dense.onnx", save_as_external_data=True, size_threshold=0)
