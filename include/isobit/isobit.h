@@ -50,7 +50,7 @@ ISOBIT_C_API void isobit_options_destroy(isobit_options* options);
 ///
 ///   building and loading: target, arithmetic, cache, use_cache, device, threads, nvrtc*, plugins* (a shared library)
 ///   building only:        precision, emulate, tune, schedule_seed, workspace, engine_cache_size, all_outputs,
-///                         outputs*, keep_fp32*
+///                         check_indices, outputs*, keep_fp32*
 ///   loading only:         strict
 ///
 /// Those with a star are lists, to which each call adds a value. An option for one of the two fails in the other.

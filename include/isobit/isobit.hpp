@@ -83,6 +83,9 @@ struct BuildOptions {
   std::vector<std::filesystem::path> nvrtc{};
   Plugins plugins{};
   Observer observer{};
+  /// An index that is out of range fails the run, instead of being clamped or dropped. The host then waits for each
+  /// check.
+  bool check_indices = false;
 };
 
 struct LoadOptions {

@@ -5,12 +5,12 @@
 
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
-#include "schedule/traits.hpp"
+#include "ir/numerics.hpp"
 
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
-constexpr int kBlock = schedule::kTensorCoreBlock;
+constexpr int kBlock = ir::kTensorCoreBlock;
 constexpr int kHopperColumns = 32;
 /// Bits kept below the largest exponent of a block.
 constexpr double kAlignedUnits = 0x1p25;

@@ -72,6 +72,8 @@ struct Finish {
 /// What a float32 product needs besides its block. The block's `result` only carries totals from one chain to the
 /// next, and `b` and `result` have room for whole vectors. After the table `a` come kMostTileRows more entries.
 struct ProductWork {
+  /// As in ir::SumOrder.
+  std::int64_t chain_length;
   /// Ascending, up to the block's rows. Within each group, a tap whose rows are all null is skipped.
   const std::int64_t* group_ends;
   /// There is one channel, and each column reads its own element of the rows of `a`.

@@ -3,7 +3,6 @@
 
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
-#include "schedule/traits.hpp"
 
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
@@ -235,25 +234,25 @@ void multiply(const ProductBlock& block, const ProductWork& work) {
   if constexpr (kVectors > 1) {
     if (block.columns <= std::int64_t{kVectors - 1} * kLanes) return multiply<kVectors - 1>(block, work);
   }
-  constexpr std::int64_t kLength = schedule::kChainLength;
+  const std::int64_t length = work.chain_length;
   const std::int64_t depth = block.taps * block.channels;
   // Tiles that skip taps fetch nothing meanwhile, so the others make up for them.
   const std::int64_t fetching_rows = *work.group_ends < block.rows ? block.rows * 2 / 3 : block.rows;
   const std::int64_t tiles = fetching_rows / most_rows(kVectors) + (fetching_rows < most_rows(kVectors) ? 1 : 0);
-  const auto length_at = [&](std::int64_t k) { return depth - k < kLength ? depth - k : kLength; };
+  const auto length_at = [&](std::int64_t k) { return depth - k < length ? depth - k : length; };
   // Chains outermost: the weights of one stay in cache for all the rows, while those of the next arrive.
-  for (std::int64_t k = 0; k == 0 || k < depth; k += kLength) {
+  for (std::int64_t k = 0; k == 0 || k < depth; k += length) {
     Chain chain{.row = 0,
                 .tap = k == 0 ? 0 : k / block.channels,
                 .channel = k == 0 ? 0 : k % block.channels,
                 .length = length_at(k),
                 .b = static_cast<const float*>(block.b) + k * block.b_stride,
                 .first = k == 0,
-                .last = k + kLength >= depth,
+                .last = k + length >= depth,
                 .upcoming = nullptr,
                 .pace = 0};
-    const std::int64_t bytes = chain.last ? work.upcoming_bytes : length_at(k + kLength) * block.b_stride * 4;
-    chain.upcoming = static_cast<const char*>(chain.last ? work.upcoming : chain.b + kLength * block.b_stride);
+    const std::int64_t bytes = chain.last ? work.upcoming_bytes : length_at(k + length) * block.b_stride * 4;
+    chain.upcoming = static_cast<const char*>(chain.last ? work.upcoming : chain.b + length * block.b_stride);
     if (chain.length > 0) chain.pace = (bytes + tiles * chain.length - 1) / (tiles * chain.length);
     if (chain.pace > kLine) chain.pace = kLine;
     multiply_chain<kVectors>(block, work, chain);

@@ -111,6 +111,7 @@ void bind_options(nb::module_& module) {
       .def_rw("tune", &BuildOptions::tune)
       .def_rw("schedule_seed", &BuildOptions::schedule_seed)
       .def_rw("keep_fp32", &BuildOptions::keep_fp32)
+      .def_rw("check_indices", &BuildOptions::check_indices)
       .def_rw("calibrate", &BuildOptions::calibrate)
       .def_rw("engine_cache_size", &BuildOptions::engine_cache_size)
       .def_rw("workspace", &BuildOptions::workspace);

@@ -61,6 +61,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"engine_cache_size", false, [](isobit_options& o, Value v) {
        o.build.engine_cache_size = v.number<std::uint64_t>(); }},
     {"all_outputs", false, [](isobit_options& o, Value v) { o.build.all_outputs = v.flag(); }},
+    {"check_indices", false, [](isobit_options& o, Value v) { o.build.check_indices = v.flag(); }},
     {"outputs", false, [](isobit_options& o, Value v) { o.build.outputs.emplace_back(v.text); }},
     {"keep_fp32", false, [](isobit_options& o, Value v) { o.build.keep_fp32.emplace_back(v.text); }},
 });

@@ -1,4 +1,4 @@
-// Decides how each sum of products is ordered. Only the operands' types and the filter's geometry enter.
+// Gives each sum of products the form that its recorded order and the arithmetic call for.
 #include <algorithm>
 
 #include "canonical/passes.hpp"
@@ -11,64 +11,57 @@ using ir::Fn;
 using ir::Id;
 using ir::Node;
 using ir::Op;
+using ir::TermOrder;
 
 /// Eight 16-bit values are the 16 bytes by which tensor cores' operands move.
 constexpr std::int64_t kChannelsPerLoad = 8;
 
 template <class Nodes>
 bool suits_tensor_cores(const Nodes& nodes, const Node& node) {
-  if (node.op < Op::matmul || node.op > Op::attention || !is_half(nodes[node.inputs[0]].dtype)) return false;
-  // Thin groups, depthwise ones above all, would leave a block of 16 nearly empty.
-  return node.op != Op::conv || node.ints[1] == 1 ||
-         nodes[node.inputs[1]].shape.back().bounds().low >= kChannelsPerLoad;
+  if (!ir::multiplies(node.op) || !is_half(nodes[node.inputs[0]].dtype)) return false;
+  return node.op != Op::conv || term_order_of(node, nodes[node.inputs[1]].shape) != TermOrder::thin_groups;
 }
 
 Id spell_out_attention(Builder& b, const Node& node) {
+  const auto& attention = node.as<ir::attr::Attention>();
   const auto product = [&](Id left, Id right) {
     Node sum = b[b.matmul(left, right)];
     sum.dtype = DType::f32;
+    ir::sum_order_of(sum).chain_length = attention.order.chain_length;
     return b.add(std::move(sum));
   };
   const int last = node.rank() - 1;
   const Id raw = product(node.inputs[0], b.permute(node.inputs[1], ir::moved_axis(node.rank(), last, last - 1)));
-  const Id scale = b.scalar(DType::f32, node.reals[0]);
+  const Id scale = b.scalar(DType::f32, attention.scale);
   std::vector<Id> biases(node.inputs.begin() + 3, node.inputs.end());
   if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
   const Id scores = biases.empty() ? b.map(Fn::mul, {raw, scale}) : b.map(Fn::fma, {raw, scale, biases[0]}, DType::f32);
   Id weights = lower_softmax(b, scores, node.dtype);
-  if (node.ints[0] != 0) weights = b.map(Fn::select, {b.map(Fn::is_nan, {weights}), b.scalar(node.dtype, 0), weights});
+  if (attention.nan_guard)
+    weights = b.map(Fn::select, {b.map(Fn::is_nan, {weights}), b.scalar(node.dtype, 0), weights});
   return b.cast(product(weights, node.inputs[2]), node.dtype);
 }
 
-/// Whether a convolution cuts an image of few channels into patches that do not overlap.
-bool takes_patches(const Builder& b, const Node& conv) {
-  const ir::ConvGeometry geometry = ir::geometry_of(conv);
-  const Ints filter = evaluate(b.shape(conv.inputs[1]), {});
-  const auto is = [](const auto& values, std::int64_t wanted) {
-    return std::ranges::all_of(values, [&](const auto& value) { return value == wanted; });
-  };
-  return geometry.groups == 1 && filter.back() <= kChannelsPerLoad && 2 * filter.size() - 2 <= ir::kHighestRank &&
-         is(geometry.dilations, 1) && is(geometry.padding, 0) &&
-         std::equal(geometry.strides.begin(), geometry.strides.end(), filter.begin() + 1);
-}
-
-/// It is then a matmul of the rearranged image. Channels come first in its sum, as they do in such an input.
+/// A convolution whose patches do not overlap is a matmul of the rearranged image. Channels come first in its sum, as
+/// they do in such an input.
 Id multiply_patches(Builder& b, const Node& conv) {
   const int last = conv.rank() - 1;
   const Shape filter = b.shape(conv.inputs[1]);
   const Expr terms = product(std::span(filter).subspan(1));
+  Shape before(conv.rank(), 0);
   Shape after(conv.rank(), 0);
   Shape split{conv.shape[0]};
   Ints order{0};
   for (int axis = 1; axis < last; ++axis) {
-    after[axis] = conv.shape[axis] * filter[axis] - b.shape(conv.inputs[0])[axis];
+    before[axis] = conv.exprs[axis - 1];
+    after[axis] = conv.shape[axis] * filter[axis] - before[axis] - b.shape(conv.inputs[0])[axis];
     split.insert(split.end(), {conv.shape[axis], filter[axis]});
     order.push_back(2 * axis - 1);
   }
   split.push_back(filter[last]);
   order.push_back(2 * last - 1);
   for (int axis = 1; axis < last; ++axis) order.push_back(std::int64_t{2} * axis);
-  const Id whole = b.pad(conv.inputs[0], Shape(conv.rank(), 0), after, b.scalar(b.dtype(conv.inputs[0]), 0));
+  const Id whole = b.pad(conv.inputs[0], before, after, b.scalar(b.dtype(conv.inputs[0]), 0));
   Shape rows = conv.shape;
   rows.back() = terms;
   const Id patches = b.reshape(b.permute(b.reshape(whole, split), order), rows);
@@ -77,7 +70,7 @@ Id multiply_patches(Builder& b, const Node& conv) {
                 .dtype = conv.dtype,
                 .shape = conv.shape,
                 .inputs = {patches, b.permute(weights, {1, 0})},
-                .ints = {conv.ints[0]}});
+                .attributes = ir::attr::Matmul{ir::sum_order_of(conv)}});
 }
 
 /// With few channels, as in an RGB stem, a row of the filter becomes one tap. In memory the pixels of a row are
@@ -88,11 +81,9 @@ Id merge_filter_rows(Builder& b, Node node) {
   const ir::ConvGeometry geometry = ir::geometry_of(node);
   const Ints filter = evaluate(b.shape(node.inputs[1]), {});
   const std::int64_t stride = geometry.strides.back();
-  if (geometry.groups != 1 || filter[last] > kChannelsPerLoad || filter[width] <= 1 || geometry.dilations.back() != 1)
-    return b.add(std::move(node));
-
   std::int64_t channels = filter[last];
-  while (ir::summation_of(node) == ir::Summation::tensor_core && stride * channels % kChannelsPerLoad != 0) ++channels;
+  while (ir::sum_order_of(node).summation == ir::Summation::tensor_core && stride * channels % kChannelsPerLoad != 0)
+    ++channels;
   const Id zero = b.scalar(b.dtype(node.inputs[0]), 0);
   const auto merged = [&](Id x) {
     Shape shape(b.shape(x).begin(), b.shape(x).end() - 1);
@@ -114,7 +105,8 @@ Id merge_filter_rows(Builder& b, Node node) {
   const Id padded = b.copy(b.pad(node.inputs[0], before, after, zero));
   node.inputs = {merged(b.window(padded, width, count, filter[width], stride, 1)), b.reshape(rows, filter_shape)};
   node.exprs.back() = 0;
-  node.ints[1 + geometry.strides.size()] = 1;
+  node.as<ir::attr::Conv>().strides.back() = 1;
+  node.as<ir::attr::Conv>().terms = TermOrder::taps;
   return b.add(std::move(node));
 }
 
@@ -122,18 +114,20 @@ Id merge_filter_rows(Builder& b, Node node) {
 
 ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention) {
   return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
-    rewrite_bodies(
-        node, [&](const ir::Graph& body) { return apply_arithmetic(body, tensor_cores, keeps_float32_attention); });
+    ir::rewrite_bodies(
+        node, [&](ir::Graph body) { return apply_arithmetic(std::move(body), tensor_cores, keeps_float32_attention); });
     const bool on_tensor_cores = tensor_cores && suits_tensor_cores(b, node);
     if (node.op == Op::attention && !on_tensor_cores) {
       const bool is_float32 = std::ranges::all_of(node.inputs, [&](Id input) { return b.dtype(input) == DType::f32; });
       if (!keeps_float32_attention || !is_float32 || node.dtype != DType::f32) return spell_out_attention(b, node);
     }
     if (node.op == Op::matmul || node.op == Op::conv) {
-      node.ints[0] = static_cast<std::int64_t>(on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma);
+      ir::sum_order_of(node).summation = on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma;
     }
     if (node.op != Op::conv) return b.add(std::move(node));
-    return takes_patches(b, node) ? multiply_patches(b, node) : merge_filter_rows(b, std::move(node));
+    const TermOrder terms = term_order_of(node, b.shape(node.inputs[1]));
+    if (terms == TermOrder::patches) return multiply_patches(b, node);
+    return terms == TermOrder::filter_rows ? merge_filter_rows(b, std::move(node)) : b.add(std::move(node));
   });
 }
 

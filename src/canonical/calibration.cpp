@@ -54,7 +54,7 @@ Graph with_peaks_last(const Graph& graph, Placement placement);
 /// Adds a control node with one more result, its bodies' peaks. Returns the node and that result.
 std::pair<Id, Id> add_measured_control(Builder& b, Node node) {
   const auto results = std::ssize(node.bodies[0]->outputs);
-  const bool is_loop = node.ints[0] == static_cast<std::int64_t>(ir::Control::loop);
+  const bool is_loop = node.as<ir::attr::Control>().is_loop;
   std::int64_t total = 0;
   for (const auto& body : node.bodies) total += count_peaks(*body);
   std::int64_t before = 0;
@@ -66,8 +66,11 @@ std::pair<Id, Id> add_measured_control(Builder& b, Node node) {
   if (is_loop) node.inputs.insert(node.inputs.begin() + results, zeros(b, total));
   node.exprs.emplace_back(total);
   const Id control = b.add(std::move(node));
-  return {control,
-          b.add({.op = Op::result, .dtype = DType::f32, .shape = {total}, .inputs = {control}, .ints = {results}})};
+  return {control, b.add({.op = Op::result,
+                          .dtype = DType::f32,
+                          .shape = {total},
+                          .inputs = {control},
+                          .attributes = ir::attr::Position{results}})};
 }
 
 Graph with_peaks_last(const Graph& graph, Placement placement) {

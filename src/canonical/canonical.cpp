@@ -10,43 +10,53 @@
 namespace isobit::canonical {
 namespace {
 
-/// The steps that do not depend on the precision.
-ir::Graph recognise(ir::Graph graph, const Evaluator& evaluate) {
-  for (ir::Node& node : graph.nodes)
-    rewrite_bodies(node, [&](const ir::Graph& body) { return recognise(body, evaluate); });
-  graph = fold_constants(std::move(graph), evaluate, Folding::scalars);
-  graph = recognise_patterns(std::move(graph));
-  return fold_constants(std::move(graph), evaluate);
+using ir::Graph;
+using ir::in_bodies_too;
+
+ir::Rewrite folding(const Evaluator& evaluate, Folding what) {
+  return in_bodies_too([&evaluate, what](Graph graph) { return fold_constants(std::move(graph), evaluate, what); });
 }
 
-ir::Graph lower(ir::Graph graph, Precision precision, const Evaluator& evaluate, const Peaks* peaks = nullptr,
-                const Calibration* calibration = nullptr) {
-  for (ir::Id id = 0; id < graph.size(); ++id) {
-    std::size_t position = 0;
-    rewrite_bodies(graph.nodes[id], [&](const ir::Graph& body) {
-      return lower(body, precision, evaluate, peaks != nullptr ? &peaks->bodies.at(id)[position++] : nullptr,
-                   calibration);
-    });
-  }
-  graph = assign_precision(graph, precision, peaks, calibration);
-  graph = lower_normalisations(std::move(graph));
-  return fold_constants(std::move(graph), evaluate);
+/// The steps that do not depend on the precision.
+Graph recognise(Graph graph, const Evaluator& evaluate, const Dump& dump) {
+  const auto orders = [](Graph g) { return record_orders(std::move(g), ir::numerics_of(ir::kNumericsVersion)); };
+  return ir::run_passes(std::move(graph),
+                        {
+                            {"fold_scalars", folding(evaluate, Folding::scalars)},
+                            {"patterns", in_bodies_too(recognise_patterns)},
+                            {"orders", in_bodies_too(orders)},
+                            {"fold_weights", folding(evaluate, Folding::everything)},
+                        },
+                        dump);
+}
+
+Graph lower(Graph graph, const ir::Rewrite& assign_types, const Evaluator& evaluate, const Dump& dump) {
+  return ir::run_passes(std::move(graph),
+                        {
+                            {"precision", assign_types},
+                            {"normalisations", in_bodies_too(lower_normalisations)},
+                            {"fold_constants", folding(evaluate, Folding::everything)},
+                        },
+                        dump);
 }
 
 }  // namespace
 
-void rewrite_bodies(ir::Node& node, const std::function<ir::Graph(const ir::Graph&)>& pass) {
-  for (std::shared_ptr<const ir::Graph>& body : node.bodies) body = std::make_shared<const ir::Graph>(pass(*body));
-}
-
-ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate,
-                       const Calibration* calibration) {
-  graph = recognise(std::move(graph), evaluate);
-  if (calibration == nullptr) return lower(std::move(graph), precision, evaluate);
-  // Patterns are single nodes by now, so what they hold in float32 anyway, such as attention's scores, is not measured.
-  const Peaks peaks =
-      read_peaks(graph, calibration->run(lower(with_peaks_as_output(graph), Precision::model, evaluate)));
-  return lower(std::move(graph), precision, evaluate, &peaks, calibration);
+Graph canonicalise(Graph graph, Precision precision, const Evaluator& evaluate, const Calibration* calibration,
+                   const Dump& dump) {
+  if (dump.is_enabled()) dump.write("model.txt", to_string(graph));
+  graph = recognise(std::move(graph), evaluate, dump);
+  std::optional<Peaks> peaks;
+  if (calibration != nullptr) {
+    // Patterns are single nodes by now, so what they hold in float32 anyway, such as attention's scores, is not
+    // measured.
+    const auto keep_types = [](const Graph& g) { return assign_precision(g, Precision::model); };
+    peaks = read_peaks(graph, calibration->run(lower(with_peaks_as_output(graph), keep_types, evaluate, {})));
+  }
+  const auto assign_types = [&](const Graph& g) {
+    return assign_precision(g, precision, peaks ? &*peaks : nullptr, calibration);
+  };
+  return lower(std::move(graph), assign_types, evaluate, dump);
 }
 
 Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
@@ -60,7 +70,8 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
       const Atom* symbol = graph[port.id].shape[axis].variable();
       if (symbol == nullptr || named[symbol->id]) continue;
       named[symbol->id] = true;
-      symbols[symbol->id] = format("{}#{}[{}]", json_string(port.name), graph[port.id].ints[0], axis);
+      symbols[symbol->id] =
+          format("{}#{}[{}]", json_string(port.name), graph[port.id].as<ir::attr::Position>().index, axis);
     }
   }
   for (const ir::Node& node : graph.nodes) {
@@ -69,12 +80,15 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
     for (const ir::Id input : node.inputs) operands.push_back(hashes[input]);
     if (node.op == ir::Op::map && ir::is_commutative(node.fn)) std::ranges::sort(operands);
     for (const auto& body : node.bodies) operands.push_back(structural_hash(*body, body->outputs.size()).hex());
-    for (const double real : node.reals) operands.push_back(std::to_string(std::bit_cast<std::uint64_t>(real)));
+    const ir::FlatAttributes attributes = ir::flatten(node.attributes);
+    for (const auto& [name, value] : attributes.named) operands.push_back(format("{}={}", name, value));
+    for (const double real : attributes.reals) operands.push_back(std::to_string(std::bit_cast<std::uint64_t>(real)));
     if (node.plugin) operands.push_back(node.plugin->identity.hex());
-    if (node.op == ir::Op::input) operands.push_back(json_string(graph.inputs[node.ints[0]].name));
+    if (node.op == ir::Op::input)
+      operands.push_back(json_string(graph.inputs[node.as<ir::attr::Position>().index].name));
     hashes.push_back(
         hash_text(format("{} {} {} {} {} {} {} {}", name_of(node.op), name_of(node.fn), name_of(node.dtype),
-                         to_string(node.shape, symbols), to_string(node.exprs, symbols), to_string(node.ints),
+                         to_string(node.shape, symbols), to_string(node.exprs, symbols), to_string(attributes.ints),
                          node.data_hash.hex(), join(operands)))
             .hex());
     for (const std::int64_t symbol : ir::symbols_defined_by(node)) symbols[symbol] += hashes.back();

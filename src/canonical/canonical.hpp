@@ -5,13 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.hpp"
+#include "ir/pass.hpp"
 #include "isobit/isobit.hpp"
 
 namespace isobit::canonical {
-
-/// The rules for every rounding and every order of summation. An engine file records the version that it follows.
-constexpr int kNumericsVersion = 1;
 
 /// Runs a graph of primitives that has no inputs, under the contract's arithmetic.
 using Evaluator = std::function<std::vector<Tensor>(const ir::Graph&)>;
@@ -26,11 +23,11 @@ struct Calibration {
 
 /// The canonical graph: patterns recognised, types assigned, constants folded, only primitives left.
 ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& evaluate,
-                       const Calibration* calibration = nullptr);
+                       const Calibration* calibration = nullptr, const Dump& dump = {});
 
-/// Fixes the order of each sum of products in a canonical graph. Attention that tensor cores will not run is spelt
-/// out, unless it is all float32 and the back end gives it the same bits in one kernel. The result is ready for
-/// scheduling.
+/// Has tensor cores or FMAs take each sum of products, and arranges its terms in their order. Attention that tensor
+/// cores will not run is spelt out, unless it is all float32 and the back end gives it the same bits in one kernel. The
+/// result is ready for scheduling.
 ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention = false);
 
 /// Whether tensor cores would change a canonical graph's results.

@@ -33,9 +33,9 @@ bool can_fold(const Graph& graph, const Node& node, Folding folding) {
   if (!static_sizes(node.shape) || !static_sizes(node.exprs)) return false;
   if (node.op == Op::constant || ir::is_view(node.op)) return true;
   // Its bits depend on the arithmetic, which the CPU may not be able to emulate.
-  if (node.op >= Op::matmul && node.op <= Op::attention && is_half(graph[node.inputs[0]].dtype)) return false;
+  if (ir::multiplies(node.op) && is_half(graph[node.inputs[0]].dtype)) return false;
   // A constant is dense, so it cannot stand for padded rows.
-  if (node.op == Op::copy && node.ints[0] != 1) return false;
+  if (node.op == Op::copy && node.as<ir::attr::Copy>().row_alignment != 1) return false;
   return folding != Folding::scalars || product(node.shape) == 1;
 }
 
@@ -121,9 +121,9 @@ std::map<int, std::int64_t> constant_measures(const Graph& graph, const Evaluato
     const Node& measure = *measures[i];
     if (value < measure.exprs[0].bounds().low || value > measure.exprs[1].bounds().high) {
       fail("the size '{}' is {}, which is out of range. Check the model's constants and input shapes.",
-           graph.symbols[measure.ints[0]], value);
+           graph.symbols[measure.as<ir::attr::Measure>().symbol], value);
     }
-    known[static_cast<int>(measure.ints[0])] = value;
+    known[static_cast<int>(measure.as<ir::attr::Measure>().symbol)] = value;
   }
   return known;
 }

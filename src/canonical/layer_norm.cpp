@@ -21,7 +21,7 @@ const ir::Node* match_mean(const Builder& b, Id id) {
   const ir::Node& sum = b[b[id].inputs[0]];
   if (sum.op != Op::reduce || sum.fn != Fn::add) return nullptr;
   Expr count = 1;
-  for (const std::int64_t axis : sum.ints) count = count * b.shape(sum.inputs[0])[axis];
+  for (const std::int64_t axis : sum.as<ir::attr::Reduce>().axes) count = count * b.shape(sum.inputs[0])[axis];
   const std::optional<std::int64_t> terms = count.constant();
   return terms && is_number(b, b[id].inputs[1], static_cast<double>(*terms)) ? &sum : nullptr;
 }
@@ -35,12 +35,13 @@ std::optional<Id> match_quotient(Builder& b, Id centred, Id deviation, DType dty
       match_either(b, b[deviation].inputs[0], Fn::add, [&](Id id) { return ir::uniform_value(b, id).has_value(); });
   if (sum == nullptr || sum->inputs[0] != x || !shifted) return std::nullopt;
   const ir::Node* squares = match_mean(b, shifted->second);
-  if (squares == nullptr || squares->ints != sum->ints) return std::nullopt;
+  if (squares == nullptr || squares->as<ir::attr::Reduce>().axes != sum->as<ir::attr::Reduce>().axes)
+    return std::nullopt;
   const ir::Node& square = b[squares->inputs[0]];
   if (!square.is(Fn::mul) || square.inputs[0] != square.inputs[1] || before_widening(b, square.inputs[0]) != centred)
     return std::nullopt;
   if (b.dtype(x) != dtype) return std::nullopt;
-  return b.layer_norm(x, sum->ints, ir::uniform_value(b, shifted->first).value_or(0));
+  return b.layer_norm(x, sum->as<ir::attr::Reduce>().axes, ir::uniform_value(b, shifted->first).value_or(0));
 }
 
 }  // namespace

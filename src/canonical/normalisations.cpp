@@ -12,13 +12,16 @@ using ir::Op;
 
 Id lower_layer_norm(Builder& b, const Node& node) {
   const DType wide = compute_type(node.dtype);
+  const auto& [axes, epsilon] = node.as<ir::attr::LayerNorm>();
   Expr terms = 1;
-  for (const std::int64_t axis : node.ints) terms = terms * node.shape[axis];
+  for (const std::int64_t axis : axes) terms = terms * node.shape[axis];
   const Id count = b.cast(b.sizes({terms}, {}), wide);
-  const auto mean = [&](Id x) { return b.map(Fn::div, {b.reduce(Fn::add, x, node.ints, wide), count}); };
+  const auto mean = [&](Id x) {
+    return b.map(Fn::div, {b.reduce(Fn::add, x, node.as<ir::attr::LayerNorm>().axes, wide), count});
+  };
 
   const Id centred = b.map(Fn::sub, {node.inputs[0], mean(node.inputs[0])}, wide);
-  const Id variance = b.map(Fn::add, {mean(b.map(Fn::mul, {centred, centred})), b.scalar(wide, node.reals[0])});
+  const Id variance = b.map(Fn::add, {mean(b.map(Fn::mul, {centred, centred})), b.scalar(wide, epsilon)});
   const Id inverse = b.map(Fn::div, {b.scalar(wide, 1), b.map(Fn::sqrt, {variance})});
   if (node.inputs.size() == 1) return b.map(Fn::mul, {centred, inverse}, node.dtype);
   const Id normal = b.map(Fn::mul, {centred, inverse});
@@ -38,7 +41,8 @@ Id lower_softmax(Builder& b, Id x, DType dtype) {
 
 ScaleShift batch_norm_terms(Builder& b, const Node& node) {
   const auto parameter = [&](int position) { return b.cast(node.inputs[position], DType::f64); };
-  const Id deviation = b.map(Fn::sqrt, {b.map(Fn::add, {parameter(4), b.scalar(DType::f64, node.reals[0])})});
+  const Id deviation =
+      b.map(Fn::sqrt, {b.map(Fn::add, {parameter(4), b.scalar(DType::f64, node.as<ir::attr::BatchNorm>().epsilon)})});
   const Id scale = b.map(Fn::div, {parameter(1), deviation});
   const Id shift = b.map(Fn::sub, {parameter(2), b.map(Fn::mul, {parameter(3), scale})});
   const DType wide = compute_type(node.dtype);

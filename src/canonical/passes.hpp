@@ -29,6 +29,13 @@ ir::Graph substitute_symbols(ir::Graph graph, const std::function<std::optional<
 /// Turns spelt-out GELU, SiLU, layer norm and attention into single operations, and removes batch norms.
 ir::Graph recognise_patterns(ir::Graph graph);
 
+/// Writes the order of its sum into each matmul, convolution and attention.
+ir::Graph record_orders(ir::Graph graph, const ir::Numerics& numerics);
+
+/// The recorded order of a convolution's terms. Files of numerics version 1 record none: it follows from that
+/// version's values, and from the padding as far as the sizes are known by now.
+ir::TermOrder term_order_of(const ir::Node& conv, const Shape& filter);
+
 /// Gives each tensor its type, and makes a product with its bias one operation in float32. `peaks` and
 /// `calibration` come together.
 ir::Graph assign_precision(const ir::Graph& graph, Precision precision, const Peaks* peaks = nullptr,
@@ -44,8 +51,5 @@ struct ScaleShift {
   ir::Id scale, shift;
 };
 ScaleShift batch_norm_terms(ir::Builder& b, const ir::Node& node);
-
-/// Applies `pass` to the bodies of a control node.
-void rewrite_bodies(ir::Node& node, const std::function<ir::Graph(const ir::Graph&)>& pass);
 
 }  // namespace isobit::canonical

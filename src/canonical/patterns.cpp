@@ -15,7 +15,8 @@ using ir::Op;
 std::optional<Id> product_with_channels_first(const Builder& b, Id id) {
   const Node& node = b[id];
   if (node.op == Op::matmul && node.rank() == 2) return id;
-  if (node.op == Op::permute && b[node.inputs[0]].op == Op::conv && node.ints[1] == node.rank() - 1)
+  if (node.op == Op::permute && b[node.inputs[0]].op == Op::conv &&
+      node.as<ir::attr::Permute>().order[1] == node.rank() - 1)
     return node.inputs[0];
   return std::nullopt;
 }

@@ -62,12 +62,18 @@ class Assigner {
       : graph_(graph),
         peaks_(peaks),
         calibration_(calibration),
+        precision_(precision),
         lowering_(precision != Precision::model),
         half_(precision == Precision::bf16 ? DType::bf16 : DType::f16),
         widths_(graph.nodes.size()),
         varies_(graph.nodes.size()) {}
 
   Id operator()(Builder& b, Node node, Id id) {
+    std::size_t position = 0;
+    ir::rewrite_bodies(node, [&](const ir::Graph& body) {
+      return assign_precision(body, precision_, peaks_ != nullptr ? &peaks_->bodies.at(id)[position++] : nullptr,
+                              calibration_);
+    });
     varies_[id] =
         node.op == Op::result || std::ranges::any_of(graph_[id].inputs, [&](Id input) { return varies(input); });
     DType operand_type = node.dtype;
@@ -158,10 +164,8 @@ class Assigner {
   /// Maps, reductions and normalisations take any mix of float32 and 16 bits. The others need matching operands.
   void convert_operands(Builder& b, Node& node, const Node& original, DType operand_type) const {
     const bool keeps_types = ir::has_results(node.op) || node.is(Fn::bitcast);
-    const bool mixes = node.op == Op::map || node.op == Op::reduce || node.op == Op::sort || node.op >= Op::softmax ||
-                       node.op == Op::result;
     const bool rounds_parameters = node.op == Op::layer_norm && node.dtype != original.dtype;
-    if (mixes && !keeps_types && !rounds_parameters) return;
+    if (ir::mixes_floats(node.op) && !keeps_types && !rounds_parameters) return;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const bool is_bias = node.op == Op::attention && i >= 3;
       if (graph_[original.inputs[i]].dtype != DType::f32 || is_bias) continue;
@@ -185,6 +189,7 @@ class Assigner {
   const ir::Graph& graph_;
   const Peaks* peaks_;
   const Calibration* calibration_;
+  Precision precision_;
   bool lowering_;
   DType half_;
   std::vector<Width> widths_;

@@ -62,7 +62,7 @@ class Walk {
     std::map<Id, Given> given;
     for (const Id id : region.given) {
       const ir::Node& node = graph_[id];
-      given[id] = node.op == Op::input ? Given{inputs_[node.ints[0]]}
+      given[id] = node.op == Op::input ? Given{inputs_[node.as<ir::attr::Position>().index]}
                                        : Given{as_cells_of(node.dtype, *shown_.at(id).tensor), shown_.at(id).exact};
     }
     try {

@@ -20,7 +20,7 @@ bool decides(const ir::Graph& graph, ir::Id id) {
   const ir::Node& node = graph[id];
   if (node.op == Op::result) return !is_float(node.dtype);
   if ((node.op != Op::map && node.op != Op::sort) || !is_float(graph[node.inputs.back()].dtype)) return false;
-  return !is_float(node.dtype) || (node.fn >= Fn::floor && node.fn <= Fn::trunc);
+  return !is_float(node.dtype) || ir::rounds_to_integer(node.fn);
 }
 
 Storage::Storage(const ir::Graph& graph, Numerics numerics)
@@ -44,7 +44,7 @@ Format Storage::format(const ir::Graph& graph, ir::Id id) const {
 bool Storage::rounds(const ir::Graph& graph, ir::Id id) const {
   const ir::Node& node = graph[id];
   if (!is_float(node.dtype)) return false;
-  if (node.op == Op::constant || node.op == Op::input || is_product(node) || node.op >= Op::softmax) return true;
+  if (node.op == Op::constant || node.op == Op::input || is_product(node) || ir::is_composite(node.op)) return true;
   if (node.op == Op::scatter && node.fn == Fn::cast) return false;
   if (node.op != Op::map && node.op != Op::reduce && node.op != Op::scan && node.op != Op::scatter) return false;
   const bool passes_operands_on = node.fn == Fn::cast || node.fn == Fn::select || node.fn == Fn::neg ||

@@ -93,19 +93,20 @@ double row_roundings(std::int64_t terms) { return std::sqrt(static_cast<double>(
 Array layer_norm_spread(const Computed& node, double rounding) {
   const ir::Node& norm = node.interpreter.graph()[node.id];
   const Array& x = node.operands[0];
-  const Array sums = reference::reduce(Fn::add, x, norm.ints, x.dtype);
+  const Array sums = reference::reduce(Fn::add, x, norm.as<ir::attr::LayerNorm>().axes, x.dtype);
   const std::int64_t count = x.elements() / std::max<std::int64_t>(sums.elements(), 1);
   const auto terms = static_cast<double>(count);
   // The squared mean over the variance: what is lost in centring, and in a variance that comes from the mean square.
-  const Array offsets =
-      combine(sums, reference::reduce(Fn::add, squared(x), norm.ints, x.dtype), [&](double sum, double squares) {
+  const Array offsets = combine(
+      sums, reference::reduce(Fn::add, squared(x), norm.as<ir::attr::LayerNorm>().axes, x.dtype),
+      [&](double sum, double squares) {
         const double mean = sum / terms;
-        return square(mean) / (std::max(squares / terms - square(mean), 0.0) + norm.reals[0]);
+        return square(mean) / (std::max(squares / terms - square(mean), 0.0) + norm.as<ir::attr::LayerNorm>().epsilon);
       });
   const double unit = rounding * row_roundings(count);
-  const Array spread =
-      combine(reference::layer_norm({x}, norm.ints, norm.reals[0]), offsets,
-              [&](double y, double offset) { return unit * std::sqrt(offset + 0.25 + square(y * (1 + offset) / 2)); });
+  const Array spread = combine(
+      reference::layer_norm({x}, norm.as<ir::attr::LayerNorm>().axes, norm.as<ir::attr::LayerNorm>().epsilon), offsets,
+      [&](double y, double offset) { return unit * std::sqrt(offset + 0.25 + square(y * (1 + offset) / 2)); });
   return node.operands.size() > 1 ? reference::map(Fn::mul, {spread, node.operands[1]}, x.dtype) : spread;
 }
 

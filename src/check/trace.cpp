@@ -37,7 +37,7 @@ double ratio(double a, double b) { return b > 0 ? a / b : 0; }
 
 /// Whether a node's error follows from its operands' absolute errors, rather than from their relative ones.
 bool is_additive(const ir::Node& node) {
-  if (node.op != Op::map) return !is_product(node) && node.op < Op::softmax;
+  if (node.op != Op::map) return !is_product(node) && !ir::is_composite(node.op);
   return node.fn == Fn::add || node.fn == Fn::sub || node.fn == Fn::min || node.fn == Fn::max || node.fn == Fn::select;
 }
 

@@ -31,14 +31,15 @@ std::int64_t tile_size_for(const schedule::Kernel& kernel) {
 
 std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kernel& kernel,
                                 const KernelOptions& options) {
-  switch (kernel.kind) {
+  switch (kernel.kind()) {
     case Kind::pointwise: return prepare_pointwise(kernel, options);
     case Kind::reduction: return prepare_reduction(kernel, options);
     case Kind::contraction:
-      return prepare_contraction(kernel, options, plan.buffers[kernel.buffers[kernel.contraction.b]].data);
+      return prepare_contraction(kernel, options,
+                                 plan.buffers[kernel.buffers[kernel.as<schedule::Contraction>().b]].data);
     case Kind::attention:
-      return kernel.attention.dtype == DType::f32 ? prepare_float32_attention(kernel, options)
-                                                  : prepare_hopper_attention(kernel, options);
+      return kernel.as<schedule::Attention>().dtype == DType::f32 ? prepare_float32_attention(kernel, options)
+                                                                  : prepare_hopper_attention(kernel, options);
     default: return kernel.is_host_step() ? nullptr : prepare_sequential(kernel);
   }
 }
@@ -57,7 +58,7 @@ class Executable : public schedule::Executable {
       }
       kernels_.push_back(prepare(plan, kernel, options));
       configurations_.push_back(format("{}, tiles of {}", isa.name, options.tile_size));
-      if (kernel.kind == Kind::contraction)
+      if (kernel.is<schedule::Contraction>())
         configurations_.back() += format(", blocks of {}x{}", options.block_rows,
                                          traits_of(isa).panel_width_for(kernel.extents[schedule::kColumnIndex]));
     }

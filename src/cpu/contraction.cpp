@@ -15,7 +15,7 @@ using schedule::kRowIndex;
 
 /// Zero times a finite weight changes no sum but for the sign of a zero, which the sum's last step drops.
 bool may_skip_padding(const schedule::Contraction& product, const Tensor& weights) {
-  return product.summation == ir::Summation::fma && !product.depthwise && product.tap_count() > 1 &&
+  return product.order.summation == ir::Summation::fma && !product.depthwise && product.tap_count() > 1 &&
          weights.data != nullptr &&
          std::all_of(weights.as<float>(), weights.as<float>() + weights.elements(),
                      [](float weight) { return std::isfinite(weight); });
@@ -38,7 +38,7 @@ class Contraction : public Kernel {
  public:
   Contraction(const schedule::Kernel& kernel, const KernelOptions& options, const Tensor& weights)
       : kernel_(kernel),
-        product_(kernel.contraction),
+        product_(kernel.as<schedule::Contraction>()),
         isa_(options.isa),
         block_rows_(options.block_rows),
         width_(traits_of(isa_).panel_width_for(kernel.extents[kColumnIndex])),
@@ -47,7 +47,7 @@ class Contraction : public Kernel {
         leading_taps_(leading_taps_of(product_)) {
     // Fewer rows than these would not keep the FMA units busy.
     if (may_skip_padding(product_, weights)) least_group_ = width_ >= 3 * isa_.lanes ? 4 : 6;
-    if (product_.summation == ir::Summation::fma) {
+    if (product_.order.summation == ir::Summation::fma) {
       epilogue_.emplace(kernel, options);
     } else {
       hopper_epilogue_.emplace(kernel, schedule::stores_of(kernel), TileAxes{kRowIndex, kColumnIndex}, options);
@@ -153,9 +153,10 @@ class Contraction : public Kernel {
         continue;
       }
       const std::int64_t next = panel + 1 < band.end || band.is_last_use ? panel + 1 : band.first;
-      const std::int64_t next_bytes = next < work.panels ? std::min(depth, schedule::kChainLength) * width_ * size_ : 0;
-      isa_.multiply(block, {table.group_ends, product_.depthwise, leading_taps_, panel * width_, steps.data(),
-                            std::ssize(steps), b + next * panel_bytes, next_bytes});
+      const std::int64_t next_bytes =
+          next < work.panels ? std::min(depth, product_.order.chain_length) * width_ * size_ : 0;
+      isa_.multiply(block, {product_.order.chain_length, table.group_ends, product_.depthwise, leading_taps_,
+                            panel * width_, steps.data(), std::ssize(steps), b + next * panel_bytes, next_bytes});
       epilogue_->complete(tile, work.invocation, worker);
     }
   }

@@ -27,7 +27,7 @@ struct Matrix {
 class Head {
  public:
   Head(const schedule::Kernel& kernel, const Isa& isa, const Tile& tile, const Invocation& invocation, Worker& worker)
-      : attention_(kernel.attention),
+      : attention_(kernel.as<schedule::Attention>()),
         isa_(isa),
         invocation_(invocation),
         worker_(worker),
@@ -101,7 +101,7 @@ class Head {
       const std::int64_t end = std::min(first + isa_.panel_width, keys_);
       const auto [upcoming, bytes] = part_of_bias(0, first * tile_.rows, end * tile_.rows);
       isa_.multiply(block_at(packed_keys_, attention_.depth, first, stride_),
-                    {&tile_.rows, false, 0, first, &store, 1, upcoming, bytes});
+                    {attention_.order.chain_length, &tile_.rows, false, 0, first, &store, 1, upcoming, bytes});
     }
   }
 
@@ -133,7 +133,8 @@ class Head {
     const auto [upcoming, bytes] = part_of_bias(1, kQueries * keys_, 2 * kQueries * keys_);
     for (std::int64_t first = 0; first < width_; first += isa_.panel_width) {
       const ProductBlock block = block_at(packed_values_, keys_, first, width_);
-      isa_.multiply(block, {&tile_.rows, false, 0, first, steps.data(), std::ssize(steps), upcoming, bytes});
+      isa_.multiply(block, {attention_.order.chain_length, &tile_.rows, false, 0, first, steps.data(),
+                            std::ssize(steps), upcoming, bytes});
       tile_.index[kColumnIndex] = first;
       tile_.columns = block.columns;
       epilogue.complete(tile_, invocation_, worker_);

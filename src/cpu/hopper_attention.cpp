@@ -12,9 +12,9 @@ namespace {
 using math::u16;
 using schedule::kBatchIndex;
 using schedule::kColumnIndex;
-using schedule::kKeyBlock;
 using schedule::kRowIndex;
 
+constexpr std::int64_t kKeyBlock = ir::AttentionOrder{}.key_block;
 constexpr std::int64_t kQueries = 32;
 constexpr std::int64_t kLargestHead = 128;
 /// After the values comes a column of ones, which sums the weights.
@@ -33,7 +33,7 @@ class Attention : public Kernel {
  public:
   Attention(const schedule::Kernel& kernel, const KernelOptions& options)
       : kernel_(kernel),
-        attention_(kernel.attention),
+        attention_(kernel.as<schedule::Attention>()),
         isa_(options.isa),
         width_(kernel.extents[kColumnIndex].bounds().high),
         epilogue_(kernel, schedule::stores_of(kernel), {kRowIndex, kColumnIndex}, options) {}

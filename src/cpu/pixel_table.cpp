@@ -8,7 +8,7 @@ namespace isobit::cpu {
 using schedule::kRowIndex;
 
 Pixels::Pixels(const schedule::Kernel& kernel, const Invocation& invocation, std::int64_t least_group)
-    : product_(kernel.contraction),
+    : product_(kernel.as<schedule::Contraction>()),
       invocation_(invocation),
       least_group_(least_group),
       size_(static_cast<std::int64_t>(size_of(product_.dtype))),
@@ -136,7 +136,7 @@ PixelTable Pixels::locate(const Tile& block, Worker& worker) const {
   Writer writer{*this, block, memory, table, ends + block.rows, ends + 2 * block.rows};
   const std::span<Piece> pieces = cut_into_pieces(block, reinterpret_cast<Piece*>(ends + 3 * block.rows));
   // Hopper's sums take the rows in order.
-  if (product_.summation == ir::Summation::fma)
+  if (product_.order.summation == ir::Summation::fma)
     std::ranges::sort(pieces, {}, [](const Piece& piece) { return std::pair(piece.kind, piece.row); });
   std::int64_t unpadded = 0;
   for (int axis = 0; axis <= last_; ++axis) unpadded = unpadded * (2 * product_.taps[axis] + 1) + product_.taps[axis];

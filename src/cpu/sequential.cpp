@@ -11,7 +11,9 @@ namespace isobit::cpu {
 namespace {
 
 using ir::Fn;
-using Kind = schedule::Kernel::Kind;
+using schedule::Scan;
+using schedule::Scatter;
+using schedule::Sort;
 
 template <class T>
 T combine(Fn fn, T a, T b) {
@@ -32,11 +34,11 @@ class Sequential : public Kernel {
   void run(const Invocation& invocation) const override {
     const std::int64_t rows = kernel_.extents[0].evaluate(invocation.symbols);
     const std::int64_t length = kernel_.extents[1].evaluate(invocation.symbols);
-    if (kernel_.kind == Kind::scatter)
+    if (kernel_.is<Scatter>())
       return invocation.pool.run(1, [&](std::int64_t, int) { scatter(invocation, rows, length); });
     invocation.pool.run(length == 0 ? 0 : rows, [&](std::int64_t row, int) {
       const Stored* x = static_cast<const Stored*>(invocation.slots[0]) + row * length;
-      if (kernel_.kind == Kind::scan) return scan(x, static_cast<Stored*>(invocation.slots[1]) + row * length, length);
+      if (kernel_.is<Scan>()) return scan(x, static_cast<Stored*>(invocation.slots[1]) + row * length, length);
       sort(x, static_cast<std::int64_t*>(invocation.slots[1]) + row * length, length);
     });
   }
@@ -45,15 +47,16 @@ class Sequential : public Kernel {
   using Stored = typename Element::Stored;
 
   void scan(const Stored* x, Stored* result, std::int64_t length) const {
+    const Fn fn = kernel_.as<Scan>().fn;
     typename Element::Value total{};
     for (std::int64_t i = 0; i < length; ++i) {
-      total = i == 0 ? Element::decode(x[0]) : combine(kernel_.node.fn, total, Element::decode(x[i]));
+      total = i == 0 ? Element::decode(x[0]) : combine(fn, total, Element::decode(x[i]));
       result[i] = Element::encode(Element::from(total));
     }
   }
 
   void sort(const Stored* x, std::int64_t* order, std::int64_t length) const {
-    const bool descending = kernel_.node.ints[0] != 0;
+    const bool descending = kernel_.as<Sort>().descending;
     std::iota(order, order + length, 0);
     const auto precedes = [&](std::int64_t a, std::int64_t b) {
       return math::sorts_before(Element::decode(x[descending ? b : a]), Element::decode(x[descending ? a : b]));
@@ -65,6 +68,7 @@ class Sequential : public Kernel {
 
   void scatter(const Invocation& invocation, std::int64_t updates, std::int64_t length) const {
     const std::span<const Expr> indexed = std::span(kernel_.extents).subspan(2);
+    const Fn fn = kernel_.as<Scatter>().fn;
     std::int64_t elements = length;
     for (const Expr& size : indexed) elements *= size.evaluate(invocation.symbols);
     auto* result = static_cast<Stored*>(invocation.slots.back());
@@ -79,8 +83,7 @@ class Sequential : public Kernel {
       const Stored* values = static_cast<const Stored*>(invocation.slots[1]) + update * length;
       for (std::int64_t i = 0; row >= 0 && i < length; ++i) {
         Stored& target = result[row * length + i];
-        target = Element::encode(
-            Element::from(combine(kernel_.node.fn, Element::decode(target), Element::decode(values[i]))));
+        target = Element::encode(Element::from(combine(fn, Element::decode(target), Element::decode(values[i]))));
       }
     }
   }
@@ -91,9 +94,12 @@ class Sequential : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_sequential(const schedule::Kernel& kernel) {
+  const DType dtype = kernel.is<Scan>()   ? kernel.as<Scan>().dtype
+                      : kernel.is<Sort>() ? kernel.as<Sort>().dtype
+                                          : kernel.as<Scatter>().dtype;
   int position = 0;
 #define ISOBIT_TRY(Element) \
-  if (position++ == static_cast<int>(kernel.element)) return std::make_unique<Sequential<math::Element>>(kernel);
+  if (position++ == static_cast<int>(dtype)) return std::make_unique<Sequential<math::Element>>(kernel);
   ISOBIT_ELEMENTS(ISOBIT_TRY)
 #undef ISOBIT_TRY
   fail("internal error: a tensor has no type");

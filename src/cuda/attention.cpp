@@ -13,8 +13,9 @@ namespace {
 using schedule::Attention;
 using schedule::kBatchIndex;
 using schedule::kColumnIndex;
-using schedule::kKeyBlock;
 using schedule::kRowIndex;
+
+constexpr std::int64_t kKeyBlock = ir::AttentionOrder{}.key_block;
 
 /// `bias` gives the values for the four keys from 4 * i2, of which the first `present` exist.
 void add_bias(Source& source, const Attention& attention) {
@@ -50,8 +51,9 @@ int shared_bytes(const schedule::Kernel& kernel, const Configuration& config) {
   const auto pitch = [&](std::int64_t size) {
     return config.by_warpgroups ? round_up(size, 32) : round_up(size, 16) + 8;
   };
-  const std::int64_t operands = config.rows * pitch(kernel.attention.depth) +
-                                config.stages * kKeyBlock * (pitch(kernel.attention.depth) + pitch(width_of(kernel)));
+  const std::int64_t operands =
+      config.rows * pitch(kernel.as<Attention>().depth) +
+      config.stages * kKeyBlock * (pitch(kernel.as<Attention>().depth) + pitch(width_of(kernel)));
   return static_cast<int>(std::max(2 * operands, 4 * (round_up(width_of(kernel), 16) + 8) * config.rows));
 }
 
@@ -61,7 +63,7 @@ Expr block_count(const schedule::Kernel& kernel, const Configuration& config) {
 
 Variant generate(const Task& task, const Configuration& config) {
   const schedule::Kernel& kernel = task.kernel;
-  const Attention& attention = kernel.attention;
+  const Attention& attention = kernel.as<Attention>();
   Source source(task);
   source.add_member(format("using Element = {};", element_name(attention.dtype)));
   source.add_constant("kKeyBlock", kKeyBlock);
@@ -96,7 +98,7 @@ std::vector<Candidate> attention_candidates(const Task& task) {
   const schedule::Kernel& kernel = task.kernel;
   std::vector<Candidate> candidates;
   const auto consider = [&](const Configuration& config) {
-    const bool has_spare_stage = config.stages > 2 && task.estimate(kernel.attention.keys) <= 2 * kKeyBlock;
+    const bool has_spare_stage = config.stages > 2 && task.estimate(kernel.as<Attention>().keys) <= 2 * kKeyBlock;
     if (shared_bytes(kernel, config) > task.target.shared_bytes || has_spare_stage) return;
     const double waves = std::ceil(task.estimate(block_count(kernel, config)) / task.target.multiprocessors);
     const double cost =

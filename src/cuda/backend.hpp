@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/dump.hpp"
 #include "base/thread_pool.hpp"
 #include "cuda/device.hpp"
 #include "cuda/variant.hpp"
@@ -21,10 +22,11 @@ struct Options {
   std::optional<std::uint64_t> seed;
   bool may_compile;
   std::vector<std::filesystem::path> nvrtc;
-  /// These three are used only during Backend::compile.
+  /// These four are used only during Backend::compile.
   schedule::Artifacts* artifacts;
   ThreadPool* pool;
   const Observer* observer;
+  const Dump* dump;
 };
 
 constexpr schedule::Traits kTraits{.tensor_cores = true, .panel_width = kPanelWidth};

@@ -64,7 +64,7 @@ int fma_shared_bytes(const TileShape& tile, int teams) {
 }
 
 Variant fma_product(const Task& task, const TileShape& tile, int teams) {
-  const Contraction& product = task.kernel.contraction;
+  const Contraction& product = task.kernel.as<Contraction>();
   const auto aligned = [](const Expr& value) { return schedule::is_multiple(value, 4); };
   const bool vectors =
       aligned(product.channels) && aligned(product.a.offset) && std::ranges::all_of(product.a.strides, aligned);
@@ -74,7 +74,7 @@ Variant fma_product(const Task& task, const TileShape& tile, int teams) {
   add_epilogue(source, 4, 1, 0);
   source.add_constant("kLoadWidth", vectors ? 4 : 1);
   source.add_constant("kPanelWidth", kPanelWidth);
-  source.add_constant("kChainLength", schedule::kChainLength);
+  source.add_constant("kChainLength", product.order.chain_length);
   return source.finish("product_fma", {.threads = teams * tile.owners(),
                                        .shared_bytes = fma_shared_bytes(tile, teams),
                                        .blocks = tile_count(task.kernel, tile),
@@ -115,9 +115,9 @@ Variant direct_product(const Task& task, const TileShape& tile, int resident) {
 }  // namespace
 
 std::vector<Candidate> direct_candidates(const Task& task) {
-  const Contraction& product = task.kernel.contraction;
+  const Contraction& product = task.kernel.as<Contraction>();
   const std::int64_t channels = product.channels.constant().value_or(0);
-  const std::int64_t depth = round_up(channels, schedule::kTensorCoreBlock) * product.tap_count();
+  const std::int64_t depth = round_up(channels, ir::kTensorCoreBlock) * product.tap_count();
   const std::int64_t columns = round_up(task.kernel.extents[kColumnIndex].constant().value_or(0), schedule::kRowGroup);
   std::vector<Candidate> candidates;
   if (task.kernel.extents[kBatchIndex] != 1 || channels % 4 != 0 || depth == 0 || depth > 432 || columns == 0 ||
@@ -161,7 +161,7 @@ void add_epilogue(Source& source, int lanes, int lines, int spare_registers) {
 }
 
 void add_contraction(Source& source, const TileShape& tile, int stages) {
-  const Contraction& product = source.task().kernel.contraction;
+  const Contraction& product = source.task().kernel.as<Contraction>();
   source.add_constant("kRows", tile.rows);
   source.add_constant("kColumns", tile.columns);
   source.add_constant("kDepth", tile.depth);
@@ -195,8 +195,10 @@ double epilogue_cycles(const schedule::Kernel& kernel) {
 }
 
 std::vector<Candidate> fma_candidates(const Task& task) {
-  const double depth = task.estimate(task.kernel.contraction.channels * task.kernel.contraction.tap_count());
-  const double chains = std::ceil(depth / schedule::kChainLength);
+  const double depth =
+      task.estimate(task.kernel.as<Contraction>().channels * task.kernel.as<schedule::Contraction>().tap_count());
+  const auto chain_length = static_cast<double>(task.kernel.as<Contraction>().order.chain_length);
+  const double chains = std::ceil(depth / chain_length);
   std::vector<Candidate> candidates;
   for (const TileShape tile : {TileShape{64, 64, 16, 4, 4},
                                {128, 128, 16, 8, 8},
@@ -218,7 +220,7 @@ std::vector<Candidate> fma_candidates(const Task& task) {
       const double per_term = accumulators + (tile.own_rows + tile.own_columns) / 2.0 + 8 * loads + 2;
       const double warps = teams * tile.owners() / 32.0;
       const double busy = tile.depth * warps * std::max(per_term / 4, (tile.own_rows + tile.own_columns) * 0.75);
-      const double terms = teams == 1 ? depth : std::ceil(chains / teams) * schedule::kChainLength;
+      const double terms = teams == 1 ? depth : std::ceil(chains / teams) * chain_length;
       candidates.push_back({format("fma {}, {} teams", tile.name(), teams),
                             pipeline_cost(task, tile, terms, tile.depth * 1.6 * per_term + 300, busy),
                             [=] { return fma_product(task, tile, teams); }});
@@ -228,9 +230,9 @@ std::vector<Candidate> fma_candidates(const Task& task) {
 }
 
 std::vector<Candidate> mma_candidates(const Task& task) {
-  const Contraction& product = task.kernel.contraction;
-  const double depth = task.estimate(ceildiv(product.channels, schedule::kTensorCoreBlock) *
-                                     schedule::kTensorCoreBlock * product.tap_count());
+  const Contraction& product = task.kernel.as<Contraction>();
+  const double depth =
+      task.estimate(ceildiv(product.channels, ir::kTensorCoreBlock) * ir::kTensorCoreBlock * product.tap_count());
   std::vector<Candidate> candidates;
   for (const TileShape tile : {TileShape{128, 32, 32, 32, 32},
                                {64, 64, 32, 32, 32},

@@ -46,7 +46,7 @@ constexpr int kBarrierBytes = 16;
 
 /// The left operand as TMA takes it, but for its box; nothing if TMA cannot.
 std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
-  const Contraction& product = kernel.contraction;
+  const Contraction& product = kernel.as<Contraction>();
   const int rank = static_cast<int>(product.taps.size());
   const std::optional<Expr> batch_stride = product.a.offset.stride_of(kBatchIndex);
   if (!batch_stride || rank > 3 || (rank > 0 && kernel.extents[kBatchIndex] != 1) || product.channels.bounds().low < 1)
@@ -82,8 +82,8 @@ std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
 }
 
 TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& config) {
-  const Contraction& product = kernel.contraction;
-  const Expr channels = ceildiv(product.channels, schedule::kTensorCoreBlock) * schedule::kTensorCoreBlock;
+  const Contraction& product = kernel.as<Contraction>();
+  const Expr channels = ceildiv(product.channels, ir::kTensorCoreBlock) * ir::kTensorCoreBlock;
   const Expr rows =
       kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kColumnIndex], schedule::kRowGroup) * schedule::kRowGroup;
   return {.slot = product.b,
@@ -95,7 +95,7 @@ TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& co
 
 /// The terms that are multiplied of each tap's last slice. The rest of it is zeros.
 std::int64_t last_depth(const Contraction& product, int depth) {
-  return (round_up(product.channels.constant().value_or(depth), schedule::kTensorCoreBlock) - 1) % depth + 1;
+  return (round_up(product.channels.constant().value_or(depth), ir::kTensorCoreBlock) - 1) % depth + 1;
 }
 
 /// How many stages fit. A light block of a single wave leaves a fifth of the memory to the kernels around it.
@@ -109,7 +109,7 @@ int room_for_stages(const Task& task, const Configuration& config) {
 int slices_for(const Task& task, Configuration config, int all_slices) {
   constexpr int kMostSlices = 4;
   constexpr int kLargestStage = 36 << 10;
-  if (!task.kernel.contraction.channels.constant()) return 1;
+  if (!task.kernel.as<Contraction>().channels.constant()) return 1;
   for (config.slices = kMostSlices; config.slices > 1; --config.slices) {
     if (all_slices % config.slices == 0 && config.stage_bytes() <= kLargestStage &&
         room_for_stages(task, config) >= (config.single_wave ? 3 : 4))
@@ -129,7 +129,7 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
   Source source(task);
   add_contraction(source, config.tile, config.stages);
   add_epilogue(source, 8, std::max(config.tile.own_rows / 32, 2), config.spare_registers());
-  source.add_constant("kLastDepth", multiplied_depth(task.kernel.contraction, config));
+  source.add_constant("kLastDepth", multiplied_depth(task.kernel.as<Contraction>(), config));
   source.add_constant("kSlices", config.slices);
   source.add_constant("kTeams", config.teams);
   source.add_constant("kCluster", config.cluster);
@@ -154,7 +154,7 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const TileShape& tile = config.tile;
   const double waves = std::ceil(tiles / task.target.multiprocessors);
   const double busy = std::min(tiles / task.target.multiprocessors, 1.0);
-  const Contraction& product = task.kernel.contraction;
+  const Contraction& product = task.kernel.as<Contraction>();
   const double unused =
       static_cast<double>((tile.depth - multiplied_depth(product, config)) * product.tap_count()) / slices;
   const int across = tile.columns / tile.own_columns;
@@ -185,9 +185,9 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
   const std::optional<TensorMapSpec> input = task.target.has_wgmma() ? input_map(task.kernel) : std::nullopt;
   std::vector<Candidate> candidates;
   if (!input) return candidates;
-  const double channels = task.estimate(task.kernel.contraction.channels);
+  const double channels = task.estimate(task.kernel.as<Contraction>().channels);
   const int depth = slice_depth(channels);
-  const double slices = std::ceil(channels / depth) * static_cast<double>(task.kernel.contraction.tap_count());
+  const double slices = std::ceil(channels / depth) * static_cast<double>(task.kernel.as<Contraction>().tap_count());
 
   const auto consider = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;

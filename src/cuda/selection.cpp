@@ -33,9 +33,9 @@ struct Cubin {
 bool is_as_short_as_its_launch(const Task& task) {
   const schedule::Kernel& kernel = task.kernel;
   const double results = task.estimate(product(kernel.extents));
-  if (kernel.kind != schedule::Kernel::Kind::contraction)
-    return kernel.kind != schedule::Kernel::Kind::attention && results <= 1 << 14;
-  const double terms = task.estimate(kernel.contraction.channels * kernel.contraction.tap_count());
+  if (!kernel.is<schedule::Contraction>()) return !kernel.is<schedule::Attention>() && results <= 1 << 14;
+  const double terms =
+      task.estimate(kernel.as<schedule::Contraction>().channels * kernel.as<schedule::Contraction>().tap_count());
   return terms <= 512 && results <= 1 << 13;
 }
 
@@ -55,7 +55,7 @@ class Selector {
     }
     options.artifacts->keep(key, std::to_string(planned_for_.multiprocessors));
     for (const schedule::Kernel& kernel : plan.kernels) {
-      for (const std::int64_t symbol : ir::symbols_defined_by(kernel.node)) measured_.insert(symbol);
+      for (const std::int64_t symbol : symbols_defined_by(kernel)) measured_.insert(symbol);
     }
   }
 
@@ -240,7 +240,7 @@ class Selector {
       for (std::size_t i = 0; i < results.size(); ++i) {
         const Candidate& candidate = problem.candidates[i];
         const std::string subject =
-            format("{} {} as '{}'", name_of(kernel.kind), schedule::shape_text(kernel, typical_), candidate.name);
+            format("{} {} as '{}'", name_of(kernel.kind()), schedule::shape_text(kernel, typical_), candidate.name);
         tell(Severity::detail,
              format("{}: {:.2f} us, estimated {:.0f}", subject, results[i].microseconds, candidate.cost));
         if (results[i].checksum != results[0].checksum) {

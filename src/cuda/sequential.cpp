@@ -6,33 +6,42 @@ namespace isobit::cuda {
 namespace {
 
 using ir::Fn;
-using Kind = schedule::Kernel::Kind;
 
 constexpr int kThreads = 256;
 
-Variant generate(const Task& task) {
-  const schedule::Kernel& kernel = task.kernel;
-  const Fn fn = kernel.node.fn;
-  const Expr& rows = kernel.extents[0];
-  const Expr& length = kernel.extents[1];
+Source source_for(const Task& task, DType dtype) {
   Source source(task);
-  source.add_member(format("using Element = {};", element_name(kernel.element)));
+  source.add_member(format("using Element = {};", element_name(dtype)));
+  source.add_size("rows", task.kernel.extents[0]);
+  source.add_size("length", task.kernel.extents[1]);
+  return source;
+}
+
+void add_combine(Source& source, Fn fn) {
   source.add_member(
       format("static ISOBIT_INLINE Element::Value combine(Element::Value a, Element::Value b) {{ return {}; }}",
              fn == Fn::cast ? "b" : format("math::{}(a, b)", name_of(fn))));
-  source.add_size("rows", rows);
-  source.add_size("length", length);
+}
 
-  if (kernel.kind == Kind::sort) {
-    source.add_constant("kDescending", kernel.node.ints[0] != 0 ? 1 : 0);
-    return source.finish("sort", {.threads = kThreads, .blocks = ceildiv(rows * length, kThreads)});
-  }
-  if (kernel.kind == Kind::scan) {
-    const bool associative = !is_float(kernel.element) || fn == Fn::min || fn == Fn::max;
-    const int pieces = associative && length.bounds().high > kThreads ? kThreads : 1;
-    source.add_constant("kPieces", pieces);
-    return source.finish("scan", {.threads = kThreads, .blocks = ceildiv(rows * pieces, kThreads)});
-  }
+Variant generate(const Task& task, const schedule::Sort& sort) {
+  Source source = source_for(task, sort.dtype);
+  source.add_constant("kDescending", sort.descending ? 1 : 0);
+  return source.finish("sort", {.threads = kThreads, .blocks = ceildiv(product(task.kernel.extents), kThreads)});
+}
+
+Variant generate(const Task& task, const schedule::Scan& scan) {
+  Source source = source_for(task, scan.dtype);
+  add_combine(source, scan.fn);
+  const bool associative = !is_float(scan.dtype) || scan.fn == Fn::min || scan.fn == Fn::max;
+  const int pieces = associative && task.kernel.extents[1].bounds().high > kThreads ? kThreads : 1;
+  source.add_constant("kPieces", pieces);
+  return source.finish("scan", {.threads = kThreads, .blocks = ceildiv(task.kernel.extents[0] * pieces, kThreads)});
+}
+
+Variant generate(const Task& task, const schedule::Scatter& scatter) {
+  const schedule::Kernel& kernel = task.kernel;
+  Source source = source_for(task, scatter.dtype);
+  add_combine(source, scatter.fn);
   const Expr elements = product(std::span(kernel.extents).subspan(1));
   std::string target = "Index(0)";
   for (std::size_t axis = 2; axis < kernel.extents.size(); ++axis)
@@ -46,7 +55,12 @@ Variant generate(const Task& task) {
 }  // namespace
 
 std::vector<Candidate> sequential_candidates(const Task& task) {
-  return {{"plain", 1, [=] { return generate(task); }}};
+  const auto plain = [=] {
+    if (task.kernel.is<schedule::Sort>()) return generate(task, task.kernel.as<schedule::Sort>());
+    if (task.kernel.is<schedule::Scan>()) return generate(task, task.kernel.as<schedule::Scan>());
+    return generate(task, task.kernel.as<schedule::Scatter>());
+  };
+  return {{"plain", 1, plain}};
 }
 
 }  // namespace isobit::cuda

@@ -42,7 +42,7 @@ std::string literal_text(const Tensor& value) {
 
 Source::Source(const Task& task) : task_(task) {
   const std::span extents(task.kernel.extents);
-  const bool is_scatter = task.kernel.kind == schedule::Kernel::Kind::scatter;
+  const bool is_scatter = task.kernel.is<schedule::Scatter>();
   wide_ = !is_scatter && !is_narrow(product(extents));
   for (const int buffer : task.kernel.buffers) wide_ = wide_ || !is_narrow(task.plan.buffers[buffer].elements);
 }

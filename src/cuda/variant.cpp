@@ -11,12 +11,12 @@ double Task::estimate(const Expr& size) const {
 
 std::vector<Candidate> candidates_for(const Task& task) {
   using Kind = schedule::Kernel::Kind;
-  switch (task.kernel.kind) {
+  switch (task.kernel.kind()) {
     case Kind::pointwise: return pointwise_candidates(task);
     case Kind::reduction: return reduction_candidates(task);
     case Kind::attention: return attention_candidates(task);
     case Kind::contraction: {
-      if (task.kernel.contraction.summation == ir::Summation::fma) return fma_candidates(task);
+      if (task.kernel.as<schedule::Contraction>().order.summation == ir::Summation::fma) return fma_candidates(task);
       std::vector<Candidate> candidates = mma_candidates(task);
       std::ranges::move(direct_candidates(task), std::back_inserter(candidates));
       std::ranges::move(wgmma_candidates(task), std::back_inserter(candidates));

@@ -75,8 +75,9 @@ std::vector<PluginInfo> needed_plugins(const ir::Graph& graph, const Plugins& gi
 }
 
 std::string fingerprint_of(const Module& module) {
-  const bool arithmetic_matters = module.arithmetic != kIeee && canonical::uses_tensor_cores(module.graph);
-  return hash_text(format("{} {} {}", canonical::kNumericsVersion, arithmetic_matters ? module.arithmetic : kIeee,
+  const bool arithmetic_matters = module.settings.arithmetic != kIeee && canonical::uses_tensor_cores(module.graph);
+  return hash_text(format("{} {} {}", module.settings.numerics_version,
+                          arithmetic_matters ? module.settings.arithmetic : kIeee,
                           canonical::structural_hash(module.graph, module.own_outputs).hex()))
       .hex();
 }
@@ -92,10 +93,13 @@ schedule::Plan schedule_module(Engine::State& state, const Processor& processor,
   };
   ir::Graph graph = narrow_to_profiles(module.graph, module.profiles);
   state.weights.take_from(module.graph);
-  graph = canonical::fold_constants(std::move(graph), evaluate);
   const schedule::Traits traits = processor.target ? cuda::kTraits : cpu::traits_of(host.isa());
-  graph = canonical::apply_arithmetic(std::move(graph), module.arithmetic != kIeee, traits.float32_attention);
-  return schedule::make_plan(std::move(graph), {traits, module.seed, pack});
+  const auto narrowed = [&](ir::Graph g) { return canonical::fold_constants(std::move(g), evaluate); };
+  const auto arithmetic = [&](ir::Graph g) {
+    return canonical::apply_arithmetic(std::move(g), module.settings.arithmetic != kIeee, traits.float32_attention);
+  };
+  graph = ir::run_passes(std::move(graph), {{"narrow", narrowed}, {"arithmetic", arithmetic}}, host.dump());
+  return schedule::make_plan(std::move(graph), {traits, module.seed, pack}, host.dump());
 }
 
 /// Once they are on a GPU.
@@ -129,7 +133,7 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
            "Some inputs have no shape profile, so kernels are chosen for one sample of a guessed size. Pass shapes to "
            "tune for yours.");
     state->backend = cuda::create_backend({*processor.target, processor.device, tune, kept.seed, !options.strict,
-                                           options.nvrtc, &cache, host.pool().get(), &observer});
+                                           options.nvrtc, &cache, host.pool().get(), &observer, &host.dump()});
   } else {
     state->backend = cpu::create_backend(host.isa(), host.pool(), kept.seed);
   }
@@ -144,7 +148,7 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
 }
 
 Engine assemble_on_cpu(ir::Graph graph, std::string_view arithmetic, const Host& host, const Plugins& plugins) {
-  return assemble({.graph = std::move(graph), .arithmetic = std::string(arithmetic)}, {}, host,
+  return assemble({.graph = std::move(graph), .settings = {.arithmetic = std::string(arithmetic)}}, {}, host,
                   {.use_cache = false, .plugins = plugins}, Tune::none);
 }
 

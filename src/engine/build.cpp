@@ -29,7 +29,7 @@ std::string choose_arithmetic(const BuildOptions& options, const Processor& proc
 
 bool has_float32_products(const ir::Graph& graph) {
   return std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
-    return node.op >= ir::Op::matmul && node.op <= ir::Op::attention && graph[node.inputs[0]].dtype == DType::f32;
+    return ir::multiplies(node.op) && graph[node.inputs[0]].dtype == DType::f32;
   });
 }
 
@@ -44,9 +44,10 @@ LoadOptions load_options(const BuildOptions& options) {
 }
 
 void canonicalise(ir::Model& model, const Host& host, const BuildOptions& options) {
-  model.graph = options.calibrate.empty()
-                    ? canonical::canonicalise(std::move(model.graph), options.precision, host.evaluator())
-                    : canonicalise_with_samples(std::move(model.graph), host, options, model.notes.emplace_back());
+  model.graph =
+      options.calibrate.empty()
+          ? canonical::canonicalise(std::move(model.graph), options.precision, host.evaluator(), nullptr, host.dump())
+          : canonicalise_with_samples(std::move(model.graph), host, options, model.notes.emplace_back());
 }
 
 /// The model with its canonical graph, from the cache if it is there.
@@ -62,8 +63,14 @@ ir::Model canonical_model(const Source& source, const Host& host, const BuildOpt
   if (hashes_bytes) {
     if (std::optional<ir::Model> found = cache.find(cache.key_of(bytes))) return reused(std::move(*found));
   }
-  ir::Model model = source.read(
-      {{}, options.outputs, options.all_outputs, options.keep_fp32, options.plugins, input_ranks(options.shapes)});
+  ir::Model model = source.read({{},
+                                 options.outputs,
+                                 options.all_outputs,
+                                 options.keep_fp32,
+                                 options.plugins,
+                                 input_ranks(options.shapes),
+                                 {},
+                                 options.check_indices});
   Hash key;
   // The file may have been replaced since it was hashed.
   if (hashes_bytes && model.self_contained && source.hash(*host.pool()) == bytes) {
@@ -87,14 +94,12 @@ Engine build(const Source& source, const BuildOptions& options) {
   const Processor processor =
       find_processor(options.target == "auto" && !options.emulate.empty() ? "cpu" : options.target, options.device);
   Module module{.graph = {},
-                .precision = options.precision,
-                .arithmetic = choose_arithmetic(options, processor),
+                .settings = settings_of(options),
                 .profiles = options.shapes,
                 .seed = options.schedule_seed,
                 .workspace = options.workspace,
-                .keep_fp32 = options.keep_fp32,
-                .calibrated = !options.calibrate.empty(),
                 .artifacts = source.artifacts};
+  module.settings.arithmetic = choose_arithmetic(options, processor);
   const Host host(options.threads);
   const Observer& observer = options.observer;
   if (observer.progress) observer.progress("reading the model", 0, 1);

@@ -51,7 +51,7 @@ ir::Graph canonicalise_with_samples(ir::Graph graph, const Host& host, const Bui
             float& largest = kept[format("'{}' ({})", origin.name, origin.type)];
             largest = std::max(largest, peak);
           }};
-  graph = canonical::canonicalise(std::move(graph), options.precision, host.evaluator(), &calibration);
+  graph = canonical::canonicalise(std::move(graph), options.precision, host.evaluator(), &calibration, host.dump());
   const std::string nodes =
       join(kept, ", ", [](const auto& node) { return format("{} reaches {:.3g}", node.first, node.second); });
   note =

@@ -11,8 +11,8 @@ using schedule::Buffer;
 std::map<int, Plugin::Kernel> prepare_plugins(const schedule::Plan& plan, const Plugins& plugins, Memory memory) {
   std::map<int, Plugin::Kernel> kernels;
   for (int step = 0; step < std::ssize(plan.kernels); ++step) {
-    const auto& call = plan.kernels[step].node.plugin;
-    if (!call) continue;
+    if (!plan.kernels[step].is<schedule::PluginStep>()) continue;
+    const auto& call = plan.kernels[step].as<schedule::PluginStep>().call;
     const std::shared_ptr<const Plugin> plugin = find_plugin(plugins, call->name);
     invariant(plugin != nullptr, "a plugin is missing");
     kernels[step] = plugin->prepare(call->attributes, memory);
@@ -33,7 +33,8 @@ CompiledPlan::CompiledPlan(std::shared_ptr<const schedule::Plan> source, schedul
       executable(backend.compile(*plan, typical)),
       constants(plan->buffers.size()) {
   for (int step = 0; step < std::ssize(plan->kernels); ++step) {
-    for (const auto& body : plan->kernels[step].bodies)
+    if (!plan->kernels[step].is<schedule::Control>()) continue;
+    for (const auto& body : plan->kernels[step].as<schedule::Control>().bodies)
       bodies[step].emplace_back(body, backend, std::span<const std::int64_t>(), plugins);
   }
   if (!backend.can_run()) return;

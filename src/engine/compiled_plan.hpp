@@ -31,7 +31,7 @@ struct CompiledPlan {
 
 /// Memory can be laid out only up to such a step, until it has been taken.
 inline bool finds_sizes(const schedule::Kernel& kernel) {
-  return kernel.is_host_step() && kernel.kind != schedule::Kernel::Kind::plugin;
+  return kernel.is<schedule::Measure>() || kernel.is<schedule::Control>();
 }
 
 /// What messages call a step.

@@ -66,12 +66,14 @@ double value_of(const Expr& size, const Ints& symbols) {
 double operations_of(const Kernel& kernel, const Ints& symbols) {
   double results = 1;
   for (const Expr& extent : kernel.extents) results *= value_of(extent, symbols);
-  if (kernel.kind == Kernel::Kind::contraction)
-    return 2 * results * value_of(kernel.contraction.channels * kernel.contraction.tap_count(), symbols);
-  if (kernel.kind != Kernel::Kind::attention) return 0;
+  if (kernel.is<schedule::Contraction>())
+    return 2 * results *
+           value_of(kernel.as<schedule::Contraction>().channels * kernel.as<schedule::Contraction>().tap_count(),
+                    symbols);
+  if (!kernel.is<schedule::Attention>()) return 0;
   const double width = value_of(kernel.extents.back(), symbols);
-  return 2 * results / width * value_of(kernel.attention.keys, symbols) *
-         (width + static_cast<double>(kernel.attention.depth));
+  return 2 * results / width * value_of(kernel.as<schedule::Attention>().keys, symbols) *
+         (width + static_cast<double>(kernel.as<schedule::Attention>().depth));
 }
 
 /// Each buffer once, but of one that the program reads or writes no more than an element per access.
@@ -84,7 +86,7 @@ double bytes_moved(const Plan& plan, const Kernel& kernel, const Ints& symbols) 
     const auto accesses = static_cast<double>(std::ranges::count(kernel.program, slot, &schedule::Instruction::slot));
     const double elements = value_of(buffer.elements, symbols);
     const bool is_operand =
-        accesses == 0 || (kernel.kind == Kernel::Kind::contraction && slot == kernel.contraction.a.slot);
+        accesses == 0 || (kernel.is<schedule::Contraction>() && slot == kernel.as<schedule::Contraction>().a.slot);
     bytes += (is_operand ? elements : std::min(elements, accesses * iterations)) *
              static_cast<double>(size_of(buffer.dtype));
   }
@@ -123,14 +125,15 @@ std::string Engine::describe() const {
                     json_string(plan.origins[origin].type));
     });
     std::string configuration = state_->compiled->executable->configuration(step++);
-    if (kernel.is_host_step()) configuration = kernel.node.plugin ? kernel.node.plugin->name : "on the host";
+    if (kernel.is_host_step())
+      configuration = kernel.is<schedule::PluginStep>() ? kernel.as<schedule::PluginStep>().call->name : "on the host";
     return format(R"({{"kind": "{}", "config": {}, "shape": "{}", "fused": {}, "flops": {:.0f}, "bytes": {:.0f}}})",
-                  name_of(kernel.kind), json_string(configuration), schedule::shape_text(kernel, symbols), fused,
+                  name_of(kernel.kind()), json_string(configuration), schedule::shape_text(kernel, symbols), fused,
                   operations_of(kernel, symbols), bytes_moved(plan, kernel, symbols));
   });
   return format(
       R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "data_dependent": {}, "profiles": {}, "plugins": {}, "kernels": {}, "memory": {}}})",
-      target(), json_string(arithmetic()), kPrecisions.at(static_cast<std::size_t>(state_->module.precision)),
+      target(), json_string(arithmetic()), kPrecisions.at(static_cast<std::size_t>(state_->module.settings.precision)),
       fingerprint(), describe_ports(plan.inputs, plan), describe_ports(plan.outputs, plan),
       describe_data_dependence(plan), json_list(state_->module.profiles, describe_profile),
       json_list(plugins(), describe_plugin), kernels, describe_memory(plan, state_->typical));

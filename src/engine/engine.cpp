@@ -14,7 +14,7 @@ Engine::Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
 const std::string& Engine::target() const { return state_->target; }
-const std::string& Engine::arithmetic() const { return state_->module.arithmetic; }
+const std::string& Engine::arithmetic() const { return state_->module.settings.arithmetic; }
 const std::string& Engine::fingerprint() const { return state_->fingerprint; }
 const std::vector<PluginInfo>& Engine::plugins() const { return state_->plugins; }
 

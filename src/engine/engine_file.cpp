@@ -6,19 +6,19 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/text.hpp"
-#include "canonical/canonical.hpp"
 #include "engine/graph_format.hpp"
+#include "engine/wire.hpp"
 
 namespace isobit::engine {
 namespace {
 
 using protozero::pbf_reader;
-using protozero::pbf_wire_type;
 using protozero::pbf_writer;
-using protozero::tag_and_type;
+using wire::number_field;
+using wire::text_field;
 
 constexpr std::string_view kMagic = "\x89isobit\n";
-constexpr std::uint32_t kFormatVersion = 1;
+constexpr std::uint32_t kFormatVersion = 2;
 
 /// Follows the magic bytes, little-endian.
 struct Header {
@@ -29,23 +29,17 @@ struct Header {
 
 static_assert(std::endian::native == std::endian::little && sizeof(Header) == 32);
 
-enum ModuleField : std::uint8_t {
-  kGraph = 1,
-  kOwnOutputs,
-  kPrecision,
-  kArithmetic,
-  kProfile,
-  kSeed,
-  kWorkspace,
-  kArtifact,
-  kKeepFp32,
-  kCalibrated
-};
+/// settings.cpp has the message's other fields.
+enum ModuleField : std::uint8_t { kGraph = 1, kOwnOutputs, kProfile = 5, kSeed, kWorkspace, kArtifact };
 enum RangeField : std::uint8_t { kName = 1, kMin, kOpt, kMax };
 enum ArtifactField : std::uint8_t { kHigh = 1, kLow, kValue };
 
-constexpr std::uint32_t text_field(std::uint32_t field) { return tag_and_type(field, pbf_wire_type::length_delimited); }
-constexpr std::uint32_t number_field(std::uint32_t field) { return tag_and_type(field, pbf_wire_type::varint); }
+/// From format 2 on it covers the versions too, as either could be damaged into another that is known.
+Hash checksum_of(std::string_view message, std::uint32_t format_version, std::uint32_t numerics_version) {
+  Hash hash = hash_text(message);
+  if (format_version > 1 || numerics_version > 1) hash.low ^= std::uint64_t{numerics_version} << 32U | format_version;
+  return hash;
+}
 
 std::string encode_profile(const Profile& profile) {
   std::string bytes;
@@ -90,19 +84,14 @@ Module decode_module(pbf_reader message, WeightReader& weights) {
     switch (message.tag_and_type()) {
       case text_field(kGraph): module.graph = decode_graph(message.get_string(), weights); break;
       case number_field(kOwnOutputs): module.own_outputs = message.get_uint64(); break;
-      case number_field(kPrecision): module.precision = static_cast<Precision>(message.get_uint32()); break;
-      case text_field(kArithmetic): module.arithmetic = message.get_string(); break;
       case text_field(kProfile): module.profiles.push_back(decode_profile(message.get_message())); break;
       case number_field(kSeed): module.seed = message.get_uint64(); break;
       case number_field(kWorkspace): module.workspace = message.get_uint64(); break;
-      case text_field(kKeepFp32): module.keep_fp32.push_back(message.get_string()); break;
-      case number_field(kCalibrated): module.calibrated = message.get_uint64() != 0; break;
       case text_field(kArtifact): decode_artifact(message.get_message(), module); break;
       default: message.skip();
     }
   }
-  if (module.own_outputs > module.graph.outputs.size() || module.precision > Precision::bf16)
-    fail("its settings are malformed");
+  if (module.own_outputs > module.graph.outputs.size()) fail("its settings are malformed");
   return module;
 }
 
@@ -114,8 +103,6 @@ Encoded::Encoded(const Module& module, const ir::Graph& graph) {
   pbf_writer writer(message);
   writer.add_message(kGraph, encode_graph(graph, weights));
   writer.add_uint64(kOwnOutputs, module.own_outputs);
-  writer.add_uint32(kPrecision, static_cast<std::uint32_t>(module.precision));
-  writer.add_string(kArithmetic, module.arithmetic);
   for (const Profile& profile : module.profiles) writer.add_message(kProfile, encode_profile(profile));
   if (module.seed) writer.add_uint64(kSeed, *module.seed);
   writer.add_uint64(kWorkspace, module.workspace);
@@ -125,9 +112,9 @@ Encoded::Encoded(const Module& module, const ir::Graph& graph) {
     artifact.add_uint64(kLow, key.low);
     artifact.add_bytes(kValue, value);
   }
-  for (const std::string& name : module.keep_fp32) writer.add_string(kKeepFp32, name);
-  writer.add_bool(kCalibrated, module.calibrated);
-  const Header header{kFormatVersion, canonical::kNumericsVersion, message.size(), hash_text(message)};
+  message += encode_settings(module.settings);
+  const Header header{kFormatVersion, static_cast<std::uint32_t>(module.settings.numerics_version), message.size(),
+                      checksum_of(message, kFormatVersion, module.settings.numerics_version)};
   head_.append(kMagic).append(reinterpret_cast<const char*>(&header), sizeof header).append(message);
   const auto append = [this](std::string_view piece) {
     if (!piece.empty()) pieces_.push_back(piece);
@@ -158,18 +145,22 @@ Module decode(std::string_view bytes, std::string_view name, ThreadPool* pool, c
   if (bytes.size() < sizeof header) damaged("it ends within its header");
   std::memcpy(&header, bytes.data(), sizeof header);
   bytes.remove_prefix(sizeof header);
-  if (header.format_version != kFormatVersion || header.numerics_version != canonical::kNumericsVersion) {
+  const auto is_known = [](std::uint32_t version, std::uint32_t newest) { return version >= 1 && version <= newest; };
+  if (!is_known(header.format_version, kFormatVersion) || !is_known(header.numerics_version, ir::kNumericsVersion)) {
     fail(
-        "{} has format version {} and numerics version {}, and this release reads {} and {}. It is damaged, or from a "
+        "{} has format version {} and numerics version {}, and this release reads up to {} and {}. It is damaged, or "
+        "from a "
         "later release: upgrade isobit, or build it again.",
-        name, header.format_version, header.numerics_version, kFormatVersion, canonical::kNumericsVersion);
+        name, header.format_version, header.numerics_version, kFormatVersion, ir::kNumericsVersion);
   }
   const std::string_view message = bytes.substr(0, header.message_bytes);
   if (message.size() != header.message_bytes) damaged("it is cut short");
-  if (hash_text(message) != header.message_hash) damaged("it does not match its checksum");
+  if (checksum_of(message, header.format_version, header.numerics_version) != header.message_hash)
+    damaged("it does not match its checksum");
   try {
     WeightReader weights(file, kMagic.size() + sizeof header + message.size());
     Module module = decode_module(pbf_reader(message.data(), message.size()), weights);
+    module.settings = decode_settings(message, static_cast<int>(header.numerics_version));
     weights.finish(pool, copied);
     return module;
   } catch (const Error& error) {

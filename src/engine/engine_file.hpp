@@ -9,6 +9,7 @@
 
 #include "base/file.hpp"
 #include "base/thread_pool.hpp"
+#include "engine/settings.hpp"
 #include "ir/graph.hpp"
 #include "isobit/isobit.hpp"
 
@@ -20,14 +21,10 @@ struct Module {
   ir::Graph graph{};
   /// The outputs that the model itself names come first.
   std::size_t own_outputs = 0;
-  Precision precision = Precision::model;
-  std::string arithmetic{};
+  Settings settings{};
   std::vector<Profile> profiles{};
   std::optional<std::uint64_t> seed{};
   std::size_t workspace = 0;
-  /// The settings that are in the graph already, for refitting.
-  std::vector<std::string> keep_fp32{};
-  bool calibrated = false;
   /// Tuning results and compiled code. They only save time.
   std::map<Hash, std::string> artifacts{};
 };

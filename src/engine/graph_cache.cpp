@@ -80,8 +80,8 @@ std::string describe_sample(const Sample& sample) {
 
 Hash hash_settings(const BuildOptions& options) {
   static const std::string kRelease = listed({std::string(version()), binary_notes()});
-  std::vector<std::string> parts{kRelease, format("{} {}", static_cast<int>(options.precision), options.all_outputs),
-                                 listed(options.outputs), listed(options.keep_fp32)};
+  std::vector<std::string> parts{kRelease, encode_settings(settings_of(options)), format("{}", options.all_outputs),
+                                 listed(options.outputs)};
   for (const Sample& sample : options.calibrate) parts.push_back(describe_sample(sample));
   return hash_text(listed(parts));
 }
@@ -90,7 +90,8 @@ Hash hash_settings(const BuildOptions& options) {
 
 GraphCache::GraphCache(const BuildOptions& options, const Host& host) : options_(options), host_(host) {
   const std::optional<std::filesystem::path> folder = cache_folder(options.cache, options.use_cache);
-  if (!folder) return;
+  // A dump shows every pass.
+  if (!folder || host.dump().is_enabled()) return;
   const std::uint64_t size = options.engine_cache_size ? *options.engine_cache_size : default_size();
   if (size == 0) return;
   shelf_.emplace(*folder, ".isobit-graph", size);

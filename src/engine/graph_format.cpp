@@ -38,7 +38,8 @@ enum NodeField : std::uint8_t {
   kBody,
   kNodeOrigin,
   kPlugin,
-  kKeepFp32
+  kKeepFp32,
+  kNamed
 };
 enum PairField : std::uint8_t { kFirst = 1, kSecond };
 
@@ -120,13 +121,19 @@ void encode_node(pbf_writer writer, const Node& node, std::vector<std::string_vi
   writer.add_string(kFn, std::string(name_of(node.fn)));
   for (const Expr& size : node.shape) add_expr(writer, kSize, size);
   for (const ir::Id input : node.inputs) writer.add_sint64(kOperand, input);
-  for (const std::int64_t value : node.ints) writer.add_sint64(kInt, value);
+  const ir::FlatAttributes attributes = ir::flatten(node.attributes);
+  for (const std::int64_t value : attributes.ints) writer.add_sint64(kInt, value);
   for (const Expr& expr : node.exprs) add_expr(writer, kExpr, expr);
-  for (const double real : node.reals) writer.add_double(kReal, real);
+  for (const double real : attributes.reals) writer.add_double(kReal, real);
   for (const auto& body : node.bodies) writer.add_message(kBody, encode_graph(*body, weights));
   writer.add_sint64(kNodeOrigin, node.origin);
   if (node.plugin) writer.add_message(kPlugin, encode_call(*node.plugin));
   if (node.keep_fp32) writer.add_sint64(kKeepFp32, 1);
+  for (const auto& [name, value] : attributes.named) {
+    pbf_writer pair(writer, kNamed);
+    pair.add_string(kFirst, name);
+    pair.add_sint64(kSecond, value);
+  }
   if (node.op != ir::Op::constant) return;
   writer.add_bytes(kDataHash, reinterpret_cast<const char*>(&node.data_hash), sizeof node.data_hash);
   weights.emplace_back(node.data.as<char>(), node.data.bytes());
@@ -139,8 +146,21 @@ void take_weights(Node& node, std::string_view hash, WeightReader& weights) {
   node.data = weights.next(node.dtype, sizes.value_or(Ints{}), node.data_hash);
 }
 
+/// Moves to the next field, which must be `field`.
+pbf_reader& at(pbf_reader& message, int field) {
+  expect(message.next() && static_cast<int>(message.tag()) == field);
+  return message;
+}
+
+void add_named(std::string_view bytes, ir::FlatAttributes& attributes) {
+  pbf_reader pair(bytes.data(), bytes.size());
+  const std::string name(bytes_of(at(pair, kFirst)));
+  attributes.named[name] = integer_of(at(pair, kSecond));
+}
+
 Node decode_node(pbf_reader message, const ir::Graph& graph, WeightReader& weights, int depth) {
   Node node;
+  ir::FlatAttributes attributes;
   while (message.next()) {
     switch (message.tag()) {
       case kOp: node.op = by_name<ir::Op>(bytes_of(message), ir::kOpCount); break;
@@ -148,9 +168,9 @@ Node decode_node(pbf_reader message, const ir::Graph& graph, WeightReader& weigh
       case kFn: node.fn = by_name<ir::Fn>(bytes_of(message), ir::kFnCount); break;
       case kSize: node.shape.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
       case kOperand: node.inputs.push_back(integer_of(message, 0, graph.size())); break;
-      case kInt: node.ints.push_back(integer_of(message)); break;
+      case kInt: attributes.ints.push_back(integer_of(message)); break;
       case kExpr: node.exprs.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
-      case kReal: node.reals.push_back(wire::real_of(message)); break;
+      case kReal: attributes.reals.push_back(wire::real_of(message)); break;
       case kDataHash: take_weights(node, bytes_of(message), weights); break;
       case kBody:
         node.bodies.push_back(std::make_shared<const ir::Graph>(decode_graph(bytes_of(message), weights, depth + 1)));
@@ -158,19 +178,15 @@ Node decode_node(pbf_reader message, const ir::Graph& graph, WeightReader& weigh
       case kNodeOrigin: node.origin = integer_of(message, -1, std::ssize(graph.origins)); break;
       case kPlugin: node.plugin = std::make_shared<const ir::PluginCall>(decode_call(bytes_of(message))); break;
       case kKeepFp32: node.keep_fp32 = integer_of(message) != 0; break;
+      case kNamed: add_named(bytes_of(message), attributes); break;
       default: expect(false);
     }
   }
-  expect(node.op != ir::Op::control || !node.ints.empty());
+  node.attributes = ir::traits_of(node.op).attributes;
+  unflatten(attributes, node.attributes);
   for (const std::int64_t symbol : ir::symbols_defined_by(node))
     expect(static_cast<std::size_t>(symbol) < graph.symbols.size());
   return node;
-}
-
-/// Moves to the next field, which must be `field`.
-pbf_reader& at(pbf_reader& message, int field) {
-  expect(message.next() && static_cast<int>(message.tag()) == field);
-  return message;
 }
 
 }  // namespace
@@ -255,13 +271,12 @@ ir::Graph decode_graph(std::string_view message, WeightReader& weights, int dept
       (field == kInput ? graph.inputs : graph.outputs).push_back({std::move(text), static_cast<ir::Id>(id)});
     }
   }
-  std::int64_t inputs = 0;
-  for (ir::Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op != ir::Op::input) continue;
-    expect(inputs < std::ssize(graph.inputs) && graph.inputs[inputs].id == id && graph[id].ints == Ints{inputs});
-    ++inputs;
+  // A loop's body may meet its inputs in another order than that of its ports.
+  for (std::int64_t position = 0; position < std::ssize(graph.inputs); ++position) {
+    const Node& input = graph[graph.inputs[position].id];
+    expect(input.op == ir::Op::input && input.as<ir::attr::Position>().index == position);
   }
-  expect(inputs == std::ssize(graph.inputs));
+  expect(std::ranges::count(graph.nodes, ir::Op::input, &Node::op) == std::ssize(graph.inputs));
   ir::check_symbols(graph);
   return ir::rewrite(std::move(graph), [](ir::Builder& b, Node node, ir::Id) { return b.add(std::move(node)); });
 }

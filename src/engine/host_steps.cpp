@@ -28,12 +28,12 @@ class Borrowed {
 }  // namespace
 
 void Runner::take_step(const Kernel& kernel, Step& step, const Run& run) {
-  if (kernel.kind == Kernel::Kind::measure) return measure(kernel, run.stream);
+  if (kernel.is<schedule::Measure>()) return measure(kernel, run.stream);
   const Borrowed arguments(step.arguments);
   const Borrowed results(step.results);
   for (std::size_t i = 0; i < step.arguments.size(); ++i)
-    view(step.arguments[i], kernel.buffers[i], kernel.argument_shapes[i], run);
-  kernel.kind == Kernel::Kind::plugin ? call_plugin(kernel, step, run) : control(kernel, step, run.stream);
+    view(step.arguments[i], kernel.buffers[i], argument_shapes(kernel)[i], run);
+  kernel.is<schedule::PluginStep>() ? call_plugin(kernel, step, run) : control(kernel, step, run.stream);
 }
 
 void Runner::view(Tensor& tensor, int buffer, std::span<const Expr> shape, const Run& run) const {
@@ -66,9 +66,10 @@ std::int64_t Runner::read_scalar(const void* memory, DType dtype, Stream stream)
 
 void Runner::measure(const Kernel& kernel, Stream stream) {
   const std::int64_t value = read_scalar(buffers_[kernel.buffers[0]], DType::i64, stream);
-  const std::int64_t symbol = kernel.node.ints[0];
-  const std::int64_t least = kernel.node.exprs[0].evaluate(symbols_);
-  const std::int64_t greatest = kernel.node.exprs[1].evaluate(symbols_);
+  const auto& measure = kernel.as<schedule::Measure>();
+  const std::int64_t symbol = measure.symbol;
+  const std::int64_t least = measure.least.evaluate(symbols_);
+  const std::int64_t greatest = measure.greatest.evaluate(symbols_);
   if (value < least || value > greatest) {
     fail("{} computed {} for '{}', which must lie from {} to {}. Check the inputs' values.", place_of(plan_, kernel),
          value, plan_.symbols[symbol], least, greatest);
@@ -77,18 +78,15 @@ void Runner::measure(const Kernel& kernel, Stream stream) {
 }
 
 void Runner::call_plugin(const Kernel& kernel, Step& step, const Run& run) {
-  std::span sizes(kernel.node.exprs);
-  for (std::size_t i = 0; i < step.results.size(); ++i) {
-    const auto rank = static_cast<std::size_t>(kernel.node.plugin->ranks[i]);
-    view(step.results[i], kernel.buffers[step.arguments.size() + i], sizes.first(rank), run);
-    sizes = sizes.subspan(rank);
-  }
+  const auto& plugin = kernel.as<schedule::PluginStep>();
+  for (std::size_t i = 0; i < step.results.size(); ++i)
+    view(step.results[i], kernel.buffers[step.arguments.size() + i], plugin.result_shapes[i], run);
   backend_.keep_for_capture(buffers_, run.stream);
   const auto call = [&] { (*step.plugin)(step.arguments, step.results, run.stream); };
   try {
     backend_.with_processor(std::ref(call));
   } catch (const Error& error) {
-    fail("{} ({}): {}", place_of(plan_, kernel), kernel.node.plugin->name, error.what());
+    fail("{} ({}): {}", place_of(plan_, kernel), plugin.call->name, error.what());
   }
 }
 
@@ -99,7 +97,8 @@ void Runner::control(const Kernel& kernel, Step& step, Stream stream) {
     body.execute({inputs, step.results, step.blocks.at(step.side), stream});
   };
   step.side = 0;
-  if (kernel.node.ints[0] == static_cast<std::int64_t>(ir::Control::branch)) {
+  const auto& control = kernel.as<schedule::Control>();
+  if (!control.is_loop) {
     run_body(step.bodies[condition_holds() ? 0 : 1], std::span(step.arguments).subspan(1));
   } else if (condition_holds()) {
     do {
@@ -115,10 +114,10 @@ void Runner::control(const Kernel& kernel, Step& step, Stream stream) {
       backend_.copy(step.results[i].data, step.arguments[i].data, step.results[i].bytes(), stream);
     }
   }
-  auto size = kernel.node.exprs.begin();
-  for (const Tensor& result : step.results) {
-    for (const std::int64_t found : result.shape) {
-      if (const Atom* symbol = (size++)->variable()) symbols_[symbol->id] = found;
+  for (std::size_t i = 0; i < step.results.size(); ++i) {
+    for (std::size_t axis = 0; axis < control.result_shapes[i].size(); ++axis) {
+      if (const Atom* symbol = control.result_shapes[i][axis].variable())
+        symbols_[symbol->id] = step.results[i].shape[axis];
     }
   }
   for (const int buffer : std::span(kernel.buffers).subspan(step.arguments.size()))

@@ -12,15 +12,16 @@ Engine load_from(std::string_view bytes, std::string_view name, const LoadOption
   const Host host(options.threads);
   Module module = decode(bytes, name, host.pool().get(), copied);
   const Processor processor = find_processor(options.target, options.device);
-  if (!options.arithmetic.empty()) module.arithmetic = options.arithmetic;
+  std::string& arithmetic = module.settings.arithmetic;
+  if (!options.arithmetic.empty()) arithmetic = options.arithmetic;
   const bool matters = !options.arithmetic.empty() || canonical::uses_tensor_cores(module.graph);
-  if (!matters) module.arithmetic = processor.own_arithmetic();
-  if (!processor.can_follow(module.arithmetic)) {
+  if (!matters) arithmetic = processor.own_arithmetic();
+  if (!processor.can_follow(arithmetic)) {
     fail(
         R"({} is to follow the arithmetic "{}", which the target {} cannot. Pass arithmetic="{}" to accept other bits.)",
-        name, module.arithmetic, processor.name(), processor.own_arithmetic());
+        name, arithmetic, processor.name(), processor.own_arithmetic());
   }
-  if (!processor.target && module.arithmetic == kEmulated && options.arithmetic.empty()) {
+  if (!processor.target && arithmetic == kEmulated && options.arithmetic.empty()) {
     tell(
         options.observer, Severity::warning,
         format(

@@ -39,12 +39,14 @@ class Host {
 
   [[nodiscard]] const cpu::Isa& isa() const { return isa_; }
   [[nodiscard]] const std::shared_ptr<ThreadPool>& pool() const { return pool_; }
+  [[nodiscard]] const Dump& dump() const { return dump_; }
   /// Computes constants on the CPU back end.
   [[nodiscard]] canonical::Evaluator evaluator() const;
 
  private:
   const cpu::Isa& isa_;
   std::shared_ptr<ThreadPool> pool_;
+  Dump dump_ = Dump::from_environment();
   IeeeMode mode_;
 };
 

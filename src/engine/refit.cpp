@@ -19,28 +19,27 @@ std::string signature(const ir::Graph& graph, std::size_t own_outputs) {
 
 BuildOptions options_of(const Engine::State& state, const RefitOptions& given) {
   const Module& module = state.module;
-  if (module.calibrated == given.calibrate.empty()) {
-    throw Error(module.calibrated
+  if (module.settings.calibrated == given.calibrate.empty()) {
+    throw Error(module.settings.calibrated
                     ? "the engine was calibrated, and other weights may need other tensors in float32. Pass calibrate."
                     : "the engine was built without calibrate. Leave it out, or build a new engine.");
   }
-  BuildOptions options{.target = state.target,
-                       .precision = module.precision,
-                       .shapes = module.profiles,
-                       .tune = Tune::none,
-                       .schedule_seed = module.seed,
-                       .cache = state.opened_with.cache,
-                       .use_cache = state.opened_with.use_cache,
-                       .engine_cache_size = 0,
-                       .arithmetic = module.arithmetic,
-                       .keep_fp32 = module.keep_fp32,
-                       .calibrate = given.calibrate,
-                       .device = state.opened_with.device,
-                       .workspace = module.workspace,
-                       .threads = state.opened_with.threads,
-                       .nvrtc = state.opened_with.nvrtc,
-                       .plugins = state.opened_with.plugins,
-                       .observer = given.observer};
+  const LoadOptions& opened = state.opened_with;
+  BuildOptions options = options_for(module.settings);
+  options.target = state.target;
+  options.shapes = module.profiles;
+  options.tune = Tune::none;
+  options.schedule_seed = module.seed;
+  options.cache = opened.cache;
+  options.use_cache = opened.use_cache;
+  options.engine_cache_size = 0;
+  options.calibrate = given.calibrate;
+  options.device = opened.device;
+  options.workspace = module.workspace;
+  options.threads = opened.threads;
+  options.nvrtc = opened.nvrtc;
+  options.plugins = opened.plugins;
+  options.observer = given.observer;
   for (const ir::Port& port : std::span(module.graph.outputs).subspan(module.own_outputs))
     options.outputs.push_back(port.name);
   return options;

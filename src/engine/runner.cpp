@@ -42,8 +42,7 @@ Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, s
     segments_.push_back({first, step, MemoryPlans(plan_, first, step)});
     first = step + 1;
     if (step == count) break;
-    for (const std::int64_t symbol : ir::symbols_defined_by(plan_.kernels[step].node))
-      known_from_[symbol] = segments_.size();
+    for (const std::int64_t symbol : symbols_defined_by(plan_.kernels[step])) known_from_[symbol] = segments_.size();
   }
   for (const ir::Requirement& requirement : plan_.requirements) {
     std::size_t segment = 0;
@@ -56,16 +55,16 @@ Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, s
 void Runner::add_step(int position) {
   const Kernel& kernel = plan_.kernels[position];
   Step& step = steps_[position];
-  for (const int buffer : std::span(kernel.buffers).first(kernel.argument_shapes.size()))
+  for (const int buffer : std::span(kernel.buffers).first(argument_shapes(kernel).size()))
     step.arguments.push_back({.dtype = plan_.buffers[buffer].dtype, .memory = backend_.memory()});
-  if (kernel.kind == Kernel::Kind::plugin) {
+  if (kernel.is<schedule::PluginStep>()) {
     step.plugin = &compiled_.plugin_kernels.at(position);
-    for (const DType dtype : kernel.node.plugin->types)
+    for (const DType dtype : kernel.as<schedule::PluginStep>().call->types)
       step.results.push_back({.dtype = dtype, .memory = backend_.memory()});
   }
-  if (kernel.kind != Kernel::Kind::control) return;
+  if (!kernel.is<schedule::Control>()) return;
   for (const CompiledPlan& body : compiled_.bodies.at(position)) step.bodies.emplace_back(body, backend_, workspace_);
-  for (const schedule::PortPlan& port : kernel.bodies[0]->outputs)
+  for (const schedule::PortPlan& port : kernel.as<schedule::Control>().bodies[0]->outputs)
     step.results.push_back({.dtype = port.dtype, .memory = backend_.memory()});
   for (std::vector<Block>& blocks : step.blocks) blocks.resize(step.results.size());
 }

@@ -23,7 +23,7 @@ std::optional<Id> undo(Builder& b, const ir::Graph& graph, const Node& node, std
   switch (node.op) {
     case Op::copy: return result;
     case Op::reshape: return b.reshape(result, shape);
-    case Op::permute: return b.permute(result, ir::inverse_order(node.ints));
+    case Op::permute: return b.permute(result, ir::inverse_order(node.as<ir::attr::Permute>().order));
     case Op::pad:
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
         const Expr& before = node.exprs[axis];
@@ -32,7 +32,7 @@ std::optional<Id> undo(Builder& b, const ir::Graph& graph, const Node& node, std
       }
       return position == 0 ? std::optional(b.slice(result, node.exprs, shape, steps)) : std::nullopt;
     case Op::concat: {
-      const std::int64_t axis = node.ints[0];
+      const std::int64_t axis = node.as<ir::attr::Concat>().axis;
       Shape starts(shape.size(), 0);
       for (const Id earlier : std::span(node.inputs).first(position))
         starts[axis] = starts[axis] + graph[earlier].shape[axis];

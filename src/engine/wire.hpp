@@ -8,6 +8,14 @@
 
 namespace isobit::engine::wire {
 
+/// Values of pbf_reader::tag_and_type().
+constexpr std::uint32_t text_field(std::uint32_t field) {
+  return protozero::tag_and_type(field, protozero::pbf_wire_type::length_delimited);
+}
+constexpr std::uint32_t number_field(std::uint32_t field) {
+  return protozero::tag_and_type(field, protozero::pbf_wire_type::varint);
+}
+
 inline void expect(bool holds) {
   if (!holds) fail("its graph is malformed");
 }

@@ -2,7 +2,6 @@
 #include "ir/builder.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -20,18 +19,16 @@ std::uint64_t hash_of(const Node& node) {
   std::uint64_t hash = mix(mix(static_cast<std::uint64_t>(node.op), static_cast<std::uint64_t>(node.fn)),
                            node.data_hash.low ^ plugin_of(node).low);
   for (const Id input : node.inputs) hash = mix(hash, input);
-  for (const std::int64_t value : node.ints) hash = mix(hash, value);
+  for (const std::int64_t value : flatten(node.attributes).ints) hash = mix(hash, value);
   for (const Expr& size : node.shape) hash = mix(hash, size.hash());
   for (const Expr& size : node.exprs) hash = mix(hash, size.hash());
   return hash;
 }
 
 bool same_value(const Node& a, const Node& b) {
-  const auto bits = [](double real) { return std::bit_cast<std::uint64_t>(real); };
-  return a.op == b.op && a.dtype == b.dtype && a.fn == b.fn && a.inputs == b.inputs && a.ints == b.ints &&
-         a.shape == b.shape && a.exprs == b.exprs && std::ranges::equal(a.reals, b.reals, {}, bits, bits) &&
-         a.data_hash == b.data_hash && a.bodies == b.bodies && plugin_of(a) == plugin_of(b) &&
-         a.keep_fp32 == b.keep_fp32;
+  return a.op == b.op && a.dtype == b.dtype && a.fn == b.fn && a.inputs == b.inputs && a.shape == b.shape &&
+         a.exprs == b.exprs && a.data_hash == b.data_hash && a.bodies == b.bodies && plugin_of(a) == plugin_of(b) &&
+         a.keep_fp32 == b.keep_fp32 && flatten(a.attributes) == flatten(b.attributes);
 }
 
 }  // namespace
@@ -81,7 +78,8 @@ Id Builder::input(std::string name, DType dtype, Shape shape) {
   for (const Expr& size : shape)
     invariant(size.constant() || size.variable() != nullptr, "an input's size is a formula");
   const auto position = static_cast<std::int64_t>(graph_.inputs.size());
-  const Id id = add({.op = Op::input, .dtype = dtype, .shape = std::move(shape), .ints = {position}});
+  const Id id =
+      add({.op = Op::input, .dtype = dtype, .shape = std::move(shape), .attributes = attr::Position{position}});
   graph_.inputs.push_back({std::move(name), id});
   return id;
 }
@@ -109,8 +107,8 @@ Graph Builder::extract(const std::vector<Id>& ids) const {
     node.origin = -1;
     for (Id& input : node.inputs) input = renumbered.at(input);
     if (node.op != Op::input) continue;
-    part.inputs.push_back({graph_.inputs[node.ints[0]].name, new_id});
-    node.ints[0] = static_cast<std::int64_t>(part.inputs.size()) - 1;
+    part.inputs.push_back({graph_.inputs[node.as<attr::Position>().index].name, new_id});
+    node.as<attr::Position>().index = static_cast<std::int64_t>(part.inputs.size()) - 1;
   }
   for (const Id id : ids) part.outputs.push_back({"", renumbered.at(id)});
   return part;
@@ -131,10 +129,11 @@ std::optional<Id> Builder::simplified_view(const Node& node) {
       if (source.op == Op::reshape) return reshape(source.inputs[0], node.shape);
       break;
     case Op::permute:
-      if (std::ranges::is_sorted(node.ints) && same_shape) return x;
+      if (std::ranges::is_sorted(node.as<attr::Permute>().order) && same_shape) return x;
       if (source.op == Op::permute) {
         Ints order;
-        for (const std::int64_t axis : node.ints) order.push_back(source.ints[axis]);
+        for (const std::int64_t axis : node.as<attr::Permute>().order)
+          order.push_back(source.as<attr::Permute>().order[axis]);
         return permute(source.inputs[0], order);
       }
       break;
@@ -143,7 +142,7 @@ std::optional<Id> Builder::simplified_view(const Node& node) {
       if (source.op == Op::broadcast) return broadcast(source.inputs[0], node.shape);
       break;
     case Op::slice:
-      if (same_shape && all_zero() && std::ranges::count(node.ints, 1) == node.rank()) return x;
+      if (same_shape && all_zero() && std::ranges::count(node.as<attr::Slice>().steps, 1) == node.rank()) return x;
       break;
     case Op::pad:
       if (same_shape && all_zero()) return x;

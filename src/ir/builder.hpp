@@ -33,6 +33,7 @@ class Builder {
   [[nodiscard]] DType dtype(Id id) const { return nodes_[id].dtype; }
   [[nodiscard]] int rank(Id id) const { return nodes_[id].rank(); }
   [[nodiscard]] const std::vector<std::string>& symbols() const { return graph_.symbols; }
+  [[nodiscard]] const std::vector<Requirement>& requirements() const { return graph_.requirements; }
 
   /// Later nodes and requirements come from this node of the model.
   void begin_origin(Origin origin, bool keep_fp32 = false);
@@ -40,6 +41,9 @@ class Builder {
   /// Whether the precision setting leaves later nodes in float32.
   [[nodiscard]] bool keeps_fp32() const { return keep_fp32_; }
   void keep_fp32(bool keep) { keep_fp32_ = keep; }
+  /// Whether ops::checked makes an index that is out of range an error.
+  [[nodiscard]] bool checks_indices() const { return checks_indices_; }
+  void check_indices(bool check) { checks_indices_ = check; }
 
   Expr new_symbol(std::string name, Bounds bounds = {0, kLargestSize});
   /// Throws now if the condition cannot hold, and otherwise has runs check it unless it always holds.
@@ -151,6 +155,7 @@ class Builder {
   std::map<std::tuple<Id, std::int64_t, std::int64_t>, Expr> measured_;
   int origin_ = -1;
   bool keep_fp32_ = false;
+  bool checks_indices_ = false;
 
   friend Graph rewrite(Graph, const std::function<Id(Builder&, Node, Id)>&, const std::function<Expr(const Expr&)>&);
 };

@@ -29,17 +29,18 @@ class Checker {
     kElementLimit.check(elements);
     for (const Node* input : inputs_) expect(has_results(input->op) == (node_.op == Op::result), "misplaced result");
     expect((node_.plugin != nullptr) == (node_.op == Op::plugin), "misplaced plugin");
+    expect(node_.attributes.index() == traits_of(node_.op).attributes.index(), "wrong attributes");
     switch (node_.op) {
-      case Op::input: return attributes(0, 1);
+      case Op::input: return operands(0);
       case Op::constant: return constant();
       case Op::sizes:
         expect(product(node_.shape) == static_cast<std::int64_t>(node_.exprs.size()), "wrong element count");
         expect(node_.dtype == DType::i64, "sizes are int64");
-        return attributes(0, 0, node_.exprs.size());
-      case Op::iota: expect(rank_ == 1 && node_.dtype == DType::i64, "not an int64 vector"); return attributes(0, 0);
+        return operands(0, node_.exprs.size());
+      case Op::iota: expect(rank_ == 1 && node_.dtype == DType::i64, "not an int64 vector"); return operands(0);
       case Op::map: return map();
       case Op::reshape:
-        view(0, 0, false);
+        view(0, false);
         return equal(product(node_.shape), product(in().shape), "the element count changes");
       case Op::permute: return permute();
       case Op::broadcast: return broadcast();
@@ -48,25 +49,22 @@ class Checker {
       case Op::pad: return pad();
       case Op::concat: return concat();
       case Op::gather: expect(inputs_.size() >= 2, "no index"); return selection(node_, 1);
-      case Op::copy:
-        view(1, 0);
-        expect(node_.ints[0] >= 1 && node_.ints[0] <= 1024, "bad alignment");
-        return same_shape(in());
+      case Op::copy: return copy();
       case Op::scatter: return scatter();
       case Op::reduce: return reduce();
       case Op::scan:
-        view(0, 0);
+        view();
         expect(rank_ >= 1 && is_reduction(node_.fn), "bad scan");
         return same_shape(in());
       case Op::sort:
-        attributes(1, 1);
+        operands(1);
         expect(rank_ >= 1 && node_.dtype == DType::i64, "bad sort");
         return same_shape(in());
       case Op::matmul: return matmul();
       case Op::conv: return conv();
       case Op::attention: return attention();
       case Op::measure:
-        attributes(1, 1, 2);
+        operands(1, 2);
         return expect(rank_ == 0 && in().rank() == 0 && in().dtype == DType::i64, "not an int64 scalar");
       case Op::control: return control();
       case Op::plugin: return plugin();
@@ -102,11 +100,11 @@ class Checker {
     expect(other.shape.size() == rank_, "ranks differ");
     for (std::size_t axis = 0; axis < rank_; ++axis) equal(node_.shape[axis], other.shape[axis]);
   }
-  void attributes(std::size_t inputs, std::size_t ints, std::size_t exprs = 0) const {
-    expect(inputs_.size() == inputs && node_.ints.size() == ints && node_.exprs.size() == exprs, "wrong operand count");
+  void operands(std::size_t inputs, std::size_t exprs = 0) const {
+    expect(inputs_.size() == inputs && node_.exprs.size() == exprs, "wrong operand count");
   }
-  void view(std::size_t ints, std::size_t exprs, bool same_rank = true) const {
-    attributes(1, ints, exprs);
+  void view(std::size_t exprs = 0, bool same_rank = true) const {
+    operands(1, exprs);
     expect(node_.dtype == in().dtype && (!same_rank || in().shape.size() == rank_), "types or ranks differ");
   }
   void axis_in_range(std::int64_t axis, std::size_t rank) const {
@@ -115,9 +113,9 @@ class Checker {
   void positive_step(std::int64_t step) const {
     expect(step >= 1 && step <= kLongestStride, "a stride or dilation is out of range");
   }
-  void ascending_axes() const {
-    for (const std::int64_t axis : node_.ints) axis_in_range(axis, rank_);
-    expect(std::ranges::adjacent_find(node_.ints, std::greater_equal<>()) == node_.ints.end(), "an axis is repeated");
+  void ascending(const Ints& axes) const {
+    for (const std::int64_t axis : axes) axis_in_range(axis, rank_);
+    expect(std::ranges::adjacent_find(axes, std::greater_equal<>()) == axes.end(), "an axis is repeated");
   }
   /// `position` lies in [0, size), unless the node has no element to read it for.
   void inside(const Expr& position, const Expr& size, const Expr& count) const {
@@ -127,14 +125,14 @@ class Checker {
   }
 
   void constant() const {
-    attributes(0, 0);
+    operands(0);
     expect(node_.data.data != nullptr && node_.data.dtype == node_.dtype && to_shape(node_.data.shape) == node_.shape,
            "wrong data");
   }
 
   void map() const {
     const Fn fn = node_.fn;
-    attributes(arity(fn), 0);
+    operands(arity(fn));
     for (const Node* input : inputs_) same_shape(*input);
     if (fn == Fn::cast) return;
     if (fn == Fn::bitcast) return expect(size_of(node_.dtype) == size_of(in().dtype), "element sizes differ");
@@ -149,10 +147,12 @@ class Checker {
   }
 
   void permute() const {
-    view(rank_, 0);
+    view();
+    const Ints& order = node_.as<attr::Permute>().order;
+    expect(order.size() == rank_, "ranks differ");
     std::vector<bool> seen(rank_);
     for (std::size_t axis = 0; axis < rank_; ++axis) {
-      const std::int64_t source = node_.ints[axis];
+      const std::int64_t source = order[axis];
       axis_in_range(source, rank_);
       expect(!seen[source], "an axis is repeated");
       seen[source] = true;
@@ -161,7 +161,7 @@ class Checker {
   }
 
   void broadcast() const {
-    view(0, 0);
+    view();
     for (std::size_t axis = 0; axis < rank_; ++axis) {
       const Expr& from = in().shape[axis];
       const Expr& to = node_.shape[axis];
@@ -171,42 +171,45 @@ class Checker {
   }
 
   void slice() const {
-    view(rank_, rank_);
+    view(rank_);
+    const Ints& steps = node_.as<attr::Slice>().steps;
+    expect(steps.size() == rank_, "ranks differ");
     for (std::size_t axis = 0; axis < rank_; ++axis) {
       const Expr& start = node_.exprs[axis];
       const Expr& count = node_.shape[axis];
-      if (start == 0 && node_.ints[axis] == 1 && count == in().shape[axis]) continue;
+      if (start == 0 && steps[axis] == 1 && count == in().shape[axis]) continue;
       inside(start, in().shape[axis], count);
-      inside(start + (count - 1) * node_.ints[axis], in().shape[axis], count);
+      inside(start + (count - 1) * steps[axis], in().shape[axis], count);
     }
   }
 
   void window() const {
-    view(3, 0, false);
+    view(0, false);
     expect(in().shape.size() + 1 == rank_, "ranks differ");
-    axis_in_range(node_.ints[0], in().shape.size());
-    positive_step(node_.ints[1]);
-    positive_step(node_.ints[2]);
-    const auto axis = static_cast<std::size_t>(node_.ints[0]);
+    const auto& window = node_.as<attr::Window>();
+    axis_in_range(window.axis, in().shape.size());
+    positive_step(window.stride);
+    positive_step(window.dilation);
+    const auto axis = static_cast<std::size_t>(window.axis);
     for (std::size_t i = 0; i < in().shape.size(); ++i) {
       if (i != axis) equal(in().shape[i], node_.shape[i < axis ? i : i + 1]);
     }
     const Expr& count = node_.shape[axis];
     const Expr& size = node_.shape[axis + 1];
-    const Expr last = (count - 1) * node_.ints[1] + (size - 1) * node_.ints[2];
+    const Expr last = (count - 1) * window.stride + (size - 1) * window.dilation;
     at_least_zero(max(in().shape[axis] - 1 - last, -min(count, size)), "the window does not fit");
   }
 
   void pad() const {
-    attributes(2, 0, rank_);
+    operands(2, rank_);
     expect(in().shape.size() == rank_ && in(1).rank() == 0, "ranks differ");
     expect(in().dtype == node_.dtype && in(1).dtype == node_.dtype, "types differ");
   }
 
   void concat() const {
-    attributes(std::max<std::size_t>(inputs_.size(), 1), 1);
-    axis_in_range(node_.ints[0], rank_);
-    const auto joined = static_cast<std::size_t>(node_.ints[0]);
+    operands(std::max<std::size_t>(inputs_.size(), 1));
+    axis_in_range(node_.as<attr::Concat>().axis, rank_);
+    const auto joined = static_cast<std::size_t>(node_.as<attr::Concat>().axis);
     Expr total;
     for (const Node* part : inputs_) {
       expect(part->dtype == node_.dtype && part->shape.size() == rank_, "types or ranks differ");
@@ -232,6 +235,13 @@ class Checker {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) equal(selected.shape[axis], shape[axis]);
   }
 
+  void copy() const {
+    view();
+    const std::int64_t alignment = node_.as<attr::Copy>().row_alignment;
+    expect(alignment >= 1 && alignment <= 1024, "bad alignment");
+    same_shape(in());
+  }
+
   void scatter() const {
     expect(inputs_.size() >= 3 && (node_.fn == Fn::cast || is_reduction(node_.fn)) && node_.dtype == in().dtype,
            "bad scatter");
@@ -240,14 +250,15 @@ class Checker {
   }
 
   void reduce() const {
-    attributes(1, node_.ints.size());
+    operands(1);
     expect(
         is_reduction(node_.fn) && in().shape.size() == rank_ && compute_type(node_.dtype) == compute_type(in().dtype),
         "bad reduction");
-    ascending_axes();
+    const Ints& axes = node_.as<attr::Reduce>().axes;
+    ascending(axes);
     for (std::size_t axis = 0; axis < rank_; ++axis) {
       equal(node_.shape[axis],
-            std::ranges::count(node_.ints, static_cast<std::int64_t>(axis)) != 0 ? Expr(1) : in().shape[axis]);
+            std::ranges::count(axes, static_cast<std::int64_t>(axis)) != 0 ? Expr(1) : in().shape[axis]);
     }
   }
 
@@ -255,11 +266,18 @@ class Checker {
     expect(in().dtype == in(1).dtype, "types differ");
     expect(compute_type(in().dtype) == DType::f32 && compute_type(node_.dtype) == DType::f32,
            "the type is not supported");
-    expect(node_.ints[0] == 0 || (node_.ints[0] == 1 && is_half(in().dtype)), "bad summation");
+    const SumOrder& order = sum_order_of(node_);
+    expect(order.summation == Summation::fma || is_half(in().dtype), "bad summation");
+    chain_length(order.chain_length);
+  }
+
+  /// Kernels take whole steps of up to 64 terms.
+  void chain_length(std::int64_t length) const {
+    expect(length >= 64 && length <= 4096 && length % 64 == 0, "the length of a chain is not supported");
   }
 
   void matmul() const {
-    attributes(2, 1);
+    operands(2);
     contraction_types();
     const Shape& a = in().shape;
     const Shape& b = in(1).shape;
@@ -273,13 +291,17 @@ class Checker {
   void conv() const {
     expect(rank_ >= 3, "there is no spatial axis");
     const std::size_t spatial = rank_ - 2;
-    attributes(2, 2 + 2 * spatial, spatial);
+    operands(2, spatial);
     contraction_types();
-    for (std::size_t i = 1; i < node_.ints.size(); ++i) positive_step(node_.ints[i]);
+    const auto& conv = node_.as<attr::Conv>();
+    expect(conv.strides.size() == spatial && conv.dilations.size() == spatial, "ranks differ");
+    positive_step(conv.groups);
+    for (const std::int64_t stride : conv.strides) positive_step(stride);
+    for (const std::int64_t dilation : conv.dilations) positive_step(dilation);
     expect(in().shape.size() == rank_ && in(1).shape.size() == rank_, "ranks differ");
     const std::optional<Ints> filter = static_sizes(in(1).shape);
     expect(filter.has_value(), "the filter's shape is not fixed");
-    const std::int64_t groups = node_.ints[1];
+    const std::int64_t groups = conv.groups;
     expect(in(1).shape[0].constant().value_or(0) % groups == 0, "the groups do not divide the filters");
     equal(in().shape.back(), in(1).shape.back() * groups, "the channel counts differ");
     equal(in().shape[0], node_.shape[0]);
@@ -287,8 +309,11 @@ class Checker {
   }
 
   void attention() const {
-    attributes(std::clamp<std::size_t>(inputs_.size(), 3, 5), 1);
-    expect(rank_ >= 2 && node_.reals.size() == 1 && compute_type(node_.dtype) == DType::f32, "bad attention");
+    operands(std::clamp<std::size_t>(inputs_.size(), 3, 5));
+    expect(rank_ >= 2 && compute_type(node_.dtype) == DType::f32, "bad attention");
+    const AttentionOrder& order = node_.as<attr::Attention>().order;
+    expect(order.key_block == 64, "the block of keys is not supported");
+    chain_length(order.chain_length);
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       expect(in(i).shape.size() == rank_, "ranks differ");
       expect(i < 3 ? in(i).dtype == node_.dtype : compute_type(in(i).dtype) == DType::f32, "types differ");
@@ -308,8 +333,8 @@ class Checker {
 
   void control() const {
     expect(!inputs_.empty() && in().dtype == DType::boolean && in().rank() == 0, "the condition is not a bool scalar");
-    const bool branch = !node_.ints.empty() && node_.ints[0] == static_cast<std::int64_t>(Control::branch);
-    expect(!node_.ints.empty() && node_.bodies.size() == (branch ? 2U : 1U), "wrong number of bodies");
+    const bool branch = !node_.as<attr::Control>().is_loop;
+    expect(node_.bodies.size() == (branch ? 2U : 1U), "wrong number of bodies");
     const auto alike = [](const Node& a, const Node& b) { return a.dtype == b.dtype && a.rank() == b.rank(); };
     const std::span<const Node* const> arguments = inputs_.subspan(branch ? 1 : 0);
     const Graph& first = *node_.bodies[0];
@@ -339,13 +364,13 @@ class Checker {
       expect(static_cast<std::size_t>(rank) <= kHighestRank, "a result has too many axes");
       dimensions += static_cast<std::size_t>(rank);
     }
-    attributes(inputs_.size(), 0, dimensions);
+    operands(inputs_.size(), dimensions);
     for (const Expr& size : node_.exprs) at_least_zero(size, "a size is negative");
   }
 
   void result() const {
-    attributes(1, 1);
-    const std::int64_t position = node_.ints[0];
+    operands(1);
+    const std::int64_t position = node_.as<attr::Position>().index;
     if (in().op == Op::plugin) {
       axis_in_range(position, in().plugin->types.size());
       expect(node_.dtype == in().plugin->types[position], "types differ");
@@ -354,7 +379,7 @@ class Checker {
       axis_in_range(position, body.outputs.size());
       expect(node_.dtype == body[body.outputs[position].id].dtype, "types differ");
     }
-    expect(node_.shape == result_shape(in(), node_.ints[0]), "sizes differ");
+    expect(node_.shape == result_shape(in(), position), "sizes differ");
   }
 
   void normalisation() const {
@@ -363,14 +388,13 @@ class Checker {
     for (const Node* input : inputs_) {
       expect(is_float(input->dtype) && compute_type(input->dtype) == compute_type(node_.dtype), "types differ");
     }
-    if (node_.op == Op::softmax) return attributes(1, 0);
-    expect(node_.reals.size() == 1, "no epsilon");
+    if (node_.op == Op::softmax) return operands(1);
     if (node_.op == Op::layer_norm) {
       expect(inputs_.size() <= 3, "wrong operand count");
       for (const Node* input : inputs_) same_shape(*input);
-      return ascending_axes();
+      return ascending(node_.as<attr::LayerNorm>().axes);
     }
-    attributes(5, 0);
+    operands(5);
     for (const Node* vector : inputs_.subspan(1)) {
       expect(vector->rank() == 1, "a parameter is not a vector");
       equal(vector->shape[0], node_.shape[1]);

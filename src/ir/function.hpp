@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
 
 // clang-format off
@@ -31,14 +32,28 @@ constexpr int kFnCount = static_cast<int>(Fn::less_equal) + 1;
 
 std::string_view name_of(Fn fn);
 
-constexpr bool has_coarse_form(Fn fn) { return fn >= Fn::exp && fn <= Fn::silu; }
-constexpr bool needs_floats(Fn fn) { return fn >= Fn::is_nan && fn <= Fn::atan; }
-constexpr bool needs_integers(Fn fn) { return fn >= Fn::bit_and && fn <= Fn::shift_right; }
-constexpr bool yields_bool(Fn fn) { return fn == Fn::is_nan || fn >= Fn::equal; }
-constexpr int arity(Fn fn) { return fn == Fn::select || fn == Fn::fma ? 3 : fn >= Fn::add ? 2 : 1; }
-constexpr bool is_commutative(Fn fn) {
-  return fn == Fn::add || fn == Fn::mul || fn == Fn::min || fn == Fn::max || fn == Fn::equal ||
-         (fn >= Fn::bit_and && fn <= Fn::bit_xor);
+constexpr bool is_among(Fn fn, std::initializer_list<Fn> functions) {
+  bool found = false;
+  for (const Fn other : functions) found = found || other == fn;
+  return found;
 }
+
+#define ISOBIT_LISTED(name) Fn::name,
+constexpr bool has_coarse_form(Fn fn) { return is_among(fn, {ISOBIT_COARSE_FUNCTIONS(ISOBIT_LISTED)}); }
+constexpr bool needs_floats(Fn fn) {
+  return has_coarse_form(fn) || is_among(fn, {ISOBIT_FLOAT_FUNCTIONS(ISOBIT_LISTED) Fn::is_nan});
+}
+constexpr bool needs_integers(Fn fn) { return is_among(fn, {ISOBIT_BIT_FUNCTIONS(ISOBIT_LISTED)}); }
+constexpr bool yields_bool(Fn fn) { return is_among(fn, {ISOBIT_COMPARISONS(ISOBIT_LISTED) Fn::is_nan}); }
+constexpr int arity(Fn fn) {
+  if (fn == Fn::select || fn == Fn::fma) return 3;
+  const bool is_binary = is_among(fn, {ISOBIT_BINARY_FUNCTIONS(ISOBIT_LISTED) ISOBIT_COMPARISONS(ISOBIT_LISTED)});
+  return is_binary || needs_integers(fn) ? 2 : 1;
+}
+#undef ISOBIT_LISTED
+constexpr bool is_commutative(Fn fn) {
+  return is_among(fn, {Fn::add, Fn::mul, Fn::min, Fn::max, Fn::equal, Fn::bit_and, Fn::bit_or, Fn::bit_xor});
+}
+constexpr bool rounds_to_integer(Fn fn) { return is_among(fn, {Fn::floor, Fn::ceil, Fn::round, Fn::trunc}); }
 
 }  // namespace isobit::ir

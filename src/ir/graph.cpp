@@ -14,17 +14,9 @@ std::string_view name_of(Fn fn) {
   return kNames.at(static_cast<std::size_t>(fn));
 }
 
-std::string_view name_of(Op op) {
-  static constexpr std::array<std::string_view, kOpCount> kNames{
-      "input",     "constant", "sizes",   "iota",   "map",     "reshape", "permute",    "broadcast", "slice",  "window",
-      "pad",       "concat",   "gather",  "copy",   "scatter", "reduce",  "scan",       "sort",      "matmul", "conv",
-      "attention", "measure",  "control", "plugin", "result",  "softmax", "layer_norm", "batch_norm"};
-  return kNames.at(static_cast<std::size_t>(op));
-}
-
 Ints symbols_defined_by(const Node& node) {
-  if (node.op == Op::measure) return node.ints;
-  if (node.op == Op::control) return {node.ints.begin() + 1, node.ints.end()};
+  if (node.op == Op::measure) return {node.as<attr::Measure>().symbol};
+  if (node.op == Op::control) return node.as<attr::Control>().symbols;
   return {};
 }
 
@@ -66,9 +58,8 @@ std::string to_string(const Graph& graph) {
     if (node.op != Op::map && node.fn != Fn::cast) text += format(".{}", name_of(node.fn));
     if (node.plugin) text += " " + node.plugin->name;
     for (const Id input : node.inputs) text += format(" %{}", input);
-    if (!node.ints.empty()) text += " " + isobit::to_string(node.ints);
+    text += to_string(node.attributes);
     if (!node.exprs.empty()) text += " " + isobit::to_string(node.exprs, graph.symbols);
-    for (const double real : node.reals) text += format(" {}", real);
     if (node.op == Op::constant && node.data.elements() == 1) text += format(" {}", real_at(node.data, 0));
     text += format(" : {} {}\n", name_of(node.dtype), isobit::to_string(node.shape, graph.symbols));
     for (const std::shared_ptr<const Graph>& body : node.bodies) text += "{\n" + to_string(*body) + "}\n";
@@ -94,12 +85,16 @@ bool fits_attention(const Expr& head_size) {
 }
 
 ConvGeometry geometry_of(const Node& conv) {
-  const auto strides = conv.ints.begin() + 2;
-  const auto dilations = strides + static_cast<std::ptrdiff_t>(conv.exprs.size());
-  return {.strides = {strides, dilations},
-          .dilations = {dilations, conv.ints.end()},
-          .padding = conv.exprs,
-          .groups = conv.ints[1]};
+  const auto& attributes = conv.as<attr::Conv>();
+  return {attributes.strides, attributes.dilations, conv.exprs, attributes.groups};
+}
+
+const SumOrder& sum_order_of(const Node& product) {
+  return product.op == Op::conv ? product.as<attr::Conv>().order : product.as<attr::Matmul>().order;
+}
+
+SumOrder& sum_order_of(Node& product) {
+  return product.op == Op::conv ? product.as<attr::Conv>().order : product.as<attr::Matmul>().order;
 }
 
 }  // namespace isobit::ir

@@ -11,6 +11,7 @@
 #include "base/hash.hpp"
 #include "base/tensor.hpp"
 #include "ir/function.hpp"
+#include "ir/op.hpp"
 
 namespace isobit::ir {
 
@@ -18,54 +19,6 @@ namespace isobit::ir {
 using Id = std::int32_t;
 
 constexpr std::size_t kHighestRank = 16;
-
-/// Each comment lists the inputs and the attributes; ir/builder.hpp says what they mean.
-enum class Op : std::uint8_t {
-  input,      // ints: position among the graph's inputs
-  constant,   // data
-  sizes,      // exprs: the elements
-  iota,       //
-  map,        // operands; fn
-  reshape,    // x
-  permute,    // x; ints: the axis of x that each axis comes from
-  broadcast,  // x
-  slice,      // x; exprs: starts; ints: steps
-  window,     // x; ints: axis, stride, dilation
-  pad,        // x, fill; exprs: the padding before each axis
-  concat,     // parts; ints: axis
-  gather,     // data, indices
-  copy,       // x; ints: the multiple of elements at which each row starts
-  scatter,    // data, updates, indices; fn
-  reduce,     // x; fn; ints: axes
-  scan,       // x; fn
-  sort,       // x; ints: descending
-  matmul,     // a, b; ints: Summation
-  conv,       // x, filter; ints: Summation, groups, strides, dilations; exprs: the padding before each axis
-  attention,  // q, k, v, up to two biases; reals: scale; ints: NaN guard
-  measure,    // x; ints: symbol; exprs: its least and greatest value
-  control,    // arguments; bodies; ints: Control, then the symbols that it defines; exprs: its results' sizes
-  plugin,     // arguments; plugin; exprs: its results' sizes
-  result,     // control or plugin; ints: position
-  // Canonicalisation replaces the rest by primitives.
-  softmax,     // x
-  layer_norm,  // x, optionally scale, optionally shift; ints: axes; reals: epsilon
-  batch_norm,  // x, scale, shift, mean, variance; reals: epsilon
-};
-
-constexpr int kOpCount = static_cast<int>(Op::batch_norm) + 1;
-
-std::string_view name_of(Op op);
-
-/// A view computes nothing: each of its elements is one element of its input.
-constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::window; }
-
-/// Such a node defines no tensor itself: its `result` nodes do.
-constexpr bool has_results(Op op) { return op == Op::control || op == Op::plugin; }
-
-/// How a matmul or a convolution adds its products. docs/numerics.md defines both.
-enum class Summation : std::uint8_t { fma, tensor_core };
-
-enum class Control : std::uint8_t { branch, loop };
 
 struct Graph;
 struct PluginCall;
@@ -76,9 +29,9 @@ struct Node {
   Shape shape{};
   std::vector<Id> inputs{};
   Fn fn = Fn::cast;
-  Ints ints{};
+  OpAttributes attributes{};
+  /// The attributes that may depend on sizes.
   std::vector<Expr> exprs{};
-  std::vector<double> reals{};
   Tensor data{};
   Hash data_hash{};
   std::vector<std::shared_ptr<const Graph>> bodies{};
@@ -90,6 +43,15 @@ struct Node {
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
   [[nodiscard]] bool is(Fn function) const { return op == Op::map && fn == function; }
+  /// The attributes, whose type traits_of(op) gives.
+  template <class Type>
+  [[nodiscard]] const Type& as() const {
+    return std::get<Type>(attributes);
+  }
+  template <class Type>
+  [[nodiscard]] Type& as() {
+    return std::get<Type>(attributes);
+  }
 };
 
 struct Port {
@@ -144,6 +106,9 @@ struct ConvGeometry {
   std::int64_t groups = 1;
 };
 ConvGeometry geometry_of(const Node& conv);
-inline Summation summation_of(const Node& node) { return static_cast<Summation>(node.ints[0]); }
+
+/// Of a matmul or a convolution.
+const SumOrder& sum_order_of(const Node& product);
+SumOrder& sum_order_of(Node& product);
 
 }  // namespace isobit::ir

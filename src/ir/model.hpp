@@ -34,6 +34,8 @@ struct ReadOptions {
   std::map<std::string, std::size_t> input_ranks{};
   /// Told of the parts of the model's bytes whose weights have been copied. May be empty.
   CopiedBytes copied{};
+  /// For Builder::check_indices.
+  bool check_indices = false;
 };
 
 struct Model {

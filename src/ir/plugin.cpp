@@ -87,8 +87,11 @@ std::vector<Id> Builder::plugin(PluginCall call, std::vector<Id> arguments, cons
   std::vector<Id> ids;
   ids.reserve(results.size());
   for (const TensorType& result : results)
-    ids.push_back(add(
-        {.op = Op::result, .dtype = result.dtype, .shape = result.shape, .inputs = {id}, .ints = {std::ssize(ids)}}));
+    ids.push_back(add({.op = Op::result,
+                       .dtype = result.dtype,
+                       .shape = result.shape,
+                       .inputs = {id},
+                       .attributes = attr::Position{std::ssize(ids)}}));
   return ids;
 }
 

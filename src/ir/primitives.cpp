@@ -92,7 +92,11 @@ Id Builder::permute(Id x, Ints order) {
     check_axis(axis, rank(x));
     permuted.push_back(shape(x)[axis]);
   }
-  return add({.op = Op::permute, .dtype = dtype(x), .shape = permuted, .inputs = {x}, .ints = std::move(order)});
+  return add({.op = Op::permute,
+              .dtype = dtype(x),
+              .shape = permuted,
+              .inputs = {x},
+              .attributes = attr::Permute{std::move(order)}});
 }
 
 Id Builder::broadcast(Id x, Shape shape) {
@@ -106,7 +110,7 @@ Id Builder::slice(Id x, Shape starts, Shape sizes, Ints steps) {
               .dtype = dtype(x),
               .shape = std::move(sizes),
               .inputs = {x},
-              .ints = std::move(steps),
+              .attributes = attr::Slice{std::move(steps)},
               .exprs = std::move(starts)});
 }
 
@@ -126,7 +130,11 @@ Id Builder::window(Id x, int axis, const Expr& count, const Expr& size, std::int
   Shape sizes = shape(x);
   sizes[axis] = size;
   sizes.insert(sizes.begin() + axis, count);
-  return add({.op = Op::window, .dtype = dtype(x), .shape = sizes, .inputs = {x}, .ints = {axis, stride, dilation}});
+  return add({.op = Op::window,
+              .dtype = dtype(x),
+              .shape = sizes,
+              .inputs = {x},
+              .attributes = attr::Window{axis, stride, dilation}});
 }
 
 Id Builder::pad(Id x, Shape before, const Shape& after, Id fill) {
@@ -149,11 +157,13 @@ Id Builder::concat(std::vector<Id> parts, int axis) {
     }
   }
   sizes[axis] = total;
-  return add({.op = Op::concat, .dtype = dtype(parts[0]), .shape = sizes, .inputs = parts, .ints = {axis}});
+  return add(
+      {.op = Op::concat, .dtype = dtype(parts[0]), .shape = sizes, .inputs = parts, .attributes = attr::Concat{axis}});
 }
 
 Id Builder::copy(Id x, std::int64_t row_alignment) {
-  return add({.op = Op::copy, .dtype = dtype(x), .shape = shape(x), .inputs = {x}, .ints = {row_alignment}});
+  return add(
+      {.op = Op::copy, .dtype = dtype(x), .shape = shape(x), .inputs = {x}, .attributes = attr::Copy{row_alignment}});
 }
 
 Id Builder::gather(Id data, std::vector<Id> indices) {
@@ -183,7 +193,7 @@ Id Builder::reduce(Fn fn, Id x, Ints axes, std::optional<DType> dtype) {
               .shape = sizes,
               .inputs = {x},
               .fn = fn,
-              .ints = axes});
+              .attributes = attr::Reduce{axes}});
 }
 
 Id Builder::scan(Fn fn, Id x) {
@@ -191,7 +201,8 @@ Id Builder::scan(Fn fn, Id x) {
 }
 
 Id Builder::sort(Id x, bool descending) {
-  return add({.op = Op::sort, .dtype = DType::i64, .shape = shape(x), .inputs = {x}, .ints = {descending ? 1 : 0}});
+  return add(
+      {.op = Op::sort, .dtype = DType::i64, .shape = shape(x), .inputs = {x}, .attributes = attr::Sort{descending}});
 }
 
 Id Builder::matmul(Id a, Id b) {
@@ -203,7 +214,7 @@ Id Builder::matmul(Id a, Id b) {
   }
   Shape sizes = shape(a);
   sizes.back() = shape(b).back();
-  return add({.op = Op::matmul, .dtype = dtype(a), .shape = sizes, .inputs = {a, b}, .ints = {0}});
+  return add({.op = Op::matmul, .dtype = dtype(a), .shape = sizes, .inputs = {a, b}, .attributes = attr::Matmul{}});
 }
 
 Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out_space) {
@@ -211,14 +222,12 @@ Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out
   Shape sizes = followed_by({shape(x)[0]}, out_space, 0);
   sizes.push_back(shape(filter)[0]);
   check_count(geometry.strides.size(), out_space.size());
-  Ints ints{0, geometry.groups};
-  ints.insert(ints.end(), geometry.strides.begin(), geometry.strides.end());
-  ints.insert(ints.end(), geometry.dilations.begin(), geometry.dilations.end());
   return add({.op = Op::conv,
               .dtype = dtype(x),
               .shape = sizes,
               .inputs = {x, filter},
-              .ints = ints,
+              .attributes =
+                  attr::Conv{.groups = geometry.groups, .strides = geometry.strides, .dilations = geometry.dilations},
               .exprs = geometry.padding});
 }
 
@@ -227,8 +236,7 @@ Id Builder::attention(Id q, Id k, Id v, const std::vector<Id>& biases, float sca
             .dtype = dtype(q),
             .shape = shape(q),
             .inputs = {q, k, v},
-            .ints = {nan_guard ? 1 : 0},
-            .reals = {scale}};
+            .attributes = attr::Attention{.scale = scale, .nan_guard = nan_guard}};
   node.shape.back() = shape(v).back();
   node.inputs.insert(node.inputs.end(), biases.begin(), biases.end());
   return add(std::move(node));
@@ -239,7 +247,11 @@ Expr Builder::measure(Id x, std::string name, Bounds bounds) {
   if (const auto found = measured_.find(key); found != measured_.end()) return found->second;
   const auto id = static_cast<std::int64_t>(graph_.symbols.size());
   Expr symbol = new_symbol(std::move(name), bounds);
-  add({.op = Op::measure, .dtype = DType::i64, .inputs = {x}, .ints = {id}, .exprs = {bounds.low, bounds.high}});
+  add({.op = Op::measure,
+       .dtype = DType::i64,
+       .inputs = {x},
+       .attributes = attr::Measure{id},
+       .exprs = {bounds.low, bounds.high}});
   return measured_[key] = symbol;
 }
 
@@ -251,7 +263,7 @@ std::vector<Id> Builder::add_control(Node node, const std::vector<std::vector<co
       const bool fixed = size.constant() && std::ranges::all_of(sources, [&](const Node* source) {
                            return axis < source->shape.size() && source->shape[axis] == size;
                          });
-      if (!fixed) node.ints.push_back(static_cast<std::int64_t>(graph_.symbols.size()));
+      if (!fixed) node.as<attr::Control>().symbols.push_back(static_cast<std::int64_t>(graph_.symbols.size()));
       node.exprs.push_back(fixed ? size : new_symbol(format("size{}", graph_.symbols.size())));
     }
   }
@@ -263,7 +275,7 @@ std::vector<Id> Builder::add_control(Node node, const std::vector<std::vector<co
                            .dtype = candidates[i][0]->dtype,
                            .shape = result_shape(nodes_[control], i),
                            .inputs = {control},
-                           .ints = {i}}));
+                           .attributes = attr::Position{i}}));
   }
   return results;
 }
@@ -280,7 +292,7 @@ std::vector<Id> Builder::branch(Id condition, std::vector<Id> arguments, Graph i
   arguments.insert(arguments.begin(), condition);
   return add_control({.op = Op::control,
                       .inputs = arguments,
-                      .ints = {static_cast<std::int64_t>(Control::branch)},
+                      .attributes = attr::Control{.is_loop = false},
                       .bodies = {first, second}},
                      candidates);
 }
@@ -294,7 +306,7 @@ std::vector<Id> Builder::loop(std::vector<Id> arguments, Graph body) {
     candidates.push_back({&(*shared)[shared->outputs[i].id], &nodes_[arguments[i]]});
   }
   return add_control(
-      {.op = Op::control, .inputs = arguments, .ints = {static_cast<std::int64_t>(Control::loop)}, .bodies = {shared}},
+      {.op = Op::control, .inputs = arguments, .attributes = attr::Control{.is_loop = true}, .bodies = {shared}},
       candidates);
 }
 
@@ -303,8 +315,11 @@ Id Builder::softmax(Id x) { return add({.op = Op::softmax, .dtype = dtype(x), .s
 Id Builder::layer_norm(Id x, Ints axes, double epsilon, std::optional<Id> scale, std::optional<Id> shift) {
   invariant(scale || !shift, "a layer norm has a shift but no scale");
   std::ranges::sort(axes);
-  Node node{
-      .op = Op::layer_norm, .dtype = dtype(x), .shape = shape(x), .inputs = {x}, .ints = axes, .reals = {epsilon}};
+  Node node{.op = Op::layer_norm,
+            .dtype = dtype(x),
+            .shape = shape(x),
+            .inputs = {x},
+            .attributes = attr::LayerNorm{axes, epsilon}};
   if (scale) node.inputs.push_back(broadcast(*scale, node.shape));
   if (shift) node.inputs.push_back(broadcast(*shift, node.shape));
   return add(std::move(node));
@@ -315,7 +330,7 @@ Id Builder::batch_norm(Id x, Id scale, Id shift, Id mean, Id variance, double ep
               .dtype = dtype(x),
               .shape = shape(x),
               .inputs = {x, scale, shift, mean, variance},
-              .reals = {epsilon}});
+              .attributes = attr::BatchNorm{epsilon}});
 }
 
 }  // namespace isobit::ir

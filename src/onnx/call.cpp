@@ -135,7 +135,8 @@ Shape Call::sizes(Value x, Bounds bounds, Outside outside) const {
   // Only part of a joined list may depend on data.
   const Value whole = x.node().op == ir::Op::reshape ? x.sibling(x.node().inputs[0]) : x;
   Shape sizes;
-  if (whole.node().op == ir::Op::concat && whole.node().ints[0] == 0 && whole.node().inputs.size() > 1 &&
+  if (whole.node().op == ir::Op::concat && whole.node().as<ir::attr::Concat>().axis == 0 &&
+      whole.node().inputs.size() > 1 &&
       std::ranges::none_of(whole.node().inputs, [&](ir::Id part) { return builder()[part].op == ir::Op::concat; })) {
     for (const ir::Id part : whole.node().inputs)
       sizes = ops::joined(sizes, this->sizes(x.sibling(part), bounds, outside));

@@ -124,7 +124,10 @@ Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, co
 
 }  // namespace
 
-Body::Body(Builder& outer) : outer_(outer) { inner_.keep_fp32(outer.keeps_fp32()); }
+Body::Body(Builder& outer) : outer_(outer) {
+  inner_.keep_fp32(outer.keeps_fp32());
+  inner_.check_indices(outer.checks_indices());
+}
 
 Expr Body::symbol_for(const Expr& outer) {
   if (outer.constant()) return outer;
@@ -189,7 +192,7 @@ std::optional<Expr> Body::outside(const Expr& inner) const {
 
 ir::Graph Body::finish(const Values& outputs, const Values& leading) {
   Ints order;
-  for (const Value input : leading) order.push_back(input.node().ints[0]);
+  for (const Value input : leading) order.push_back(input.node().as<ir::attr::Position>().index);
   for (std::int64_t position = 0; position < std::ssize(arguments_); ++position) {
     if (std::ranges::count(order, position) == 0) order.push_back(position);
   }
@@ -199,7 +202,7 @@ ir::Graph Body::finish(const Values& outputs, const Values& leading) {
   const Values arguments = arguments_;
   for (std::int64_t i = 0; i < std::ssize(order); ++i) {
     graph.inputs[i] = ports[order[i]];
-    graph.nodes[graph.inputs[i].id].ints[0] = i;
+    graph.nodes[graph.inputs[i].id].as<ir::attr::Position>().index = i;
     arguments_[i] = arguments[order[i]];
   }
   return graph;

@@ -8,6 +8,10 @@
 
 namespace isobit::ops {
 
+/// `indices`, as a model gave them for an axis of `size` elements. If the builder checks indices, a run fails on one
+/// that is out of range. `size` broadcasts to them.
+Value checked(Value indices, const Operand& size);
+
 /// Builder::gather and Builder::scatter.
 Value gather(Value data, const Values& indices);
 Value scatter(Value data, const Values& indices, Value updates, Fn combine = Fn::cast);

@@ -66,7 +66,8 @@ Value log_sum_exp(Value x, const Ints& axes) {
 Value logarithm(Value x) {
   const auto operand = [](Value y, int position) { return y.sibling(y.node().inputs[position]); };
   const auto reduces = [&](Value y, Fn fn) {
-    return y.node().op == ir::Op::reduce && y.node().fn == fn && y.node().ints == x.node().ints;
+    return y.node().op == ir::Op::reduce && y.node().fn == fn &&
+           y.node().as<ir::attr::Reduce>().axes == x.node().as<ir::attr::Reduce>().axes;
   };
   if (!reduces(x, Fn::add) || !operand(x, 0).node().is(Fn::exp)) return log(x);
   const Value shifted = operand(operand(x, 0), 0);
@@ -74,7 +75,9 @@ Value logarithm(Value x) {
   Value shift = operand(shifted, 1);
   if (shift.node().op == ir::Op::broadcast) shift = operand(shift, 0);
   if (!reduces(shift, Fn::max) || operand(shift, 0).id() != operand(shifted, 0).id()) return log(x);
-  return cast(rounded_once(shifted, [&](Value v) { return log_of_shifted_sum(v, x.node().ints); }), x.dtype());
+  return cast(
+      rounded_once(shifted, [&](Value v) { return log_of_shifted_sum(v, x.node().as<ir::attr::Reduce>().axes); }),
+      x.dtype());
 }
 
 Value position_of(Fn fn, Value x, std::int64_t axis, bool last) {

@@ -170,7 +170,7 @@ std::optional<Number> reduced(const Node& node, const Table& x, const Ints& posi
   std::optional<Number> total;
   for (std::int64_t i = 0; i < std::ssize(x.numbers); ++i) {
     Ints target = coordinates(i, x.shape);
-    for (const std::int64_t axis : node.ints) target[axis] = 0;
+    for (const std::int64_t axis : node.as<ir::attr::Reduce>().axes) target[axis] = 0;
     if (target != position) continue;
     total = total ? binary_function(node.fn, *total, x.numbers[i], node.dtype) : x.numbers[i];
     if (!total || !fits(*total, node.dtype)) return std::nullopt;
@@ -213,7 +213,7 @@ class Folder {
   std::optional<Numbers> fold(const Node& node, const Ints& shape, int depth) {
     if (element_count(shape) == 0) return Numbers{};
     if (node.op == Op::constant) return numbers_of(node.data);
-    if (node.op == Op::input || node.op > Op::reduce) return std::nullopt;
+    if (node.op == Op::input || ir::reads_memory(node.op) || ir::is_composite(node.op)) return std::nullopt;
     Tables operands;
     for (const Id input : node.inputs) {
       if (operands.emplace_back(table(input, depth + 1)) == nullptr) return std::nullopt;
@@ -240,7 +240,8 @@ class Folder {
       case Op::reshape: return in[0]->numbers[index];
       case Op::permute: {
         Ints source(position.size());
-        for (std::size_t axis = 0; axis < position.size(); ++axis) source[node.ints[axis]] = position[axis];
+        for (std::size_t axis = 0; axis < position.size(); ++axis)
+          source[node.as<ir::attr::Permute>().order[axis]] = position[axis];
         return in[0]->at(source);
       }
       case Op::broadcast:
@@ -250,13 +251,14 @@ class Folder {
         const std::optional<Ints> starts = static_sizes(node.exprs);
         if (!starts) return std::nullopt;
         for (std::size_t axis = 0; axis < position.size(); ++axis)
-          position[axis] = (*starts)[axis] + position[axis] * node.ints[axis];
+          position[axis] = (*starts)[axis] + position[axis] * node.as<ir::attr::Slice>().steps[axis];
         return in[0]->at(position);
       }
       case Op::concat:
         for (const Table* part : in) {
-          if (position[node.ints[0]] < part->shape[node.ints[0]]) return part->at(position);
-          position[node.ints[0]] -= part->shape[node.ints[0]];
+          if (position[node.as<ir::attr::Concat>().axis] < part->shape[node.as<ir::attr::Concat>().axis])
+            return part->at(position);
+          position[node.as<ir::attr::Concat>().axis] -= part->shape[node.as<ir::attr::Concat>().axis];
         }
         return std::nullopt;
       case Op::gather: return gathered(in, position);

@@ -70,12 +70,12 @@ class ElementFinder {
       return a && b ? std::optional(*a + *b) : std::nullopt;
     }
     if (node.op == Op::concat) {
-      Expr& along = position[node.ints[0]];
+      Expr& along = position[node.as<ir::attr::Concat>().axis];
       for (const ir::Id id : node.inputs) {
         const Value part = x.sibling(id);
-        if (along.is_nonnegative() && (part.size(node.ints[0]) - 1 - along).is_nonnegative())
+        if (along.is_nonnegative() && (part.size(node.as<ir::attr::Concat>().axis) - 1 - along).is_nonnegative())
           return element(part, position);
-        along = along - part.size(node.ints[0]);
+        along = along - part.size(node.as<ir::attr::Concat>().axis);
       }
     }
     return ir::is_view(node.op) ? through_view(x, position) : std::nullopt;
@@ -89,8 +89,9 @@ class ElementFinder {
       return std::nullopt;
     Shape inner(source.rank());
     for (int axis = 0, next = 0; axis < x.rank(); ++axis) {
-      if (node.op == Op::permute) inner[node.ints[axis]] = position[axis];
-      if (node.op == Op::slice) inner[axis] = node.exprs[axis] + position[axis] * node.ints[axis];
+      if (node.op == Op::permute) inner[node.as<ir::attr::Permute>().order[axis]] = position[axis];
+      if (node.op == Op::slice)
+        inner[axis] = node.exprs[axis] + position[axis] * node.as<ir::attr::Slice>().steps[axis];
       if (node.op == Op::broadcast && source.size(axis) != 1) {
         if (source.size(axis) != x.size(axis)) return std::nullopt;
         inner[axis] = position[axis];

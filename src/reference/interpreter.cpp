@@ -15,20 +15,15 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
-/// Whether a node's result may hold floats that its inputs do not.
-bool computes(const Node& node) {
-  return node.op == Op::map || (node.op >= Op::reduce && node.op <= Op::attention) || node.op >= Op::softmax;
-}
-
 void round(const Array& array) {
   std::for_each_n(array.cells, array.elements(),
                   [&](Cell& cell) { cell = cell_of(rounded(real_of(cell), array.dtype)); });
 }
 
-Array window(Array x, const Ints& attributes, const Ints& shape) {
-  const std::int64_t axis = attributes[0];
-  x.strides.insert(x.strides.begin() + axis, x.strides[axis] * attributes[1]);
-  x.strides[axis + 1] *= attributes[2];
+Array window(Array x, const ir::attr::Window& window, const Ints& shape) {
+  const std::int64_t axis = window.axis;
+  x.strides.insert(x.strides.begin() + axis, x.strides[axis] * window.stride);
+  x.strides[axis + 1] *= window.dilation;
   x.shape = shape;
   return x;
 }
@@ -81,11 +76,11 @@ Arrays Interpreter::run(const Arrays& inputs) && {
     const Node& node = graph()[id];
     Arrays operands;
     for (const Id input : node.inputs) operands.push_back(values[input]);
-    values[id] = node.op == Op::input ? inputs[node.ints[0]]
+    values[id] = node.op == Op::input ? inputs[node.as<ir::attr::Position>().index]
                  : step_              ? step_(*this, id, operands)
                                       : compute(id, operands);
     values[id].dtype = node.dtype;
-    if (rounding_ == Rounding::to_type && is_float(node.dtype) && computes(node)) round(values[id]);
+    if (rounding_ == Rounding::to_type && is_float(node.dtype) && ir::computes(node.op)) round(values[id]);
     for (const Id input : node.inputs) {
       if (last_use[input] != id) continue;
       values[input] = {};
@@ -132,19 +127,20 @@ void Interpreter::check_requirements() {
 }
 
 void Interpreter::measure(const Node& node, std::int64_t value) {
+  const std::int64_t symbol = node.as<ir::attr::Measure>().symbol;
   const Ints bounds = isobit::evaluate(node.exprs, symbols_);
   if (value < bounds[0] || value > bounds[1]) {
     fail("the size '{}' is {}, outside [{}, {}]. Check the inputs from which the model computes it.",
-         graph_->symbols[node.ints[0]], value, bounds[0], bounds[1]);
+         graph_->symbols[symbol], value, bounds[0], bounds[1]);
   }
-  symbols_[node.ints[0]] = value;
-  known_[node.ints[0]] = true;
+  symbols_[symbol] = value;
+  known_[symbol] = true;
   check_requirements();
 }
 
 Arrays Interpreter::control(const Node& node, Arrays arguments) {
   Arrays results;
-  if (static_cast<ir::Control>(node.ints[0]) == ir::Control::branch) {
+  if (!node.as<ir::attr::Control>().is_loop) {
     const ir::Graph& body = *node.bodies[*arguments[0].cells != 0 ? 0 : 1];
     results = Interpreter(body, rounding_, step_).run({arguments.begin() + 1, arguments.end()});
   } else {
@@ -184,31 +180,33 @@ Array Interpreter::compute(Id id, const Arrays& in) {
       }
       return map(node.fn, in, node.dtype);
     case Op::reshape: return reshaped(in[0], shape);
-    case Op::permute: return permuted(in[0], node.ints);
+    case Op::permute: return permuted(in[0], node.as<ir::attr::Permute>().order);
     case Op::broadcast: return broadcast(in[0], shape);
     case Op::slice: {
       Array result = in[0];
       for (std::size_t axis = 0; axis < shape.size(); ++axis)
-        result = sliced(result, axis, values[axis], shape[axis], node.ints[axis]);
+        result = sliced(result, axis, values[axis], shape[axis], node.as<ir::attr::Slice>().steps[axis]);
       return result;
     }
-    case Op::window: return window(in[0], node.ints, shape);
+    case Op::window: return window(in[0], node.as<ir::attr::Window>(), shape);
     case Op::pad: return pad(in[0], values, shape, *in[1].cells);
-    case Op::concat: return concat(in, node.ints[0], shape);
+    case Op::concat: return concat(in, node.as<ir::attr::Concat>().axis, shape);
     case Op::gather: return gather(in[0], std::span(in).subspan(1), shape);
     case Op::copy: return in[0];
     case Op::scatter: return scatter(in[0], in[1], std::span(in).subspan(2), node.fn, rounds);
-    case Op::reduce: return reduce(node.fn, in[0], node.ints, node.dtype);
+    case Op::reduce: return reduce(node.fn, in[0], node.as<ir::attr::Reduce>().axes, node.dtype);
     case Op::scan: return scan(node.fn, in[0]);
-    case Op::sort: return sort(in[0], node.ints[0] != 0);
+    case Op::sort: return sort(in[0], node.as<ir::attr::Sort>().descending);
     case Op::matmul: return matmul(in[0], in[1]);
     case Op::conv: return conv(in[0], in[1], geometry_of(node), values, shape);
-    case Op::attention: return attention(in, node.reals[0], node.ints[0] != 0);
+    case Op::attention:
+      return attention(in, node.as<ir::attr::Attention>().scale, node.as<ir::attr::Attention>().nan_guard);
     case Op::measure: measure(node, *in[0].cells); return in[0];
-    case Op::result: return results_.at(node.inputs[0])[node.ints[0]];
+    case Op::result: return results_.at(node.inputs[0])[node.as<ir::attr::Position>().index];
     case Op::softmax: return softmax(in[0]);
-    case Op::layer_norm: return layer_norm(in, node.ints, node.reals[0]);
-    case Op::batch_norm: return batch_norm(in, node.reals[0]);
+    case Op::layer_norm:
+      return layer_norm(in, node.as<ir::attr::LayerNorm>().axes, node.as<ir::attr::LayerNorm>().epsilon);
+    case Op::batch_norm: return batch_norm(in, node.as<ir::attr::BatchNorm>().epsilon);
     default: fail("internal error: the reference cannot compute {}.", name_of(node.op));
   }
 }

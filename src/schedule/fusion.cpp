@@ -58,7 +58,7 @@ class Fuser {
  private:
   [[nodiscard]] bool reads_memory(const Node& node, std::size_t position) const {
     if (node.op == Op::gather) return position == 0;
-    return node.op > Op::copy && node.op != Op::reduce;
+    return ir::reads_memory(node.op);
   }
 
   /// A view's readers count as its input's.
@@ -137,7 +137,8 @@ class Fuser {
 
   void place_whole(Id id, Kind kind) {
     placements_[id] = {.stored = true, .ready = new_group(id, kind, {})};
-    if (kind >= Kind::measure) barrier_ = static_cast<int>(groups_.size());
+    groups_.back().has_program = false;
+    if (ir::is_on_host(graph_[id].op)) barrier_ = static_cast<int>(groups_.size());
   }
 
   [[nodiscard]] bool is_depthwise(const Node& node) const {
@@ -165,7 +166,7 @@ class Fuser {
     if (node.op == Op::reshape) {
       index = reshape_index(source.index, input.shape, node.shape);
     } else if (node.op == Op::permute) {
-      for (const std::int64_t axis : node.ints) index.push_back(source.index[axis]);
+      for (const std::int64_t axis : node.as<ir::attr::Permute>().order) index.push_back(source.index[axis]);
     } else if (node.op == Op::broadcast && spreads_over_its_row(node, source)) {
       index = groups_[source.group].element;
     } else {
@@ -223,6 +224,7 @@ class Fuser {
   void place_reduction(Id id) {
     const Node& node = graph_[id];
     const Shape& shape = graph_[node.inputs[0]].shape;
+    const Ints& axes = node.as<ir::attr::Reduce>().axes;
     const Placement& operand = placements_[node.inputs[0]];
     const int latest = static_cast<int>(groups_.size()) - 1;
     const int candidate = operand.group >= 0 && groups_[operand.group].kind == Kind::reduction ? operand.group : latest;
@@ -230,12 +232,12 @@ class Fuser {
       const Group& group = groups_[candidate];
       const Node& root = graph_[group.root];
       const bool at_hand = operand.ready < candidate || (operand.group == candidate && operand.index == group.element);
-      if (at_hand && root.ints == node.ints && graph_[root.inputs[0]].shape == shape)
+      if (at_hand && root.as<ir::attr::Reduce>().axes == axes && graph_[root.inputs[0]].shape == shape)
         return make_member(id, candidate, placements_[group.root].index);
     }
 
     Shape padded;
-    for (const std::int64_t axis : node.ints) {
+    for (const std::int64_t axis : axes) {
       const auto size = static_cast<std::uint64_t>(shape[axis].constant().value_or(0));
       padded.push_back(padded.empty() ? shape[axis] : static_cast<std::int64_t>(std::bit_ceil(size)));
     }
@@ -246,7 +248,7 @@ class Fuser {
     group.element = placements_[id].index;
     const Index positions = unflatten(Expr::index(node.rank(), extents.back()), padded);
     for (std::size_t i = 0; i < positions.size(); ++i) {
-      const std::int64_t axis = node.ints[i];
+      const std::int64_t axis = axes[i];
       group.element[axis] = positions[i];
       if (padded[i] != shape[axis]) group.guards.push_back(shape[axis] - 1 - positions[i]);
     }
@@ -271,12 +273,13 @@ class Fuser {
     if (!readers_[id].need_memory || unheld > 1 || is_cut(id)) {
       if (std::ssize(node.inputs) <= kCostLimit) return false;
     }
+    const std::int64_t axis = node.as<ir::attr::Concat>().axis;
     Layout layout = layouts_.of(id);
     placements_[id] = {.stored = true};
     for (const Id part : node.inputs) {
       placements_[id].ready =
           std::max(placements_[id].ready, add_store({.value = part, .index = {}, .layout = layout, .owner = id}));
-      layout.start = layout.start + graph_[part].shape[node.ints[0]] * layout.strides[node.ints[0]];
+      layout.start = layout.start + graph_[part].shape[axis] * layout.strides[axis];
     }
     return true;
   }

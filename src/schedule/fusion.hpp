@@ -32,6 +32,8 @@ struct Group {
   std::vector<Expr> guards{};
   std::vector<Store> stores{};
   int members = 0;
+  /// Otherwise it takes whole tensors, and nothing joins it.
+  bool has_program = true;
 };
 
 struct Placement {

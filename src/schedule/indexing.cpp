@@ -97,16 +97,17 @@ Index source_index(const Node& view, const Shape& source, const Index& index) {
   if (view.op == Op::reshape) return reshape_index(index, view.shape, source);
   Index result = index;
   if (view.op == Op::window) {
-    const auto axis = result.begin() + view.ints[0];
-    *axis = *axis * view.ints[1] + *(axis + 1) * view.ints[2];
+    const auto& window = view.as<ir::attr::Window>();
+    const auto axis = result.begin() + window.axis;
+    *axis = *axis * window.stride + *(axis + 1) * window.dilation;
     result.erase(axis + 1);
     return result;
   }
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     if (view.op == Op::permute) {
-      result[view.ints[axis]] = index[axis];
+      result[view.as<ir::attr::Permute>().order[axis]] = index[axis];
     } else if (view.op == Op::slice) {
-      result[axis] = view.exprs[axis] + index[axis] * view.ints[axis];
+      result[axis] = view.exprs[axis] + index[axis] * view.as<ir::attr::Slice>().steps[axis];
     } else if (source[axis] != view.shape[axis]) {
       // A symbolic size may turn out to be 1 or the whole, and the factor is then 0 or 1.
       result[axis] = index[axis] * min(max(source[axis] - 1, 0), 1);
@@ -149,14 +150,16 @@ typename Layouts<Nodes>::Preference Layouts<Nodes>::prefer(const Node& node) con
   switch (node.op) {
     case Op::reshape: return {reshaped_order(first.order, nodes_[node.inputs[0]].shape, node.shape), first.strength};
     case Op::permute: {
-      const Ints destination = ir::inverse_order(node.ints);
+      const Ints destination = ir::inverse_order(node.as<ir::attr::Permute>().order);
       for (std::size_t i = 0; i < first.order.size(); ++i) best.order[i] = destination[first.order[i]];
       return {best.order, first.strength};
     }
-    case Op::window:
-      best.order = {node.ints[0] + 1};
-      for (const std::int64_t axis : first.order) best.order.push_back(axis > node.ints[0] ? axis + 1 : axis);
+    case Op::window: {
+      const std::int64_t split = node.as<ir::attr::Window>().axis;
+      best.order = {split + 1};
+      for (const std::int64_t axis : first.order) best.order.push_back(axis > split ? axis + 1 : axis);
       return {best.order, first.strength};
+    }
     case Op::broadcast: return {first.order, std::min(first.strength, 0)};
     case Op::slice:
     case Op::pad:
@@ -177,7 +180,8 @@ template <class Nodes>
 Layout Layouts<Nodes>::of(Id id) {
   while (std::ssize(preferences_) <= id) preferences_.push_back(prefer(nodes_[static_cast<Id>(preferences_.size())]));
   const Node& node = nodes_[id];
-  return dense_layout(node.shape, preferences_[id].order, node.op == Op::copy ? node.ints[0] : 1);
+  return dense_layout(node.shape, preferences_[id].order,
+                      node.op == Op::copy ? node.as<ir::attr::Copy>().row_alignment : 1);
 }
 
 template <class Nodes>

@@ -29,7 +29,7 @@ Expr with_indices(const Expr& expr, const Index& values) {
 /// The access that touches the most memory: a pointwise kernel's first store, or a reduction's first full load.
 Expr leading_offset(const Kernel& kernel) {
   for (const Instruction& instruction : kernel.program) {
-    const bool leads = kernel.kind == Kernel::Kind::pointwise
+    const bool leads = kernel.is<Pointwise>()
                            ? instruction.kind == Kind::store
                            : instruction.kind == Kind::load &&
                                  instruction.offset.uses_index(static_cast<int>(kernel.extents.size()) - 1);
@@ -88,7 +88,7 @@ bool merge(Kernel& kernel, int outer, int inner) {
 }  // namespace
 
 void simplify_loops(Kernel& kernel) {
-  const bool reduces = kernel.kind == Kernel::Kind::reduction;
+  const bool reduces = kernel.is<Reduction>();
   const int kept = static_cast<int>(kernel.extents.size()) - (reduces ? 1 : 0);
   Ints order = row_major(kept);
   std::erase_if(order, [&](std::int64_t index) { return kernel.extents[index] == 1; });

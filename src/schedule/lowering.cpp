@@ -18,8 +18,13 @@ using Kind = Kernel::Kind;
 
 class Lowerer {
  public:
-  Lowerer(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion)
-      : graph_(graph), layouts_(layouts), fusion_(std::move(fusion)), buffers_(graph.nodes.size(), -1) {}
+  Lowerer(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion,
+          const std::function<Plan(const ir::Graph&)>& plan_body)
+      : graph_(graph),
+        layouts_(layouts),
+        plan_body_(plan_body),
+        fusion_(std::move(fusion)),
+        buffers_(graph.nodes.size(), -1) {}
 
   Plan run() && {
     plan_.symbols = graph_.symbols;
@@ -61,7 +66,7 @@ class Lowerer {
     if (node.op == Op::constant) buffer.kind = Buffer::Kind::constant;
     if (node.op == Op::input || (node.op == Op::result && graph_[node.inputs[0]].op == Op::control)) {
       buffer.kind = node.op == Op::input ? Buffer::Kind::input : Buffer::Kind::result;
-      buffer.port = static_cast<int>(node.ints[0]);
+      buffer.port = static_cast<int>(node.as<ir::attr::Position>().index);
     }
     if (!placement.stored) {
       invariant(placement.group >= 0, "a loose tensor is read from memory");
@@ -81,15 +86,15 @@ class Lowerer {
 
   Operand operand(Kernel& kernel, Id id, std::int64_t groups = 0) {
     std::optional<Operand> found = strided_operand(graph_, layouts_, id, groups);
-    if (!found) fail("internal error: an operand of a {} is not strided. Please report this.", name_of(kernel.kind));
+    if (!found) fail("internal error: an operand of a {} is not strided. Please report this.", name_of(kernel.kind()));
     found->slot = base_slot(kernel, id);
     return *found;
   }
 
   void describe_contraction(Kernel& kernel, const Node& node) {
-    Contraction& product = kernel.contraction;
+    Contraction& product = kernel.work.emplace<Contraction>();
     const Node& x = graph_[node.inputs[0]];
-    product.summation = ir::summation_of(node);
+    product.order = ir::sum_order_of(node);
     product.dtype = x.dtype;
     product.images = x.shape[1];
     product.channels = x.shape.back();
@@ -114,12 +119,14 @@ class Lowerer {
   }
 
   void describe_attention(Kernel& kernel, const Node& node) {
-    Attention& attention = kernel.attention;
+    Attention& attention = kernel.work.emplace<Attention>();
+    const auto& attributes = node.as<ir::attr::Attention>();
+    attention.order = attributes.order;
     attention.dtype = node.dtype;
     attention.keys = graph_[node.inputs[1]].shape[1];
     attention.depth = graph_[node.inputs[0]].shape[2].bounds().high;
-    attention.scale = static_cast<float>(node.reals[0]);
-    attention.nan_guard = node.ints[0] != 0;
+    attention.scale = static_cast<float>(attributes.scale);
+    attention.nan_guard = attributes.nan_guard;
     attention.q = operand(kernel, node.inputs[0]);
     attention.k = operand(kernel, node.inputs[1]);
     attention.v = operand(kernel, node.inputs[2]);
@@ -132,7 +139,7 @@ class Lowerer {
     const Node& node = graph_[id];
     std::vector<int> buffers(node.plugin->types.size(), -1);
     for (auto [result, end] = results_.equal_range(id); result != end; ++result)
-      buffers[graph_[result->second].ints[0]] = buffer_of(result->second);
+      buffers[graph_[result->second].as<ir::attr::Position>().index] = buffer_of(result->second);
     for (int position = 0; position < std::ssize(buffers); ++position) {
       if (buffers[position] >= 0) continue;
       buffers[position] = static_cast<int>(plan_.buffers.size());
@@ -143,52 +150,69 @@ class Lowerer {
     kernel.buffers.insert(kernel.buffers.end(), buffers.begin(), buffers.end());
   }
 
+  void describe_host_step(Kernel& kernel, Id id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::measure) {
+      kernel.work = Measure{node.as<ir::attr::Measure>().symbol, node.exprs[0], node.exprs[1]};
+      return;
+    }
+    std::vector<Shape> arguments;
+    arguments.reserve(node.inputs.size());
+    for (const Id input : node.inputs) arguments.push_back(graph_[input].shape);
+    std::vector<Shape> results(node.plugin ? node.plugin->types.size() : node.bodies[0]->outputs.size());
+    for (int position = 0; position < std::ssize(results); ++position)
+      results[position] = ir::result_shape(node, position);
+    if (node.plugin) {
+      kernel.work = PluginStep{node.plugin, arguments, results};
+      return add_plugin_results(kernel, id);
+    }
+    const auto& attributes = node.as<ir::attr::Control>();
+    Control control{attributes.is_loop, arguments, results, attributes.symbols, {}};
+    for (const auto& body : node.bodies) control.bodies.push_back(std::make_shared<const Plan>(plan_body_(*body)));
+    kernel.work = std::move(control);
+    for (auto [result, end] = results_.equal_range(id); result != end; ++result)
+      kernel.buffers.push_back(buffer_of(result->second));
+  }
+
   /// The kinds that take whole dense tensors, one per slot.
   void describe_whole(Kernel& kernel, Id id) {
     const Node& node = graph_[id];
-    kernel.node = node;
-    if (!node.inputs.empty()) kernel.element = graph_[node.inputs[0]].dtype;
     for (const Id input : node.inputs) kernel.buffers.push_back(buffer_of(ir::base_of(graph_, input)));
-    if (ir::has_results(node.op)) {
-      for (const Id input : node.inputs) kernel.argument_shapes.push_back(graph_[input].shape);
-    }
-    if (kernel.kind == Kind::plugin) add_plugin_results(kernel, id);
-    if (kernel.kind == Kind::control) {
-      for (auto [result, end] = results_.equal_range(id); result != end; ++result)
-        kernel.buffers.push_back(buffer_of(result->second));
-    }
-    if (kernel.is_host_step()) return;
+    if (ir::is_on_host(node.op)) return describe_host_step(kernel, id);
     kernel.buffers.push_back(buffer_of(id));
+    const DType dtype = graph_[node.inputs[0]].dtype;
     const std::span shape(node.shape);
-    if (kernel.kind == Kind::scatter) {
+    if (node.op == Op::scatter) {
       const std::size_t indexed = node.inputs.size() - 2;
+      kernel.work = Scatter{dtype, node.fn};
       kernel.extents = {product(graph_[node.inputs[2]].shape), product(shape.subspan(indexed))};
       kernel.extents.insert(kernel.extents.end(), shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(indexed));
-    } else {
-      kernel.extents = {product(shape.first(shape.size() - 1)), shape.back()};
+      return;
     }
+    kernel.extents = {product(shape.first(shape.size() - 1)), shape.back()};
+    if (node.op == Op::scan) kernel.work = Scan{dtype, node.fn};
+    if (node.op == Op::sort) kernel.work = Sort{dtype, node.as<ir::attr::Sort>().descending};
+  }
+
+  void describe_program(Kernel& kernel, int position) {
+    const Group& group = fusion_.groups[position];
+    if (group.kind == Kind::reduction) kernel.work = Reduction{};
+    if (group.kind == Kind::contraction) describe_contraction(kernel, graph_[group.root]);
+    if (group.kind == Kind::attention) describe_attention(kernel, graph_[group.root]);
+    ProgramWriter writer(graph_, layouts_, fusion_, position, kernel,
+                         [&](Id id) { return slot_of(kernel, buffer_of(id)); });
+    for (const Store& store : group.stores)
+      writer.write(store, slot_of(kernel, store.port >= 0 ? plan_.outputs[store.port].buffer : buffer_of(store.owner)));
+    if (kernel.is<Pointwise>() || kernel.is<Reduction>()) simplify_loops(kernel);
   }
 
   void lower_group(int position) {
     const Group& group = fusion_.groups[position];
     const Node& root = graph_[group.root];
+    if (group.has_program && group.stores.empty()) return;
     Kernel kernel;
-    kernel.kind = group.kind;
     kernel.extents = group.extents;
-    if (group.kind > Kind::attention) {
-      describe_whole(kernel, group.root);
-    } else {
-      if (group.stores.empty()) return;
-      if (group.kind == Kind::contraction) describe_contraction(kernel, root);
-      if (group.kind == Kind::attention) describe_attention(kernel, root);
-      ProgramWriter writer(graph_, layouts_, fusion_, position, kernel,
-                           [&](Id id) { return slot_of(kernel, buffer_of(id)); });
-      for (const Store& store : group.stores) {
-        writer.write(store,
-                     slot_of(kernel, store.port >= 0 ? plan_.outputs[store.port].buffer : buffer_of(store.owner)));
-      }
-      if (group.kind <= Kind::reduction) simplify_loops(kernel);
-    }
+    group.has_program ? describe_program(kernel, position) : describe_whole(kernel, group.root);
     if (root.origin >= 0) kernel.origins.push_back(root.origin);
     std::ranges::sort(kernel.origins);
     kernel.origins.erase(std::ranges::unique(kernel.origins).begin(), kernel.origins.end());
@@ -197,6 +221,7 @@ class Lowerer {
 
   const ir::Graph& graph_;
   Layouts<ir::Graph>& layouts_;
+  const std::function<Plan(const ir::Graph&)>& plan_body_;
   Fusion fusion_;
   std::vector<int> buffers_;
   std::multimap<Id, Id> results_;
@@ -205,8 +230,9 @@ class Lowerer {
 
 }  // namespace
 
-Plan lower(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion) {
-  return Lowerer(graph, layouts, std::move(fusion)).run();
+Plan lower(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion,
+           const std::function<Plan(const ir::Graph&)>& plan_body) {
+  return Lowerer(graph, layouts, std::move(fusion), plan_body).run();
 }
 
 }  // namespace isobit::schedule

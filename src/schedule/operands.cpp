@@ -62,7 +62,9 @@ class Preparer {
     return layouts_.offset_in_base(x, index) == flatten(index, b_.shape(x)) ? x : b_.copy(x);
   }
 
-  static bool is_tensor_core_sum(const Node& node) { return ir::summation_of(node) == ir::Summation::tensor_core; }
+  static bool is_tensor_core_sum(const Node& node) {
+    return ir::sum_order_of(node).summation == ir::Summation::tensor_core;
+  }
 
   Id widened(Id x) {
     const Id base = ir::base_of(b_, x);
@@ -109,7 +111,7 @@ class Preparer {
     const Shape shape = b_.shape(weights);
     const std::int64_t width = rows ? kRowGroup : traits_.panel_width_for(shape[1]);
     const Expr blocks = ceildiv(shape[1], width);
-    const Expr channels = rows ? ceildiv(shape[3], kTensorCoreBlock) * kTensorCoreBlock : shape[3];
+    const Expr channels = rows ? ceildiv(shape[3], ir::kTensorCoreBlock) * ir::kTensorCoreBlock : shape[3];
     const Id padded = b_.pad(weights, Shape(4, 0), {0, blocks * width - shape[1], 0, channels - shape[3]},
                              b_.scalar(b_.dtype(weights), 0));
     const Shape split = rows ? Shape{shape[0], blocks, 4, 4, 2, shape[2], channels}
@@ -161,7 +163,7 @@ class Preparer {
                      .dtype = node.dtype,
                      .shape = node.shape,
                      .inputs = {node.inputs[0], weights},
-                     .ints = {node.ints[0]}});
+                     .attributes = ir::attr::Matmul{ir::sum_order_of(node)}});
     }
     const std::int64_t groups = depthwise ? 1 : geometry.groups;
     const Id weights = packed(b_.reshape(filter, {groups, floordiv(shape[0], groups), taps, shape[last]}), node);
@@ -221,7 +223,7 @@ class Preparer {
   Id reduce(const Node& node) {
     constexpr double kMostPadding = 3;
     const Id x = node.inputs[0];
-    Ints axes = node.ints;
+    Ints axes = node.as<ir::attr::Reduce>().axes;
     std::erase_if(axes, [&](std::int64_t axis) { return b_.shape(x)[axis] == 1; });
     if (axes.empty()) {
       const bool float_sum = node.fn == Fn::add && is_float(node.dtype);
@@ -261,7 +263,8 @@ ir::Graph prepare_operands(ir::Graph graph, const Traits& traits) {
 }
 
 bool is_depthwise_product(const Node& conv, const Shape& filter, const Traits& traits) {
-  return traits.depthwise_products && conv.ints[1] > 1 && filter.back() == 1 && filter[0] == conv.ints[1];
+  const std::int64_t groups = conv.as<ir::attr::Conv>().groups;
+  return traits.depthwise_products && groups > 1 && filter.back() == 1 && filter[0] == groups;
 }
 
 template <class Nodes>
@@ -272,11 +275,12 @@ bool is_unrolled(const Nodes& nodes, const Node& node) {
   };
   if (node.op == Op::conv) {
     const Shape& filter = nodes[node.inputs[1]].shape;
-    return node.ints[1] > 1 && filter.back() == 1 && is_few(product(std::span(filter).subspan(1)), kMostTerms);
+    return node.as<ir::attr::Conv>().groups > 1 && filter.back() == 1 &&
+           is_few(product(std::span(filter).subspan(1)), kMostTerms);
   }
   if (node.op != Op::reduce) return false;
   Expr terms = 1;
-  for (const std::int64_t axis : node.ints) terms = terms * nodes[node.inputs[0]].shape[axis];
+  for (const std::int64_t axis : node.as<ir::attr::Reduce>().axes) terms = terms * nodes[node.inputs[0]].shape[axis];
   bool pools = false;
   for (Id id = node.inputs[0]; ir::is_view(nodes[id].op); id = nodes[id].inputs[0])
     pools = pools || nodes[id].op == Op::window;

@@ -15,13 +15,23 @@ std::string_view name_of(Kernel::Kind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
+Ints symbols_defined_by(const Kernel& kernel) {
+  if (kernel.is<Measure>()) return {kernel.as<Measure>().symbol};
+  return kernel.is<Control>() ? kernel.as<Control>().symbols : Ints{};
+}
+
+std::span<const Shape> argument_shapes(const Kernel& kernel) {
+  if (kernel.is<Control>()) return kernel.as<Control>().argument_shapes;
+  if (kernel.is<PluginStep>()) return kernel.as<PluginStep>().argument_shapes;
+  return {};
+}
+
 std::string shape_text(const Kernel& kernel, std::span<const std::int64_t> symbols) {
   std::string text = join(evaluate(kernel.extents, symbols), "x");
-  if (kernel.kind == Kernel::Kind::attention)
-    return text + format(" over {} keys", kernel.attention.keys.evaluate(symbols));
-  if (kernel.kind != Kernel::Kind::contraction) return text;
-  Ints terms = kernel.contraction.taps;
-  terms.push_back(kernel.contraction.channels.evaluate(symbols));
+  if (kernel.is<Attention>()) return text + format(" over {} keys", kernel.as<Attention>().keys.evaluate(symbols));
+  if (!kernel.is<Contraction>()) return text;
+  Ints terms = kernel.as<Contraction>().taps;
+  terms.push_back(kernel.as<Contraction>().channels.evaluate(symbols));
   return text + " over " + join(terms, "x");
 }
 

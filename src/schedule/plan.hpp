@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -63,7 +64,7 @@ struct Operand {
 /// A row is an image and a position in `out_space`. A matmul has no spatial axis, and so one tap; the batch of a
 /// convolution is its groups.
 struct Contraction {
-  ir::Summation summation = ir::Summation::fma;
+  ir::SumOrder order{};
   DType dtype = DType::f32;  // of both operands
   Expr images, channels;
   Shape in_space, out_space, padding;
@@ -88,6 +89,7 @@ struct Attention {
     DType dtype;
   };
 
+  ir::AttentionOrder order{};
   DType dtype = DType::f16;
   Expr keys;
   std::int64_t depth = 0;
@@ -98,44 +100,97 @@ struct Attention {
   std::vector<Bias> biases;
 };
 
+/// Runs the program at every index.
+struct Pointwise {};
+
+/// The same, but what does not vary with the last index runs once for all its values.
+struct Reduction {};
+
+/// Extents: rows, length. Buffers: x, result.
+struct Scan {
+  DType dtype;
+  ir::Fn fn;
+};
+
+/// Extents: rows, length. Buffers: x, result.
+struct Sort {
+  DType dtype;
+  bool descending;
+};
+
+/// Extents: updates, run length, then the indexed sizes. Buffers: data, updates, indices…, result.
+struct Scatter {
+  DType dtype;
+  ir::Fn fn;
+};
+
+/// Gives a symbol the value of its one buffer.
+struct Measure {
+  std::int64_t symbol;
+  Expr least, greatest;
+};
+
 struct Plan;
 
+/// A branch or a loop. Buffers: the arguments, then the results that are read.
+struct Control {
+  bool is_loop;
+  std::vector<Shape> argument_shapes, result_shapes;
+  /// Those in `result_shapes` that it finds.
+  Ints symbols;
+  std::vector<std::shared_ptr<const Plan>> bodies;
+};
+
+/// Buffers: the arguments, then all the results.
+struct PluginStep {
+  std::shared_ptr<const ir::PluginCall> call;
+  std::vector<Shape> argument_shapes, result_shapes;
+};
+
 struct Kernel {
+  /// Names the alternatives of `work`, in their order.
   enum class Kind : std::uint8_t {
-    pointwise,    // runs the program at every index
-    reduction,    // the same; what does not vary with the last index runs once for all its values
-    contraction,  // extents: batch, rows, columns; the program is the epilogue
-    attention,    // likewise
-    scan,         // extents: rows, length; buffers: x, result
-    sort,         // likewise
-    scatter,      // extents: updates, run length, then the indexed sizes; buffers: data, updates, indices…, result
-    measure,      // buffers: x
-    control,      // buffers: the node's inputs, then its results
-    plugin,       // buffers: the node's inputs, then all its results, in order
+    pointwise,
+    reduction,
+    contraction,
+    attention,
+    scan,
+    sort,
+    scatter,
+    measure,
+    control,
+    plugin
   };
 
-  Kind kind = Kind::pointwise;
+  std::variant<Pointwise, Reduction, Contraction, Attention, Scan, Sort, Scatter, Measure, Control, PluginStep> work;
   /// The plan's buffers, by slot.
   std::vector<int> buffers;
-  /// The range of each index, outermost first.
+  /// The range of each index, outermost first. A product or an attention has a batch, rows and columns.
   Shape extents;
+  /// Of a pointwise kernel or a reduction; or the epilogue of a product or an attention.
   Program program;
-  Contraction contraction;
-  Attention attention;
-  /// For the kinds that have no program: the node itself, and the type of its first input.
-  ir::Node node;
-  DType element = DType::f32;
-  /// Of a control step or a plugin.
-  std::vector<Shape> argument_shapes;
-  std::vector<std::shared_ptr<const Plan>> bodies;
   /// The model's nodes that it computes, as positions in Plan::origins.
   std::vector<int> origins;
 
+  [[nodiscard]] Kind kind() const { return static_cast<Kind>(work.index()); }
+  template <class Work>
+  [[nodiscard]] bool is() const {
+    return std::holds_alternative<Work>(work);
+  }
+  template <class Work>
+  [[nodiscard]] const Work& as() const {
+    return std::get<Work>(work);
+  }
   /// The host takes these steps, between stretches of kernels that the back end runs.
-  [[nodiscard]] bool is_host_step() const { return kind >= Kind::measure; }
+  [[nodiscard]] bool is_host_step() const { return is<Measure>() || is<Control>() || is<PluginStep>(); }
 };
 
 std::string_view name_of(Kernel::Kind kind);
+
+/// The symbols whose values a host step finds.
+Ints symbols_defined_by(const Kernel& kernel);
+/// Of a control step or a plugin; none for other kernels.
+std::span<const Shape> argument_shapes(const Kernel& kernel);
 
 struct PortPlan {
   std::string name;
@@ -152,6 +207,9 @@ struct Plan {
   std::vector<ir::Requirement> requirements;
   std::vector<ir::Origin> origins;
 };
+
+/// The buffers, and each kernel with its program.
+std::string to_string(const Plan& plan);
 
 /// A kernel's sizes, for people.
 std::string shape_text(const Kernel& kernel, std::span<const std::int64_t> symbols);

@@ -146,11 +146,9 @@ int ProgramWriter::compute(Id id, const Index& index, const Guards& guards) {
                                 : map(Fn::cast, node.dtype, {total});
     }
     default: {
-      invariant(node.op >= Op::matmul && node.op <= Op::attention,
-                "a kernel's program holds a node that is not a primitive");
-      const int sum = kernel_.kind == Kernel::Kind::pointwise
-                          ? unrolled_conv(node, index, guards)
-                          : append({.kind = Kind::accumulator, .dtype = DType::f32});
+      invariant(ir::multiplies(node.op), "a kernel's program holds a node that is not a primitive");
+      const int sum = kernel_.is<Pointwise>() ? unrolled_conv(node, index, guards)
+                                              : append({.kind = Kind::accumulator, .dtype = DType::f32});
       return node.dtype == DType::f32 ? sum : map(Fn::cast, node.dtype, {sum});
     }
   }
@@ -172,7 +170,7 @@ int ProgramWriter::pad(const Node& node, const Index& index, const Guards& guard
 }
 
 int ProgramWriter::concat(const Node& node, const Index& index, const Guards& guards) {
-  const std::int64_t axis = node.ints[0];
+  const std::int64_t axis = node.as<ir::attr::Concat>().axis;
   std::optional<int> value;
   Index source = index;
   Expr start;
@@ -229,8 +227,9 @@ int ProgramWriter::reduction(const Node& node) {
 }
 
 int ProgramWriter::unrolled_reduction(const Node& node, Index index, std::size_t level, const Guards& guards) {
-  if (level == node.ints.size()) return value_of(node.inputs[0], index, guards);
-  const std::int64_t axis = node.ints[level];
+  const Ints& axes = node.as<ir::attr::Reduce>().axes;
+  if (level == axes.size()) return value_of(node.inputs[0], index, guards);
+  const std::int64_t axis = axes[level];
   std::vector<int> terms;
   for (std::int64_t i = 0; i < graph_[node.inputs[0]].shape[axis].bounds().high; ++i) {
     index[axis] = i;

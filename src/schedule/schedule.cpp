@@ -13,12 +13,11 @@ namespace isobit::schedule {
 namespace {
 
 using ir::Id;
-using ir::Op;
 
 /// Stores some tensors with their axes in a random order.
 ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
   return ir::rewrite(std::move(graph), [&](ir::Builder& b, ir::Node node, Id old) {
-    const bool computed = node.op >= Op::map && node.op <= Op::attention && !ir::is_view(node.op);
+    const bool computed = !node.inputs.empty() && !ir::is_view(node.op) && !ir::is_on_host(node.op);
     const Id id = b.add(std::move(node));
     std::uint64_t random = mix(~seed, old);
     if (!computed || random % 8 != 0) return id;
@@ -31,20 +30,31 @@ ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
 
 }  // namespace
 
-Plan make_plan(ir::Graph graph, const Options& options) {
-  if (options.evaluate) graph = without_repeats(std::move(graph), options.evaluate);
-  const bool merges = options.evaluate && (!options.seed || mix(*options.seed, 0) % 2 == 0);
-  ir::Graph prepared = merges ? merge_sibling_products(std::move(graph)) : std::move(graph);
-  if (options.seed) prepared = scramble_layouts(std::move(prepared), *options.seed);
-  prepared = prepare_operands(untangle_views(std::move(prepared)), options.traits);
-  if (options.evaluate)
-    prepared = canonical::fold_in_place(std::move(prepared), options.evaluate, canonical::Folding::compact);
-  Layouts layouts(prepared);
-  Plan plan = lower(prepared, layouts, fuse(prepared, layouts, options.traits, options.seed));
-  for (Kernel& kernel : plan.kernels) {
-    for (const auto& body : kernel.node.bodies)
-      kernel.bodies.push_back(std::make_shared<const Plan>(make_plan(*body, options)));
-  }
+Plan make_plan(ir::Graph graph, const Options& options, const Dump& dump) {
+  using ir::Graph;
+  const auto& [traits, seed, evaluate] = options;
+  const bool folds = static_cast<bool>(evaluate);
+  const bool merges = folds && (!seed || mix(*seed, 0) % 2 == 0);
+  const auto repeats = [&](Graph g) { return without_repeats(std::move(g), options.evaluate); };
+  const auto scramble = [&](Graph g) { return scramble_layouts(std::move(g), options.seed.value_or(0)); };
+  const auto operands = [&](Graph g) { return prepare_operands(std::move(g), options.traits); };
+  const auto pack = [&](Graph g) {
+    return canonical::fold_in_place(std::move(g), options.evaluate, canonical::Folding::compact);
+  };
+  graph = ir::run_passes(std::move(graph),
+                         {
+                             {"repeats", repeats, folds},
+                             {"siblings", merge_sibling_products, merges},
+                             {"scramble", scramble, seed.has_value()},
+                             {"untangle", untangle_views},
+                             {"operands", operands},
+                             {"pack", pack, folds},
+                         },
+                         dump);
+  Layouts layouts(graph);
+  Plan plan = lower(graph, layouts, fuse(graph, layouts, traits, seed),
+                    [&](const Graph& body) { return make_plan(body, options); });
+  if (dump.is_enabled()) dump.write("plan.txt", to_string(plan));
   return plan;
 }
 

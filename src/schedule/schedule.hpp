@@ -19,6 +19,6 @@ struct Options {
 };
 
 /// Plans a graph whose arithmetic has been applied. The same graph and options give the same plan.
-Plan make_plan(ir::Graph graph, const Options& options);
+Plan make_plan(ir::Graph graph, const Options& options, const Dump& dump = {});
 
 }  // namespace isobit::schedule

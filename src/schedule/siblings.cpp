@@ -32,7 +32,8 @@ class Merger {
       const Node& node = graph[id];
       for (const Id input : node.inputs) readers_[input].push_back(id);
       const bool is_matmul = node.op == Op::matmul && graph[node.inputs[1]].rank() == 2;
-      if (!(is_matmul || (node.op == Op::conv && node.ints[1] == 1)) || !is_fixed(node.inputs[1])) continue;
+      if (!(is_matmul || (node.op == Op::conv && node.as<ir::attr::Conv>().groups == 1)) || !is_fixed(node.inputs[1]))
+        continue;
       const bool is_ragged = !is_multiple(node.shape.back(), kVector);
       if (is_ragged && node.shape.back().bounds().low > kVector) siblings[{-1 - id, node.dtype}].push_back(id);
       if (is_matmul && !is_ragged) siblings[{node.inputs[0], node.dtype}].push_back(id);
@@ -92,11 +93,11 @@ class Merger {
       if (readers_[source].size() != 1 || readers_[source][0] < 0) return std::nullopt;
       const Id id = readers_[source][0];
       const Node& reader = graph_[id];
-      Ints traits = reader.ints;
+      Ints traits = ir::flatten(reader.attributes).ints;
       traits.insert(traits.end(),
                     {static_cast<int>(reader.op), static_cast<int>(reader.fn), static_cast<int>(reader.dtype)});
       if (reader.op == Op::permute) {
-        next.column_axis = static_cast<int>(ir::inverse_order(reader.ints)[level.column_axis]);
+        next.column_axis = static_cast<int>(ir::inverse_order(reader.as<ir::attr::Permute>().order)[level.column_axis]);
       } else {
         const auto operands = reader.op == Op::map ? operands_of(id, source, level.column_axis) : std::nullopt;
         if (!operands) return std::nullopt;
@@ -155,7 +156,7 @@ class Merger {
       return b.add(std::move(first));
     }
     const Id source = merged_.at({family, level - 1});
-    if (first.op == Op::permute) return b.permute(source, first.ints);
+    if (first.op == Op::permute) return b.permute(source, first.as<ir::attr::Permute>().order);
     std::vector<std::vector<Id>> parts(first.inputs.size());
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::vector<Id> operands =

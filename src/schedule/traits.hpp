@@ -3,15 +3,9 @@
 #include <cstdint>
 
 #include "base/expr.hpp"
+#include "ir/numerics.hpp"
 
 namespace isobit::schedule {
-
-/// Tensor cores add this many products at once. Each tap's channels are padded to a multiple of it.
-constexpr std::int64_t kTensorCoreBlock = 16;
-/// An FMA sum is cut into chains of this many products, whose totals are added in ascending order.
-constexpr std::int64_t kChainLength = 256;
-/// Attention takes this many keys at a time.
-constexpr std::int64_t kKeyBlock = 64;
 
 /// Packed rows come in groups of this many. Row 8j + 2q + e of a group holds column 8q + 2j + e of the result, so
 /// that the accumulators which a tensor core hands to one thread are eight adjacent columns.

@@ -18,7 +18,7 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::uint32_t kNan = 0x7fffffff;
-constexpr std::int64_t kBlock = schedule::kTensorCoreBlock;
+constexpr std::int64_t kBlock = ir::kTensorCoreBlock;
 
 template <class T>
 std::vector<T> recorded(const std::string& name) {

@@ -16,7 +16,7 @@ using ir::Id;
 std::string text_of(const Plan& plan) {
   std::string text = "\n";
   for (const Kernel& kernel : plan.kernels) {
-    text += format("{}:", name_of(kernel.kind));
+    text += format("{}:", name_of(kernel.kind()));
     for (const Instruction& step : kernel.program) {
       if (step.kind == Instruction::Kind::map) text += format(" {}", name_of(step.fn));
       if (step.kind == Instruction::Kind::reduce) text += format(" reduce.{}", name_of(step.fn));

@@ -1,0 +1,62 @@
+// The values that decide the bits of sums, and their versions. docs/numerics.md says what each means.
+//
+// A node carries the order of its own sum, and an engine file stores it, so no kernel knows of versions. Each member's
+// default is the value of version 1, which is what a file that lacks the member gets. A scalar function whose results
+// change gets a new name instead.
+#pragma once
+
+#include <cstdint>
+
+namespace isobit::ir {
+
+/// Tensor cores add this many 16-bit products at once. Each tap's channels are padded to a multiple of it.
+constexpr std::int64_t kTensorCoreBlock = 16;
+
+/// What adds the products. The arithmetic decides, when an engine is built or loaded.
+enum class Summation : std::uint8_t { fma, tensor_core };
+
+/// The sequence of a convolution's terms.
+enum class TermOrder : std::uint8_t {
+  undecided,    // in a front end's graph, and in a file of version 1
+  taps,         // taps in row-major order, then channels
+  thin_groups,  // the same, by FMA under every arithmetic
+  filter_rows,  // the same, but a row of the filter is one tap
+  patches,      // channels, then taps, as one matmul
+};
+
+/// Of a matmul or a convolution.
+struct SumOrder {
+  Summation summation = Summation::fma;
+  /// An FMA sum is cut into chains of this many products, whose totals are added in ascending order.
+  std::int64_t chain_length = 256;
+
+  bool operator==(const SumOrder&) const = default;
+};
+
+/// Of attention.
+struct AttentionOrder {
+  /// The running softmax of tensor cores takes this many keys at a time.
+  std::int64_t key_block = 64;
+  /// Of both products, where they are taken by FMA.
+  std::int64_t chain_length = 256;
+
+  bool operator==(const AttentionOrder&) const = default;
+};
+
+/// What canonicalisation writes into nodes.
+struct Numerics {
+  SumOrder products{};
+  AttentionOrder attention{};
+  /// Up to this many channels are too few to be a tap of their own, and fewer make a thin group.
+  std::int64_t few_channels = 8;
+  /// Otherwise patches need a padding that is known to be 0, which depends on what is known of the sizes.
+  bool patches_may_be_padded = false;
+};
+
+/// That of new builds.
+constexpr int kNumericsVersion = 2;
+
+/// `version` runs from 1 to kNumericsVersion.
+const Numerics& numerics_of(int version);
+
+}  // namespace isobit::ir
