@@ -16,7 +16,7 @@ from paths import DATA, ROOT
 from stored_engines import SHIFT, facts_of, format_of
 
 RECORDED = json.loads(stored_engines.DIGESTS.read_text())
-PRESENT = DATA / "engine_format_1.isobit"
+PRESENT = DATA / "engine_format_2.isobit"
 # Canonicalisation replaces the first three, and only scheduling makes a copy.
 NEVER_STORED = {"softmax", "layer_norm", "batch_norm", "copy"}
 
@@ -30,8 +30,15 @@ def test_a_stored_engine_keeps_its_bits(name, target):
     assert facts_of(isobit.load(DATA / name, target=target, plugins=SHIFT)) == RECORDED[name]
 
 
-def test_a_stored_engine_keeps_its_settings_for_a_refit():
-    stored = isobit.load(PRESENT, target="cpu", plugins=SHIFT)
+@pytest.mark.parametrize("name", RECORDED)
+def test_saving_a_stored_engine_again_keeps_its_bits(name):
+    again = isobit.load(DATA / name, target="cpu", plugins=SHIFT).serialize()
+    assert facts_of(isobit.load(again, target="cpu", plugins=SHIFT)) == RECORDED[name]
+
+
+@pytest.mark.parametrize("name", ["engine_format_1.isobit", PRESENT.name])
+def test_a_stored_engine_keeps_its_settings_for_a_refit(name):
+    stored = isobit.load(DATA / name, target="cpu", plugins=SHIFT)
     refitted = isobit.refit(stored, stored_engines.fields(), calibrate=stored_engines.SAMPLE)
     assert refitted.serialize() == stored_engines.build_fields().serialize()
 
@@ -97,7 +104,7 @@ def test_the_stored_engines_hold_all_that_the_format_can():
     }
     factors = enumerators("src/base/expr.hpp", "Kind")
     alternatives = {
-        "Node.op": set(enumerators("src/ir/graph.hpp", "Op")) - NEVER_STORED,
+        "Node.op": set(enumerators("src/ir/op.hpp", "Op")) - NEVER_STORED,
         "Node.function": re.findall(r"\bX\((\w+)\)", (ROOT / "src/ir/function.hpp").read_text()),
         "Node.type": range(len(enumerators("include/isobit/tensor.hpp", "DType"))),
         "Engine.precision": range(len(enumerators("include/isobit/isobit.hpp", "Precision"))),
@@ -120,6 +127,15 @@ def test_every_byte_is_checked():
         damaged[position] ^= 1 << position % 8
         with pytest.raises(isobit.Error, match=r"damaged|not an isobit engine"):
             isobit.load(damaged, target="cpu", threads=1)
+
+
+@pytest.mark.parametrize("offset", [8, 12])
+@pytest.mark.parametrize(("name", "other"), [("engine_format_1.isobit", 2), (PRESENT.name, 1)])
+def test_a_version_that_is_damaged_into_another_is_noticed(offset, name, other):
+    file = bytearray((DATA / name).read_bytes())
+    struct.pack_into("<I", file, offset, other)
+    with pytest.raises(isobit.Error, match="damaged"):
+        isobit.load(file, target="cpu", plugins=SHIFT)
 
 
 @pytest.mark.parametrize("offset", [8, 12])
