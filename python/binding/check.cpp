@@ -45,7 +45,9 @@ nb::object to_python(const ir::Origin& x) { return record({FIELD(name), FIELD(ty
 nb::object to_python(const check::Numerics& x) { return record({FIELD(precision), FIELD(accumulation)}); }
 nb::object to_python(const check::Judgement& x) {
   return record({FIELD(verdict), FIELD(score), FIELD(error), FIELD(expected_error), FIELD(detectable_everywhere),
-                 FIELD(detectable_once), FIELD(mismatches), FIELD(overflows), FIELD(near_ties), FIELD(expected_shape)});
+                 FIELD(detectable_once), FIELD(possible_near_ties), FIELD(detectable_beside_near_ties),
+                 FIELD(mismatches), FIELD(overflows), FIELD(near_ties), FIELD(dropped), FIELD(added),
+                 FIELD(expected_shape)});
 }
 nb::object to_python(const check::TensorFinding& x) {
   return record({FIELD(name), FIELD(node), FIELD(judgement), FIELD(accumulated_error),

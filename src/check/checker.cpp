@@ -183,7 +183,7 @@ void Checker::judge_inside(const Candidate& candidate, Numerics numerics, const 
   });
 }
 
-void Checker::judge_outputs(const Candidate& candidate, Ensemble& ensemble, const Progress& progress,
+void Checker::judge_outputs(const Candidate& candidate, Ensemble& ensemble, bool brief, const Progress& progress,
                             Findings& findings) {
   double highest = -1;
   for (std::size_t i = 0; i < model_->own_outputs().size(); ++i) {
@@ -191,6 +191,10 @@ void Checker::judge_outputs(const Candidate& candidate, Ensemble& ensemble, cons
     const auto given = candidate.outputs.find(port.name);
     if (given == candidate.outputs.end()) continue;
     Judgement judgement = judge(ensemble, i, as_cells_of(model_->graph()[port.id].dtype, given->second), progress);
+    if (!brief && judgement.verdict == Verdict::rounding && judgement.detectable_once > 0) {
+      ensemble.find_near_ties(i, progress);
+      set_limits(ensemble[i], judgement);
+    }
     take_picture(port.name, judgement, interest_of(judgement, true), highest, findings);
     findings.outputs.push_back({.name = port.name, .node = model_->producer(port), .judgement = std::move(judgement)});
     const auto shown = candidate.shown.find(port.name);
@@ -210,11 +214,13 @@ Findings Checker::judge_all(const Candidate& candidate, Numerics numerics, bool 
   if (progress) progress("computing the reference", 0, 1);
   Whole& all = whole(numerics);
   if (!brief) all.ensemble.find_deviations(progress);
-  judge_outputs(candidate, all.ensemble, progress, findings);
+  judge_outputs(candidate, all.ensemble, brief, progress, findings);
   if (!brief) judge_inside(candidate, numerics, &all.trace, progress, findings);
 
-  const bool sees_every_output = std::ranges::all_of(
-      findings.outputs, [&](const TensorFinding& output) { return candidate.shown.contains(output.name); });
+  const bool sees_every_output = std::ranges::all_of(findings.outputs, [&](const TensorFinding& output) {
+    const auto inner = std::ranges::find(findings.tensors, output.name, &TensorFinding::name);
+    return inner != findings.tensors.end() && inner->judgement;
+  });
   findings.verdict = worst_of(findings.outputs);
   const Verdict inside = worst_of(findings.tensors);
   if (inside == Verdict::wrong || (findings.verdict == Verdict::wrong && all_follow_an_overflow(*model_, findings))) {

@@ -69,7 +69,8 @@ class Checker {
 
   Whole& whole(Numerics numerics);
   Findings judge_all(const Candidate& candidate, Numerics numerics, bool brief, const Progress& progress);
-  void judge_outputs(const Candidate& candidate, Ensemble& ensemble, const Progress& progress, Findings& findings);
+  void judge_outputs(const Candidate& candidate, Ensemble& ensemble, bool brief, const Progress& progress,
+                     Findings& findings);
   void judge_inside(const Candidate& candidate, Numerics numerics, const Trace* trace, const Progress& progress,
                     Findings& findings);
   std::optional<Numerics> find_explanation(const Candidate& candidate, const Findings& findings,

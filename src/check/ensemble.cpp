@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "check/overflow.hpp"
 
 namespace isobit::check {
 namespace {
@@ -26,16 +27,24 @@ constexpr int kMostProbes = 72;
 constexpr std::array<double, 2> kProbeGains{8, 2};
 /// More deviations than smooth errors reach.
 constexpr double kJump = 5;
-/// Rounding errors before it may carry a value this close to the largest one over the edge.
-constexpr double kEdge = 0.995;
+static_assert(Ensemble::kProbeReach == kJump * kProbeGains[0]);
 
-double finite_peak(const Array& x) {
-  double peak = 0;
-  for (std::int64_t i = 0, count = x.elements(); i < count; ++i) {
-    const double magnitude = std::abs(real_of(x.cells[i]));
-    if (magnitude > peak && std::isfinite(magnitude)) peak = magnitude;
+bool may_jump(const ir::Graph& graph, Id id) {
+  return (decides(graph, id) && !graph[id].is(ir::Fn::is_nan)) || graph[id].is(ir::Fn::rem);
+}
+
+/// Whether a float can decide anything in the node or in its bodies.
+bool decides_on_floats(const ir::Graph& graph, Id id) {
+  for (const auto& body : graph[id].bodies) {
+    for (Id inner = 0; inner < body->size(); ++inner) {
+      if (decides_on_floats(*body, inner)) return true;
+    }
   }
-  return peak;
+  return graph[id].op != Op::result && may_jump(graph, id) && is_float(graph[graph[id].inputs.back()].dtype);
+}
+
+bool shows_near_ties(const Expectation& expected) {
+  return expected.fewest != expected.most || std::count(expected.near_tie.begin(), expected.near_tie.end(), true) != 0;
 }
 
 Expectation expect_one_rounding(const Array& truth, const Format& format) {
@@ -95,6 +104,7 @@ struct Moments {
 
 void note_jumps(const Array& probe, double gain, Expectation& expected) {
   const Array& truth = expected.truth;
+  if (expected.roster) expected.roster->note(probe, expected.deviation, kJump * gain, gain < kProbeGains[0]);
   expected.fewest = std::min(expected.fewest, probe.elements());
   expected.most = std::max(expected.most, probe.elements());
   for_each_common(truth, probe, [&](std::int64_t i, std::int64_t j) {
@@ -132,23 +142,40 @@ Ensemble::Ensemble(const Storage& storage, ThreadPool& pool, Interpreter start, 
       region_(std::move(region)),
       given_(std::move(given)),
       trace_(trace) {
+  const std::size_t count = region_.targets.size();
+  std::vector<std::optional<Ranking>> rankings;
+  for (std::size_t i = 0; i < count; ++i) {
+    rankings.push_back(ranking_of(start_.graph(), region_, region_.targets[i]));
+    if (rankings[i]) region_.targets.push_back(rankings[i]->keys);
+  }
   find_truth();
+  for (std::size_t i = 0, keys = count; i < count; ++i) {
+    Expectation& expected = expectations_[i];
+    if (rankings[i]) expected.keys = keys++;
+    expected.ranking = rankings[i];
+    if (const std::optional<std::size_t> axis = found_axis(region_.targets[i]))
+      expected.roster.emplace(expected.truth, *axis);
+  }
+}
+
+/// The one axis whose size the region finds.
+std::optional<std::size_t> Ensemble::found_axis(Id id) const {
+  const Shape& shape = start_.graph()[id].shape;
+  std::set<std::size_t> axes;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis].for_each_variable([&](const Atom& symbol) {
+      if (!start_.knows(symbol.id)) axes.insert(axis);
+    });
+  }
+  return axes.size() == 1 ? std::optional(*axes.begin()) : std::nullopt;
 }
 
 bool Ensemble::has_decisions() const {
   const ir::Graph& graph = start_.graph();
-  return region_.any_computed([&](Id id) {
-    return (decides(graph, id) && !graph[id].is(ir::Fn::is_nan)) || graph[id].is(ir::Fn::rem) ||
-           graph[id].op == Op::control;
-  });
+  return region_.any_computed([&](Id id) { return may_jump(graph, id) || graph[id].op == Op::control; });
 }
 
-bool Ensemble::has_near_ties() const {
-  return has_decisions() && std::ranges::any_of(expectations_, [](const Expectation& expected) {
-           return expected.fewest != expected.most ||
-                  std::count(expected.near_tie.begin(), expected.near_tie.end(), true) != 0;
-         });
-}
+bool Ensemble::has_near_ties() const { return has_decisions() && std::ranges::any_of(expectations_, shows_near_ties); }
 
 /// The errors of a product's operands can be folded into its spread if they are only their own roundings, and if no
 /// later sum would show that many results share the error of one weight.
@@ -163,14 +190,14 @@ bool Ensemble::can_reuse(Id product) const {
 
 void Ensemble::find_truth() {
   const ir::Graph& graph = start_.graph();
-  const auto observe = [&](Id id, const Array& value, bool stored) {
+  const auto observe = [&](Id id, const Array& value, const Arrays& operands, bool stored) {
     if (trace_ != nullptr) trace_->set_truth(id, value);
-    const double peak = stored ? finite_peak(value) : 0;
-    if (stored && peak > kEdge * storage_.format(graph, id).largest) excesses_.push_back({id, peak});
+    const double peak = stored ? overflow_peak(graph[id], storage_.format(graph, id), value, operands) : 0;
+    if (peak > 0) excesses_.push_back({id, peak});
   };
   const auto read = [&](Id id) {
     const Array& value = given_.at(id).value;
-    observe(id, value, is_float(value.dtype));
+    observe(id, value, {}, is_float(value.dtype));
     for (const reference::Cell cell : std::span(value.cells, is_float(value.dtype) ? value.elements() : 0)) {
       non_finite_ = non_finite_ || !std::isfinite(real_of(cell));
       nan_ = nan_ || (graph[id].op != Op::input && std::isnan(real_of(cell)));
@@ -185,11 +212,12 @@ void Ensemble::find_truth() {
     if (&own != &graph) {
       ++steps_in_bodies_;
       const bool is_noted = !excesses_.empty() && excesses_.back().id == control;
-      const double peak = storage_.rounds(own, id) && !is_noted ? finite_peak(value) : 0;
-      if (peak > kEdge * storage_.format(own, id).largest) excesses_.push_back({control, peak});
+      const bool looks = storage_.rounds(own, id) && !is_noted;
+      const double peak = looks ? overflow_peak(own[id], storage_.format(own, id), value, operands) : 0;
+      if (peak > 0) excesses_.push_back({control, peak});
       return value;
     }
-    observe(id, value, storage_.rounds(graph, id));
+    observe(id, value, operands, storage_.rounds(graph, id));
     const bool reused = is_product(graph[id]) && can_reuse(id);
     if (reused || decides(graph, id)) kept_[id] = value;
     if (is_product(graph[id]))
@@ -259,7 +287,7 @@ void Ensemble::run_all(int first, int count, bool is_probe, const Progress& prog
     const bool finds_sizes = !ir::symbols_defined_by(graph[id]).empty();
     // A trace wants the floats before a decision too.
     if (trace_ != nullptr && !is_probe && decides(graph, id) && graph[id].op != Op::result)
-      targets.push_back(graph[id].inputs.back());
+      targets.insert(targets.end(), graph[id].inputs.begin(), graph[id].inputs.end());
     if (is_probe && finds_sizes) targets.push_back(id);
   }
   const Region region = region_of(finished_, targets, [&](Id id) {
@@ -306,32 +334,44 @@ bool Ensemble::probe(const Progress& progress) {
   return true;
 }
 
+void Ensemble::find_near_ties(std::size_t target, const Progress& progress) {
+  const ir::Graph& graph = start_.graph();
+  find_deviations(progress);
+  const auto is_inexact = [&](Id id) { return trace_->expected_error(id) > 0; };
+  const bool can_have_any =
+      region_of(start_, {region_.targets[target]}, [](Id) { return false; }).any_computed([&](Id id) {
+        return decides_on_floats(graph, id) &&
+               (graph[id].op == Op::control || std::ranges::any_of(graph[id].inputs, is_inexact));
+      });
+  if (!can_have_any) return;
+  while ((probes_ == 0 || shows_near_ties(expectations_[target])) && probe(progress)) {
+  }
+}
+
 const std::vector<Arrays>& Ensemble::overflowed() {
   if (excesses_.empty() || !overflowed_.empty()) return overflowed_;
   const ir::Graph& graph = start_.graph();
   // Converters clamp constants, and some kernels clamp results too.
   enum class Clamped : std::uint8_t { nothing, constants, everything };
   for (const Clamped clamped : {Clamped::nothing, Clamped::constants, Clamped::everything}) {
-    const auto limit = [&](const ir::Graph& own, Id id, const Array& x) {
-      const double largest = storage_.format(own, id).largest;
+    const auto limit = [&](const ir::Graph& own, Id id, const Array& x, const Arrays& operands) {
+      const Format format = storage_.format(own, id);
       const bool clamps =
           clamped == Clamped::everything || (clamped == Clamped::constants && own[id].op == Op::constant);
-      std::for_each_n(x.cells, x.elements(), [&](reference::Cell& cell) {
-        const double value = real_of(cell);
-        if (std::isfinite(value) && std::abs(value) > kEdge * largest)
-          cell = cell_of(std::copysign(clamps ? largest : HUGE_VAL, value));
+      for_each_overflow(own[id], format, x, operands, [&](reference::Cell& cell) {
+        cell = cell_of(std::copysign(clamps ? format.largest : HUGE_VAL, real_of(cell)));
       });
       return x;
     };
     const auto read = [&](Id id) {
       const Array& value = given_.at(id).value;
-      return is_float(value.dtype) ? limit(graph, id, copy_of(value)) : value;
+      return is_float(value.dtype) ? limit(graph, id, copy_of(value), {}) : value;
     };
     std::int64_t steps = 0;
     const auto step = [&](Interpreter& current, Id id, const Arrays& operands) {
       if (&current.graph() != &graph) expect_an_end(++steps);
       const Array value = current.compute(id, operands);
-      return storage_.rounds(current.graph(), id) ? limit(current.graph(), id, value) : value;
+      return storage_.rounds(current.graph(), id) ? limit(current.graph(), id, value, operands) : value;
     };
     Interpreter interpreter = start_;
     try {

@@ -6,7 +6,9 @@
 
 #include "base/thread_pool.hpp"
 #include "check/noise.hpp"
+#include "check/ranking.hpp"
 #include "check/region.hpp"
+#include "check/roster.hpp"
 #include "check/trace.hpp"
 
 namespace isobit::check {
@@ -37,6 +39,12 @@ struct Expectation {
   std::int64_t fewest = 0, most = 0;
   /// Of integers: the range of the values that took part in a jump.
   double lowest = HUGE_VAL, highest = -HUGE_VAL;
+
+  /// Of indices that rank floats. The floats are then a target too, the one numbered `keys`.
+  std::optional<Ranking> ranking{};
+  std::size_t keys = 0;
+  /// Of a list whose length the region finds.
+  std::optional<Roster> roster{};
 };
 
 /// A tensor whose true values do not fit its format.
@@ -48,6 +56,8 @@ struct Excess {
 class Ensemble {
  public:
   static constexpr int kRuns = 16;
+  /// How many deviations the largest errors of probes move a float without making it jump.
+  static constexpr double kProbeReach = 40;
 
   /// Computes the truth. A `trace` follows every run; without one, products of given tensors are computed only once.
   Ensemble(const Storage& storage, ThreadPool& pool, reference::Interpreter start, Region region,
@@ -70,6 +80,9 @@ class Ensemble {
   void find_deviations(const Progress& progress = {});
   /// Runs more implementations with enlarged errors and their own decisions, to find near ties. False if enough ran.
   bool probe(const Progress& progress = {});
+  /// If rounding errors reach a decision before the target, probes until there proves to be no near tie, or enough
+  /// ran. It needs a trace.
+  void find_near_ties(std::size_t target, const Progress& progress = {});
   /// The targets in implementations that let tensors overflow, for each of the usual ways to do so.
   const std::vector<Arrays>& overflowed();
 
@@ -81,6 +94,7 @@ class Ensemble {
   };
 
   void find_truth();
+  [[nodiscard]] std::optional<std::size_t> found_axis(ir::Id id) const;
   void expect_an_end(std::int64_t steps_in_bodies) const;
   [[nodiscard]] bool can_reuse(ir::Id product) const;
   [[nodiscard]] Run run(const Noise& noise, const Region& region) const;

@@ -27,6 +27,15 @@ double l2_limit(const Expectation& expected) {
   return kL2Limit + kL2LimitPerVariation * std::clamp(expected.variation, least, 1.0);
 }
 
+/// How far an honest implementation may move each of the floats that it ranks.
+std::vector<double> slack_of(const Expectation& keys) {
+  std::vector<double> slack(keys.deviation.size());
+  // Two keys that change places share the allowance of one element.
+  for (std::size_t i = 0; i < slack.size(); ++i)
+    slack[i] = keys.near_tie[i] ? kJumpSlack * keys.largest_jump : kElementLimit / 2 * keys.deviation[i];
+  return slack;
+}
+
 /// One candidate, element by element. Positions are those of the truth.
 class Comparison {
  public:
@@ -79,8 +88,14 @@ class Comparison {
   }
 
   void excuse_near_ties(Judgement& result) const {
+    std::optional<RankTest> ranks;
+    if (expected_.ranking) {
+      const Expectation& keys = ensemble_[expected_.keys];
+      ranks.emplace(*expected_.ranking, ensemble_.finished(), keys.truth, slack_of(keys), values_);
+    }
     result.near_ties += excuse(result, [&](std::int64_t i) {
       if (!expected_.near_tie[i]) return false;
+      if (ranks) return ranks->allows(i, expected_.truth.cells[i]);
       const double reach = kJumpSlack * expected_.largest_jump;
       if (floats_) return std::abs(value(i) - truth(i)) <= reach;
       const auto integer = static_cast<double>(values_.cells[i]);
@@ -125,22 +140,18 @@ class Comparison {
   }
 
   void describe(Judgement& result) const {
-    double power = 0, error = 0, variance = 0, precision = 0, terms = 0, widest = 0;
+    double power = 0, error = 0, variance = 0;
     for (std::int64_t i = 0; i < count(); ++i) {
       if (!std::isfinite(truth(i))) continue;
       const double deviation = expected_.deviation[i];
-      terms += 1;
       power += truth(i) * truth(i);
       error += std::isfinite(value(i)) ? (value(i) - truth(i)) * (value(i) - truth(i)) : HUGE_VAL;
       variance += deviation * deviation;
-      widest = std::max(widest, deviation);
-      precision += 1 / (deviation * deviation);
     }
     if (power == 0) return;
     result.error = std::sqrt(error / power);
     result.expected_error = std::sqrt(variance / power);
-    result.detectable_everywhere = l2_limit(expected_) * terms / std::sqrt(precision * power);
-    result.detectable_once = kElementLimit * widest * std::sqrt(terms / power);
+    set_limits(expected_, result);
   }
 
   void rescore(Judgement& result) const {
@@ -184,7 +195,38 @@ bool explains_size(const Expectation& expected, const Array& candidate) {
                                                      candidate.elements() <= expected.most + range);
 }
 
+/// Looks for the entries of a list that no near tie takes away or brings in. True if there are none.
+bool explains_entries(const Expectation& expected, const Array& candidate, Judgement& result) {
+  if (!expected.roster) return true;
+  result.dropped = std::ssize(expected.roster->dropped_by(candidate, expected.deviation, Ensemble::kProbeReach));
+  result.added = expected.roster->added_by(candidate);
+  return result.dropped + result.added == 0;
+}
+
 }  // namespace
+
+void set_limits(const Expectation& expected, Judgement& judgement) {
+  double power = 0, terms = 0, widest = 0, precision = 0, precision_beside_ties = 0;
+  judgement.possible_near_ties = 0;
+  for (std::size_t i = 0; i < expected.deviation.size(); ++i) {
+    const double truth = real_of(expected.truth.cells[i]), deviation = expected.deviation[i];
+    if (!std::isfinite(truth)) continue;
+    terms += 1;
+    power += truth * truth;
+    widest = std::max(widest, deviation);
+    precision += 1 / (deviation * deviation);
+    precision_beside_ties += expected.near_tie[i] ? 0 : 1 / (deviation * deviation);
+    judgement.possible_near_ties += expected.near_tie[i] ? 1 : 0;
+  }
+  if (power == 0) return;
+  const double size = std::sqrt(power / terms), jump = kJumpSlack * expected.largest_jump;
+  const auto everywhere = [&](double sum) { return l2_limit(expected) * std::sqrt(terms / sum); };
+  // An error in every element is caught by the others alone, or once it is too large for a near tie.
+  judgement.detectable_everywhere =
+      std::min(everywhere(precision_beside_ties), std::max(everywhere(precision), jump)) / size;
+  judgement.detectable_beside_near_ties = kElementLimit * widest / size;
+  judgement.detectable_once = std::max(judgement.detectable_beside_near_ties, jump / size);
+}
 
 Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, const Progress& progress) {
   const IeeeMode ieee;
@@ -200,7 +242,7 @@ Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, 
   if (is_float(expected.truth.dtype) && !comparison.is_rounded_truth()) ensemble.find_deviations(progress);
   Judgement result = comparison.standardise();
   const auto is_explained = [&] { return result.score <= 1 && explains_size(expected, candidate); };
-  if (is_explained()) return result;
+  if (result.score <= 1 && candidate.shape == shape) return result;
 
   const std::vector<float> unexcused = result.standardised;
   std::vector<const Array*> overflowed;
@@ -212,7 +254,17 @@ Judgement judge(Ensemble& ensemble, std::size_t target, const Array& candidate, 
     if (std::exchange(before, unexplained(result)) == unexplained(result) || !ensemble.probe(progress)) break;
     comparison.excuse_near_ties(result);
   }
-  if (!explains_size(expected, candidate)) return misshapen();
+  // With too few probes, an entry may seem surer than it is.
+  const bool is_settled = result.overflows != 0 || (result.score > 1 && candidate.shape == shape);
+  bool has_its_entries = is_settled || explains_entries(expected, candidate, result);
+  while (!has_its_entries && is_explained() && ensemble.probe(progress))
+    has_its_entries = explains_entries(expected, candidate, result);
+  if (!has_its_entries || !explains_size(expected, candidate)) {
+    Judgement wrong = misshapen();
+    wrong.dropped = result.dropped;
+    wrong.added = result.added;
+    return wrong;
+  }
   if (candidate.shape != shape) result.near_ties += std::abs(candidate.elements() - expected.truth.elements());
   result.exact = false;
   result.verdict = result.score > 1 ? Verdict::wrong : result.overflows != 0 ? Verdict::overflow : Verdict::rounding;

@@ -16,6 +16,17 @@ using ir::Op;
 /// Enough for a layer norm or an attention that is spelt in small operators.
 constexpr int kLongestFusion = 12;
 
+/// OpenVINO and TensorRT hold int64 in 32 bits, and clamp numbers such as the end of an open-ended Slice.
+bool is_clamped_to_int32(const Array& value, const Array& truth) {
+  using Limits = std::numeric_limits<std::int32_t>;
+  const auto clamped = [](reference::Cell cell) {
+    return std::clamp<reference::Cell>(cell, Limits::min(), Limits::max());
+  };
+  return truth.dtype == DType::i64 && value.shape == truth.shape &&
+         std::ranges::equal(std::span(value.cells, value.elements()), std::span(truth.cells, truth.elements()), {}, {},
+                            clamped);
+}
+
 class Walk {
  public:
   Walk(const ir::Graph& graph, const Storage& storage, ThreadPool& pool, reference::Interpreter start,
@@ -34,6 +45,8 @@ class Walk {
       if (!own->region().given.contains(id) && !graph_[id].inputs.empty()) finding.origins.insert(graph_[id].origin);
     }
     if (finding.judgement.verdict == Verdict::wrong) {
+      // Its readers are judged from the true value, and so are wrong if the clamp matters.
+      if (is_clamped_to_int32(value, (*own)[0].truth)) return std::nullopt;
       const std::set<Id> fused = fusable_with(port.id);
       if (std::optional<Ensemble> wider = fused.empty() ? std::nullopt : ensemble_of(port.id, fused)) {
         Judgement second = judge(*wider, 0, value);
@@ -46,7 +59,10 @@ class Walk {
                        });
     if (!graph_[port.id].inputs.empty()) shown_.try_emplace(port.id, Shown{&tensor, exact});
     interpreter_ = own->finished();
-    misshapen_ = misshapen_ || value.shape != finding.judgement.expected_shape;
+    if (value.shape != finding.judgement.expected_shape) {
+      if (finding.judgement.verdict != Verdict::wrong) take_over_count(own->region(), port.id, value.shape);
+      misshapen_ = true;
+    }
     return finding;
   }
 
@@ -55,6 +71,23 @@ class Walk {
     const Tensor* tensor;
     bool exact;
   };
+
+  /// Where a near tie has changed the length of a list, the tensors after it are judged at the runner's length.
+  void take_over_count(const Region& region, Id id, const Ints& shape) {
+    for (const Id measure : region.nodes) {
+      for (const std::int64_t size : graph_[measure].op == Op::measure ? shape : Ints()) {
+        reference::Interpreter trial = interpreter_;
+        try {
+          trial.compute(measure, {Array::filled(DType::i64, {}, size)});
+        } catch (const Error&) {
+          continue;  // the model allows no such count
+        }
+        if (trial.shape_of(id) != shape) continue;
+        interpreter_ = trial;
+        return;
+      }
+    }
+  }
 
   std::optional<Ensemble> ensemble_of(Id target, const std::set<Id>& ignored) {
     Region region = region_of(interpreter_, {target},

@@ -23,7 +23,8 @@ struct LocalFinding {
 };
 
 /// Calls `take` for the shown tensors in order, until it returns false. A tensor is left out if one before it has a
-/// shape that the model cannot go on from. `start` is bound to `inputs`.
+/// shape that the model cannot go on from, or if it is int64 that the runner has clamped to 32 bits. `start` is bound
+/// to `inputs`.
 void judge_each(const Model& model, const Storage& storage, ThreadPool& pool, reference::Interpreter start,
                 const Arrays& inputs, const Tensors& shown, const Progress& progress,
                 const std::function<bool(LocalFinding&)>& take);

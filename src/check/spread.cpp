@@ -1,5 +1,8 @@
 #include "check/spread.hpp"
 
+#include <deque>
+#include <numbers>
+
 #include "ir/builder.hpp"
 #include "reference/primitives.hpp"
 
@@ -17,6 +20,10 @@ constexpr double kExtraTerms = 64;
 constexpr double kWinograd = 6;
 /// The error of a maths library, in roundings.
 constexpr double kLibraryRoundings = 4;
+/// That of Abramowitz and Stegun's formula 7.1.26 for erf, which oneDNN and so OpenVINO use, in roundings of 1.
+constexpr double kErfRoundings = 6;
+/// Below minus this, exp is 0 in float32.
+constexpr double kFloat32Exponents = 104;
 
 double square(double x) { return x * x; }
 Array squared(const Array& x) { return reference::map(Fn::mul, {x, x}, x.dtype); }
@@ -87,6 +94,33 @@ Array reduction_spread(const Computed& node, double rounding) {
   });
 }
 
+/// The size of the table of cosines or sines that is nearest before a transform's node.
+std::int64_t transform_length(const Computed& node) {
+  const ir::Graph& graph = node.interpreter.graph();
+  for (std::deque<ir::Id> pending{node.id}; !pending.empty(); pending.pop_front()) {
+    const ir::Node& step = graph[pending.front()];
+    const bool reads_table =
+        step.op == Op::gather && (graph[step.inputs[0]].is(Fn::cos) || graph[step.inputs[0]].is(Fn::sin));
+    if (reads_table) return node.interpreter.shape_of(step.inputs[0]).at(0);
+    if (step.origin == graph[node.id].origin) pending.insert(pending.end(), step.inputs.begin(), step.inputs.end());
+  }
+  return 1;
+}
+
+/// Unless the length is a power of 2, libraries round angles of up to that many half turns, in Bluestein's algorithm or
+/// in direct sums. That turns each frequency a little, and spreads an error evenly over all of them.
+std::optional<Array> transform_spread(const Computed& node, double rounding) {
+  const std::int64_t length = transform_length(node), rank = std::ssize(node.result.shape);
+  if (std::has_single_bit(static_cast<std::uint64_t>(length))) return std::nullopt;
+  const DType dtype = node.result.dtype;
+  const Array powers = reference::reduce(Fn::add, squared(node.result), {rank - 1}, dtype);
+  const auto frequencies = static_cast<double>(node.result.shape[rank - 2]);
+  const double angle = std::numbers::pi * static_cast<double>(length) * rounding;
+  const Array spread = combine(powers, reference::reduce(Fn::add, powers, {rank - 2}, dtype),
+                               [&](double own, double all) { return angle * std::sqrt(own + all / frequencies); });
+  return reference::dense(reference::broadcast(spread, node.result.shape));
+}
+
 /// All the elements of a row share the error of its sum, so it averages out less than that of other sums.
 double row_roundings(std::int64_t terms) { return std::sqrt(static_cast<double>(terms)) + kLibraryRoundings; }
 
@@ -113,7 +147,11 @@ Array layer_norm_spread(const Computed& node, double rounding) {
 std::optional<Array> function_spread(const Computed& node, double rounding, double stored_rounding) {
   const double library = kLibraryRoundings * rounding;
   const auto by = [&](auto formula) { return combine(node.result, node.operands[0], formula); };
-  switch (node.interpreter.graph()[node.id].fn) {
+  const ir::Graph& graph = node.interpreter.graph();
+  // oneDNN's softplus(x) is the sum of two terms as large as x, which cancel. The operand here is exp(-|x|).
+  if (graph[node.id].is(Fn::log1p) && is_part_of(graph, node.id, "Softplus"))
+    return by([&](double, double power) { return library / 2 * std::clamp(-std::log(power), 1.0, kFloat32Exponents); });
+  switch (graph[node.id].fn) {
     // These are computed as a power of 2, whose exponent is rounded.
     case Fn::exp:
     case Fn::pow:
@@ -122,13 +160,13 @@ std::optional<Array> function_spread(const Computed& node, double rounding, doub
     // Fast forms of these are accurate beside 1, not beside their result.
     case Fn::tanh:
     case Fn::sigmoid:
-    case Fn::erf:
     case Fn::expm1:
     case Fn::log:
     case Fn::log1p:
     case Fn::sin:
     case Fn::cos:
     case Fn::atan: return by([&](double y, double) { return library * std::max(std::abs(y), 0.5); });
+    case Fn::erf: return by([&](double, double) { return kErfRoundings * rounding; });
     // x times a factor between 0 and 1, which may be a stored tensor.
     case Fn::gelu:
     case Fn::gelu_tanh:
@@ -152,6 +190,9 @@ std::optional<Array> spread_of(const Computed& node, const Storage& storage, boo
   const ir::Graph& graph = node.interpreter.graph();
   const ir::Node& own = graph[node.id];
   const double rounding = format_of(compute_type(storage.format(graph, node.id).dtype)).relative_error();
+  if (is_transform(graph, node.id)) {
+    if (std::optional<Array> spread = transform_spread(node, rounding)) return spread;
+  }
   switch (own.op) {
     case Op::matmul:
     case Op::conv:

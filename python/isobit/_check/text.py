@@ -81,9 +81,19 @@ def remarks(result: Record) -> Iterator[tuple[str, str]]:
         yield from _sensitivity(result)
 
 
+def _entries(judgement: Record) -> str:
+    """What is wrong with a list, such as one of detections."""
+    counts = {"lacks": judgement["dropped"], "adds": judgement["added"]}
+    faults = [f"{verb} {count:,} {'entry' if count == 1 else 'entries'}" for verb, count in counts.items() if count]
+    return f"{' and '.join(faults)}, which no near tie explains" if faults else ""
+
+
 def _where(result: Record) -> Iterator[tuple[str, str]]:
     if result["verdict"] != "wrong":
         return
+    for output in result["outputs"]:
+        if output["judgement"]["verdict"] == "wrong" and (fault := _entries(output["judgement"])):
+            yield "Where", f"The output '{output['name']}' {fault}."
     inside = judged(result)
     if result["culprit"] is None:
         if inside:
@@ -93,7 +103,9 @@ def _where(result: Record) -> Iterator[tuple[str, str]]:
         return
     culprit = result["tensors"][result["culprit"]]
     found, picture = culprit["judgement"], result["picture"]
-    if not picture["map"]:
+    if entries := _entries(found):
+        fault = entries
+    elif not picture["map"]:
         fault = f"does not have the shape {found['expected_shape']}"
     elif math.isinf(found["score"]):
         fault = f"has {found['mismatches']:,} values that no rounding gives, the first at {picture['worst_index']}"
@@ -159,6 +171,9 @@ def _sensitivity(result: Record) -> Iterator[tuple[str, str]]:
         parts.append(
             f"An output that is off by {everywhere} of its typical size would be caught, or {once} in any one element."
         )
+    if ties := sum(x["possible_near_ties"] for x in outputs):
+        elsewhere = number(max(x["detectable_beside_near_ties"] for x in outputs))
+        parts.append(f"That allows for near ties in {ties:,} elements; in any other, {elsewhere} is enough.")
     inside = [x["judgement"] for x in judged(result)]
     if sizes := [x["detectable_everywhere"] for x in inside if x["error"]]:
         parts.append(

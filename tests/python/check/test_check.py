@@ -301,6 +301,74 @@ def test_winograds_algorithm_is_rounding(channels):
     assert_matches(g.model(y=g.Conv(g.input("x", x.shape), filters)), {"x": x}, {"y": y})
 
 
+@pytest.mark.parametrize("signal", ["noise", "tone"])
+@pytest.mark.parametrize("length", [30, 64, 100])
+@pytest.mark.parametrize("operator", ["DFT", "inverse DFT", "STFT"])
+def test_a_fast_fourier_transform_is_rounding(operator, length, signal):
+    g = Graph()
+    x = g.input("x", [1, length, 1])
+    y = (
+        g.STFT(x, 10, np.hanning(length).astype(np.float32))
+        if operator == "STFT"
+        else g.DFT(x, inverse=operator != "DFT")
+    )
+    tone = np.cos(2 * np.pi * (length * 2 // 5) * np.arange(length) / length).astype(np.float32)
+    model, inputs = g.model(y=y), {"x": (tone if signal == "tone" else seeded.normal("x", (length,)))[None, :, None]}
+    assert_matches(model, inputs, "onnxruntime", threads=1)
+    error = 1e-4 if length == 64 else 5e-6 * length
+    assert check(model, inputs, {"y": all_tensors(model, inputs)["y"] * (1 + 10 * error)}).verdict == "wrong"
+
+
+@pytest.mark.parametrize("scale", [0.01, 0.1, 3])
+def test_an_erf_that_is_accurate_only_beside_one_is_rounding(scale):
+    """Abramowitz and Stegun's 7.1.26 in float32, as in OpenVINO."""
+    g = Graph()
+    model, x = g.model(y=g.Erf(g.input("x", [4096]))), seeded.normal("x", (4096,), scale)
+    factors = np.float32([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0])
+    y = np.sign(x) * (1 - np.polyval(factors, 1 / (1 + np.float32(0.3275911) * abs(x))) * np.exp(-x * x))
+    assert check(model, {"x": x}, {"y": y}).verdict == "rounding"
+    assert check(model, {"x": x}, {"y": y + np.float32(1e-6)}).verdict == "wrong"
+
+
+def test_a_softplus_that_cancels_is_rounding():
+    g = Graph()
+    model, x = g.model(y=g.Softplus(g.input("x", [4096]))), seeded.uniform("x", (4096,), -80, 20)
+    y = x + np.log1p(np.exp(-x))
+    assert check(model, {"x": x}, {"y": y}).verdict == "rounding"
+    assert check(model, {"x": x}, {"y": np.where(x > 5, x, y)}).verdict == "wrong"
+
+
+def test_int64_clamped_to_32_bits_is_wrong_only_where_it_matters():
+    g = Graph()
+    x, end = g.input("x", [8], np.int64), g.Identity([2**63 - 1])
+    model, inputs = g.model(y=g.Slice(x, [1], end), z=g.Div(end, 2**40)), {"x": np.arange(8)}
+    tensors = all_tensors(model, inputs) | {end: np.array([2**31 - 1])}
+    assert check(model, inputs, tensors).passed
+    assert check(model, inputs, tensors | {end: np.array([2**31 - 2])}).verdict == "wrong"
+    assert check(model, inputs, tensors | {"z": np.array([0])}).verdict == "wrong"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("stored", [True, False])
+def test_the_lowest_number_in_a_mask_is_no_overflow(dtype, stored):
+    g, lowest = Graph(dtype=dtype), np.finfo(dtype).min
+    inputs = {
+        "x": seeded.normal("x", (4, 8)).astype(dtype),
+        "mask": np.eye(4, 8, dtype=dtype) * (1 if stored else lowest),
+    }
+    mask = g.input("mask", [4, 8])
+    model = g.model(y=g.Add(g.input("x", [4, 8]), g.Mul(mask, float(lowest)) if stored else mask))
+    y = all_tensors(model, inputs)["y"]
+    assert check(model, inputs, {"y": y}).verdict == "rounding"
+    assert check(model, inputs, {"y": np.where(y == lowest, -np.inf, y)}).verdict == "wrong"
+
+
+def test_a_mask_that_a_score_carries_over_the_edge_is_overflow():
+    g = Graph(dtype=np.float16)
+    model = g.model(y=g.Add(g.input("x", [2]), -65504.0))
+    assert check(model, {"x": np.float16([-1, -20])}, {"y": np.float16([-65504, -np.inf])}).verdict == "overflow"
+
+
 def product(depth, dtype):
     g = Graph(dtype=dtype)
     a, b = (
