@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "aten.hpp"
+#include "base/errors.hpp"
 #include "check.hpp"
 #include "dlpack.hpp"
 #include "gil.hpp"
@@ -54,6 +55,20 @@ void bind_error(nb::module_& module) {
         }
       },
       type);
+
+  PyObject* structural = PyErr_NewException("isobit._core.StructuralInputsError", type, nullptr);
+  module.attr("StructuralInputsError") = nb::handle(structural);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* error_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const StructuralInputs& error) {
+          const nb::object raised = nb::handle(static_cast<PyObject*>(error_type))(to_text(error.what()));
+          raised.attr("names") = error.names();
+          PyErr_SetObject(static_cast<PyObject*>(error_type), raised.ptr());
+        }
+      },
+      structural);
 }
 
 void bind_tensors(nb::module_& module) {

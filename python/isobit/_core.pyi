@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 class Error(RuntimeError): ...
 
+class StructuralInputsError(Error):
+    names: list[str]
+
 class Tensor:
     @staticmethod
     def view(source: object, writable: bool, /) -> Tensor: ...

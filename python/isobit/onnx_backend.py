@@ -1,7 +1,5 @@
 """ONNX's Backend interface. This module needs the onnx package, which the rest of isobit does not."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,13 +9,10 @@ from onnx import helper, numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from isobit._build import build
-from isobit._core import Error, gpu_architecture
+from isobit._core import Error, StructuralInputsError, gpu_architecture
 from isobit._engine import Engine
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
-
-# How the reader names the inputs on which a structural parameter, such as `axes`, depends.
-_NEEDED_INPUTS = re.compile(r"depends on the inputs (\[.*\])")
 
 
 class _Prepared(BackendRep):
@@ -64,9 +59,8 @@ class _Prepared(BackendRep):
             model.graph.initializer.extend(self._fixed.values())
         try:
             return build(model, **self._options)
-        except Error as error:
-            found = _NEEDED_INPUTS.search(str(error))
-            needed = set(json.loads(found[1]) if found else ()) & set(self._inputs) - self._structural
+        except StructuralInputsError as error:
+            needed = set(error.names) & set(self._inputs) - self._structural
             if not needed:
                 raise
             self._structural |= needed

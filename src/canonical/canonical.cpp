@@ -40,6 +40,16 @@ Graph lower(Graph graph, const ir::Rewrite& assign_types, const Evaluator& evalu
                         dump);
 }
 
+/// A name as fingerprints spell it. Stored engines keep their fingerprints, so this must never change.
+std::string hashed_name(std::string_view name) {
+  std::string quoted = "\"";
+  for (const char c : valid_utf8(name)) {
+    const bool is_escaped = c == '"' || c == '\\' || static_cast<unsigned char>(c) < 0x20;
+    quoted += is_escaped ? format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
+  }
+  return quoted + '"';
+}
+
 }  // namespace
 
 Graph canonicalise(Graph graph, Precision precision, const Evaluator& evaluate, const Calibration* calibration,
@@ -71,7 +81,7 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
       if (symbol == nullptr || named[symbol->id]) continue;
       named[symbol->id] = true;
       symbols[symbol->id] =
-          format("{}#{}[{}]", json_string(port.name), graph[port.id].as<ir::attr::Position>().index, axis);
+          format("{}#{}[{}]", hashed_name(port.name), graph[port.id].as<ir::attr::Position>().index, axis);
     }
   }
   for (const ir::Node& node : graph.nodes) {
@@ -85,7 +95,7 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
     for (const double real : attributes.reals) operands.push_back(std::to_string(std::bit_cast<std::uint64_t>(real)));
     if (node.plugin) operands.push_back(node.plugin->identity.hex());
     if (node.op == ir::Op::input)
-      operands.push_back(json_string(graph.inputs[node.as<ir::attr::Position>().index].name));
+      operands.push_back(hashed_name(graph.inputs[node.as<ir::attr::Position>().index].name));
     hashes.push_back(
         hash_text(format("{} {} {} {} {} {} {} {}", name_of(node.op), name_of(node.fn), name_of(node.dtype),
                          to_string(node.shape, symbols), to_string(node.exprs, symbols), to_string(attributes.ints),
@@ -94,7 +104,7 @@ Hash structural_hash(const ir::Graph& graph, std::size_t outputs) {
     for (const std::int64_t symbol : ir::symbols_defined_by(node)) symbols[symbol] += hashes.back();
   }
   std::string text;
-  for (std::size_t i = 0; i < outputs; ++i) text += json_string(graph.outputs[i].name) + hashes[graph.outputs[i].id];
+  for (std::size_t i = 0; i < outputs; ++i) text += hashed_name(graph.outputs[i].name) + hashes[graph.outputs[i].id];
   return hash_text(text);
 }
 

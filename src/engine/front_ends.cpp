@@ -1,5 +1,6 @@
 #include "engine/front_ends.hpp"
 
+#include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "mxnet/reader.hpp"
@@ -14,8 +15,8 @@ Reader reader_of_file(const std::filesystem::path& path) {
     options.copied = file.forgetter();
     try {
       return mxnet::is_checkpoint(path) ? mxnet::read_checkpoint(path, options) : onnx::read(file.bytes(), options);
-    } catch (const Error& error) {
-      fail("'{}': {}", path.string(), error.what());
+    } catch (Error& error) {
+      rethrow_at(format("'{}'", path.string()), error);
     }
   };
 }

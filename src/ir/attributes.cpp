@@ -4,6 +4,7 @@
 #include <bit>
 #include <span>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 
 namespace isobit::ir {
@@ -73,7 +74,7 @@ template <class... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
 void expect(bool holds) {
-  if (!holds) fail("the attributes of a node are malformed");
+  if (!holds) reject("the attributes of a node are malformed");
 }
 
 /// Of any member but a list.

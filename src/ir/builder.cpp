@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "ir/check.hpp"
 #include "ir/plugin.hpp"
@@ -56,14 +57,14 @@ Expr Builder::new_symbol(std::string name, Bounds bounds) {
 
 void Builder::require(Requirement requirement) {
   if (requirement.nonnegative.is_nonnegative()) return;
-  if (requirement.nonnegative.bounds().high < 0) throw Error(requirement.message);
+  if (requirement.nonnegative.bounds().high < 0) throw Rejection(requirement.message);
   if (required_.insert(isobit::to_string(requirement.nonnegative)).second)
     graph_.requirements.push_back(std::move(requirement));
 }
 
 void Builder::require_nonnegative(const Expr& value, const std::string& message) {
   if (value.is_nonnegative()) return;
-  if (value.bounds().high < 0) throw Error(message);
+  if (value.bounds().high < 0) throw Rejection(message);
   if (origin_ < 0) return require({value, message});
   const Origin& origin = graph_.origins[origin_];
   require({value, format("node '{}' ({}): {}", origin.name, origin.type, message)});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "ir/plugin.hpp"
 
@@ -19,7 +20,7 @@ class Checker {
       : node_(node), inputs_(inputs), symbols_(symbols), require_(require), rank_(node.shape.size()) {}
 
   void run() {
-    if (rank_ > kHighestRank) fail("a tensor has {} axes, and the limit is {}", rank_, kHighestRank);
+    if (rank_ > kHighestRank) reject("a tensor has {} axes, and the limit is {}", rank_, kHighestRank);
     double elements = 1;
     for (const Expr& size : node_.shape) {
       at_least_zero(size, "a size is negative");
@@ -86,7 +87,7 @@ class Checker {
                   inputs_.empty() ? "nothing" : join(inputs_, " and ", show), show(&node_));
   }
   void expect(bool holds, std::string_view problem) const {
-    if (!holds) throw Error(describe(problem));
+    if (!holds) throw Rejection(describe(problem));
   }
   void at_least_zero(const Expr& value, std::string_view problem) const {
     require_(value, [&] { return describe(problem); });

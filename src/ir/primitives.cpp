@@ -1,6 +1,7 @@
 // The constructor of each primitive: it infers the result's type and shape, and leaves checking to Builder::add.
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ir/broadcasting.hpp"
 #include "ir/builder.hpp"
@@ -9,11 +10,11 @@ namespace isobit::ir {
 namespace {
 
 void check_axis(std::int64_t axis, int rank) {
-  if (axis < 0 || axis >= rank) fail("axis {} is out of range for a tensor with {} axes", axis, rank);
+  if (axis < 0 || axis >= rank) reject("axis {} is out of range for a tensor with {} axes", axis, rank);
 }
 
 void check_count(std::size_t count, std::size_t rank) {
-  if (count != rank) fail("an attribute has {} entries for {} axes", count, rank);
+  if (count != rank) reject("an attribute has {} entries for {} axes", count, rank);
 }
 
 Shape followed_by(Shape front, const Shape& back, std::size_t first) {
@@ -146,7 +147,7 @@ Id Builder::pad(Id x, Shape before, const Shape& after, Id fill) {
 }
 
 Id Builder::concat(std::vector<Id> parts, int axis) {
-  if (parts.empty()) fail("there is nothing to concatenate");
+  if (parts.empty()) reject("there is nothing to concatenate");
   Shape sizes = shape(parts[0]);
   Expr total;
   for (const Id part : parts) {
@@ -206,7 +207,7 @@ Id Builder::sort(Id x, bool descending) {
 }
 
 Id Builder::matmul(Id a, Id b) {
-  if (rank(a) < 2 || rank(b) < 2) fail("a matrix product needs operands of two or more axes");
+  if (rank(a) < 2 || rank(b) < 2) reject("a matrix product needs operands of two or more axes");
   if (rank(b) > 2) {
     const Shape batch = common_shape({shape(a).begin(), shape(a).end() - 2}, {shape(b).begin(), shape(b).end() - 2});
     a = broadcast(a, followed_by(batch, shape(a), rank(a) - 2));
@@ -218,7 +219,7 @@ Id Builder::matmul(Id a, Id b) {
 }
 
 Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out_space) {
-  if (rank(x) < 3 || rank(filter) < 3) fail("a convolution needs operands of three or more axes");
+  if (rank(x) < 3 || rank(filter) < 3) reject("a convolution needs operands of three or more axes");
   Shape sizes = followed_by({shape(x)[0]}, out_space, 0);
   sizes.push_back(shape(filter)[0]);
   check_count(geometry.strides.size(), out_space.size());
@@ -281,7 +282,7 @@ std::vector<Id> Builder::add_control(Node node, const std::vector<std::vector<co
 }
 
 std::vector<Id> Builder::branch(Id condition, std::vector<Id> arguments, Graph if_true, Graph if_false) {
-  if (if_true.outputs.size() != if_false.outputs.size()) fail("the two branches have different numbers of outputs");
+  if (if_true.outputs.size() != if_false.outputs.size()) reject("the two branches have different numbers of outputs");
   const auto first = std::make_shared<const Graph>(std::move(if_true));
   const auto second = std::make_shared<const Graph>(std::move(if_false));
   std::vector<std::vector<const Node*>> candidates;
@@ -298,7 +299,7 @@ std::vector<Id> Builder::branch(Id condition, std::vector<Id> arguments, Graph i
 }
 
 std::vector<Id> Builder::loop(std::vector<Id> arguments, Graph body) {
-  if (body.outputs.size() > arguments.size()) fail("a loop's body has more outputs than inputs");
+  if (body.outputs.size() > arguments.size()) reject("a loop's body has more outputs than inputs");
   const auto shared = std::make_shared<const Graph>(std::move(body));
   std::vector<std::vector<const Node*>> candidates;
   candidates.reserve(shared->outputs.size());

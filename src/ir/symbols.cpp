@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 
 namespace isobit::ir {
@@ -11,7 +12,7 @@ void check_symbols(const Graph& graph) {
   std::vector<bool> is_known(graph.symbols.size());
   std::vector<std::optional<Bounds>> bounds(graph.symbols.size());
   const auto expect = [&](bool holds, std::int64_t symbol, std::string_view problem) {
-    if (!holds) fail("the size '{}' {}", valid_utf8(graph.symbols[symbol]), problem);
+    if (!holds) reject("the size '{}' {}", valid_utf8(graph.symbols[symbol]), problem);
   };
   const auto use = [&](const Expr& size) {
     size.for_each_variable([&](const Atom& symbol) {
@@ -24,7 +25,7 @@ void check_symbols(const Graph& graph) {
   for (const Port& input : graph.inputs) {
     for (const Expr& size : graph[input.id].shape) {
       if (const Atom* symbol = size.variable()) is_known[symbol->id] = true;
-      if (size.variable() == nullptr && !size.constant()) fail("a size of an input is a formula");
+      if (size.variable() == nullptr && !size.constant()) reject("a size of an input is a formula");
     }
   }
   for (const Node& node : graph.nodes) {

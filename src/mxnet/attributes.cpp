@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ir/graph.hpp"
 
@@ -46,7 +47,7 @@ Number Attributes::parse(std::string_view name, std::string_view text) const {
 template <class Number>
 Number Attributes::number(std::string_view name, std::optional<Number> otherwise) const {
   if (const std::optional<std::string_view> text = find(name)) return parse<Number>(name, *text);
-  if (!otherwise) fail("the attribute '{}' is missing", name);
+  if (!otherwise) reject("the attribute '{}' is missing", name);
   return *otherwise;
 }
 
@@ -71,7 +72,7 @@ std::vector<std::optional<std::int64_t>> Attributes::optional_integers(std::stri
   for (std::string_view rest = trimmed(find(name).value_or(""), " ()[],"); !rest.empty();) {
     const std::string_view text = rest.substr(0, rest.find(','));
     values.push_back(trimmed(text, " ") == "None" ? std::nullopt : std::optional(parse<std::int64_t>(name, text)));
-    if (values.size() > kLongest) fail("the attribute '{}' is past the limit of {} axes", name, ir::kHighestRank);
+    if (values.size() > kLongest) reject("the attribute '{}' is past the limit of {} axes", name, ir::kHighestRank);
     rest.remove_prefix(std::min(text.size() + 1, rest.size()));
   }
   return values;

@@ -1,11 +1,11 @@
 #include "mxnet/operators.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 
 namespace isobit::mxnet {
 
 Value Call::input(std::size_t position) const {
-  if (position >= entries_.size()) fail("input {} is missing", position);
+  if (position >= entries_.size()) reject("input {} is missing", position);
   return lookup_(entries_[position]);
 }
 

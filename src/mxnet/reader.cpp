@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
 #include "mxnet/inputs.hpp"
@@ -9,11 +10,6 @@
 
 namespace isobit::mxnet {
 namespace {
-
-std::string with_remedy(std::string_view message) {
-  if (message.ends_with('.')) return std::string(message);
-  return format("{}. Check the input shapes, and that MXNet can load this symbol with these weights.", message);
-}
 
 /// Brings the files of early releases to today's form, as MXNet does when it loads them.
 void upgrade(Symbol& symbol) {
@@ -83,8 +79,8 @@ class Translation {
       builder_.begin_origin(origin, fp32.keeps(origin));
       try {
         results_[id] = operators().at(node.op).translate(Call(node, [this](Entry entry) { return find(entry); }));
-      } catch (const Error& error) {
-        fail("node '{}' ({}): {}", node.name, node.op, with_remedy(error.what()));
+      } catch (Error& error) {
+        rethrow_at(format("node '{}' ({})", node.name, node.op), error);
       }
     }
     fp32.expect_all_matched();
@@ -175,8 +171,8 @@ ir::Model read(std::string_view json, std::string_view params, const ir::ReadOpt
     const Weights weights = params.empty() ? Weights() : parse_weights(params);
     expect_weights(symbol, weights, options);
     return Translation(symbol, weights, options).finish();
-  } catch (const Error& error) {
-    throw Error(with_remedy(error.what()));
+  } catch (const Rejection& error) {
+    fail("{}. Check the input shapes, and that MXNet can load this symbol with these weights.", error.what());
   }
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "ir/graph.hpp"
 
@@ -92,7 +93,7 @@ Weights parse_weights(std::string_view bytes) {
 DType to_dtype(std::int64_t flag) {
   using enum DType;
   constexpr std::array kTypes{f32, f64, f16, u8, i32, i8, i64, boolean, i16, u16, u32, u64, bf16};
-  if (flag < 0 || flag >= std::ssize(kTypes)) fail("the element type {} is unknown", flag);
+  if (flag < 0 || flag >= std::ssize(kTypes)) reject("the element type {} is unknown", flag);
   return kTypes.at(flag);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ops/layout.hpp"
 #include "ops/sizes.hpp"
@@ -36,7 +37,7 @@ bool is_small_constant(Value x) {
 template <class T>
 T single(const std::vector<T>* list, std::string_view attribute, const std::optional<T>& otherwise) {
   if (list == nullptr && otherwise) return *otherwise;
-  if (list == nullptr || list->size() != 1) fail("the attribute '{}' is missing or has the wrong type", attribute);
+  if (list == nullptr || list->size() != 1) reject("the attribute '{}' is missing or has the wrong type", attribute);
   return list->front();
 }
 
@@ -44,7 +45,7 @@ T single(const std::vector<T>* list, std::string_view attribute, const std::opti
 template <class List>
 List listed(const List& list, const proto::Attribute& found, std::string_view attribute) {
   if (found.tensor || found.graph || list.size() != found.integers.size() + found.reals.size() + found.strings.size())
-    fail("the attribute '{}' has the wrong type", attribute);
+    reject("the attribute '{}' has the wrong type", attribute);
   return list;
 }
 
@@ -72,7 +73,7 @@ const Item& Call::item(std::size_t position) const {
 bool Call::has_input(std::size_t position) const { return !std::holds_alternative<std::monostate>(item(position)); }
 
 Value Call::input(std::size_t position) const {
-  if (!has_input(position)) fail("input {} is missing", position);
+  if (!has_input(position)) reject("input {} is missing", position);
   return as_tensor(item(position));
 }
 
@@ -88,7 +89,7 @@ Values Call::inputs(std::size_t first) const {
 
 const Sequence& Call::sequence(std::size_t position) const {
   const auto* sequence = std::get_if<Sequence>(&item(position));
-  if (sequence == nullptr) fail("input {} is not a sequence", position);
+  if (sequence == nullptr) reject("input {} is not a sequence", position);
   return *sequence;
 }
 
@@ -99,9 +100,12 @@ Tensor Call::constant(std::size_t position) const {
   const ir::Graph upstream = builder().extract({input(position).id()});
   if (upstream.inputs.empty())
     fail("{}, but it depends on a dynamic size. Export the model with that size fixed.", problem);
-  // isobit.onnx_backend reads the names from this message.
-  fail("{}, but it depends on the inputs [{}]. Store it in the model as an initializer.", problem,
-       join(upstream.inputs, ", ", [](const ir::Port& port) { return json_string(port.name); }));
+  std::vector<std::string> names;
+  names.reserve(upstream.inputs.size());
+  for (const ir::Port& port : upstream.inputs) names.push_back(port.name);
+  throw StructuralInputs(format("{}, but it depends on the inputs '{}'. Store it in the model as an initializer.",
+                                problem, join(names, "', '")),
+                         names);
 }
 
 Ints Call::constant_integers(std::size_t position) const {
@@ -116,7 +120,7 @@ Ints Call::constant_integers(std::size_t position) const {
 
 std::int64_t Call::constant_integer(std::size_t position) const {
   const Ints values = constant_integers(position);
-  if (values.size() != 1) fail("input {} should have one element, but has {}", position, values.size());
+  if (values.size() != 1) reject("input {} should have one element, but has {}", position, values.size());
   return values[0];
 }
 
@@ -195,18 +199,18 @@ proto::Names Call::texts(std::string_view attribute) const {
 
 Value Call::tensor(std::string_view attribute) const {
   const proto::Attribute* found = find(attribute);
-  if (found == nullptr || !found->tensor) fail("the attribute '{}' is missing or is no tensor", attribute);
+  if (found == nullptr || !found->tensor) reject("the attribute '{}' is missing or is no tensor", attribute);
   return scope_.translation().tensors.load(builder(), *found->tensor);
 }
 
 const proto::Graph& Call::graph(std::string_view attribute) const {
   const proto::Attribute* found = find(attribute);
-  if (found == nullptr || !found->graph) fail("the attribute '{}' is missing or is no graph", attribute);
+  if (found == nullptr || !found->graph) reject("the attribute '{}' is missing or is no graph", attribute);
   return *found->graph;
 }
 
 void Call::refuse(std::string_view attribute, std::string_view value) {
-  fail("the attribute '{}' has the unknown value '{}'", attribute, value);
+  reject("the attribute '{}' has the unknown value '{}'", attribute, value);
 }
 
 void Call::expect_attributes_read() const {

@@ -3,6 +3,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
+#include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "ir/graph.hpp"
 
@@ -24,7 +25,7 @@ class Tally {
 };
 
 void check_rank(std::size_t rank) {
-  if (rank > ir::kHighestRank) fail("a tensor has more axes than the limit of {}", ir::kHighestRank);
+  if (rank > ir::kHighestRank) reject("a tensor has more axes than the limit of {}", ir::kHighestRank);
 }
 
 constexpr std::uint32_t varint(std::uint32_t field) { return protozero::tag_and_type(field, Wire::varint); }

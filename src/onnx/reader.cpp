@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
 #include "onnx/custom.hpp"
@@ -78,8 +79,8 @@ void define_inputs(Scope& scope, const proto::Graph& graph) {
       for (const proto::Dimension& dimension : *input.shape)
         shape.push_back(size_of(dimension, format("{}[{}]", name, shape.size())));
       scope.define(input.name, Value(builder, builder.input(name, dtype, shape)));
-    } catch (const Error& error) {
-      fail("input '{}': {}", name, error.what());
+    } catch (Error& error) {
+      rethrow_at(format("input '{}'", name), error);
     }
   }
 }
@@ -138,8 +139,11 @@ ir::Model read(std::string_view bytes, const ir::ReadOptions& options) {
   const IeeeMode ieee;
   try {
     return translate(proto::parse(bytes), options);
-  } catch (const Error& error) {
-    throw Error(with_remedy(error.what()));
+  } catch (const Rejection& error) {
+    fail("{}. Check the model with onnx.checker, or export it again.", valid_utf8(error.what()));
+  } catch (Error& error) {
+    error = Error(valid_utf8(error.what()));
+    throw;
   }
 }
 

@@ -1,5 +1,6 @@
 #include "onnx/scope.hpp"
 
+#include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "onnx/call.hpp"
 #include "onnx/custom.hpp"
@@ -40,13 +41,8 @@ ops::Value Sequence::as_stack() const {
 
 ops::Value as_tensor(const Item& item) {
   if (const auto* value = std::get_if<ops::Value>(&item)) return *value;
-  if (std::holds_alternative<std::monostate>(item)) fail("a tensor is missing");
+  if (std::holds_alternative<std::monostate>(item)) reject("a tensor is missing");
   fail("a sequence stands where only a tensor is supported. Join it with ConcatFromSequence first.");
-}
-
-std::string with_remedy(std::string_view message) {
-  if (message.ends_with('.')) return valid_utf8(message);
-  return valid_utf8(message) + ". Check the model with onnx.checker, or export it again.";
 }
 
 Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
@@ -91,7 +87,7 @@ Scope::Scope(Scope& parent, ops::Body* body)
       body_(body) {}
 
 void Scope::define(std::string_view name, Item item) {
-  if (!name.empty() && !items_.emplace(name, std::move(item)).second) fail("the name '{}' is defined twice", name);
+  if (!name.empty() && !items_.emplace(name, std::move(item)).second) reject("the name '{}' is defined twice", name);
 }
 
 void Scope::define_initializers(const proto::Graph& graph) {
@@ -106,7 +102,7 @@ Item Scope::find(std::string_view name) {
   if (const auto found = initializers_.find(name); found != initializers_.end()) {
     return items_[name] = translation_.tensors.load(builder_, *found->second);
   }
-  if (parent_ == nullptr) fail("'{}' is not an input, an initializer or the output of an earlier node", name);
+  if (parent_ == nullptr) reject("'{}' is not an input, an initializer or the output of an earlier node", name);
   Item item = parent_->find(name);
   if (body_ == nullptr) return item;
   if (auto* value = std::get_if<ops::Value>(&item)) *value = body_->capture(*value);
@@ -128,8 +124,8 @@ void Scope::translate(const std::vector<proto::Node>& nodes) {
     builder_.begin_origin(origin, translation_.fp32.keeps(origin) || inherited_fp32);
     try {
       translate(node);
-    } catch (const Error& error) {
-      fail("node '{}' ({}): {}", origin.name, origin.type, with_remedy(error.what()));
+    } catch (Error& error) {
+      rethrow_at(format("node '{}' ({})", origin.name, origin.type), error);
     }
   }
   builder_.keep_fp32(inherited_fp32);
@@ -138,7 +134,7 @@ void Scope::translate(const std::vector<proto::Node>& nodes) {
 
 Items Scope::run(const proto::Graph& graph, const Items& inputs) {
   if (graph.inputs.size() != inputs.size())
-    fail("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
+    reject("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
   define_initializers(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].name, inputs[i]);
   translate(graph.nodes);
@@ -169,7 +165,7 @@ void Scope::translate(const proto::Node& node) {
     outputs = call(*function, inputs, attributes_of(node));
   } else {
     const auto opset = opsets_.find(node.domain);
-    if (opset == opsets_.end()) fail("the model imports no opset of the domain '{}'", node.domain);
+    if (opset == opsets_.end()) reject("the model imports no opset of the domain '{}'", node.domain);
     const Call call(*this, node, opset->second, std::move(inputs), attributes_of(node));
     outputs = operators().find(node.domain, node.type)->translate(call);
     call.expect_attributes_read();
@@ -186,7 +182,7 @@ void Scope::translate(const proto::Node& node) {
 
 Items Scope::call(const proto::Function& function, const Items& inputs, Attributes arguments) {
   if (inputs.size() > function.inputs.size())
-    fail("the function takes {} inputs, but gets {}", function.inputs.size(), inputs.size());
+    reject("the function takes {} inputs, but gets {}", function.inputs.size(), inputs.size());
   for (const proto::Attribute& attribute : function.defaults) arguments.emplace(attribute.name, &attribute);
   proto::Opsets opsets = function.opsets;
   opsets.insert(opsets_.begin(), opsets_.end());

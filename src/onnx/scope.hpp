@@ -96,7 +96,4 @@ class Scope {
   std::unordered_map<std::string_view, const proto::Tensor*> initializers_;
 };
 
-/// A message that ends without a full stop lacks a remedy, and gets the one for malformed models.
-std::string with_remedy(std::string_view message);
-
 }  // namespace isobit::onnx

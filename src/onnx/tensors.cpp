@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/confinement.hpp"
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
@@ -19,7 +20,7 @@ std::size_t number_in(const proto::Tensor& tensor, std::string_view key, std::si
   std::size_t number = 0;
   const std::from_chars_result parsed = std::from_chars(digits.data(), end, number);
   if (parsed.ec != std::errc() || parsed.ptr != end)
-    fail("the {} of the external tensor '{}' is not a number", key, tensor.name);
+    reject("the {} of the external tensor '{}' is not a number", key, tensor.name);
   return number;
 }
 
@@ -33,7 +34,7 @@ DType to_dtype(std::int64_t type) {
   if (type >= 0 && type < std::ssize(kTypes)) {
     if (const std::optional<DType> dtype = kTypes.at(type)) return *dtype;
   }
-  if (type <= 0) fail("an element type is missing");
+  if (type <= 0) reject("an element type is missing");
   const char* kind = type == 8   ? "strings"
                      : type < 16 ? "complex numbers"
                                  : "floats below 16 bits and integers below 8";
@@ -48,7 +49,7 @@ std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::
     fail("the tensor '{}' is in an external file. Build from the model's path, so that the file can be found.",
          tensor.name);
   const auto location = tensor.external.find("location");
-  if (location == tensor.external.end()) fail("the external tensor '{}' names no file", tensor.name);
+  if (location == tensor.external.end()) reject("the external tensor '{}' names no file", tensor.name);
   std::unique_ptr<MappedFile>& file = files_[location->second];
   if (!file) file = std::make_unique<MappedFile>(locate_beside_model(folder_, location->second, "the external data"));
   const std::size_t offset = number_in(tensor, "offset", 0);
@@ -66,8 +67,8 @@ Tensor TensorLoader::decode(const proto::Tensor& tensor) {
   const std::size_t found =
       raw ? raw->size() : (listed_as_reals ? tensor.reals.size() : tensor.integers.size()) * size_of(wanted.dtype);
   if (found != wanted.bytes()) {
-    fail("the tensor '{}' has {} bytes, but {} {} needs {}", tensor.name, found, name_of(wanted.dtype),
-         to_string(wanted.shape), wanted.bytes());
+    reject("the tensor '{}' has {} bytes, but {} {} needs {}", tensor.name, found, name_of(wanted.dtype),
+           to_string(wanted.shape), wanted.bytes());
   }
 
   Tensor result = Tensor::allocate(wanted.dtype, wanted.shape);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ops/layout.hpp"
 #include "ops/sizes.hpp"
@@ -33,7 +34,8 @@ std::vector<std::optional<Expr>> outside_sizes(const Body& body, const Shape& sh
 
 /// Marks the axes on which an iteration changes the state. False if there is no new one.
 bool find_varying(const Values& before, const Values& after, std::vector<std::vector<bool>>& varying) {
-  if (before.size() != after.size()) fail("a loop's body takes {} values and returns {}", before.size(), after.size());
+  if (before.size() != after.size())
+    reject("a loop's body takes {} values and returns {}", before.size(), after.size());
   bool found = false;
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (before[i].rank() != after[i].rank()) {
@@ -219,7 +221,7 @@ Values branch(Value condition, const std::function<Values(Body&)>& if_true,
   const Values second_results = if_false(second);
   for (std::size_t i = first.arguments().size(); i < second.arguments().size(); ++i)
     first.parameter(second.arguments()[i]);
-  if (first_results.size() != second_results.size()) fail("the two branches have different numbers of outputs");
+  if (first_results.size() != second_results.size()) reject("the two branches have different numbers of outputs");
 
   std::vector<std::vector<std::optional<Expr>>> known;
   for (std::size_t i = 0; i < first_results.size(); ++i) {

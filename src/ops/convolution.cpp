@@ -1,6 +1,6 @@
 #include "ops/convolution.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/layout.hpp"
 #include "ops/reduction.hpp"
 
@@ -46,7 +46,7 @@ std::vector<Sweep> transposed_sweeps(const Shape& space, const Window& window, c
   std::vector<Sweep> sweeps = unplaced_sweeps(window, space.size());
   for (const Ints* list : {&size.extra, &size.space}) {
     if (!list->empty() && list->size() != space.size())
-      fail("the list {} does not have one entry per spatial axis", to_string(*list));
+      reject("the list {} does not have one entry per spatial axis", to_string(*list));
   }
   for (std::size_t axis = 0; axis < space.size(); ++axis) {
     Sweep& sweep = sweeps[axis];

@@ -2,7 +2,7 @@
 #include <cctype>
 #include <string>
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
 #include "ops/linear.hpp"
@@ -40,7 +40,7 @@ std::string with_ellipsis(std::string term, int count) {
   const std::size_t dots = term.find("...");
   if (dots != std::string::npos) term.erase(dots, 3);
   if (!std::ranges::all_of(term, [](unsigned char c) { return std::isalpha(c) != 0; }))
-    fail("the equation has a stray character");
+    reject("the equation has a stray character");
   return dots == std::string::npos ? term : term.insert(dots, ellipsis_labels(count));
 }
 
@@ -99,7 +99,7 @@ Value einsum(std::string_view equation, const Values& operands) {
   const std::size_t arrow = text.find("->");
   const std::string terms = text.substr(0, arrow) + ",";
   if (std::ranges::count(terms, ',') != std::ssize(operands))
-    fail("the equation '{}' does not have {} operands", equation, operands.size());
+    reject("the equation '{}' does not have {} operands", equation, operands.size());
 
   std::vector<Labelled> factors;
   int ellipsis_axes = 0;
@@ -110,7 +110,7 @@ Value einsum(std::string_view equation, const Values& operands) {
     const int unnamed = operand.rank() - static_cast<int>(with_ellipsis(term, 0).size());
     const std::string labels = with_ellipsis(term, unnamed);
     if (std::ssize(labels) != operand.rank())
-      fail("the term '{}' does not fit an operand with {} axes", term, operand.rank());
+      reject("the term '{}' does not fit an operand with {} axes", term, operand.rank());
     ellipsis_axes = std::max(ellipsis_axes, unnamed);
     factors.push_back(with_diagonals({operand, labels}));
   }
@@ -127,7 +127,7 @@ Value einsum(std::string_view equation, const Values& operands) {
   }
   result = summed_to(result, output);
   if (!std::ranges::is_permutation(output, result.labels))
-    fail("the result of '{}' has a repeated or unknown label", equation);
+    reject("the result of '{}' has a repeated or unknown label", equation);
   return result.in_order(output);
 }
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 
 namespace isobit::ops {
 namespace {
@@ -166,7 +166,7 @@ Value floor_mod(Value a, const Operand& b) {
 }
 
 Value fold(Fn fn, const Values& operands) {
-  if (operands.empty()) fail("there is no operand");
+  if (operands.empty()) reject("there is no operand");
   const DType dtype = operands[0].dtype();
   Value total = operands[0];
   for (std::size_t i = 1; i < operands.size(); ++i) {
@@ -176,7 +176,7 @@ Value fold(Fn fn, const Values& operands) {
 }
 
 Value average(const Values& operands) {
-  if (operands.empty()) fail("there is no operand");
+  if (operands.empty()) reject("there is no operand");
   return rounded_once(operands[0], [&](Value first) {
     Values wide = operands;
     wide[0] = first;

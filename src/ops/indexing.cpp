@@ -1,6 +1,6 @@
 #include "ops/indexing.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/layout.hpp"
 #include "ops/sizes.hpp"
@@ -12,7 +12,7 @@ namespace {
 std::vector<ir::Id> index_ids(const Values& indices) {
   std::vector<ir::Id> ids;
   for (const Value index : indices) {
-    if (!is_integer(index.dtype())) fail("indices are {}, not integers", name_of(index.dtype()));
+    if (!is_integer(index.dtype())) reject("indices are {}, not integers", name_of(index.dtype()));
     ids.push_back(cast(index, DType::i64).id());
   }
   return ids;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
@@ -22,7 +23,7 @@ Shape with_missing_size(Shape shape, const Expr& elements) {
 std::vector<bool> marked_axes(const Ints& axes, int rank) {
   std::vector<bool> marked(rank);
   for (const std::int64_t axis : axes) {
-    if (marked[axis_among(axis, rank)]) fail("axis {} is given twice", axis);
+    if (marked[axis_among(axis, rank)]) reject("axis {} is given twice", axis);
     marked[axis_among(axis, rank)] = true;
   }
   return marked;
@@ -59,7 +60,7 @@ Value with_rank(Value x, int rank) {
 }
 
 Value with_trailing_axes(Value x, int count) {
-  if (count < 0) fail("an operand has too few axes");
+  if (count < 0) reject("an operand has too few axes");
   return reshape(x, joined(x.shape(), Shape(count, 1)));
 }
 
@@ -122,7 +123,7 @@ Value narrow(Value x, std::int64_t axis, const Expr& start, const Expr& count, s
 }
 
 Value slice(Value x, std::int64_t axis, const Expr& start, const Expr& end, std::int64_t step) {
-  if (step == 0) fail("a slice has a step of 0");
+  if (step == 0) reject("a slice has a step of 0");
   step = std::clamp(step, -kLargestSize, kLargestSize);
   const Expr& size = x.size(axis);
   const Expr from = max(from_front(start, size), 0);
@@ -157,7 +158,7 @@ Values split_evenly(Value x, std::int64_t axis, std::int64_t parts) {
 }
 
 Value concat(const Values& parts, std::int64_t axis) {
-  if (parts.empty()) fail("there is nothing to concatenate");
+  if (parts.empty()) reject("there is nothing to concatenate");
   std::vector<ir::Id> ids;
   for (const Value part : parts) {
     // PyTorch lets an empty vector stand beside tensors of any shape, and exports it.
@@ -188,7 +189,7 @@ Value pad_axis(Value x, std::int64_t axis, const Expr& before, const Expr& after
 
 Value pad_with_border(Value x, const Shape& before, const Shape& after, Border border) {
   if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank())
-    fail("the padding does not have one entry per axis");
+    reject("the padding does not have one entry per axis");
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     const Expr total = before[axis] + x.size(axis) + after[axis];

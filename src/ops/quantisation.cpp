@@ -1,6 +1,6 @@
 #include "ops/quantisation.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/convolution.hpp"
 #include "ops/layout.hpp"
 #include "ops/linear.hpp"
@@ -14,7 +14,7 @@ constexpr std::int64_t kExactTerms = 256;
 
 Value centred_floats(const Centred& x) {
   if (size_of(x.integers.dtype()) != 1 || (x.zero && x.zero->dtype() != x.integers.dtype()))
-    fail("an operand or its zero point is not of one 8-bit type");
+    reject("an operand or its zero point is not of one 8-bit type");
   const Value floats = cast(x.integers, DType::f32);
   return x.zero ? floats - cast(*x.zero, DType::f32) : floats;
 }

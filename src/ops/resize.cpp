@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
@@ -33,7 +33,7 @@ Value source_positions(Builder& builder, const ResizedAxis& target, const Expr& 
     case Alignment::origins: return i * down / up;
     case Alignment::crop: break;
   }
-  if (!target.region) fail("cropping needs a region");
+  if (!target.region) reject("cropping needs a region");
   const Value start = cast(target.region->first, DType::f64);
   const Value length = cast(target.region->second, DType::f64) - start;
   const Value step = select(equal(full(builder, DType::i64, {}, target.size), 1), 0.5, i);
@@ -97,7 +97,7 @@ Value resize_axis(Value x, const ResizedAxis& target, const Resampling& how) {
 }  // namespace
 
 Ratio simplest_ratio(float scale) {
-  if (!(scale >= 0x1p-20F && scale <= 0x1p20F)) fail("the scale {} is not a usable positive number", scale);
+  if (!(scale >= 0x1p-20F && scale <= 0x1p20F)) reject("the scale {} is not a usable positive number", scale);
   // The convergents of the continued fraction.
   std::int64_t top = 1, bottom = 0, top_before = 0, bottom_before = 1;
   for (double rest = scale;; rest = 1 / (rest - std::floor(rest))) {

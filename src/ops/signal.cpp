@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
 #include "ops/reduction.hpp"
@@ -21,7 +21,7 @@ Value reals_below(Builder& builder, const Expr& count, int trailing_axes = 0) {
 Value dft(Value x, std::int64_t axis, const Expr& length, bool inverse, bool one_sided) {
   Builder& builder = x.builder();
   const int along = x.axis(axis);
-  if (along == x.rank() - 1) fail("the last axis holds the real and imaginary parts, and cannot be transformed");
+  if (along == x.rank() - 1) reject("the last axis holds the real and imaginary parts, and cannot be transformed");
   const bool is_complex = in_range(x.fixed_size(-1), 1, 2, "the size of a signal's last axis") == 2;
   const bool real_result = inverse && one_sided;
   const Expr half = floordiv(length, 2) + 1;

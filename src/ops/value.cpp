@@ -1,5 +1,6 @@
 #include "ops/value.hpp"
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 
 namespace isobit::ops {
@@ -14,17 +15,17 @@ std::int64_t Value::fixed_size(std::int64_t axis) const {
 
 Shape Value::sizes(int first, int last) const {
   if (first < 0 || first > last || last > rank())
-    fail("the shape {} has too few axes", to_string(shape(), builder_->symbols()));
+    reject("the shape {} has too few axes", to_string(shape(), builder_->symbols()));
   return {shape().begin() + first, shape().begin() + last};
 }
 
 void Value::expect_rank(int least, int most) const {
   if (rank() >= least && rank() <= most) return;
-  fail("the shape {} should have {} {} axes", to_string(shape(), builder_->symbols()),
-       least == most    ? "exactly"
-       : rank() < least ? "at least"
-                        : "at most",
-       rank() < least ? least : most);
+  reject("the shape {} should have {} {} axes", to_string(shape(), builder_->symbols()),
+         least == most    ? "exactly"
+         : rank() < least ? "at least"
+                          : "at most",
+         rank() < least ? least : most);
 }
 
 Value Operand::as(Builder& builder, DType dtype) const {
@@ -90,7 +91,7 @@ Value iota(Builder& builder, const Expr& count, int trailing_axes) {
 Value positions(Value x, std::int64_t axis) { return iota(x.builder(), x.size(axis), x.rank() - 1 - x.axis(axis)); }
 
 int axis_among(std::int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) fail("axis {} is out of range for a tensor with {} axes", axis, rank);
+  if (axis < -rank || axis >= rank) reject("axis {} is out of range for a tensor with {} axes", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
@@ -106,7 +107,7 @@ Shape joined(Shape front, const Shape& back) {
 }
 
 std::int64_t in_range(std::int64_t value, std::int64_t low, std::int64_t high, std::string_view what) {
-  if (value < low || value > high) fail("{} is {}, outside [{}, {}]", what, value, low, high);
+  if (value < low || value > high) reject("{} is {}, outside [{}, {}]", what, value, low, high);
   return value;
 }
 

@@ -1,6 +1,6 @@
 #include "ops/window.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "ops/layout.hpp"
 
 namespace isobit::ops {
@@ -9,7 +9,7 @@ std::vector<Sweep> unplaced_sweeps(const Window& window, std::size_t spatial_axe
   const auto entry = [&](const Ints& list, std::size_t axis, std::int64_t usual) {
     if (list.empty()) return usual;
     if (list.size() != spatial_axes)
-      fail("the list {} does not have one entry for each of {} spatial axes", to_string(list), spatial_axes);
+      reject("the list {} does not have one entry for each of {} spatial axes", to_string(list), spatial_axes);
     return list[axis];
   };
   std::vector<Sweep> sweeps;

@@ -196,7 +196,7 @@ def _read_polygraphy(path: Path, role: str) -> Results:
                     f"{path} holds a PyTorch tensor, which is a pickle and could run code; "
                     "have the data loader yield NumPy arrays, and save it again"
                 )
-        raise ValueError("an unknown class")
+        raise ValueError(f"{fields.get(_CLASS, old)!r} is an unknown class")
 
     try:
         document = json.loads(path.read_bytes(), object_hook=decode)

@@ -1,4 +1,5 @@
 // Products, convolutions, pooling, normalisations and softmax.
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "mxnet/operators.hpp"
 #include "ops/convolution.hpp"
@@ -31,7 +32,7 @@ Value fully_connected(const Call& c) {
   const Value x = c.flag("flatten", true) ? flatten(c.input()) : c.input();
   const Value weight = c.input(1);
   weight.expect_rank(2, 2);
-  if (weight.size(0) != c.integer("num_hidden")) fail("its weights do not have num_hidden rows");
+  if (weight.size(0) != c.integer("num_hidden")) reject("its weights do not have num_hidden rows");
   return gemm(with_size(x, -1, weight.size(1), "features"), transpose(weight), bias_of(c));
 }
 
@@ -46,7 +47,7 @@ ops::Window window_of(const Call& c) {
 
 Value filter_of(const Call& c) {
   const Value filter = c.input(1);
-  if (taps_of(filter) != c.integers("kernel")) fail("its weights do not have the size of its kernel");
+  if (taps_of(filter) != c.integers("kernel")) reject("its weights do not have the size of its kernel");
   return filter;
 }
 
@@ -54,7 +55,7 @@ Value convolution(const Call& c) {
   const Value x = c.input();
   const Value filter = filter_of(c);
   const std::int64_t groups = ops::positive(c.integer("num_group", 1), "num_group");
-  if (filter.size(0) != c.integer("num_filter")) fail("its weights do not have num_filter filters");
+  if (filter.size(0) != c.integer("num_filter")) reject("its weights do not have num_filter filters");
   return conv(with_size(x, 1, filter.size(1) * groups, "channels"), filter, bias_of(c), window_of(c), groups);
 }
 
@@ -62,7 +63,7 @@ Value deconvolution(const Call& c) {
   const Value x = c.input();
   const Value filter = filter_of(c);
   const std::int64_t groups = ops::positive(c.integer("num_group", 1), "num_group");
-  if (filter.size(1) * groups != c.integer("num_filter")) fail("its weights do not have num_filter filters");
+  if (filter.size(1) * groups != c.integer("num_filter")) reject("its weights do not have num_filter filters");
   ops::TransposedSize size{.extra = c.integers("adj")};
   if (const Ints target = c.integers("target_shape"); target != Ints(target.size(), 0)) size = {.space = target};
   return conv_transpose(with_size(x, 1, filter.size(0), "channels"), filter, bias_of(c, true), window_of(c), groups,

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "mxnet/operators.hpp"
 
 namespace isobit::mxnet {
@@ -15,7 +15,7 @@ Shape decode_shape(const Ints& codes, const Shape& from) {
   Shape shape;
   std::size_t axis = 0;
   const auto next_size = [&] {
-    if (axis >= from.size()) fail("the shape {} refers to an axis that the input lacks", to_string(codes));
+    if (axis >= from.size()) reject("the shape {} refers to an axis that the input lacks", to_string(codes));
     return from[axis++];
   };
   for (std::size_t i = 0; i < codes.size(); ++i) {
@@ -27,7 +27,7 @@ Shape decode_shape(const Ints& codes, const Shape& from) {
       const Expr first = next_size();
       shape.push_back(first * next_size());
     } else if (codes[i] == -4) {
-      if (i + 2 >= codes.size()) fail("-4 lacks its two sizes in the shape {}", to_string(codes));
+      if (i + 2 >= codes.size()) reject("-4 lacks its two sizes in the shape {}", to_string(codes));
       const Expr whole = next_size();
       const auto part = [&](std::int64_t own, std::int64_t other) {
         return own == -1 ? floordiv(whole, ops::positive(other, "a size")) : Expr(ops::positive(own, "a size"));
@@ -105,7 +105,7 @@ Value slice(const Call& c) {
   const auto begins = c.optional_integers("begin");
   const auto ends = c.optional_integers("end");
   auto steps = c.optional_integers("step");
-  if (begins.size() != ends.size()) fail("begin and end differ in length");
+  if (begins.size() != ends.size()) reject("begin and end differ in length");
   steps.resize(begins.size());
   Value x = c.input();
   for (std::int64_t axis = 0; axis < std::ssize(begins); ++axis) {
@@ -122,7 +122,7 @@ Value slice_axis(const Call& c) {
 
 Value pad(const Call& c) {
   const Ints widths = c.integers("pad_width");
-  if (std::ssize(widths) != 2 * c.input().rank()) fail("pad_width does not have two entries for each axis");
+  if (std::ssize(widths) != 2 * c.input().rank()) reject("pad_width does not have two entries for each axis");
   Shape before;
   Shape after;
   for (std::size_t i = 0; i < widths.size(); ++i) (i % 2 == 0 ? before : after).emplace_back(widths[i]);

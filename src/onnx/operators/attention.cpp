@@ -1,6 +1,6 @@
 #include "ops/attention.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "onnx/operators.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
@@ -70,7 +70,7 @@ Value flex_attention(const Call& c) {
     if (!c.has(attribute)) return {};
     return [&c, attribute, precision](Value x) {
       const Items results = Scope(c.scope(), nullptr).run(c.graph(attribute), {cast(x, precision)});
-      if (results.size() != 1) fail("{} must have one output", attribute);
+      if (results.size() != 1) reject("{} must have one output", attribute);
       return as_tensor(results[0]);
     };
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "onnx/operators.hpp"
 #include "ops/indexing.hpp"
@@ -41,9 +42,9 @@ class Loop {
  public:
   explicit Loop(const Call& c) : c_(c), body_(c.graph("body")) {
     if (!c.has_input(0) && !c.has_input(1))
-      fail("the loop has neither a trip count nor a condition, and would never end");
+      reject("the loop has neither a trip count nor a condition, and would never end");
     if (c.items().size() > 2) carried_.assign(c.items().begin() + 2, c.items().end());
-    if (body_.outputs.size() <= carried_.size()) fail("the loop's body has too few outputs");
+    if (body_.outputs.size() <= carried_.size()) reject("the loop's body has too few outputs");
   }
 
   /// Sequences and optionals exist only while the model is read, so a loop that carries them is unrolled if it can be.
@@ -150,7 +151,7 @@ Values scan_rows(const Call& c, Scope& outer, const Values& inputs) {
                     for (auto input = rows; input != inputs.end(); ++input)
                       arguments.emplace_back(take(body.capture(*input), iteration, 0));
                     const Values results = tensors_of(Scope(outer, &body).run(c.graph("body"), arguments));
-                    if (results.size() < state.size()) fail("the scan's body has too few outputs");
+                    if (results.size() < state.size()) reject("the scan's body has too few outputs");
                     const auto slices = results.begin() + std::ssize(state);
                     return ops::Step{.state = {results.begin(), slices}, .slices = {slices, results.end()}};
                   });

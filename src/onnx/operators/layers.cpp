@@ -1,4 +1,5 @@
 // Products, convolutions, pooling and normalisations.
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "onnx/operators/windows.hpp"
@@ -118,7 +119,7 @@ Value local_response_norm(const Call& c) {
 ops::Window window_of(const Call& c) {
   using enum ops::Padding;
   const Ints pads = c.integers("pads");
-  if (pads.size() % 2 != 0) fail("there is an odd number of pads");
+  if (pads.size() % 2 != 0) reject("there is an odd number of pads");
   const bool unpadded = c.text("auto_pad", "") == "VALID";
   if (unpadded && pads != Ints(pads.size(), 0))
     fail("auto_pad is VALID, but pads asks for padding. Export the model with only one of the two.");

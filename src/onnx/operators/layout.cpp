@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 
@@ -108,7 +109,7 @@ Value slice(const Call& c) {
   const Ints axes = c.integers_from("axes", 3).value_or(ops::axis_range(0, static_cast<int>(starts.size())));
   const Ints steps = c.integers_from("steps", 4).value_or(Ints(starts.size(), 1));
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
-    fail("starts, ends, axes and steps differ in length");
+    reject("starts, ends, axes and steps differ in length");
   }
   Value x = c.input();
   for (std::size_t i = 0; i < axes.size(); ++i) x = ops::slice(x, axes[i], starts[i], ends[i], steps[i]);
@@ -118,7 +119,7 @@ Value slice(const Call& c) {
 Values split(const Call& c) {
   const std::int64_t axis = c.integer("axis", 0);
   const auto parts = static_cast<std::int64_t>(c.output_count());
-  if (c.integer("num_outputs", parts) != parts) fail("num_outputs is not the number of outputs");
+  if (c.integer("num_outputs", parts) != parts) reject("num_outputs is not the number of outputs");
   if (c.has("split")) return ops::split(c.input(), axis, to_shape(c.integers("split")));
   return c.has_input(1) ? ops::split(c.input(), axis, c.sizes(1)) : split_evenly(c.input(), axis, parts);
 }
@@ -128,7 +129,7 @@ Value pad(const Call& c) {
   const Value x = c.input();
   const Shape amounts = c.has("pads") ? to_shape(c.integers("pads")) : c.sizes(1, kSigned);
   const Ints axes = c.integers_from("axes", 3).value_or(ops::axis_range(0, x.rank()));
-  if (amounts.size() != 2 * axes.size()) fail("there are {} pads for {} axes", amounts.size(), axes.size());
+  if (amounts.size() != 2 * axes.size()) reject("there are {} pads for {} axes", amounts.size(), axes.size());
   Shape before(x.rank());
   Shape after(x.rank());
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -146,7 +147,7 @@ Value centre_crop_pad(const Call& c) {
   Value x = c.input();
   const Ints axes = c.integers("axes", ops::axis_range(0, x.rank()));
   const Shape sizes = c.sizes(1);
-  if (sizes.size() != axes.size()) fail("there are {} sizes for {} axes", sizes.size(), axes.size());
+  if (sizes.size() != axes.size()) reject("there are {} sizes for {} axes", sizes.size(), axes.size());
   for (std::size_t i = 0; i < axes.size(); ++i) x = centre_to(x, axes[i], sizes[i]);
   return x;
 }

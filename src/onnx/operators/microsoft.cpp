@@ -1,4 +1,5 @@
 // The fused operators that ONNX Runtime's optimiser leaves in transformer models.
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "ops/attention.hpp"
@@ -54,7 +55,7 @@ Values attention(const Call& c) {
   const Value projected = gemm(c.input(0), c.input(1), c.optional_input(2));
   Values parts = c.has("qkv_hidden_sizes") ? split(projected, -1, to_shape(c.integers("qkv_hidden_sizes")))
                                            : split_evenly(projected, -1, 3);
-  if (parts.size() != 3) fail("qkv_hidden_sizes must have three entries");
+  if (parts.size() != 3) reject("qkv_hidden_sizes must have three entries");
   for (Value& part : parts) part = split_heads(part, c.integer("num_heads"));
   for (int i = 0; c.has_input(4) && i < 2; ++i) parts[1 + i] = ops::concat({pick(c.input(4), 0, i), parts[1 + i]}, 2);
   Values outputs{masked_attention(c, parts[0], parts[1], parts[2], c.optional_input(3), c.optional_input(5))};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "ops/elementwise.hpp"
@@ -46,7 +47,7 @@ class Activations {
       return [a = take(alphas_, 1.0), b = take(betas_, 1.0)](Value x) { return ops::map(Fn::tanh, {x * b}) * a; };
     if (name == "hardsigmoid")
       return [a = take(alphas_, 0.2), b = take(betas_, 0.5)](Value x) { return hard_sigmoid(x, a, b); };
-    fail("the activation '{}' is unknown", name);
+    reject("the activation '{}' is unknown", name);
   }
 
  private:

@@ -1,6 +1,6 @@
 #include "ops/sampling.hpp"
 
-#include "base/text.hpp"
+#include "base/errors.hpp"
 #include "onnx/operators.hpp"
 #include "onnx/operators/windows.hpp"
 #include "ops/layout.hpp"
@@ -23,7 +23,7 @@ Interpolation interpolation_of(const Call& c, Interpolation usual) {
 }
 
 std::vector<ops::ResizedAxis> by_scales(Value x, const Ints& axes, const std::vector<double>& scales) {
-  if (scales.size() != axes.size()) fail("there are {} scales for {} axes", scales.size(), axes.size());
+  if (scales.size() != axes.size()) reject("there are {} scales for {} axes", scales.size(), axes.size());
   std::vector<ops::ResizedAxis> targets;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const ops::Ratio scale = ops::simplest_ratio(static_cast<float>(scales[i]));
@@ -33,7 +33,7 @@ std::vector<ops::ResizedAxis> by_scales(Value x, const Ints& axes, const std::ve
 }
 
 std::vector<ops::ResizedAxis> by_sizes(Value x, const Ints& axes, const Shape& sizes) {
-  if (sizes.size() != axes.size()) fail("there are {} sizes for {} axes", sizes.size(), axes.size());
+  if (sizes.size() != axes.size()) reject("there are {} sizes for {} axes", sizes.size(), axes.size());
   std::vector<ops::ResizedAxis> targets;
   targets.reserve(axes.size());
   for (std::size_t i = 0; i < axes.size(); ++i)
@@ -117,7 +117,7 @@ Value roi_align(const Call& c) {
 
 Value max_roi_pool(const Call& c) {
   const Ints bins = c.integers("pooled_shape");
-  if (bins.size() != 2) fail("pooled_shape must have two entries");
+  if (bins.size() != 2) reject("pooled_shape must have two entries");
   const Value rows = c.input(1);
   return roi_max_pool(c.input(0), {narrow(rows, 1, 1, 4), cast(pick(rows, 1, 0), DType::i64), bins[0], bins[1],
                                    c.real("spatial_scale", 1)});

@@ -1,4 +1,5 @@
 // Sequences and optionals. They exist only while the model is read: the graph holds their tensors.
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "ops/indexing.hpp"
@@ -35,7 +36,7 @@ Items insert(const Call& c) {
 
 Items erase(const Call& c) {
   Values tensors = c.sequence().as_list();
-  if (tensors.empty()) fail("the sequence is empty");
+  if (tensors.empty()) reject("the sequence is empty");
   const std::int64_t last = std::ssize(tensors) - 1;
   tensors.erase(tensors.begin() + (c.has_input(1) ? position_in(c, 1, tensors, last) : last));
   return {Sequence{.tensors = tensors}};
@@ -86,7 +87,7 @@ Items map(const Call& c) {
     Items arguments = c.items();
     for (Item& argument : arguments) {
       const auto* sequence = std::get_if<Sequence>(&argument);
-      if (sequence != nullptr && sequence->as_list().size() != count) fail("the sequences differ in length");
+      if (sequence != nullptr && sequence->as_list().size() != count) reject("the sequences differ in length");
       if (sequence != nullptr) argument = Value(sequence->tensors[i]);
     }
     const Items made = Scope(c.scope(), nullptr).run(body, arguments);

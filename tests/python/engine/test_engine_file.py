@@ -12,6 +12,7 @@ from onnx import AttributeProto, ModelProto, TensorProto, helper
 import isobit
 import stored_engines
 from benchmarks.limits import field
+from graphs import Graph
 from paths import DATA, ROOT
 from stored_engines import SHIFT, facts_of, format_of
 
@@ -41,6 +42,15 @@ def test_a_stored_engine_keeps_its_settings_for_a_refit(name):
     stored = isobit.load(DATA / name, target="cpu", plugins=SHIFT)
     refitted = isobit.refit(stored, stored_engines.fields(), calibrate=stored_engines.SAMPLE)
     assert refitted.serialize() == stored_engines.build_fields().serialize()
+
+
+def test_a_stored_engine_keeps_its_fingerprint_whatever_its_names():
+    stored = isobit.load(DATA / "odd_names_format_1.isobit", target="cpu")
+    assert stored.fingerprint == "2a24e88632122fe014906f0b18a7bd2e"
+    # The model that it was built from still gives the same names.
+    name, g = b'x"\\\n\t\x01\x7f/\xc3\xa9\xe2\x82z\xff\xc0\x80\xed\xa0\x80\xf0\x9f', Graph()
+    model = g.model(y=g.Neg(g.input("#" * len(name), ["n"]))).SerializeToString().replace(b"#" * len(name), name)
+    assert isobit.build(model, target="cpu").inputs == stored.inputs
 
 
 def test_stored_gpu_code_does_not_keep_an_engine_from_a_gpu():

@@ -9,9 +9,9 @@ from isobit import onnx_backend
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
-def sum_over_given_axes():
+def sum_over_given_axes(name="axes"):
     g = Graph()
-    return g.model(y=g.ReduceSum(g.input("x", [2, 3]), g.input("axes", [1], np.int64), keepdims=0))
+    return g.model(y=g.ReduceSum(g.input("x", [2, 3]), g.input(name, [1], np.int64), keepdims=0))
 
 
 def test_a_structural_input_is_an_error_in_a_plain_build():
@@ -19,8 +19,19 @@ def test_a_structural_input_is_an_error_in_a_plain_build():
         isobit.build(sum_over_given_axes(), target="cpu")
 
 
-def test_the_backend_builds_again_when_a_structural_input_changes():
-    prepared = onnx_backend.prepare(sum_over_given_axes())
+def test_a_malformed_model_gets_its_place_and_one_remedy():
+    g = Graph()
+    g.Concat(g.input("x", [2]), "absent.", axis=0, name="y")
+    model = helper.make_model(helper.make_graph(g.nodes, "g", g.inputs, [helper.make_empty_tensor_value_info("y")]))
+    with pytest.raises(
+        isobit.Error, match=r"^node 'concat0' \(Concat\): 'absent.' .*node\. Check the model with [^:]*$"
+    ):
+        isobit.build(model, target="cpu")
+
+
+@pytest.mark.parametrize("name", ["axes", 'depends on the inputs ["x"]\n'])
+def test_the_backend_builds_again_when_a_structural_input_changes(name):
+    prepared = onnx_backend.prepare(sum_over_given_axes(name))
     for axis in (0, 1, 0):
         np.testing.assert_array_equal(prepared.run([X, np.array([axis])])["y"], X.sum(axis))
 
