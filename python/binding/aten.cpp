@@ -7,6 +7,7 @@
 #include "aten/reader.hpp"
 #include "base/text.hpp"
 #include "engine/build.hpp"
+#include "engine/state.hpp"
 #include "gil.hpp"
 #include "observer.hpp"
 
@@ -60,7 +61,7 @@ Engine build_program(const aten::Program& program, const BuildOptions& options, 
                      nb::handle progress) {
   BuildOptions watched = observed(options, message, progress);
   const ReleasedGil released;
-  aten::Model model = aten::read(program);
+  aten::Model model = aten::read(program, options.check_indices);
   if (!model.profile.empty()) watched.shapes = {std::move(model.profile)};
   return engine::build(reader_of(model.graph), watched);
 }
@@ -68,7 +69,7 @@ Engine build_program(const aten::Program& program, const BuildOptions& options, 
 Engine refit_program(const aten::Program& program, const Engine& old, nb::handle message) {
   const RefitOptions watched = observed(RefitOptions{}, message, nb::none());
   const ReleasedGil released;
-  aten::Model model = aten::read(program);
+  aten::Model model = aten::read(program, old.state().module.settings.check_indices);
   return engine::refit(old, reader_of(model.graph), watched);
 }
 

@@ -35,6 +35,7 @@ def build(
     workspace: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    check_indices: bool = False,
 ) -> Engine:
     """Compiles an ONNX model. Only `precision`, `keep_fp32`, `calibrate` and the arithmetic change its results' bits.
 
@@ -59,6 +60,7 @@ def build(
         workspace: The most bytes that a run may use for inner tensors.
         threads: CPU threads for building and running; all by default.
         progress: Called with (stage, done, total). An exception from it ends the build.
+        check_indices: An index that is out of range fails the run, instead of being clamped or dropped.
     """
     plugins = _plugins.listed(plugins)
     options = _core.BuildOptions()
@@ -72,6 +74,7 @@ def build(
     options.outputs = [] if options.all_outputs else _options.names("outputs", outputs)
     options.tune = _options.choice("tune", tune, _core.Tune)
     options.keep_fp32 = _options.names("keep_fp32", keep_fp32)
+    options.check_indices = bool(check_indices)
     options.calibrate = _options.samples(calibrate)
     if schedule_seed is not None:
         options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)

@@ -86,6 +86,7 @@ class BuildOptions(_SharedOptions):
     tune: Tune
     schedule_seed: int | None
     keep_fp32: Sequence[str]
+    check_indices: bool
     calibrate: Sequence[dict[str, Tensor]]
     engine_cache_size: int | None
     workspace: int

@@ -80,10 +80,11 @@ Profile define_inputs(Scope& scope, const Program& program) {
 
 }  // namespace
 
-Model read(const Program& program) {
+Model read(const Program& program, bool check_indices) {
   const IeeeMode ieee;
   Scope scope(program);
   ir::Builder& builder = scope.builder();
+  builder.check_indices(check_indices);
   Profile profile = define_inputs(scope, program);
   for (const auto& [tensor, data] : program.weights)
     scope.define(tensor, {builder, builder.constant(owned_copy(data))});

@@ -17,7 +17,7 @@ struct Model {
 };
 
 /// Copies the weights. Throws Error on a step that `refusals` has a reason against.
-Model read(const Program& program);
+Model read(const Program& program, bool check_indices = false);
 
 /// For each step, why it cannot be read, or nothing. Steps are tried one by one, so the program needs no inputs,
 /// outputs or weights. A step whose result would differ from PyTorch's in type or shape is refused.

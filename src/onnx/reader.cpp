@@ -120,6 +120,7 @@ ir::Model translate(const proto::Model& model, const ir::ReadOptions& options) {
   }
 
   ir::Builder builder;
+  builder.check_indices(options.check_indices);
   const Attributes no_arguments;
   Scope scope(translation, builder, model.opsets, no_arguments);
   scope.define_initializers(model.graph);

@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/layout.hpp"
+#include "ops/reduction.hpp"
 #include "ops/sizes.hpp"
 #include "ops/slice_assignment.hpp"
 
@@ -46,6 +47,30 @@ Value along(Value vector, Value x, std::int64_t axis) {
 
 }  // namespace
 
+void check_indices(Value indices, const Expr& size, bool from_end) {
+  Builder& builder = indices.builder();
+  if (!builder.checks_indices()) return;
+  const std::string message =
+      format("an index is out of range for an axis of size {}", to_string(size, builder.symbols()));
+  const Expr least = from_end ? -size : 0;
+  if (const std::optional<Shape> known = known_integers(indices)) {
+    for (const Expr& index : *known) builder.require_nonnegative(min(index - least, size - 1 - index), message);
+    return;
+  }
+  builder.require_nonnegative(max(size - 1, -product(indices.shape())), message);
+  const Value all = clamp(cast(reshape(indices, {-1}), DType::i64), -kLargestSize, kLargestSize);
+  const Value wrong = select(less(all, least) | less_equal(size, all), all, 0);
+  const Value highest = reduce(Fn::max, wrong, {0});
+  const Value worst = select(less(0, highest), highest, minimum(reduce(Fn::min, wrong, {0}), 0));
+  builder.require_equal(to_size(worst, "index", {-kLargestSize, kLargestSize}), 0, message);
+}
+
+void check_coordinates(Value data, Value coordinates, std::int64_t batch_axes) {
+  if (!data.builder().checks_indices()) return;
+  const Values all = indices_at(coordinates, batch_axes);
+  for (std::int64_t axis = batch_axes; axis < std::ssize(all); ++axis) check_indices(all[axis], data.size(axis));
+}
+
 Value gather(Value data, const Values& indices) {
   return data.sibling(data.builder().gather(data.id(), index_ids(indices)));
 }
@@ -60,13 +85,13 @@ Value scatter(Value data, const Values& indices, Value updates, Fn combine) {
 
 Value take(Value data, Value indices, std::int64_t axis) {
   const int at = data.axis(axis);
-  const std::optional<std::int64_t> size = data.size(at).constant();
+  const Expr& size = data.size(at);
+  // A view, whether or not the size is fixed: patterns and the rules of precision see through views.
   if (const std::optional<Shape> known =
-          size && product(indices.shape()) == 1 ? known_integers(indices) : std::nullopt) {
-    const std::int64_t index = known->front().constant().value_or(*size);
-    if (index >= -*size && index < *size) {
-      return reshape_axes(narrow(data, at, index < 0 ? index + *size : index, 1), at, at + 1, indices.shape());
-    }
+          size != 0 && product(indices.shape()) == 1 ? known_integers(indices) : std::nullopt) {
+    const Expr index = max(min(known->front(), kLargestSize), -kLargestSize);
+    const Expr start = max(min(index + size * is_positive(-index), size - 1), 0);
+    return reshape_axes(narrow(data, at, start, 1), at, at + 1, indices.shape());
   }
   const Value rows = gather(move_axis(data, at, 0), {indices});
   Ints order = axis_range(indices.rank(), rows.rank());

@@ -8,9 +8,11 @@
 
 namespace isobit::ops {
 
-/// `indices`, as a model gave them for an axis of `size` elements. If the builder checks indices, a run fails on one
-/// that is out of range. `size` broadcasts to them.
-Value checked(Value indices, const Operand& size);
+/// For the indices that a model gives: if the builder checks them, a run fails on one that is out of range for an axis
+/// of `size` elements. Unless they may count `from_end`, a negative one is.
+void check_indices(Value indices, const Expr& size, bool from_end = true);
+/// The same for the operands of take_at and put_at.
+void check_coordinates(Value data, Value coordinates, std::int64_t batch_axes = 0);
 
 /// Builder::gather and Builder::scatter.
 Value gather(Value data, const Values& indices);

@@ -30,6 +30,7 @@ _MODEL_ONLY = (
     "keep_fp32",
     "calibrate",
     "workspace",
+    "check_indices",
 )
 _SECONDS_BETWEEN_LINES = 5
 
@@ -60,6 +61,7 @@ class EngineOptions:
         _option("Typical inputs, FILE.npz or NAME=FILE.npy: what would overflow stays in float32.", metavar="FILE"),
     ] = None
     workspace: Annotated[str | None, _option("The most memory for inner tensors, such as 512M.", metavar="SIZE")] = None
+    check_indices: Annotated[bool | None, _option("Fail on an index that is out of range.", "--check-indices")] = None
     plugins: Annotated[list[Path] | None, _option("A shared library of plugins.", metavar="FILE")] = None
     engine_cache_size: Annotated[str | None, _option("The most that engines take in the cache.", metavar="SIZE")] = None
     cache: Annotated[Path | None, _option("The cache folder.")] = None

@@ -79,6 +79,7 @@ class Settings:
     threads: int | None = None
     engine_cache_dir: str | None = None
     engine_cache_size: int | None = 0
+    check_indices: bool = False
 
     def build_options(self, device: torch.device) -> _core.BuildOptions:
         options = _core.BuildOptions()
@@ -93,6 +94,7 @@ class Settings:
         options.emulate = _options.text("emulate", self.emulate)
         options.precision = _options.choice("precision", self.precision, _core.Precision)
         options.tune = _options.choice("tune", self.tune, _core.Tune)
+        options.check_indices = bool(self.check_indices)
         if self.engine_cache_size is not None:
             options.engine_cache_size = _options.integer("engine_cache_size", self.engine_cache_size, bits=63)
         if self.schedule_seed is not None:

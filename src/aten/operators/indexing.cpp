@@ -25,6 +25,7 @@ struct Selection {
       if (!indexed) continue;
       const Value index = indices.emplace_back(*given[axis]);
       if (!is_signed(index.dtype())) fail("a mask selects a number of elements that depends on data");
+      check_indices(index, x.size(axis));
       index_shape = ir::Builder::common_shape(index_shape, index.shape());
     }
     if (indices.empty()) fail("it has no index");
@@ -41,6 +42,12 @@ struct Selection {
     return axes;
   }
 };
+
+/// But for x[indices], PyTorch takes no negative index.
+Value indices_for(const Call& c, int position, std::int64_t axis) {
+  check_indices(c.tensor(position), c.tensor().rank() == 0 ? 1 : c.tensor().size(axis), false);
+  return c.tensor(position);
+}
 
 Value index(const Call& c) {
   const Selection selection(c.tensor(), c.optional_tensors(1));
@@ -68,7 +75,7 @@ Value index_put(const Call& c) {
 }
 
 Value scatter(const Call& c, Fn combine) {
-  const Value indices = c.tensor(2);
+  const Value indices = indices_for(c, 2, c.integer(1));
   Value updates = c.converted(3, c.dtype());
   for (int axis = 0; axis < updates.rank(); ++axis) updates = narrow(updates, axis, 0, indices.size(axis));
   return put_along(c.tensor(), indices, broadcast(updates, indices.shape()), c.integer(1), combine);
@@ -87,12 +94,14 @@ Value scatter_reduce(const Call& c) {
 void add_indexing(OperatorTable& table) {
   table.add("embedding", [](const Call& c) {
     c.ignore({"padding_idx", "scale_grad_by_freq", "sparse"});
-    return take(c.tensor(0), c.tensor(1), 0);
+    return take(c.tensor(0), indices_for(c, 1, 0), 0);
   });
-  table.add("index_select", [](const Call& c) { return take(c.tensor(), reshape(c.tensor(2), {-1}), c.integer(1)); });
+  table.add("index_select", [](const Call& c) {
+    return take(c.tensor(), reshape(indices_for(c, 2, c.integer(1)), {-1}), c.integer(1));
+  });
   table.add("gather", [](const Call& c) {
     c.ignore({"sparse_grad"});
-    return take_along(c.tensor(), c.tensor(2), c.integer(1));
+    return take_along(c.tensor(), indices_for(c, 2, c.integer(1)), c.integer(1));
   });
   table.add("index.Tensor _unsafe_index.Tensor", index);
   table.add("index_put _unsafe_index_put", index_put);

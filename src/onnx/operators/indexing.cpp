@@ -17,13 +17,24 @@ Value scattered(const Call& c, const ops::Put& put) {
   return combine ? put(c.input(0), c.input(2), *combine) : put_mean(c.input(0), c.input(2), put);
 }
 
+Value indices_along_axis(const Call& c) {
+  check_indices(c.input(1), c.input(0).size(c.integer("axis", 0)));
+  return c.input(1);
+}
+
+Value gather_nd(const Call& c) {
+  check_coordinates(c.input(0), c.input(1), c.integer("batch_dims", 0));
+  return take_at(c.input(0), c.input(1), c.integer("batch_dims", 0));
+}
+
 Value scatter_elements(const Call& c) {
   return scattered(c, [&](Value data, Value updates, Fn combine) {
-    return put_along(data, c.input(1), updates, c.integer("axis", 0), combine);
+    return put_along(data, indices_along_axis(c), updates, c.integer("axis", 0), combine);
   });
 }
 
 Value scatter_nd(const Call& c) {
+  check_coordinates(c.input(0), c.input(1));
   return scattered(c,
                    [&](Value data, Value updates, Fn combine) { return put_at(data, c.input(1), updates, combine); });
 }
@@ -61,9 +72,10 @@ Value tensor_scatter(const Call& c) {
 }  // namespace
 
 void add_indexing(OperatorTable& table) {
-  table.add("Gather", [](const Call& c) { return take(c.input(0), c.input(1), c.integer("axis", 0)); });
-  table.add("GatherElements", [](const Call& c) { return take_along(c.input(0), c.input(1), c.integer("axis", 0)); });
-  table.add("GatherND", [](const Call& c) { return take_at(c.input(0), c.input(1), c.integer("batch_dims", 0)); });
+  table.add("Gather", [](const Call& c) { return take(c.input(0), indices_along_axis(c), c.integer("axis", 0)); });
+  table.add("GatherElements",
+            [](const Call& c) { return take_along(c.input(0), indices_along_axis(c), c.integer("axis", 0)); });
+  table.add("GatherND", gather_nd);
   table.add("OneHot", one_hot);
   table.add("ReverseSequence", [](const Call& c) {
     return reverse_prefixes(c.input(0), c.input(1), c.integer("batch_axis", 1), c.integer("time_axis", 0));
