@@ -1,4 +1,5 @@
-// softmax(scale * q kᵀ + bias) v, with the casts, reshapes, masks and NaN guard that exporters put in between.
+// softmax(scale * q kᵀ + bias) v, with the casts, views, masks and NaN guard that exporters put in between.
+#include <algorithm>
 #include <cmath>
 
 #include "canonical/match.hpp"
@@ -16,53 +17,108 @@ constexpr int kLongestChain = 8;
 /// A fill this low swallows any score, so that selecting it and adding it are the same.
 constexpr double kSwallowingFill = -1e30;
 
-/// Whether a node only changes the float type, or regroups the batch axes.
+/// Whether two formulas are equal wherever they were tried. Exporters reach one size by several routes, such as a
+/// reshape to -1, and not every such pair can be proved equal.
+bool seem_equal(const Builder& b, const Expr& left, const Expr& right) {
+  if (left == right) return true;
+  const auto agree_at = [&](std::uint64_t seed) {
+    const auto value_of = [&](const Atom& symbol) -> std::optional<Expr> {
+      return std::clamp<std::int64_t>(2 + static_cast<std::int64_t>(mix(seed, symbol.id) % 97), symbol.bounds.low, symbol.bounds.high);
+    };
+    return left.substitute(value_of) == right.substitute(value_of);
+  };
+  const auto is_required = [&](const Expr& difference) {
+    return std::ranges::count(b.requirements(), difference, &ir::Requirement::nonnegative) != 0;
+  };
+  return (agree_at(1) && agree_at(2) && agree_at(3)) || (is_required(left - right) && is_required(right - left));
+}
+
+/// Whether a node only changes the float type, regroups the rows, or repeats. A broadcast may stand anywhere, just
+/// because two open sizes have different names.
 bool is_transparent(const Builder& b, const Node& node) {
   if (node.is(Fn::cast)) return compute_type(b.dtype(node.inputs[0])) == DType::f32;
-  if (node.op != Op::reshape || node.rank() < 2 || b.rank(node.inputs[0]) < 2) return false;
-  return std::equal(node.shape.end() - 2, node.shape.end(), b.shape(node.inputs[0]).end() - 2);
+  if (node.op == Op::broadcast) return true;
+  return node.op == Op::reshape && node.rank() >= 2 && b.rank(node.inputs[0]) >= 2 &&
+         seem_equal(b, node.shape.back(), b.shape(node.inputs[0]).back());
 }
 
-Id skip_transparent(const Builder& b, Id id) {
-  while (is_transparent(b, b[id])) id = b[id].inputs[0];
-  return id;
-}
-
-struct Scores {
-  Id product;
-  double scale = 1;
-  /// Additions and selections, first applied first, each with the position of the scores among its operands.
-  std::vector<std::pair<Id, int>> biases{};
+/// A node between the two products.
+struct Step {
+  Id id;
+  /// The position of the scores among its operands.
+  int position = 0;
 };
 
-std::optional<Scores> match_scores(const Builder& b, Id id, int depth) {
-  id = skip_transparent(b, id);
+/// The way from the second product back to the first, as far as it has been matched.
+struct Path {
+  Id at;
+  double scale = 1;
+  bool has_bias = false;
+  /// Views, additions and selections, last applied first.
+  std::vector<Step> steps{};
+
+  void skip_transparent(const Builder& b) {
+    for (; is_transparent(b, b[at]); at = b[at].inputs[0]) {
+      if (ir::is_view(b[at].op)) steps.push_back({at});
+    }
+  }
+};
+
+/// Follows `path` from the softmax's operand to the first product.
+std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, int depth) {
+  path.skip_transparent(b);
+  const Id id = path.at;
   const Node& node = b[id];
-  if (node.op == Op::matmul && b.rank(node.inputs[1]) == node.rank()) return Scores{id};
+  if (node.op == Op::matmul && b.rank(node.inputs[1]) == node.rank()) return path;
   if (depth == 0) return std::nullopt;
-  if (const std::optional<Scaled> scaled = match_scaled(b, id)) {
-    std::optional<Scores> scores = match_scores(b, scaled->x, depth - 1);
-    if (!scores || !scores->biases.empty()) return std::nullopt;
-    scores->scale *= scaled->factor;
-    return scores;
+  const auto follow = [&](Id operand) {
+    path.at = operand;
+    return match_scores(b, factors, path, depth - 1);
+  };
+  if (const std::optional<Scaled> scaled = factors.match_scaled(b, id)) {
+    std::optional<Path> whole = follow(scaled->x);
+    if (!whole || whole->has_bias) return std::nullopt;
+    whole->scale *= scaled->factor;
+    return whole;
   }
   if (!node.is(Fn::add) && !node.is(Fn::select)) return std::nullopt;
   const int first = node.is(Fn::select) ? 1 : 0;
-  std::optional<Scores> left = match_scores(b, node.inputs[first], depth - 1);
-  std::optional<Scores> right = match_scores(b, node.inputs[first + 1], depth - 1);
+  const std::size_t own = path.steps.size();
+  path.steps.push_back({id});
+  std::optional<Path> left = follow(node.inputs[first]);
+  std::optional<Path> right = follow(node.inputs[first + 1]);
   if (left.has_value() == right.has_value()) return std::nullopt;
   const Id other = node.inputs[left ? first + 1 : first];
-  if (node.is(Fn::select) && !(ir::uniform_value(b, other).value_or(0) <= kSwallowingFill)) return std::nullopt;
+  if (node.is(Fn::select) && !(factors.number(b, other).value_or(0) <= kSwallowingFill)) return std::nullopt;
   const int position = left ? first : first + 1;
-  std::optional<Scores>& scores = left ? left : right;
-  scores->biases.emplace_back(id, position);
-  return scores;
+  std::optional<Path>& whole = left ? left : right;
+  whole->steps[own].position = position;
+  whole->has_bias = true;
+  return whole;
+}
+
+const Expr& rows_of(const Shape& shape) { return shape[shape.size() - 2]; }
+
+bool repeats_rows(const Builder& b, const Node& view) {
+  return view.op == Op::broadcast && !std::equal(view.shape.begin(), view.shape.end() - 1, b.shape(view.inputs[0]).begin());
+}
+
+/// Whether the rows are grouped as the first product has them wherever they are repeated, and at the end.
+bool keeps_its_rows(const Builder& b, const Path& path, const Shape& last) {
+  Expr rows = rows_of(b.shape(path.at));
+  for (auto step = path.steps.rbegin(); step != path.steps.rend(); ++step) {
+    const Node& node = b[step->id];
+    if (!repeats_rows(b, node)) continue;
+    if (!seem_equal(b, rows_of(b.shape(node.inputs[0])), rows)) return false;
+    rows = rows_of(node.shape);
+  }
+  return seem_equal(b, rows_of(last), rows);
 }
 
 /// Moves a constant factor of q or k into the scale.
-Id without_factor(Builder& b, Id operand, double& scale) {
+Id without_factor(Builder& b, Factors& factors, Id operand, double& scale) {
   const Id base = ir::base_of(b, operand);
-  const std::optional<Scaled> scaled = match_scaled(b, base);
+  const std::optional<Scaled> scaled = factors.match_scaled(b, base);
   // A factor far from 1 may be what keeps the operand within 16 bits.
   if (!scaled || !(std::abs(scaled->factor) >= 0x1p-5 && std::abs(scaled->factor) <= 1) ||
       b.dtype(scaled->x) != b.dtype(base))
@@ -71,54 +127,95 @@ Id without_factor(Builder& b, Id operand, double& scale) {
   return ir::replay_views(b, operand, base, scaled->x);
 }
 
-/// The biases, added in order. The last addition is left to the attention, so its result need not be stored.
-std::vector<Id> bias_terms(Builder& b, const Scores& scores, const Shape& shape) {
-  std::vector<Id> terms;
-  for (const auto& [id, position] : scores.biases) {
-    if (terms.size() == 2) terms = {b.map(Fn::add, terms, DType::f32)};
-    std::vector<Id> operands = b[id].inputs;
-    if (b[id].is(Fn::add)) {
-      terms.push_back(b.reshape(operands[1 - position], shape));
-    } else {
-      for (Id& operand : operands) operand = b.reshape(operand, shape);
-      operands[position] = terms.empty() ? b.scalar(DType::f32, 0) : terms[0];
-      terms = {b.map(Fn::select, operands, DType::f32)};
-    }
-  }
-  return terms;
+/// The batch axes of `shape`, and then a matrix.
+Shape with_matrix(Shape shape, const Expr& rows, const Expr& columns) {
+  shape[shape.size() - 2] = rows;
+  shape.back() = columns;
+  return shape;
 }
+
+/// What the attention takes, as the steps of a path are applied to it in place of the scores.
+struct Operands {
+  /// Both have the head's size last.
+  Id q, k;
+  /// Added in order. The last addition is left to the attention, so its result need not be stored.
+  std::vector<Id> biases{};
+
+  /// The scores have `shape`.
+  void regroup(Builder& b, const Shape& shape) {
+    const Expr depth = b.shape(q).back();
+    q = b.reshape(q, with_matrix(shape, rows_of(shape), depth));
+    k = b.reshape(k, with_matrix(shape, rows_of(b.shape(k)), depth));
+  }
+
+  void apply_view(Builder& b, const Node& view) {
+    const Shape& source = b.shape(view.inputs[0]);
+    for (Id& bias : biases) bias = view.op == Op::reshape ? b.reshape(bias, view.shape) : b.broadcast(bias, view.shape);
+    if (view.op == Op::reshape) {
+      // A run checks what only seemed equal, unless there is no score.
+      const Expr any = min(product(source), 1);
+      return b.require_equal(view.shape.back() * any, source.back() * any, "a reshape mixes the rows of attention's scores");
+    }
+    if (!repeats_rows(b, view)) return;
+    regroup(b, source);
+    const Expr depth = b.shape(q).back();
+    q = b.broadcast(q, with_matrix(view.shape, rows_of(view.shape), depth));
+    k = b.broadcast(k, with_matrix(view.shape, rows_of(b.shape(k)), depth));
+  }
+
+  void apply_bias(Builder& b, const Node& node, int position) {
+    if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
+    if (node.is(Fn::add)) return biases.push_back(node.inputs[1 - position]);
+    std::vector<Id> choices = node.inputs;
+    choices[position] = biases.empty() ? b.scalar(DType::f32, 0) : biases[0];
+    biases = {b.map(Fn::select, choices, DType::f32)};
+  }
+};
 
 }  // namespace
 
-std::optional<Id> recognise_attention(Builder& b, Id id) {
+std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   const Node& node = b[id];
   if (node.op != Op::matmul || b.rank(node.inputs[1]) != node.rank()) return std::nullopt;
-  Id probabilities = skip_transparent(b, node.inputs[0]);
-  const std::vector<Id>& choice = b[probabilities].inputs;
-  const bool nan_guard = b[probabilities].is(Fn::select) && b[choice[0]].is(Fn::is_nan) &&
+  Path start{node.inputs[0]};
+  start.skip_transparent(b);
+  const std::vector<Id>& choice = b[start.at].inputs;
+  const bool nan_guard = b[start.at].is(Fn::select) && b[choice[0]].is(Fn::is_nan) &&
                          b[choice[0]].inputs[0] == choice[2] && is_number(b, choice[1], 0);
-  if (nan_guard) probabilities = skip_transparent(b, choice[2]);
-  if (b[probabilities].op != Op::softmax) return std::nullopt;
-  std::optional<Scores> scores = match_scores(b, b[probabilities].inputs[0], kLongestChain);
-  if (!scores) return std::nullopt;
+  if (nan_guard) {
+    start.at = choice[2];
+    start.skip_transparent(b);
+  }
+  const Node& softmax = b[start.at];
+  const auto repeats_weights = [&](const Step& step) {
+    return b[step.id].op == Op::broadcast && b.shape(step.id).back() != b.shape(b[step.id].inputs[0]).back();
+  };
+  if (softmax.op != Op::softmax || std::ranges::any_of(start.steps, repeats_weights)) return std::nullopt;
+  start.at = softmax.inputs[0];
+  std::optional<Path> path = match_scores(b, factors, start, kLongestChain);
+  const Shape& scores = b.shape(node.inputs[0]);
+  if (!path || !keeps_its_rows(b, *path, scores)) return std::nullopt;
 
-  const Node& product = b[scores->product];
+  const Node& product = b[path->at];
   const Id v = node.inputs[1];
   if (!ir::fits_attention(b.shape(product.inputs[0]).back()) || !ir::fits_attention(b.shape(v).back()))
     return std::nullopt;
-  if (product.dtype != node.dtype || product.keep_fp32 != node.keep_fp32 ||
-      b[probabilities].keep_fp32 != node.keep_fp32)
+  if (product.dtype != node.dtype || product.keep_fp32 != node.keep_fp32 || softmax.keep_fp32 != node.keep_fp32)
     return std::nullopt;
 
-  const auto operand = [&](Id x) {
-    Shape shape(node.shape.begin(), node.shape.end() - 2);
-    shape.insert(shape.end(), b.shape(x).end() - 2, b.shape(x).end());
-    return b.reshape(without_factor(b, x, scores->scale), shape);
-  };
-  const Id q = operand(product.inputs[0]);
-  const Id k = b.permute(operand(product.inputs[1]), ir::moved_axis(node.rank(), node.rank() - 1, node.rank() - 2));
-  return b.attention(q, k, v, bias_terms(b, *scores, b.shape(node.inputs[0])), static_cast<float>(scores->scale),
-                     nan_guard);
+  const int last = product.rank() - 1;
+  Operands operands{
+      .q = without_factor(b, factors, product.inputs[0], path->scale),
+      .k = b.permute(without_factor(b, factors, product.inputs[1], path->scale), ir::moved_axis(last + 1, last, last - 1))};
+  for (auto step = path->steps.rbegin(); step != path->steps.rend(); ++step) {
+    const Node& between = b[step->id];
+    ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, between, step->position);
+  }
+  operands.regroup(b, scores);
+  // There is one score for each value. So a broadcast can have repeated a single key only if the values are more.
+  if (const Expr& keys = rows_of(b.shape(v)); !seem_equal(b, rows_of(b.shape(operands.k)), keys))
+    operands.k = b.broadcast(operands.k, with_matrix(scores, keys, b.shape(operands.k).back()));
+  return b.attention(operands.q, operands.k, v, operands.biases, static_cast<float>(path->scale), nan_guard);
 }
 
 }  // namespace isobit::canonical

@@ -20,12 +20,13 @@ ir::Rewrite folding(const Evaluator& evaluate, Folding what) {
 /// The steps that do not depend on the precision.
 Graph recognise(Graph graph, const Evaluator& evaluate, const Dump& dump) {
   const auto orders = [](Graph g) { return record_orders(std::move(g), ir::numerics_of(ir::kNumericsVersion)); };
+  const auto patterns = [&](Graph g) { return recognise_patterns(std::move(g), evaluate); };
   return ir::run_passes(std::move(graph),
                         {
                             {"fold_scalars", folding(evaluate, Folding::scalars)},
-                            {"patterns", in_bodies_too(recognise_patterns)},
+                            {"patterns", in_bodies_too(patterns)},
                             {"orders", in_bodies_too(orders)},
-                            {"fold_weights", folding(evaluate, Folding::everything)},
+                            {"fold_weights", folding(evaluate, Folding::weights)},
                         },
                         dump);
 }

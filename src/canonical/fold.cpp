@@ -48,6 +48,21 @@ bool expands(const Graph& graph, const Node& node) {
   return node.op == Op::map && elements(node) > std::max(kSmall, 2 * read);
 }
 
+/// By node, whether it is a float that Folding::weights leaves alone.
+std::vector<bool> may_follow_sizes(const Graph& graph) {
+  std::vector<bool> follows;
+  follows.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    const auto passes_on = [&](Id input) {
+      const DType dtype = graph[input].dtype;
+      // Narrower integers are quantised weights.
+      return follows[input] || dtype == DType::boolean || (is_integer(dtype) && size_of(dtype) >= 4);
+    };
+    follows.push_back(is_float(node.dtype) && (node.op == Op::slice || std::ranges::any_of(node.inputs, passes_on)));
+  }
+  return follows;
+}
+
 /// The computed constants that the rest of the graph reads, directly or through views.
 std::vector<Id> frontier(const Graph& graph, Folding folding) {
   std::vector<bool> constant;
@@ -59,12 +74,14 @@ std::vector<Id> frontier(const Graph& graph, Folding folding) {
   std::vector<bool> read(graph.nodes.size());
   std::vector<bool> read_by_maps_only(graph.nodes.size(), true);
   for (const ir::Port& port : graph.outputs) read[port.id] = true;
+  const bool is_early = folding == Folding::scalars || folding == Folding::weights;
+  const std::vector<bool> deferred = is_early ? may_follow_sizes(graph) : std::vector<bool>(graph.nodes.size());
   std::vector<Id> ids;
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     const bool is_view = ir::is_view(node.op);
     const auto stays = [&] {
-      return is_view || (folding == Folding::compact && read_by_maps_only[id] && expands(graph, node));
+      return is_view || deferred[id] || (folding == Folding::compact && read_by_maps_only[id] && expands(graph, node));
     };
     if (!constant[id] || (read[id] && stays())) {
       for (const Id input : node.inputs) {

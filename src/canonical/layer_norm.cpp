@@ -9,10 +9,22 @@ using ir::Fn;
 using ir::Id;
 using ir::Op;
 
-Id before_broadcast(const Builder& b, Id id) { return b[id].op == Op::broadcast ? b[id].inputs[0] : id; }
-
 Id before_widening(const Builder& b, Id id) {
   return b[id].is(Fn::cast) && b.dtype(id) == DType::f32 && is_half(b.dtype(b[id].inputs[0])) ? b[id].inputs[0] : id;
+}
+
+/// Whether a tensor is the number `count`, as a literal or as a size.
+bool is_count(const Builder& b, Id id, const Expr& count) {
+  id = ir::base_of(b, id);
+  while (b[id].is(Fn::cast) && !is_half(b.dtype(id))) id = ir::base_of(b, b[id].inputs[0]);
+  if (b[id].op == Op::sizes) return b[id].exprs == Shape{count};
+  return count.constant() && is_number(b, id, static_cast<double>(count.constant().value_or(0)));
+}
+
+/// Whether `id` is a layer norm, or a broadcast of one, which may stand here only because sizes are open.
+bool is_norm(const Builder& b, Id id, std::size_t operands) {
+  const ir::Node& norm = b[before_broadcast(b, id)];
+  return norm.op == Op::layer_norm && norm.inputs.size() == operands;
 }
 
 /// The sum that `id` divides by its number of terms.
@@ -22,8 +34,7 @@ const ir::Node* match_mean(const Builder& b, Id id) {
   if (sum.op != Op::reduce || sum.fn != Fn::add) return nullptr;
   Expr count = 1;
   for (const std::int64_t axis : sum.as<ir::attr::Reduce>().axes) count = count * b.shape(sum.inputs[0])[axis];
-  const std::optional<std::int64_t> terms = count.constant();
-  return terms && is_number(b, b[id].inputs[1], static_cast<double>(*terms)) ? &sum : nullptr;
+  return is_count(b, b[id].inputs[1], count) ? &sum : nullptr;
 }
 
 /// centred / deviation
@@ -46,7 +57,7 @@ std::optional<Id> match_quotient(Builder& b, Id centred, Id deviation, DType dty
 
 }  // namespace
 
-std::optional<Id> recognise_layer_norm(Builder& b, Id id, Constants& constants) {
+std::optional<Id> recognise_layer_norm(Builder& b, Id id, InputFree& input_free) {
   const ir::Node& node = b[id];
   if (node.is(Fn::div)) return match_quotient(b, node.inputs[0], before_broadcast(b, node.inputs[1]), node.dtype);
   if (!node.is(Fn::mul) && !node.is(Fn::add)) return std::nullopt;
@@ -57,10 +68,11 @@ std::optional<Id> recognise_layer_norm(Builder& b, Id id, Constants& constants) 
       return match_quotient(b, product->first, inverse.inputs[1], node.dtype);
   }
   const std::size_t operands_so_far = node.is(Fn::mul) ? 1 : 2;
-  const auto affine = match_either(
-      b, id, node.fn, [&](Id x) { return b[x].op == Op::layer_norm && b[x].inputs.size() == operands_so_far; });
-  if (!affine || !constants.contains(b, affine->second) || b.dtype(affine->first) != node.dtype) return std::nullopt;
-  ir::Node norm = b[affine->first];
+  const auto affine = match_either(b, id, node.fn, [&](Id x) { return is_norm(b, x, operands_so_far); });
+  if (!affine || !input_free.contains(b, affine->second) || b.dtype(affine->first) != node.dtype) return std::nullopt;
+  ir::Node norm = b[before_broadcast(b, affine->first)];
+  norm.shape = node.shape;
+  for (Id& input : norm.inputs) input = b.broadcast(input, node.shape);
   norm.inputs.push_back(affine->second);
   return b.add(std::move(norm));
 }

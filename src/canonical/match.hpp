@@ -1,21 +1,15 @@
 // Small matchers that the patterns share. None depends on the order of a commutative operation's operands.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
+#include "canonical/canonical.hpp"
+#include "canonical/input_free.hpp"
 #include "ir/builder.hpp"
 
 namespace isobit::canonical {
-
-/// Answers whether a tensor depends on constants alone, for a graph that is still growing.
-class Constants {
- public:
-  bool contains(const ir::Builder& b, ir::Id id);
-
- private:
-  std::vector<bool> known_;
-};
 
 /// Whether `id` is the number `value`, as near as the constant's type can hold it.
 bool is_number(const ir::Builder& b, ir::Id id, double value);
@@ -27,6 +21,23 @@ struct Scaled {
 };
 /// x * c or x / c for a constant number c.
 std::optional<Scaled> match_scaled(const ir::Builder& b, ir::Id id);
+
+/// Finds the same, also where c is computed from sizes that are known, as exporters write 1 / sqrt(size). Folding leaves
+/// such a number alone until precision is assigned.
+class Factors {
+ public:
+  explicit Factors(const Evaluator& evaluate) : evaluate_(evaluate) {}
+
+  std::optional<Scaled> match_scaled(const ir::Builder& b, ir::Id id);
+  std::optional<double> number(const ir::Builder& b, ir::Id id);
+
+ private:
+  const Evaluator& evaluate_;
+  InputFree input_free_;
+  std::map<ir::Id, std::optional<double>> known_;
+};
+
+inline ir::Id before_broadcast(const ir::Builder& b, ir::Id id) { return b[id].op == ir::Op::broadcast ? b[id].inputs[0] : id; }
 
 /// If `id` is the commutative `fn` and `accept` holds for exactly one operand: that operand, then the other.
 template <class Accept>
@@ -41,7 +52,7 @@ std::optional<std::pair<ir::Id, ir::Id>> match_either(const ir::Builder& b, ir::
 
 /// Each takes a node that was just added, and returns the single operation that it spells, if any.
 std::optional<ir::Id> recognise_activation(ir::Builder& b, ir::Id id);
-std::optional<ir::Id> recognise_layer_norm(ir::Builder& b, ir::Id id, Constants& constants);
-std::optional<ir::Id> recognise_attention(ir::Builder& b, ir::Id id);
+std::optional<ir::Id> recognise_layer_norm(ir::Builder& b, ir::Id id, InputFree& input_free);
+std::optional<ir::Id> recognise_attention(ir::Builder& b, ir::Id id, Factors& factors);
 
 }  // namespace isobit::canonical

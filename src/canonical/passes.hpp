@@ -10,7 +10,11 @@
 namespace isobit::canonical {
 
 enum class Folding : std::uint8_t {
+  /// Single numbers among the weights.
   scalars,
+  /// All but the floats that may be functions of sizes: those that are computed from integers, bools or slices. The
+  /// rules of precision then meet the same operations whether sizes are fixed or open.
+  weights,
   /// All but a large map of a few small constants, which the maps that read it can compute as they go.
   compact,
   everything,
@@ -27,7 +31,7 @@ ir::Graph fold_in_place(ir::Graph graph, const Evaluator& evaluate, Folding fold
 ir::Graph substitute_symbols(ir::Graph graph, const std::function<std::optional<Expr>(const Atom&)>& value);
 
 /// Turns spelt-out GELU, SiLU, layer norm and attention into single operations, and removes batch norms.
-ir::Graph recognise_patterns(ir::Graph graph);
+ir::Graph recognise_patterns(ir::Graph graph, const Evaluator& evaluate);
 
 /// Writes the order of its sum into each matmul, convolution and attention.
 ir::Graph record_orders(ir::Graph graph, const ir::Numerics& numerics);

@@ -21,16 +21,16 @@ std::optional<Id> product_with_channels_first(const Builder& b, Id id) {
   return std::nullopt;
 }
 
-std::optional<Id> fold_batch_norm(Builder& b, const Node& norm, Constants& constants) {
+std::optional<Id> fold_batch_norm(Builder& b, const Node& norm, InputFree& input_free) {
   // Scaled weights could leave the range of float16. Those of a float32 model are checked when they are narrowed.
   if (norm.dtype == DType::f16) return std::nullopt;
   Id x = norm.inputs[0];
-  const auto biased = match_either(b, x, Fn::add, [&](Id term) { return !constants.contains(b, term); });
+  const auto biased = match_either(b, x, Fn::add, [&](Id term) { return !input_free.contains(b, term); });
   if (biased) x = biased->first;
   const std::optional<Id> product = product_with_channels_first(b, x);
-  if (!product || !constants.contains(b, b[*product].inputs[1]) || b.dtype(x) != norm.dtype) return std::nullopt;
+  if (!product || !input_free.contains(b, b[*product].inputs[1]) || b.dtype(x) != norm.dtype) return std::nullopt;
   for (std::size_t i = 1; i < norm.inputs.size(); ++i) {
-    if (!constants.contains(b, norm.inputs[i])) return std::nullopt;
+    if (!input_free.contains(b, norm.inputs[i])) return std::nullopt;
   }
 
   const auto along = [&](Id vector, int axis) {
@@ -52,19 +52,20 @@ std::optional<Id> fold_batch_norm(Builder& b, const Node& norm, Constants& const
 
 }  // namespace
 
-ir::Graph recognise_patterns(ir::Graph graph) {
-  Constants constants;
+ir::Graph recognise_patterns(ir::Graph graph, const Evaluator& evaluate) {
+  InputFree input_free;
+  Factors factors(evaluate);
   return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
     if (node.op == Op::batch_norm) {
-      const std::optional<Id> folded = fold_batch_norm(b, node, constants);
+      const std::optional<Id> folded = fold_batch_norm(b, node, input_free);
       return folded ? *folded : lower_batch_norm(b, node);
     }
     if (compute_type(node.dtype) != DType::f32 || (node.op != Op::map && node.op != Op::matmul))
       return b.add(std::move(node));
     const Id id = b.add(std::move(node));
     if (const std::optional<Id> single = recognise_activation(b, id)) return *single;
-    if (const std::optional<Id> single = recognise_layer_norm(b, id, constants)) return *single;
-    return recognise_attention(b, id).value_or(id);
+    if (const std::optional<Id> single = recognise_layer_norm(b, id, input_free)) return *single;
+    return recognise_attention(b, id, factors).value_or(id);
   });
 }
 

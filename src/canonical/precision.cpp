@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "canonical/match.hpp"
 #include "canonical/passes.hpp"
 
 namespace isobit::canonical {
@@ -30,10 +31,9 @@ constexpr std::int64_t kSmallestEmbedding = 1 << 16;
 float largest_value(DType half) { return half == DType::bf16 ? 0x1.fep127F : 65504; }
 
 bool fits(const Tensor& constant, DType half) {
-  float largest = 0;
-  const float* values = constant.as<float>();
+  double largest = 0;
   for (std::int64_t i = 0, count = constant.elements(); i < count; ++i) {
-    const float magnitude = std::abs(values[i]);
+    const double magnitude = std::abs(constant.dtype == DType::f32 ? constant.as<float>()[i] : real_at(constant, i));
     if (magnitude > largest && std::isfinite(magnitude)) largest = magnitude;
   }
   return largest <= largest_value(half) && (half == DType::bf16 || largest == 0 || largest >= 0x1p-14F);
@@ -43,15 +43,15 @@ bool is_product(Op op) { return op == Op::matmul || op == Op::conv; }
 
 /// Scores to which a float32 input was added, summed again without rounding. Such a mask may hold the lowest float,
 /// which 16 bits would make -inf, and then a row that is all masked would give NaN.
-Id unrounded_masking(Builder& b, Id scores, int depth = 4) {
+Id unrounded_masking(Builder& b, InputFree& input_free, Id scores, int depth = 4) {
   const Id base = ir::base_of(b, scores);
   if (depth == 0 || !b[base].is(Fn::add) || !is_half(b.dtype(base))) return scores;
   std::vector<Id> terms = b[base].inputs;
   bool masked = false;
   for (Id& term : terms) {
-    term = unrounded_masking(b, term, depth - 1);
+    term = unrounded_masking(b, input_free, term, depth - 1);
     const Op source = b[ir::base_of(b, term)].op;
-    masked = masked || (b.dtype(term) == DType::f32 && source != Op::constant && !is_product(source));
+    masked = masked || (b.dtype(term) == DType::f32 && !input_free.contains(b, term) && !is_product(source));
   }
   return masked ? ir::replay_views(b, scores, base, b.map(Fn::add, terms, DType::f32)) : scores;
 }
@@ -66,7 +66,7 @@ class Assigner {
         lowering_(precision != Precision::model),
         half_(precision == Precision::bf16 ? DType::bf16 : DType::f16),
         widths_(graph.nodes.size()),
-        varies_(graph.nodes.size()) {}
+        holds_integers_(graph.nodes.size()) {}
 
   Id operator()(Builder& b, Node node, Id id) {
     std::size_t position = 0;
@@ -74,10 +74,10 @@ class Assigner {
       return assign_precision(body, precision_, peaks_ != nullptr ? &peaks_->bodies.at(id)[position++] : nullptr,
                               calibration_);
     });
-    varies_[id] =
-        node.op == Op::result || std::ranges::any_of(graph_[id].inputs, [&](Id input) { return varies(input); });
+    holds_integers_[id] = holds_integers(graph_[id]);
+    if (lowering_ && is_float(node.dtype) && !varies(id)) widths_[id] = width_without_inputs(id);
     DType operand_type = node.dtype;
-    if (lowering_ && node.dtype == DType::f32) {
+    if (lowering_ && node.dtype == DType::f32 && varies(id)) {
       widths_[id] = width_of(id);
       if (widths_[id] == Width::narrow) {
         operand_type = calibrate(id) ? DType::f32 : half_;
@@ -89,7 +89,7 @@ class Assigner {
       const DType stored = std::exchange(node.dtype, DType::f32);
       return b.cast(b.add(std::move(node)), stored);
     }
-    if (lowering_ && node.op == Op::softmax) node.inputs[0] = unrounded_masking(b, node.inputs[0]);
+    if (lowering_ && node.op == Op::softmax) node.inputs[0] = unrounded_masking(b, new_input_free_, node.inputs[0]);
     if (node.is(Fn::add)) add_bias_before_rounding(b, node, graph_[id]);
     return b.add(std::move(node));
   }
@@ -97,48 +97,61 @@ class Assigner {
  private:
   [[nodiscard]] bool is_constant(Id id) const { return graph_[ir::base_of(graph_, id)].op == Op::constant; }
 
-  /// Whether a tensor depends on the values of inputs. One that does not is folded in float32 if the model fixes its
-  /// sizes, so it is not narrowed otherwise either.
-  [[nodiscard]] bool varies(Id id) const { return graph_[id].op == Op::input || varies_[id]; }
+  [[nodiscard]] bool varies(Id id) const { return !input_free_.contains(graph_, id); }
 
   [[nodiscard]] bool is_embedding(const Node& node) const {
     if (node.op != Op::gather || !is_constant(node.inputs[0])) return false;
-    const Shape& table = graph_[node.inputs[0]].shape;
-    return table.size() > node.inputs.size() - 1 && product(table).bounds().low >= kSmallestEmbedding;
+    const bool takes_rows = graph_[node.inputs[0]].shape.size() > node.inputs.size() - 1;
+    return takes_rows && graph_[ir::base_of(graph_, node.inputs[0])].data.elements() >= kSmallestEmbedding;
+  }
+
+  /// Whether a float is an input's integers, at most scaled or shifted, like the positions of a rotary embedding.
+  [[nodiscard]] bool holds_integers(const Node& node) const {
+    if (node.inputs.empty() || !is_float(node.dtype)) return false;
+    const DType source = graph_[node.inputs[0]].dtype;
+    if (node.is(Fn::cast) && !is_float(source)) return size_of(source) > 1 && varies(node.inputs[0]);
+    const bool is_affine = node.op == Op::map && ir::is_among(node.fn, {Fn::cast, Fn::add, Fn::sub, Fn::mul, Fn::div});
+    if (!is_affine && !ir::is_view(node.op)) return false;
+    return std::ranges::any_of(node.inputs, [&](Id input) { return holds_integers_[input]; }) &&
+           std::ranges::all_of(node.inputs, [&](Id input) { return holds_integers_[input] || !varies(input); });
   }
 
   [[nodiscard]] bool can_leave_the_range(const Node& node) const {
     if (node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter)
       return node.fn == Fn::add || node.fn == Fn::mul;
     if (node.is(Fn::cast)) return size_of(graph_[node.inputs[0]].dtype) > 1;
-    if (node.is(Fn::mul)) return node.inputs[0] == node.inputs[1];
+    // Whether two views show the same elements may depend on the sizes.
+    if (node.is(Fn::mul)) return ir::base_of(graph_, node.inputs[0]) == ir::base_of(graph_, node.inputs[1]);
     if (node.is(Fn::div)) return varies(node.inputs[1]);
     return node.is(Fn::exp) || node.is(Fn::expm1) || node.is(Fn::pow) || node.is(Fn::bitcast) || node.op == Op::result;
   }
 
-  [[nodiscard]] Width width_of(Id id) const {
-    const Node& node = graph_[id];
-    if (node.op == Op::constant) return fits(node.data, half_) ? Width::plain : Width::wide;
-    if (node.keep_fp32 || can_leave_the_range(node)) return Width::wide;
-    const bool normalises = node.op == Op::softmax || node.op == Op::layer_norm;
-    if (normalises && !varies(id)) return Width::plain;
-    const bool has_weights =
-        is_product(node.op) || node.op == Op::attention || node.op == Op::layer_norm || is_embedding(node);
-    if (has_weights && varies(id)) {
-      const std::size_t operands = std::min<std::size_t>(node.inputs.size(), 3);
-      // A matmul of one term is how rotary embeddings multiply positions, which 16 bits cannot tell apart.
-      const bool is_outer = node.op == Op::matmul && graph_[node.inputs[0]].shape.back() == 1;
-      const auto out_of_range = [&](Id input) {
-        return (is_outer || is_constant(input)) && widths_[input] == Width::wide;
-      };
-      return std::any_of(node.inputs.begin(), node.inputs.begin() + static_cast<std::ptrdiff_t>(operands), out_of_range)
-                 ? Width::wide
-                 : Width::narrow;
-    }
-    if (node.op == Op::softmax) return Width::narrow;
+  [[nodiscard]] Width widest_operand(const Node& node) const {
     Width width = Width::plain;
     for (const Id input : node.inputs) width = std::max(width, widths_[input]);
     return width;
+  }
+
+  /// Such a tensor is never narrow. It is treated as the constant that it would be with fixed sizes.
+  [[nodiscard]] Width width_without_inputs(Id id) const {
+    const Node& node = graph_[id];
+    if (node.op == Op::constant) return fits(node.data, half_) ? Width::plain : Width::wide;
+    const bool is_bounded = node.op == Op::softmax || node.op == Op::layer_norm ||
+                            (node.op == Op::map && ir::is_among(node.fn, {Fn::sin, Fn::cos, Fn::tanh, Fn::sigmoid}));
+    return is_bounded ? Width::plain : widest_operand(node);
+  }
+
+  [[nodiscard]] Width width_of(Id id) const {
+    const Node& node = graph_[id];
+    if (node.keep_fp32 || can_leave_the_range(node)) return Width::wide;
+    if (ir::multiplies(node.op) || node.op == Op::layer_norm || is_embedding(node)) {
+      const auto needs_float32 = [&](Id input) {
+        return varies(input) ? node.op == Op::matmul && holds_integers_[input] : widths_[input] == Width::wide;
+      };
+      const std::span operands = std::span(node.inputs).first(std::min<std::size_t>(node.inputs.size(), 3));
+      return std::ranges::any_of(operands, needs_float32) ? Width::wide : Width::narrow;
+    }
+    return node.op == Op::softmax ? Width::narrow : widest_operand(node);
   }
 
   /// Widens a narrow node if the samples call for it. Returns whether its operands must be float32.
@@ -169,7 +182,7 @@ class Assigner {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const bool is_bias = node.op == Op::attention && i >= 3;
       if (graph_[original.inputs[i]].dtype != DType::f32 || is_bias) continue;
-      if (rounds_parameters && (i == 0 || !is_constant(original.inputs[i]))) continue;
+      if (rounds_parameters && (i == 0 || varies(original.inputs[i]))) continue;
       // Converting below the views converts a shared tensor once, and a broadcast before it is repeated.
       const Id base = ir::base_of(b, node.inputs[i]);
       node.inputs[i] = ir::replay_views(b, node.inputs[i], base, b.cast(base, keeps_types ? DType::f32 : operand_type));
@@ -193,7 +206,9 @@ class Assigner {
   bool lowering_;
   DType half_;
   std::vector<Width> widths_;
-  std::vector<bool> varies_;
+  std::vector<bool> holds_integers_;
+  /// Of the given graph, and of the one that is built.
+  mutable InputFree input_free_, new_input_free_;
 };
 
 }  // namespace

@@ -168,7 +168,7 @@ Value Body::capture(Value outer) {
     const bool view_of_constant = ir::is_view(node.op) && node.op != ir::Op::broadcast &&
                                   static_sizes(joined(node.shape, node.exprs)) &&
                                   outer_[node.inputs[0]].op == ir::Op::constant;
-    const bool cast_of_sizes = node.is(Fn::cast) && outer_[node.inputs[0]].op == ir::Op::sizes;
+    const bool cast_of_sizes = node.is(Fn::cast) && outer_.dtype(node.inputs[0]) == DType::i64 && (outer_[node.inputs[0]].op == ir::Op::sizes || outer_[node.inputs[0]].op == ir::Op::constant);
     if (node.op != ir::Op::constant && node.op != ir::Op::sizes && !view_of_constant && !cast_of_sizes)
       return parameter(outer);
     for (ir::Id& input : node.inputs) input = capture(outer.sibling(input)).id();

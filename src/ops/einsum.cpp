@@ -70,12 +70,18 @@ Labelled summed_to(const Labelled& x, const std::string& needed) {
   return {squeeze(sum(x.value, axes), axes), kept};
 }
 
+/// Whether a tensor depends on no input's values.
+bool is_weight(Value x) { return x.builder().extract({x.id()}).inputs.empty(); }
+
 Labelled contracted(Labelled a, Labelled b, const std::string& needed) {
   a = summed_to(a, needed + b.labels);
   b = summed_to(b, needed + a.labels);
   std::string batch, summed, rows, columns;
   for (const char label : a.labels)
     (!b.has(label) ? rows : needed.find(label) != std::string::npos ? batch : summed) += label;
+  // In one flat sum, zeros after an inner axis would move every later term. Weights fix the sizes, so none can come.
+  if (summed.size() > 1 && !is_weight(a.value) && !is_weight(b.value))
+    return summed_to(contracted(a, b, needed + summed.substr(0, summed.size() - 1)), needed);
   for (const char label : b.labels) {
     if (!a.has(label)) columns += label;
   }
