@@ -145,6 +145,34 @@ def products():
     return g.model(**outputs)
 
 
+def loops():
+    """Recurrent layers and a loop that collects, whose bodies meet their inputs out of order."""
+    g = Graph()
+    tokens = g.input("tokens", ["steps", 70, 16])
+    outputs = {}
+    for name, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
+        weights = g.weights(2, 2 * gates, 16, fan_in=16), g.weights(2, 2 * gates, 2, fan_in=2)
+        outputs[name] = g.node(name, tokens, *weights, hidden_size=2, direction="bidirectional")
+    body = Graph()
+    body.input("turn", [], np.int64)
+    going, state = body.input("going", [], bool), body.input("state", [5, 1])
+    results = {"on": going, "next": body.Sin(state), "each": body.Mul(state, "column")}
+    operands = g.input("turns", [], np.int64), np.array(True), g.input("column", [5, 1])
+    outputs["last"], outputs["collected"] = g.custom("::Loop", *operands, body=subgraph(body, **results), results=2)
+    return g.model(**outputs)
+
+
+def build_patches():
+    """Only the profile shows that the first has no padding. The second has some."""
+    g = Graph()
+    image = g.input("image", [2, 3, "height", "width"])
+    same = functools.partial(g.Conv, image, auto_pad="SAME_UPPER")
+    model = g.model(
+        even=same(g.weights(4, 3, 2, 2), strides=[2, 2]), padded=same(g.weights(4, 3, 4, 4), strides=[4, 4])
+    )
+    return on_cpu(model, shapes={"image": INPUTS["image"].shape})
+
+
 def gpu_code():
     g = Graph()
     return g.model(y=g.Relu(g.input("reals", [256])))
@@ -160,6 +188,8 @@ BUILDS = {
     "_fp16_ieee": lambda: on_cpu(products(), precision="fp16"),
     "_fp16_sm_90": lambda: on_cpu(products(), precision="fp16", emulate="sm_90"),
     "_bf16_sm_90": lambda: on_cpu(products(), precision="bf16", emulate="sm_90"),
+    "_loops": lambda: on_cpu(loops(), precision="fp16", emulate="sm_90"),
+    "_patches": build_patches,
     "_gpu_code": lambda: isobit.build(gpu_code(), target="sm_90", tune="none"),
 }
 
@@ -176,9 +206,10 @@ def format_of(file):
 if __name__ == "__main__":
     recorded = json.loads(DIGESTS.read_text())
     for suffix, build in BUILDS.items():
-        file = build().serialize()
+        engine = build()
+        file = engine.serialize()
         path = DATA / f"engine_format_{format_of(file)}{suffix}.isobit"
         if not path.exists():
             path.write_bytes(file)
-            recorded[path.name] = facts_of(isobit.load(file, target="cpu", plugins=SHIFT))
+            recorded[path.name] = facts_of(engine if engine.target == "cpu" else isobit.load(file, target="cpu"))
     DIGESTS.write_text(json.dumps(recorded, indent=1) + "\n")
