@@ -83,7 +83,7 @@ class Walk {
           continue;  // the model allows no such count
         }
         if (trial.shape_of(id) != shape) continue;
-        interpreter_ = trial;
+        interpreter_ = std::move(trial);
         return;
       }
     }

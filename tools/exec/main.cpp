@@ -25,11 +25,13 @@ bool steers_a_terminal(char32_t c) {
 /// A name from a model must stay text.
 std::string printable(std::string_view line) {
   std::string text;
-  for (const char32_t c : utf8::utf8to32(valid_utf8(line))) {
+  const std::string valid = valid_utf8(line);
+  for (auto at = valid.begin(); at != valid.end();) {
+    const char32_t c = utf8::unchecked::next(at);
     if (steers_a_terminal(c)) {
       text += format(c < 0x100 ? "\\x{:02x}" : "\\u{:04x}", static_cast<unsigned>(c));
     } else {
-      utf8::append(c, text);
+      utf8::unchecked::append(c, std::back_inserter(text));
     }
   }
   return text;

@@ -48,7 +48,7 @@ std::map<std::string, std::string> parse_pairs(std::string_view flag, std::strin
     std::string_view value = parts.back();
     // A name may hold colons, and so may a value that can be recognised.
     for (std::size_t i = parts.size() - 1; is_value != nullptr && i > 0; --i) {
-      const std::string_view ending(parts[i].data(), pair.end());
+      const std::string_view ending(parts[i].begin(), pair.end());
       if (is_value(ending)) value = ending;
     }
     if (value.empty() || value.size() + 1 >= pair.size())
