@@ -92,7 +92,7 @@ std::string kernel_profile(const Engine& engine, std::span<const double> times) 
       return origin.name.empty() ? origin.type : origin.name;
     });
     text += format("{:10.4f} {:8.1f}  {}: {}\n", times[step], total == 0 ? 0 : 100 * times[step] / total,
-                   name_of(kernel.kind), nodes);
+                   name_of(kernel.kind()), nodes);
   }
   return text + format("{:10.4f} {:8.1f}  Total", total, 100.0);
 }
