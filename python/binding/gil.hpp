@@ -8,6 +8,10 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <optional>
+
+#include "base/interrupt.hpp"
+
 namespace isobit::python {
 
 template <class Action>
@@ -19,21 +23,6 @@ auto sleeping_at_exit(const Action& action) {
   }
 }
 
-class ReleasedGil {
- public:
-  ReleasedGil() : state_(PyEval_SaveThread()) {}
-  ReleasedGil(const ReleasedGil&) = delete;
-  ReleasedGil& operator=(const ReleasedGil&) = delete;
-  ~ReleasedGil() {
-    sleeping_at_exit([this] { PyEval_RestoreThread(state_); });
-  }
-
- private:
-  PyThreadState* state_;
-};
-
-using WithoutGil = nanobind::call_guard<ReleasedGil>;
-
 /// From any thread.
 template <class Action>
 auto with_gil(const Action& action) {
@@ -44,5 +33,29 @@ auto with_gil(const Action& action) {
   const Held held{sleeping_at_exit([] { return PyGILState_Ensure(); })};
   return sleeping_at_exit(action);
 }
+
+inline void handle_signals() {
+  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
+/// Meanwhile long work on the main thread runs Python's signal handlers, and ends if one raises, as Ctrl-C's does.
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {
+    static thread_local const bool is_main_thread = gettid() == getpid();
+    if (is_main_thread) signals_.emplace([] { with_gil(handle_signals); });
+  }
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+  ~ReleasedGil() {
+    sleeping_at_exit([this] { PyEval_RestoreThread(state_); });
+  }
+
+ private:
+  PyThreadState* state_;
+  std::optional<Interruptible> signals_;
+};
+
+using WithoutGil = nanobind::call_guard<ReleasedGil>;
 
 }  // namespace isobit::python

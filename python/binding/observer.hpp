@@ -23,7 +23,7 @@ Options observed(Options options, nb::handle message, nb::handle progress) {
   };
   options.observer.progress = [progress](std::string_view stage, int done, int total) {
     with_gil([&] {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      handle_signals();
       if (!progress.is_none()) progress(to_text(stage), done, total);
     });
   };

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/cgroup.hpp"
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
 
 namespace isobit {
@@ -17,6 +18,8 @@ namespace {
 
 constexpr std::chrono::microseconds kSpinTime{200};
 constexpr int kMostThreads = 1024;
+/// The shortest tasks take no longer than a poll.
+constexpr int kTasksPerPoll = 8;
 
 /// How many forks lie between the first caller and this process.
 int fork_count() {
@@ -77,7 +80,10 @@ void ThreadPool::dispatch(const Job& job) {
   const IeeeMode mode;
   std::unique_lock lock(busy_, std::defer_lock);
   if (job.count <= 1 || size_ == 1 || fork_count() != forks_at_start_ || !lock.try_lock()) {
-    for (std::int64_t index = 0; index < job.count; ++index) job.call(job.task, index, 0);
+    for (std::int64_t index = 0; index < job.count; ++index) {
+      if (index % kTasksPerPoll == 0) poll_interrupt();
+      job.call(job.task, index, 0);
+    }
     return;
   }
   for (int worker = static_cast<int>(workers_.size()) + 1; worker < size_; ++worker) {
@@ -97,28 +103,47 @@ void ThreadPool::dispatch(const Job& job) {
   work(0);
   // Closing the job first means that a worker which wakes late is not waited for.
   ++generation_;
-  while (!spin_until([this] { return working_ == 0; })) std::this_thread::yield();
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  while (!spin_until([this] { return working_ == 0; })) {
+    std::this_thread::yield();
+    try {
+      if (!is_abandoned_) poll_interrupt();
+    } catch (...) {
+      abandon();
+    }
+  }
+  if (!failure_) return;
+  is_abandoned_ = false;
+  std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::abandon() {
+  const std::scoped_lock lock(failure_lock_);
+  if (!failure_) failure_ = std::current_exception();
+  is_abandoned_ = true;
+  for (Range& range : ranges_) range.next = range.end;
 }
 
 void ThreadPool::work(int worker) {
   try {
+    std::int64_t taken = 0;
     for (int turn = 0; turn < size_; ++turn) {
       Range& range = ranges_[(worker + turn) % size_];
       while (range.next.load(std::memory_order_relaxed) < range.end) {
+        if (worker == 0 && taken++ % kTasksPerPoll == 0) poll_interrupt();
         const std::int64_t index = range.next.fetch_add(1, std::memory_order_relaxed);
         if (index < range.end) job_.call(job_.task, index, worker);
       }
     }
   } catch (...) {
-    const std::scoped_lock lock(failure_lock_);
-    if (!failure_) failure_ = std::current_exception();
-    for (Range& range : ranges_) range.next = range.end;
+    abandon();
   }
 }
 
 void ThreadPool::serve(int worker) {
   const IeeeMode mode;
+  const Interruptible interruptible([this] {
+    if (is_abandoned_) fail("another task has failed");
+  });
   for (std::uint32_t seen = 0; !stopping_;) {
     if (!spin_until([&] { return generation_ != seen; })) generation_.wait(seen);
     seen = generation_;

@@ -26,6 +26,8 @@ class ThreadPool {
   [[nodiscard]] int size() const { return size_; }
 
   /// Calls `task(index, worker)` for each index below `count`. The caller is worker 0. Rethrows the first exception.
+  /// The caller polls for an interrupt between tasks. A long task should poll too, which ends it once another has
+  /// thrown.
   template <class Task>
   void run(std::int64_t count, const Task& task) {
     dispatch({count, &task, [](const void* erased, std::int64_t index, int worker) {
@@ -48,6 +50,8 @@ class ThreadPool {
   void dispatch(const Job& job);
   void work(int worker);
   void serve(int worker);
+  /// Keeps the exception that is being handled, and ends the job.
+  void abandon();
 
   int size_;
   int forks_at_start_;
@@ -57,7 +61,7 @@ class ThreadPool {
   std::vector<Range> ranges_;
   std::atomic<std::uint32_t> generation_{0};  // odd while a job is open
   std::atomic<int> working_{0};
-  std::atomic<bool> stopping_{false};
+  std::atomic<bool> stopping_{false}, is_abandoned_{false};
   std::vector<std::thread> workers_;
 };
 

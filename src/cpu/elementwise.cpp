@@ -161,6 +161,7 @@ class Reduction : public Kernel {
 
   static constexpr std::int64_t kWidestValue = 8;
   static constexpr std::int64_t kDeepestTree = 48;
+  static constexpr std::int64_t kChunksPerPoll = 64;
 
   [[nodiscard]] Tile tile_at(const Task& task, std::int64_t first, std::int64_t count) const {
     Tile tile{task.start.index, along_columns_ ? task.lanes : count, along_columns_ ? count : task.lanes};
@@ -198,6 +199,7 @@ class Reduction : public Kernel {
       options_.isa.load(instruction.value.dtype)(stack + depth++ * pitch, instruction.value.data, 0, task.lanes);
     };
     for (std::int64_t first = 0, number = 0; first < task.length; first += task.chunk, ++number) {
+      if (number % kChunksPerPoll == kChunksPerPoll - 1) poll_interrupt();
       const std::int64_t count = std::min(task.chunk, task.length - first);
       const Rows terms = stage.terms.run(tile_at(task, first, count), task.invocation, task.worker, given);
       fold(stage, task, terms, count, stack + depth++ * pitch);

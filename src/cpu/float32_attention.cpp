@@ -173,8 +173,10 @@ class Attention : public Kernel {
       tile.index[kBatchIndex] = task / parts;
       Head head(kernel_, isa_, tile, invocation, invocation.workers[worker]);
       const std::int64_t part = task % parts;
-      for (std::int64_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block)
+      for (std::int64_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block) {
+        poll_interrupt();
         head.run(block * kQueries, std::min(kQueries, queries - block * kQueries), epilogue_);
+      }
     });
   }
 

@@ -1,27 +1,29 @@
 // A plan's kernel, prepared for the CPU. Threads divide its results among them, and never a sum.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/interrupt.hpp"
 #include "base/thread_pool.hpp"
 #include "cpu/isa.hpp"
 #include "schedule/plan.hpp"
 
 namespace isobit::cpu {
 
-/// Memory that only grows, so that a steady run allocates nothing. Growing loses the contents.
+/// Memory that only grows, and by half at least, so that rising sizes allocate rarely. Growing loses the contents.
 class Scratch {
  public:
   template <class T>
   T* get(std::int64_t count) {
     const auto bytes = static_cast<std::int64_t>(count * sizeof(T));
     if (bytes > bytes_) {
-      memory_ = Tensor::allocate(DType::u8, {bytes});
-      bytes_ = bytes;
+      memory_ = Tensor::allocate(DType::u8, {std::max(bytes, bytes_ + bytes_ / 2)});
+      bytes_ = memory_.shape[0];
     }
     return memory_.as<T>();
   }

@@ -58,7 +58,9 @@ class Sequential : public Kernel {
   void sort(const Stored* x, std::int64_t* order, std::int64_t length) const {
     const bool descending = kernel_.as<Sort>().descending;
     std::iota(order, order + length, 0);
+    std::uint16_t comparisons = 0;
     const auto precedes = [&](std::int64_t a, std::int64_t b) {
+      if (++comparisons == 0) poll_interrupt();
       return math::sorts_before(Element::decode(x[descending ? b : a]), Element::decode(x[descending ? a : b]));
     };
     // std::stable_sort would allocate.
