@@ -116,6 +116,8 @@ ISOBIT_C_API void isobit_context_destroy(isobit_context* context);
 /// Attaches an input or an output, and keeps `tensor->data` until it is bound again.
 /// Outputs must not overlap other bound tensors. A GPU engine takes host and device memory; a CPU engine host memory.
 ISOBIT_C_RESULT isobit_context_bind(isobit_context* context, const char* name, const isobit_tensor* tensor);
+/// The same for an output only. A name that an input and an output share means the input to isobit_context_bind.
+ISOBIT_C_RESULT isobit_context_bind_output(isobit_context* context, const char* name, const isobit_tensor* tensor);
 /// Detaches every tensor.
 ISOBIT_C_RESULT isobit_context_unbind(isobit_context* context);
 /// Writes an output's sizes for the bound inputs, or upper bounds where they depend on values. `rank` is the room in

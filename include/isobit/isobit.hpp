@@ -24,7 +24,7 @@ enum class Precision : std::uint8_t { model, fp16, bf16 };
 enum class Tune : std::uint8_t { none, fast, full };
 enum class Severity : std::uint8_t { detail, note, warning };
 
-/// The shapes that one input may take. Kernels are tuned for `opt`.
+/// The shapes that one input may take. Each profile gets kernels that are tuned for its `opt`.
 struct ShapeRange {
   std::vector<std::int64_t> min, opt, max;
 };
@@ -50,7 +50,8 @@ ISOBIT_API Plugins load_plugins(const std::filesystem::path& library);
 ISOBIT_API std::shared_ptr<const Plugin> make_plugin(const isobit_plugin& definition);
 
 struct BuildOptions {
-  /// "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU.
+  /// "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU. "auto" takes the CPU where
+  /// there is no usable GPU. If there is an unusable one, it warns: through the observer, or else on standard error.
   std::string target = "auto";
   /// "sm_90" gives that GPU's bits on the CPU.
   std::string emulate{};
@@ -136,6 +137,8 @@ class ISOBIT_API Context {
   /// Attaches an input or an output until it is bound again. Outputs must not overlap other bound tensors.
   /// A GPU engine takes host and device memory; a CPU engine takes host memory.
   void bind(std::string_view name, const Tensor& tensor);
+  /// The same for an output only. A name that an input and an output share means the input to bind().
+  void bind_output(std::string_view name, const Tensor& tensor);
   /// Detaches every tensor.
   void unbind();
   /// The shape that an output will have for the bound inputs; an upper bound where it depends on their values.
@@ -143,8 +146,8 @@ class ISOBIT_API Context {
 
   /// Runs the engine. If every tensor is in device memory, the work is only queued on `stream`; otherwise it is
   /// complete on return. An output that is not bound gets fresh memory of the kind `fresh`.
-  /// Once a shape has run a few times, binding and running it allocate nothing but such outputs, unless a size or a
-  /// branch depends on data. That holds for the latest 32 shapes, once each CPU thread has taken its largest task.
+  /// After a few runs, binding and running allocate nothing but such outputs, also at a new shape. Only memory that
+  /// could not be reserved for a profile's largest shapes still grows, and then by half at least.
   /// If `stream` is being captured, the engine must outlive the graph.
   void enqueue(Stream stream = nullptr, Memory fresh = Memory::host);
   /// Waits for the stream of the latest run.
@@ -154,7 +157,7 @@ class ISOBIT_API Context {
 
   /// Milliseconds per run on the bound inputs: `samples` means, each over `runs` runs, without host transfers.
   [[nodiscard]] std::vector<double> time(int samples, int runs);
-  /// Milliseconds per kernel on the bound inputs, in the order of Engine::describe().
+  /// Milliseconds per kernel on the bound inputs, in the order of Engine::describe(); 0 for other profiles' kernels.
   [[nodiscard]] std::vector<double> time_kernels();
 
  private:
@@ -177,7 +180,7 @@ class ISOBIT_API Engine {
   [[nodiscard]] const std::string& fingerprint() const;
   /// What `load` needs for this engine, sorted by name.
   [[nodiscard]] const std::vector<PluginInfo>& plugins() const;
-  /// JSON: inputs, outputs, kernels with what each fused, and the memory plan.
+  /// JSON: inputs, outputs, each profile's kernels with what they fused, and the memory plan.
   [[nodiscard]] std::string describe() const;
 
   [[nodiscard]] Context create_context() const;
@@ -205,7 +208,7 @@ ISOBIT_API Engine refit(const Engine& engine, std::span<const std::byte> model, 
 ISOBIT_API Engine load(const std::filesystem::path& engine, const LoadOptions& options = {});
 ISOBIT_API Engine load(std::span<const std::byte> engine, const LoadOptions& options = {});
 
-/// The architecture of a GPU, such as "sm_90"; nothing without a usable driver or that device.
+/// The architecture of a GPU, such as "sm_90"; nothing unless it is there and isobit can use it.
 ISOBIT_API std::optional<std::string> gpu_architecture(int device = 0);
 ISOBIT_API std::string_view version();
 

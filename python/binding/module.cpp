@@ -135,6 +135,7 @@ void bind_options(nb::module_& module) {
 void bind_engine(nb::module_& module) {
   nb::class_<Context>(module, "Context")
       .def("bind", &Context::bind)
+      .def("bind_output", &Context::bind_output)
       .def("unbind", &Context::unbind)
       .def("output", &Context::output)
       .def("output_shape", &Context::output_shape)

@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/text.hpp"
 #include "cuda/device.hpp"
 #include "engine/build.hpp"
 #include "gil.hpp"
@@ -43,10 +44,24 @@ Engine build_with_external_data(const nb::bytes& model, const Path& folder, cons
   return engine::build(read, watched);
 }
 
+/// Where there is a GPU, a script's addresses are on it, so the CPU cannot stand in for one that is unusable.
+int current_gpu() {
+  try {
+    const int ordinal = cuda::current_ordinal().value_or(0);
+    cuda::architecture_of(ordinal);
+    return ordinal;
+  } catch (const cuda::NoGpu&) {
+    return 0;
+  } catch (const Error& error) {
+    fail(R"(isobit.tensorrt cannot use the GPU, because {} isobit.build(model, target="cpu") works without it.)",
+         error.what());
+  }
+}
+
 }  // namespace
 
 void bind_tensorrt(nb::module_& module) {
-  module.def("current_gpu", [] { return gpu_architecture() ? cuda::current_ordinal().value_or(0) : 0; });
+  module.def("current_gpu", &current_gpu);
   module.def("read_ports", [](const nb::bytes& model) { return read_ports(reader_of(model)); });
   module.def("read_ports", [](const Path& model) { return read_ports(engine::reader_of_file(model)); });
   module.def("read_ports",

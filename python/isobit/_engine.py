@@ -89,7 +89,9 @@ class Engine:
         handle = self._stream_for(stream, [*inputs.values(), *out.values()])
         as_torch = any(map(_tensors.is_torch, inputs.values()))
         sources, targets = self._views(inputs, "input", handle), self._views(out, "output", handle)
-        with self._bound(targets | sources, handle) as context:
+        with self._bound(sources, handle) as context:
+            for name, tensor in targets.items():
+                context.bind_output(name, tensor)
             context.enqueue(handle, any(tensor.on_gpu for tensor in sources.values()))
             results = {}
             for name in self._outputs:
@@ -113,12 +115,12 @@ class Engine:
             return context.time(samples, runs)
 
     def time_kernels(self, inputs: Mapping[str, Any]) -> list[float]:
-        """Milliseconds per kernel, in the order of `describe()["kernels"]`."""
+        """Milliseconds per kernel, in the order of `describe()["kernels"]`; 0 for those of other profiles."""
         with self._with_inputs(inputs) as context:
             return context.time_kernels()
 
     def describe(self) -> dict[str, Any]:
-        """The inputs, outputs and shape profiles, the kernels with what each fused, and the memory plan."""
+        """The inputs, outputs and shape profiles, each one's kernels with what they fused, and the memory plan."""
         description: dict[str, Any] = json.loads(self._engine.describe())
         return description
 

@@ -144,6 +144,13 @@ isobit_error* isobit_context_bind(isobit_context* context, const char* name, con
   });
 }
 
+isobit_error* isobit_context_bind_output(isobit_context* context, const char* name, const isobit_tensor* tensor) {
+  return guarded([&] {
+    assign(required(context, "context")->binding, tensor);
+    context->context.bind_output(required(name, "name"), context->binding);
+  });
+}
+
 isobit_error* isobit_context_unbind(isobit_context* context) {
   return guarded([&] { required(context, "context")->context.unbind(); });
 }

@@ -30,7 +30,7 @@ class Backend : public schedule::Backend {
 
   std::unique_ptr<schedule::Executable> compile(const schedule::Plan& plan,
                                                 std::span<const std::int64_t> typical) override {
-    return std::make_unique<Executable>(device_, plan, select_kernels(plan, typical, options_));
+    return std::make_unique<Executable>(device_, plan, select_kernels(plan, typical, options_, has_reported_loss_));
   }
 
   [[nodiscard]] bool can_run() const override { return device_ != nullptr; }
@@ -82,7 +82,7 @@ class Backend : public schedule::Backend {
 
   void synchronize(Stream stream) const override {
     const Device::Scope scope(*device_);
-    check(driver().cuStreamSynchronize(stream), "finish its work");
+    wait_for(stream);
   }
 
   void keep_for_capture(std::span<void* const> buffers, Stream stream) const override {
@@ -103,6 +103,7 @@ class Backend : public schedule::Backend {
  private:
   Options options_;
   const Device* device_;
+  bool has_reported_loss_ = false;
 };
 
 }  // namespace

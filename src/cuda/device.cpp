@@ -13,7 +13,7 @@ int handle_of(int ordinal) {
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "be counted");
   if (ordinal < 0 || ordinal >= count)
-    fail("there is no GPU number {}: this machine shows {}. Pass a device below that.", ordinal, count);
+    throw NoGpu(format("there is no GPU number {}: this machine shows {}. Pass a device below that.", ordinal, count));
   int device = 0;
   check(driver().cuDeviceGet(&device, ordinal), "be found");
   return device;
@@ -23,6 +23,12 @@ int attribute(int device, Attribute which) {
   int value = 0;
   check(driver().cuDeviceGetAttribute(&value, which, device), "report its limits");
   return value;
+}
+
+std::string name_of_device(int device) {
+  std::array<char, 128> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size() - 1, device), "report its name");
+  return name.data();
 }
 
 Handle current_context() {
@@ -55,16 +61,19 @@ std::optional<int> current_ordinal() {
 
 std::string architecture_of(int ordinal) {
   const int device = handle_of(ordinal);
-  return format("sm_{}{}", attribute(device, kMajor), attribute(device, kMinor));
+  const int architecture = 10 * attribute(device, kMajor) + attribute(device, kMinor);
+  if (architecture < kOldestArchitecture) {
+    fail("GPU {} ({}) is too old: it is sm_{}. Use one from sm_{} (Turing) on.", ordinal, name_of_device(device),
+         architecture, kOldestArchitecture);
+  }
+  return format("sm_{}", architecture);
 }
 
 Device::Device(int ordinal) : ordinal_(ordinal), target_(target_named(architecture_of(ordinal))) {
   const int device = handle_of(ordinal);
   target_.multiprocessors = attribute(device, kMultiprocessors);
   target_.shared_bytes = std::min(target_.shared_bytes, attribute(device, kSharedBytes));
-  std::array<char, 128> name{};
-  check(driver().cuDeviceGetName(name.data(), name.size() - 1, device), "report its name");
-  name_ = name.data();
+  name_ = name_of_device(device);
   if (current_ordinal() == ordinal) {
     context_ = current_context();
   } else {
@@ -221,7 +230,7 @@ double Device::time(Handle stream, const std::function<void()>& work) const {
   check(driver().cuEventRecord(events[0].get(), stream), "record an event");
   work();
   check(driver().cuEventRecord(events[1].get(), stream), "record an event");
-  check(driver().cuEventSynchronize(events[1].get()), "finish its work");
+  wait_for(stream);
   float milliseconds = 0;
   check(driver().cuEventElapsedTime(&milliseconds, events[0].get(), events[1].get()), "time its work");
   return milliseconds;

@@ -85,7 +85,8 @@ class Device : public std::enable_shared_from_this<Device> {
   mutable Captures captures_;
 };
 
-/// A GPU's architecture, found without creating a context on it. Throws if there is no such GPU.
+/// A GPU's architecture, found without creating a context on it. Throws NoGpu if there is no such GPU, and another
+/// error if it cannot be used.
 std::string architecture_of(int ordinal);
 /// Throws if there is a GPU, but this process lost it in a fork.
 void expect_no_fork();

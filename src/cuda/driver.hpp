@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "isobit/error.hpp"
+
 namespace isobit::cuda {
 
 using Handle = void*;
@@ -75,6 +77,7 @@ struct alignas(64) TensorMap {
   X(cuStreamCreate, Handle*, unsigned) \
   X(cuStreamDestroy_v2, Handle) \
   X(cuStreamSynchronize, Handle) \
+  X(cuStreamQuery, Handle) \
   X(cuStreamGetCtx, Handle, Handle*) \
   X(cuStreamIsCapturing, Handle, int*) \
   X(cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*) \
@@ -89,7 +92,6 @@ struct alignas(64) TensorMap {
   X(cuGraphCreate, Handle*, unsigned) \
   X(cuGraphDestroy, Handle) \
   X(cuGraphAddKernelNode_v2, Handle*, Handle, const Handle*, std::size_t, const KernelNode*) \
-  X(cuGraphAddDependencies_v2, Handle, const Handle*, const Handle*, const GraphEdge*, std::size_t) \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long) \
   X(cuGraphExecKernelNodeSetParams_v2, Handle, Handle, const KernelNode*) \
   X(cuGraphExecDestroy, Handle) \
@@ -104,15 +106,26 @@ struct Driver {
 #define ISOBIT_MEMBER(name, ...) Status (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
   ISOBIT_DRIVER_FUNCTIONS(ISOBIT_MEMBER)
 #undef ISOBIT_MEMBER
+  /// Null before CUDA 12.3, whose graphs cannot start a kernel early.
+  Status (*cuGraphAddDependencies_v2)(Handle, const Handle*, const Handle*, const GraphEdge*, std::size_t) = nullptr;
   /// 1000 * major + 10 * minor
   int version = 0;
 };
 
-/// The initialised driver. Throws, with the remedy, if there is none.
+/// The machine has no NVIDIA driver or no such GPU. Any other error in finding one means that it cannot be used.
+class NoGpu : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The initialised driver. Throws, with the remedy, if there is none that works.
 const Driver& driver();
 
 /// Throws unless `status` is success. `action` completes "could not …".
 void check(Status status, std::string_view action);
+
+/// Waits for the work on a stream, or for an interrupt, after which that work goes on.
+void wait_for(Handle stream);
 
 /// Whether the caller is recording the stream into a graph.
 bool is_capturing(Handle stream);

@@ -68,33 +68,36 @@ int most_shared_bytes(const Variant& variant, const Target& target) { return sha
 
 Launch::Launch(const Variant& variant, Handle function, const Target& target, std::span<void* const> slots,
                std::span<const std::int64_t> symbols)
-    : function_(function), threads_(variant.threads), overlaps_(target.overlaps_launches()) {
+    : problem_(slots.size() + variant.symbols.size() + 1), variant_(&variant), target_(target), function_(function) {
+  assign(slots, symbols);
+}
+
+void Launch::assign(std::span<void* const> slots, std::span<const std::int64_t> symbols) {
+  const Variant& variant = *variant_;
+  const auto set = [this](auto& field, const auto& value) {
+    has_changed_ = has_changed_ || field != value;
+    field = value;
+  };
   std::int64_t blocks = variant.blocks.evaluate(symbols);
   if (variant.resident_blocks != 0)
     blocks = std::min<std::int64_t>(
-        blocks, std::int64_t{target.multiprocessors} / variant.cluster * variant.cluster * variant.resident_blocks);
+        blocks, std::int64_t{target_.multiprocessors} / variant.cluster * variant.cluster * variant.resident_blocks);
   if (blocks > kLargestCount) fail("a kernel needs {} blocks, more than the GPU takes. Use a smaller batch.", blocks);
-  if (blocks <= 0) return;
-  blocks_ = static_cast<unsigned>(blocks);
-  shared_bytes_ = shared_bytes_for(variant, target, blocks);
-  problem_.resize(slots.size());
-  for (const int symbol : variant.symbols) problem_.push_back(symbols[symbol]);
-  problem_.push_back(0);
-  move_to(variant, slots, symbols);
-}
-
-void Launch::move_to(const Variant& variant, std::span<void* const> slots, std::span<const std::int64_t> symbols) {
+  set(blocks_, static_cast<unsigned>(std::max<std::int64_t>(blocks, 0)));
   if (is_empty()) return;
-  std::ranges::transform(slots, problem_.begin(), [](void* slot) { return reinterpret_cast<std::int64_t>(slot); });
+  set(shared_bytes_, static_cast<unsigned>(shared_bytes_for(variant, target_, blocks)));
+  auto field = problem_.begin();
+  for (void* slot : slots) set(*field++, reinterpret_cast<std::int64_t>(slot));
+  for (const int symbol : variant.symbols) set(*field++, symbols[symbol]);
   for (std::size_t i = 0; i < variant.maps.size(); ++i)
-    maps_.at(i) = encode(variant.maps[i], slots[variant.maps[i].slot], symbols);
+    set(maps_.at(i).opaque, encode(variant.maps[i], slots[variant.maps[i].slot], symbols).opaque);
 }
 
 KernelNode Launch::node() {
-  arguments_ = {problem_.data(), maps_.data(), &maps_[1]};
+  arguments_ = {problem_.data(), maps_.data(), &maps_[1], &maps_[2]};
   return {.function = function_,
           .grid = {blocks_, 1, 1},
-          .block = {threads_, 1, 1},
+          .block = {static_cast<unsigned>(variant_->threads), 1, 1},
           .shared_bytes = shared_bytes_,
           .arguments = arguments_.data()};
 }
@@ -104,7 +107,8 @@ void Launch::enqueue(Handle stream) {
   if (is_empty()) return;
   const KernelNode kernel = node();
   LaunchAttribute attribute{.id = kProgrammaticSerialisation, .value = {1}};
-  const LaunchConfig config{kernel.grid, kernel.block, shared_bytes_, stream, &attribute, overlaps_ ? 1U : 0U};
+  const LaunchConfig config{kernel.grid, kernel.block, shared_bytes_,
+                            stream,      &attribute,   target_.overlaps_launches() ? 1U : 0U};
   check(driver().cuLaunchKernelEx(&config, function_, kernel.arguments, nullptr), "launch a kernel");
 }
 
@@ -118,26 +122,37 @@ LaunchGraph::LaunchGraph(const Device& device, std::span<Launch> launches) {
     Handle& added = nodes_.emplace_back(nullptr);
     if (launch.is_empty()) continue;
     const KernelNode kernel = launch.node();
-    check(driver().cuGraphAddKernelNode_v2(&added, graph, nullptr, 0, &kernel), "add a kernel to a graph");
+    const bool starts_early =
+        previous != nullptr && launch.target_.overlaps_launches() && driver().cuGraphAddDependencies_v2 != nullptr;
+    const std::size_t waits = previous != nullptr && !starts_early ? 1 : 0;
+    check(driver().cuGraphAddKernelNode_v2(&added, graph, waits == 0 ? nullptr : &previous, waits, &kernel),
+          "add a kernel to a graph");
     const GraphEdge early{.from_port = kProgrammatic, .to_port = 0, .type = kProgrammatic};
-    if (previous != nullptr)
-      check(driver().cuGraphAddDependencies_v2(graph, &previous, &added, launch.overlaps() ? &early : nullptr, 1),
-            "order a graph");
+    if (starts_early) check(driver().cuGraphAddDependencies_v2(graph, &previous, &added, &early, 1), "order a graph");
     previous = added;
   }
   Handle executable = nullptr;
   check(driver().cuGraphInstantiateWithFlags(&executable, graph, 0), "prepare a graph");
   executable_ = device.own(executable, driver().cuGraphExecDestroy);
+  for (Launch& launch : launches) launch.has_changed_ = false;
 }
 
 void LaunchGraph::enqueue(Handle stream) const {
   check(driver().cuGraphLaunch(executable_.get(), stream), "launch a graph");
 }
 
-void LaunchGraph::replace(std::size_t position, Launch& launch) const {
-  if (launch.is_empty()) return;
-  const KernelNode kernel = launch.node();
-  check(driver().cuGraphExecKernelNodeSetParams_v2(executable_.get(), nodes_[position], &kernel), "update a graph");
+bool LaunchGraph::update(std::span<Launch> launches) const {
+  if (!std::ranges::equal(launches, nodes_, {}, &Launch::is_empty, [](Handle node) { return node == nullptr; }))
+    return false;
+  for (std::size_t i = 0; i < launches.size(); ++i) {
+    if (!launches[i].has_changed_ || launches[i].is_empty()) continue;
+    const KernelNode kernel = launches[i].node();
+    check(driver().cuGraphExecKernelNodeSetParams_v2(executable_.get(), nodes_[i], &kernel), "update a graph");
+    launches[i].has_changed_ = false;
+  }
+  return true;
 }
+
+std::int64_t LaunchGraph::node_count() const { return std::ssize(nodes_) - std::ranges::count(nodes_, nullptr); }
 
 }  // namespace isobit::cuda

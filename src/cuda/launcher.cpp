@@ -1,10 +1,12 @@
 #include "cuda/launcher.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <list>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "cuda/launch.hpp"
 
@@ -23,13 +25,13 @@ class Launcher : public schedule::Launcher {
     const Device::Scope scope(device_);
     const bool is_captured = is_capturing(stretch.stream);
     if (is_captured) device_.keep_for_capture(stretch.buffers, stretch.stream);
-    Recording& recording = recording_for(stretch);
-    if (recording.runs++ == 0 || is_captured) {
-      for (Launch& launch : recording.launches) launch.enqueue(stretch.stream);
-      return;
-    }
-    if (!recording.graph) recording.graph.emplace(device_, recording.launches);
-    recording.graph->enqueue(stretch.stream);
+    Recordings& recordings = recordings_[stretch.first];
+    const bool is_repeated = bring_to_front(recordings, stretch);
+    Recording& recording = recordings.recent.front();
+    const bool has_run = std::exchange(recordings.has_run, true);
+    if (!is_captured && has_run && prepare_graph(recording, is_repeated))
+      return recording.graph->enqueue(stretch.stream);
+    for (Launch& launch : recording.launches) launch.enqueue(stretch.stream);
   }
 
   /// A kernel's time is what it adds to the run so far, which keeps the caches and the overlap as they really are.
@@ -37,8 +39,9 @@ class Launcher : public schedule::Launcher {
     constexpr int kRounds = 5;
     constexpr int kRuns = 4;
     const Device::Scope scope(device_);
-    std::vector<Launch>& launches = recording_for(stretch).launches;
+    std::vector<Launch> launches = launches_of(stretch);
     const auto time_of_first = [&](std::size_t count) {
+      poll_interrupt();
       const LaunchGraph graph(device_, std::span(launches).first(count));
       const auto repeat = [&] {
         for (int run = 0; run < kRuns; ++run) graph.enqueue(stretch.stream);
@@ -60,13 +63,26 @@ class Launcher : public schedule::Launcher {
   }
 
  private:
-  /// A stretch at one shape, on one set of buffers.
+  /// A stretch's launches, with the sizes and the buffers that they have now.
   struct Recording {
     Ints symbols;
     std::vector<void*> buffers;
-    std::vector<Launch> launches{};
+    std::vector<Launch> launches;
     std::optional<LaunchGraph> graph{};
-    std::int64_t runs = 0;
+    /// Whether the graph has all that the launches have.
+    bool is_ready = false;
+  };
+
+  /// One recording serves any sizes and buffers, by updates. Those that keep coming back get one of their own, which
+  /// needs none: a caller's allocator tends to take turns between a few addresses, and a server between a few shapes.
+  struct Recordings {
+    static constexpr std::size_t kMost = 8;
+    /// The most recently used first.
+    std::list<Recording> recent;
+    /// Hashes of the latest sizes and buffers that had no recording.
+    std::array<std::uint64_t, 4 * kMost> misses{};
+    std::size_t miss_count = 0;
+    bool has_run = false;
   };
 
   std::span<void* const> slots_of(int step, const Stretch& stretch) {
@@ -75,60 +91,76 @@ class Launcher : public schedule::Launcher {
     return slots_;
   }
 
-  /// A caller's allocator tends to take turns between a few addresses. Each set gets a graph, which is then launched
-  /// as it is; beyond that, the graph that has waited longest is changed.
-  Recording& recording_for(const Stretch& stretch) {
-    constexpr int kMostSetsOfBuffers = 4;
-    constexpr std::size_t kMostRecordings = 128;
-    std::list<Recording>& recordings = recordings_[stretch.first];
-    const auto bring_to_front = [&](auto recording) -> Recording& {
-      recordings.splice(recordings.begin(), recordings, recording);
-      return *recording;
-    };
-    int sets = 0;
-    auto chosen = recordings.end();
-    for (auto recording = recordings.begin(); recording != recordings.end(); ++recording) {
-      if (!std::ranges::equal(recording->symbols, stretch.symbols)) continue;
-      chosen = recording;
-      if (std::ranges::equal(recording->buffers, stretch.buffers)) return bring_to_front(chosen);
-      if (++sets == kMostSetsOfBuffers) break;
-    }
-    // Until a shape has come up several times, another graph would cost more than it saves.
-    if (sets == kMostSetsOfBuffers || (sets != 0 && chosen->runs < kMostSetsOfBuffers)) {
-      move_buffers(*chosen, stretch);
-      return bring_to_front(chosen);
-    }
-    Recording recording{{stretch.symbols.begin(), stretch.symbols.end()},
-                        {stretch.buffers.begin(), stretch.buffers.end()}};
-    recording.runs = sets == 0 ? 0 : chosen->runs;
-    recording.launches.reserve(stretch.end - stretch.first);
+  std::vector<Launch> launches_of(const Stretch& stretch) {
+    std::vector<Launch> launches;
+    launches.reserve(stretch.end - stretch.first);
     for (int step = stretch.first; step < stretch.end; ++step) {
-      recording.launches.emplace_back(kernels_[step].variant, kernels_[step].function.get(), device_.target(),
-                                      slots_of(step, stretch), stretch.symbols);
+      launches.emplace_back(kernels_[step].variant, kernels_[step].function.get(), device_.target(),
+                            slots_of(step, stretch), stretch.symbols);
     }
-    if (recordings.size() == kMostRecordings) recordings.pop_back();
-    return recordings.emplace_front(std::move(recording));
+    return launches;
   }
 
-  void move_buffers(Recording& recording, const Stretch& stretch) try {
-    const auto moved = [&](int buffer) { return recording.buffers[buffer] != stretch.buffers[buffer]; };
-    for (int step = stretch.first; step < stretch.end; ++step) {
-      if (std::ranges::none_of(plan_.kernels[step].buffers, moved)) continue;
-      Launch& launch = recording.launches[step - stretch.first];
-      launch.move_to(kernels_[step].variant, slots_of(step, stretch), stretch.symbols);
-      if (recording.graph) recording.graph->replace(step - stretch.first, launch);
+  /// Makes the first recording that of `stretch`. Returns whether it was there already.
+  bool bring_to_front(Recordings& recordings, const Stretch& stretch) {
+    std::list<Recording>& recent = recordings.recent;
+    const auto found = std::ranges::find_if(recent, [&](const Recording& recording) {
+      return std::ranges::equal(recording.symbols, stretch.symbols) &&
+             std::ranges::equal(recording.buffers, stretch.buffers);
+    });
+    if (found != recent.end()) {
+      recent.splice(recent.begin(), recent, found);
+      return true;
     }
+    std::uint64_t hash = 1;
+    for (const std::int64_t size : stretch.symbols) hash = mix(hash, static_cast<std::uint64_t>(size));
+    for (void* buffer : stretch.buffers) hash = mix(hash, reinterpret_cast<std::uintptr_t>(buffer));
+    const bool keeps_returning = std::ranges::count(recordings.misses, hash) >= 2;
+    recordings.misses.at(recordings.miss_count++ % recordings.misses.size()) = hash;
+    if (recent.empty() || (keeps_returning && recent.size() < Recordings::kMost)) {
+      recent.push_front({{stretch.symbols.begin(), stretch.symbols.end()},
+                         {stretch.buffers.begin(), stretch.buffers.end()},
+                         launches_of(stretch)});
+    } else {
+      recent.splice(recent.begin(), recent, std::prev(recent.end()));
+      reassign(recent.front(), stretch);
+    }
+    return false;
+  }
+
+  void reassign(Recording& recording, const Stretch& stretch) try {
+    recording.is_ready = false;
+    const bool is_resized = !std::ranges::equal(recording.symbols, stretch.symbols);
+    const auto has_moved = [&](int buffer) { return recording.buffers[buffer] != stretch.buffers[buffer]; };
+    for (int step = stretch.first; step < stretch.end; ++step) {
+      if (is_resized || std::ranges::any_of(plan_.kernels[step].buffers, has_moved))
+        recording.launches[step - stretch.first].assign(slots_of(step, stretch), stretch.symbols);
+    }
+    std::ranges::copy(stretch.symbols, recording.symbols.begin());
     std::ranges::copy(stretch.buffers, recording.buffers.begin());
   } catch (...) {
-    recordings_.clear();  // One that is half moved must never run.
+    recordings_[stretch.first].recent.pop_front();  // One that is half changed must never run.
     throw;
+  }
+
+  /// Whether the graph can run the launches. It cannot if other ones are empty, as with an empty cache of keys. It is
+  /// then made again only if it lacks kernels or the run repeats, so that changing sizes do not keep making graphs.
+  bool prepare_graph(Recording& recording, bool is_repeated) const {
+    std::optional<LaunchGraph>& graph = recording.graph;
+    if (!recording.is_ready && !(graph && graph->update(recording.launches))) {
+      const auto kernels = std::ranges::count(recording.launches, false, &Launch::is_empty);
+      if (graph && !is_repeated && kernels <= graph->node_count()) return false;
+      graph.emplace(device_, recording.launches);
+    }
+    recording.is_ready = true;
+    return true;
   }
 
   const Device& device_;
   const schedule::Plan& plan_;
   std::span<const CompiledKernel> kernels_;
-  /// By a stretch's first kernel; the most recently used first.
-  std::map<int, std::list<Recording>> recordings_;
+  /// By a stretch's first kernel.
+  std::map<int, Recordings> recordings_;
   std::vector<void*> slots_;
 };
 

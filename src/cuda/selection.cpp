@@ -5,6 +5,7 @@
 #include <charconv>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/text.hpp"
 #include "cuda/launch.hpp"
@@ -41,9 +42,11 @@ bool is_as_short_as_its_launch(const Task& task) {
 
 class Selector {
  public:
-  Selector(const schedule::Plan& plan, std::span<const std::int64_t> typical, const Options& options)
+  Selector(const schedule::Plan& plan, std::span<const std::int64_t> typical, const Options& options,
+           bool& has_reported_loss)
       : plan_(plan),
         options_(options),
+        has_reported_loss_(has_reported_loss),
         typical_(typical.begin(), typical.end()),
         can_time_(options.device && options.tune != Tune::none && typical.size() == plan.symbols.size()) {
     constexpr std::int64_t kGuess = 64;
@@ -73,6 +76,7 @@ class Selector {
     if (tunes) require_code(Tuner::source());
     compile_missing();
     if (tunes) tune();
+    if (has_lost_choices_) report_lost_choices();
 
     std::vector<CompiledKernel> kernels(plan_.kernels.size());
     std::map<std::pair<Hash, bool>, Owned> functions;
@@ -105,9 +109,9 @@ class Selector {
     return candidates;
   }
 
-  [[nodiscard]] Hash tuning_key(const Hash& problem) const {
-    return hash_text(
-        format("tuned {} on {} at level {}", problem.hex(), options_.device->name(), static_cast<int>(options_.tune)));
+  [[nodiscard]] Hash tuning_key(const Hash& problem, const std::vector<Candidate>& timed) const {
+    return hash_text(format("tuned {} on {} among {}", problem.hex(), options_.device->name(),
+                            join(timed, ";", [](const Candidate& candidate) { return candidate.name; })));
   }
 
   std::size_t find_problem(int step) {
@@ -123,29 +127,39 @@ class Selector {
   }
 
   [[nodiscard]] std::vector<Candidate> shortlist(std::vector<Candidate> candidates, const Hash& key, int step,
-                                                 const Variant& plain) const {
+                                                 const Variant& plain) {
     if (auto stored = named(candidates, options_.artifacts->kept(key)); !stored.empty()) return stored;
     if (options_.seed) return {candidates[mix(*options_.seed, key.low) % candidates.size()]};
     const Candidate first = candidates[0];
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+    // A file from another release has its choices under other keys, so any of them may have been this kernel's.
+    const auto was_chosen = [&](const Candidate& candidate) { return options_.artifacts->mentions(candidate.name); };
+    has_lost_choices_ = has_lost_choices_ || (candidates.size() > 1 && std::ranges::any_of(candidates, was_chosen));
     if (!can_time_ || candidates.size() == 1 || !has_known_sizes(step, plain)) return {candidates[0]};
-    if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key))); !tuned.empty()) return tuned;
 
     const bool full = options_.tune == Tune::full;
     if (!full && is_as_short_as_its_launch(task(step))) return {candidates[0]};
-    const double worst = candidates[0].cost * (full ? 3 : 1.4);
+    const double hopeless = candidates[0].cost * 3;
+    const double worst = full ? hopeless : candidates[0].cost * 1.4;
     // Estimates compare badly across families, so the best of each gets a wider margin.
     std::vector<Candidate> promising;
+    std::vector<Candidate> chosen_before;
     std::set<std::string> families;
     for (Candidate& candidate : candidates) {
       const bool leads = families.insert(candidate.name.substr(0, candidate.name.find(' '))).second;
-      if (leads ? candidate.cost <= 1.2 * worst : candidate.cost <= worst && promising.size() < (full ? 24U : 4U))
+      if (leads ? candidate.cost <= 1.2 * worst : candidate.cost <= worst && promising.size() < (full ? 24U : 4U)) {
         promising.push_back(std::move(candidate));
+      } else if (candidate.cost <= hopeless && was_chosen(candidate)) {
+        chosen_before.push_back(std::move(candidate));
+      }
     }
     candidates = std::move(promising);
+    candidates.insert(candidates.end(), chosen_before.begin(), chosen_before.end());
     if (candidates.size() == 1) return candidates;
     std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.name == first.name; });
     candidates.insert(candidates.begin(), first);
+    if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key, candidates))); !tuned.empty())
+      return tuned;
     return candidates;
   }
 
@@ -175,7 +189,18 @@ class Selector {
     return key;
   }
 
-  [[nodiscard]] const Nvrtc& nvrtc() const { return find_nvrtc(options_.nvrtc, newest_cuda_); }
+  [[nodiscard]] const Nvrtc& nvrtc() const {
+    try {
+      return find_nvrtc(options_.nvrtc, newest_cuda_);
+    } catch (const Error& error) {
+      if (!has_lost_choices_ || options_.tune == Tune::none) throw;
+      fail(
+          "the engine file's code is for another release of isobit or another GPU, and must be compiled again. {} Or "
+          "load "
+          "and save the file on a machine that has NVRTC and this kind of GPU.",
+          error.what());
+    }
+  }
 
   [[nodiscard]] std::optional<Cubin> kept_code(const Hash& code, int newest_cuda) const {
     for (int cuda = newest_cuda; cuda >= kOldestCuda; --cuda) {
@@ -195,7 +220,7 @@ class Selector {
     }
     fail(
         "the engine file holds no code for this GPU ({}) and this release of isobit, and strict=True forbids "
-        "compiling. Load it without strict, and save it again.",
+        "compiling. Load it on such a GPU without strict, and save it again.",
         options_.target.name());
   }
 
@@ -225,6 +250,21 @@ class Selector {
     if (options_.observer->message) options_.observer->message(severity, text);
   }
 
+  void report_lost_choices() {
+    if (options_.tune == Tune::none || std::exchange(has_reported_loss_, true)) return;
+    if (options_.device) {
+      tell(Severity::note,
+           "The engine file's kernels are for another release of isobit or another GPU, so they were "
+           "compiled and tuned again. Save the engine to load it faster.");
+    } else {
+      tell(Severity::warning,
+           format("The engine file's tuning is for another release of isobit or another GPU, and there "
+                  "is no {} here to tune on. Load and save the original file on one: what is saved from "
+                  "here is untuned, and may be slower.",
+                  options_.target.name()));
+    }
+  }
+
   void tune() {
     report("tuning", 0, problems_.size());
     Tuner tuner(*options_.device, code_.at(require_code(Tuner::source())).bytes);
@@ -251,16 +291,18 @@ class Selector {
           best = i;
         }
       }
+      options_.artifacts->cache(tuning_key(problem.key, problem.candidates), problem.candidates[best].name);
       problem.candidates = {problem.candidates[best]};
       problem.variants = {problem.variants[best]};
-      options_.artifacts->cache(tuning_key(problem.key), problem.candidates[0].name);
     }
   }
 
   const schedule::Plan& plan_;
   const Options& options_;
+  bool& has_reported_loss_;
   Ints typical_;
   bool can_time_;
+  bool has_lost_choices_ = false;
   Target planned_for_ = options_.target;
   int newest_cuda_ = options_.device ? std::min(driver().version / 1000, kNewestCuda) : kNewestCuda;
   std::set<std::int64_t> measured_;
@@ -273,8 +315,8 @@ class Selector {
 }  // namespace
 
 std::vector<CompiledKernel> select_kernels(const schedule::Plan& plan, std::span<const std::int64_t> typical,
-                                           const Options& options) {
-  return Selector(plan, typical, options).run();
+                                           const Options& options, bool& has_reported_loss) {
+  return Selector(plan, typical, options, has_reported_loss).run();
 }
 
 }  // namespace isobit::cuda

@@ -17,7 +17,8 @@ struct CompiledKernel {
 
 /// Chooses and compiles a variant for each of a plan's kernels but its host steps: the one that the engine file
 /// names, or else a random one if there is a seed, the fastest of those timed, or the one with the lowest estimate.
+/// A file whose choices no longer apply is reported unless `has_reported_loss`, which is then set.
 std::vector<CompiledKernel> select_kernels(const schedule::Plan& plan, std::span<const std::int64_t> typical,
-                                           const Options& options);
+                                           const Options& options, bool& has_reported_loss);
 
 }  // namespace isobit::cuda

@@ -10,12 +10,11 @@ namespace isobit::cuda {
 namespace {
 
 int parse_architecture(std::string_view name) {
-  constexpr int kOldest = 75;
   const std::string_view digits =
       name.starts_with("sm_") ? name.substr(3, name.size() - (name.ends_with('a') ? 4 : 3)) : "";
   int number = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  if (error != std::errc() || end != digits.end() || number < kOldest) {
+  if (error != std::errc() || end != digits.end() || number < kOldestArchitecture) {
     fail(R"('{}' is not a target that isobit supports. Use "auto", "cpu", "cuda", or an architecture from "sm_75" on.)",
          name);
   }

@@ -5,6 +5,8 @@
 
 namespace isobit::cuda {
 
+constexpr int kOldestArchitecture = 75;
+
 /// What the driver keeps of a multiprocessor's shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
 

@@ -1,45 +1,46 @@
-// Memory that a runner uses again and again, so that a steady run allocates none.
 #pragma once
 
 #include <optional>
-#include <vector>
+#include <span>
 
-#include "schedule/backend.hpp"
-#include "schedule/memory.hpp"
+#include "engine/compiled_plan.hpp"
+#include "engine/workspace.hpp"
 
 namespace isobit::engine {
 
-/// Bytes in a back end's memory. It only grows, and loses its content when it does.
-class Block {
+/// Where a segment's temporaries lie. They are laid out once, at the bounds of the sizes, where that is affordable.
+/// Otherwise the first layout is exact, and it is kept until a tensor outgrows its room; the next has room to spare.
+class Arena {
  public:
-  [[nodiscard]] char* data() const { return memory_.as<char>(); }
-  [[nodiscard]] const std::shared_ptr<void>& owner() const { return memory_.owner; }
-  [[nodiscard]] std::int64_t size() const { return data() == nullptr ? 0 : memory_.shape[0]; }
-  [[nodiscard]] bool holds(std::int64_t bytes) const { return data() != nullptr && bytes <= size(); }
+  /// Other arenas may use `block` between this one's runs.
+  Arena(const schedule::Plan& plan, const Segment& segment, Workspace& workspace, Block& block)
+      : plan_(plan), segment_(segment), workspace_(workspace), block_(block) {}
 
-  /// Makes room for `bytes`. If it must grow and there is memory enough, it grows by half or to `expected`, so that
-  /// rising sizes allocate rarely; but never beyond `limit` for that reason. With one, no pool keeps what it lets go.
-  void reserve(std::int64_t bytes, const schedule::Backend& backend, Stream stream, std::int64_t expected = 0,
-               std::optional<std::int64_t> limit = {});
-  void release() { memory_ = {}; }
+  /// Makes room for these sizes, and sets the addresses in `buffers`, which must be the same vector each time.
+  /// Throws Workspace::Exceeded.
+  void place(const Ints& symbols, std::span<void*> buffers, Stream stream);
+  /// After place(), and once `buffers` has the outputs: sets the addresses of the temporaries that lie in one.
+  void place_borrowers(std::span<void*> buffers) const;
+
+  [[nodiscard]] const std::shared_ptr<void>& owner() const { return block_.owner(); }
 
  private:
-  Tensor memory_;
-};
+  void lay_out(const Ints& symbols, Stream stream);
+  /// Takes a layout that is larger than needed, unless the limit or the memory forbids it.
+  [[nodiscard]] bool try_layout(const schedule::MemoryPlan& layout, Stream stream);
+  /// Half as much room again for each temporary that is near the end of its own.
+  [[nodiscard]] schedule::MemoryPlan grown(const Ints& symbols) const;
+  [[nodiscard]] schedule::MemoryPlan scaled(const Ints& symbols, double factor) const;
 
-/// The memory plans of kernels [first, end) for the latest values of the symbols.
-class MemoryPlans {
- public:
-  MemoryPlans(const schedule::Plan& plan, int first, int end) : plan_(plan), first_(first), end_(end) {}
-
-  /// Valid until the next call.
-  const schedule::MemoryPlan& at(const Ints& symbols);
-
- private:
   const schedule::Plan& plan_;
-  int first_, end_;
-  /// The most recently used first.
-  std::vector<std::pair<Ints, schedule::MemoryPlan>> known_;
+  const Segment& segment_;
+  Workspace& workspace_;
+  Block& block_;
+  std::optional<schedule::MemoryPlan> layout_;
+  /// The latest sizes, which fit the layout.
+  Ints symbols_;
+  /// Where the addresses were set for; null if they were not.
+  char* start_ = nullptr;
 };
 
 }  // namespace isobit::engine

@@ -22,36 +22,28 @@ std::vector<TensorInfo> describe_ports(const std::vector<schedule::PortPlan>& po
   return infos;
 }
 
-/// The bytes for inner tensors at the largest shapes of the profiles, up to the first step that finds sizes. Profiles
-/// that leave a size open do not count.
-std::int64_t largest_arena(const schedule::Plan& plan, const std::vector<Profile>& profiles) {
-  const auto end = static_cast<int>(std::ranges::find_if(plan.kernels, finds_sizes) - plan.kernels.begin());
-  std::int64_t bytes = 0;
-  for (Profile profile : profiles.empty() ? std::vector<Profile>(1) : profiles) {
-    for (auto& [name, range] : profile) range.opt = range.max;
-    const TypicalSizes sizes = typical_sizes(plan, {profile});
-    if (!sizes.guessed && sizes.valid)
-      bytes = std::max(bytes, schedule::plan_memory(plan, 0, end, sizes.symbols).bytes);
-  }
-  return bytes;
+schedule::Plan interface_of(const ir::Graph& graph) {
+  schedule::Plan interface;
+  interface.symbols = graph.symbols;
+  for (const ir::Port& port : graph.inputs)
+    interface.inputs.push_back({port.name, graph[port.id].dtype, graph[port.id].shape, -1});
+  for (const ir::Port& port : graph.outputs)
+    interface.outputs.push_back({port.name, graph[port.id].dtype, graph[port.id].shape, -1});
+  return interface;
 }
 
-void check_workspace(const schedule::Plan& plan, const Module& module) {
-  if (module.workspace == 0) return;
-  if (const std::int64_t bytes = largest_arena(plan, module.profiles);
-      static_cast<std::size_t>(bytes) > module.workspace) {
+/// At the profile's largest shapes, up to the first step that finds sizes. A profile that leaves a size open passes.
+void check_workspace(const schedule::Plan& plan, Profile profile, std::size_t workspace) {
+  if (workspace == 0) return;
+  for (auto& [name, range] : profile) range.opt = range.max;
+  const TypicalSizes largest = typical_sizes(plan, profile);
+  if (largest.guessed || !largest.valid) return;
+  const auto end = static_cast<int>(std::ranges::find_if(plan.kernels, finds_sizes) - plan.kernels.begin());
+  if (const std::int64_t bytes = schedule::plan_memory(plan, 0, end, largest.symbols).bytes;
+      static_cast<std::size_t>(bytes) > workspace) {
     fail(
         "the model needs {} bytes for inner tensors, and workspace is {}. Raise workspace, or lower the largest shape.",
-        bytes, module.workspace);
-  }
-}
-
-/// On a GPU, growing would pause a run. A profile whose largest shape could never run is no error before one tries.
-std::int64_t expected_arena(const schedule::Plan& plan, const Module& module) {
-  try {
-    return largest_arena(plan, module.profiles);
-  } catch (const Error&) {
-    return 0;
+        bytes, workspace);
   }
 }
 
@@ -82,12 +74,36 @@ std::string fingerprint_of(const Module& module) {
       .hex();
 }
 
-/// Moves the graph's weights into `state.weights`. A CPU engine keeps only their packed form where it can.
-schedule::Plan schedule_module(Engine::State& state, const Processor& processor, const Host& host) {
+/// Replaces each tensor's memory by that of an earlier one with the same bytes.
+void share_equal(std::vector<Tensor>& tensors, std::map<Hash, Tensor>& earlier) {
+  for (Tensor& tensor : tensors) {
+    const Tensor& first = earlier.try_emplace(hash_bytes(tensor.data, tensor.bytes()), tensor).first->second;
+    tensor.data = first.data;
+    tensor.owner = first.owner;
+  }
+}
+
+/// A profile whose shapes the model refuses keeps the graph of them all, so that only a run at such a shape fails.
+ir::Graph narrow_further(const ir::Graph& graph, const Profile& profile, const canonical::Evaluator& evaluate) {
+  try {
+    return canonical::fold_constants(narrow_to_profiles(graph, {profile}), evaluate);
+  } catch (const Error&) {
+    return graph;
+  }
+}
+
+using Plans = std::vector<std::shared_ptr<schedule::Plan>>;
+
+/// A plan for each profile, with their weights in common. Sets `state.interface`, and moves the graph's weights into
+/// `state.weights`. A CPU engine keeps only their packed form where it can.
+Plans schedule_module(Engine::State& state, const Processor& processor, const Host& host) {
   Module& module = state.module;
+  const bool has_several = module.profiles.size() > 1;
   const canonical::Evaluator evaluate = host.evaluator();
+  std::map<Hash, Tensor> computed;
   const canonical::Evaluator pack = [&](const ir::Graph& packing) {
     std::vector<Tensor> packed = evaluate(packing);
+    if (has_several) share_equal(packed, computed);
     if (!processor.target) state.weights.learn(packing, packed);
     return packed;
   };
@@ -99,7 +115,31 @@ schedule::Plan schedule_module(Engine::State& state, const Processor& processor,
     return canonical::apply_arithmetic(std::move(g), module.settings.arithmetic != kIeee, traits.float32_attention);
   };
   graph = ir::run_passes(std::move(graph), {{"narrow", narrowed}, {"arithmetic", arithmetic}}, host.dump());
-  return schedule::make_plan(std::move(graph), {traits, module.seed, pack}, host.dump());
+  state.interface = interface_of(graph);
+
+  std::vector<ir::Graph> graphs;
+  for (std::size_t i = 0; has_several && i < module.profiles.size(); ++i)
+    graphs.push_back(narrow_further(graph, module.profiles[i], pack));
+  if (!has_several) graphs.push_back(std::move(graph));
+  graph = {};
+  Plans plans;
+  for (ir::Graph& each : graphs)
+    plans.push_back(std::make_shared<schedule::Plan>(
+        schedule::make_plan(std::move(each), {traits, module.seed, pack}, host.dump())));
+  return plans;
+}
+
+std::size_t weight_bytes(const Plans& plans) {
+  std::set<std::pair<const void*, std::size_t>> counted;
+  std::size_t bytes = 0;
+  for (const auto& plan : plans) {
+    for (const schedule::Buffer& buffer : plan->buffers) {
+      if (buffer.kind == schedule::Buffer::Kind::constant &&
+          counted.emplace(buffer.data.data, buffer.data.bytes()).second)
+        bytes += buffer.data.bytes();
+    }
+  }
+  return bytes;
 }
 
 /// Once they are on a GPU.
@@ -118,17 +158,23 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   state->plugins = needed_plugins(kept.graph, options.plugins);
   state->fingerprint = fingerprint_of(kept);
   state->target = processor.name();
+  state->obstacle_note = processor.obstacle_note();
 
   if (observer.progress) observer.progress("scheduling", 0, 1);
-  const auto plan = std::make_shared<schedule::Plan>(schedule_module(*state, processor, host));
-  check_workspace(*plan, kept);
+  const Plans plans = schedule_module(*state, processor, host);
+  std::vector<TypicalSizes> typical;
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    const Profile profile = kept.profiles.empty() ? Profile() : kept.profiles[i];
+    check_workspace(*plans[i], profile, kept.workspace);
+    typical.push_back(typical_sizes(*plans[i], profile));
+  }
   if (observer.progress) observer.progress("scheduling", 1, 1);
-  state->inputs = describe_ports(plan->inputs);
-  state->outputs = describe_ports(plan->outputs);
-  state->typical = typical_sizes(*plan, kept.profiles);
+  state->weight_bytes = weight_bytes(plans);
+  state->inputs = describe_ports(state->interface.inputs);
+  state->outputs = describe_ports(state->interface.outputs);
 
   if (processor.target) {
-    if (state->typical.guessed)
+    if (std::ranges::any_of(typical, &TypicalSizes::guessed))
       tell(observer, Severity::note,
            "Some inputs have no shape profile, so kernels are chosen for one sample of a guessed size. Pass shapes to "
            "tune for yours.");
@@ -137,11 +183,14 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   } else {
     state->backend = cpu::create_backend(host.isa(), host.pool(), kept.seed);
   }
-  state->compiled = std::make_unique<CompiledPlan>(
-      plan, *state->backend, state->typical.valid ? state->typical.symbols : Ints{}, options.plugins);
+  Uploads uploads;
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    state->plans.push_back(
+        {typical[i], CompiledPlan(plans[i], *state->backend, typical[i].valid ? typical[i].symbols : Ints{},
+                                  options.plugins, &uploads)});
+  }
   if (processor.target) {
-    state->compiled->expected_arena = expected_arena(*plan, kept);
-    drop_host_constants(*plan);
+    for (const auto& plan : plans) drop_host_constants(*plan);
   }
   state->module.artifacts = cache.finish(observer);
   return Engine(std::move(state));

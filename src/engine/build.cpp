@@ -23,7 +23,8 @@ std::string choose_arithmetic(const BuildOptions& options, const Processor& proc
                            : !options.emulate.empty()  ? options.emulate
                                                        : processor.own_arithmetic();
   if (!processor.can_follow(arithmetic))
-    fail(R"(the target {} cannot follow arithmetic="{}". Pass "ieee", or leave it out.)", processor.name(), arithmetic);
+    fail(R"(the target {} cannot follow arithmetic="{}". Pass "ieee", or leave it out.{})", processor.name(),
+         arithmetic, processor.obstacle_note());
   return arithmetic;
 }
 
@@ -102,6 +103,7 @@ Engine build(const Source& source, const BuildOptions& options) {
   module.settings.arithmetic = choose_arithmetic(options, processor);
   const Host host(options.threads);
   const Observer& observer = options.observer;
+  warn_of_cpu(processor, observer);
   if (observer.progress) observer.progress("reading the model", 0, 1);
   ir::Model model = canonical_model(source, host, options);
   for (const std::string& note : model.notes) tell(observer, Severity::note, note);

@@ -1,5 +1,6 @@
 #include "engine/cache.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/file.hpp"
@@ -23,8 +24,14 @@ Cache::Cache(const std::optional<std::filesystem::path>& folder, std::map<Hash, 
 }
 
 std::optional<std::string> Cache::kept(const Hash& key) const {
-  if (const auto found = loaded_.find(key); found != loaded_.end()) return found->second;
+  for (const auto* entries : {&kept_, &loaded_}) {
+    if (const auto found = entries->find(key); found != entries->end()) return found->second;
+  }
   return std::nullopt;
+}
+
+bool Cache::mentions(const std::string& value) const {
+  return std::ranges::any_of(loaded_, [&](const auto& entry) { return entry.second == value; });
 }
 
 std::optional<std::string> Cache::cached(const Hash& key) const {

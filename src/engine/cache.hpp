@@ -18,6 +18,7 @@ class Cache : public schedule::Artifacts {
   Cache(const std::optional<std::filesystem::path>& folder, std::map<Hash, std::string> loaded);
 
   [[nodiscard]] std::optional<std::string> kept(const Hash& key) const override;
+  [[nodiscard]] bool mentions(const std::string& value) const override;
   void keep(const Hash& key, const std::string& value) override { kept_[key] = value; }
   [[nodiscard]] std::optional<std::string> cached(const Hash& key) const override;
   void cache(const Hash& key, const std::string& value) override;

@@ -13,12 +13,21 @@ struct Port {
   const TensorInfo* info;
   bool is_input;
   bool depends_on_data = false;
+  /// An earlier output has its name, and stands for it.
+  bool is_repeated = false;
   bool is_bound = false;
   Tensor bound{};
   /// Memory of the back end that stands in for a tensor which kernels cannot reach.
-  Tensor staging{};
+  engine::Block staging{};
+  /// What `staging` takes at once: the most that the profiles allow, unless that is vast.
+  std::int64_t expected_bytes = 0;
+  /// Of an output: the input that has its name, if there is one.
+  const Port* namesake = nullptr;
   /// Of an output: what the latest run gave.
   Tensor result{};
+
+  /// Whether an output that is an input was given that input's own memory.
+  [[nodiscard]] bool is_in_place() const { return namesake != nullptr && namesake->bound.data == bound.data; }
 };
 
 /// The bytes that a bound tensor covers.
@@ -31,6 +40,35 @@ void release(Tensor& tensor) {
   tensor.data = nullptr;
   tensor.owner = nullptr;
 }
+
+std::int64_t expected_bytes(const schedule::PortPlan& port) {
+  constexpr std::int64_t kMostBytes = 256 << 20;
+  std::int64_t bytes = static_cast<std::int64_t>(size_of(port.dtype));
+  for (const Expr& size : port.shape) {
+    const std::int64_t most = std::max<std::int64_t>(size.bounds().high, 0);
+    if (most > kMostBytes || (bytes *= most) > kMostBytes) return 0;
+  }
+  return bytes;
+}
+
+/// Marks a context as running. A signal handler or a plugin could otherwise use it from within its own run.
+class Running {
+ public:
+  explicit Running(bool& is_running) : is_running_(is_running) {
+    if (is_running) {
+      fail(
+          "the engine was called from within its own run, by a signal handler or a plugin. Call it after the run, or "
+          "from another thread.");
+    }
+    is_running = true;
+  }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { is_running_ = false; }
+
+ private:
+  bool& is_running_;
+};
 
 std::string names_of(const std::vector<TensorInfo>& ports) {
   constexpr std::size_t kMostShown = 20;
@@ -45,17 +83,31 @@ struct Context::State {
   explicit State(std::shared_ptr<const Engine::State> shared)
       : engine(std::move(shared)),
         backend(*engine->backend),
-        runner(*engine->compiled, backend, engine->module.workspace),
+        workspace(std::make_shared<engine::Workspace>(backend, engine->module.workspace, engine->reserved_bytes())),
         inputs(engine->inputs.size()),
         outputs(engine->outputs.size()) {
-    for (const TensorInfo& input : engine->inputs) ports.push_back({&input, true});
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      ports.push_back({&engine->outputs[i], false, runner.depends_on_data(i)});
-    // An output that has an input's name cannot be bound.
-    for (std::size_t i = 0; i < ports.size(); ++i) positions.emplace(ports[i].info->name, i);
-    for (std::size_t i = 0; i < outputs.size(); ++i) output_positions.emplace(engine->outputs[i].name, i);
+    const schedule::Plan& interface = engine->interface;
+    runners.reserve(engine->plans.size());
+    for (const engine::ProfilePlan& plan : engine->plans) runners.emplace_back(plan.compiled, backend, workspace);
+    ports.reserve(inputs.size() + outputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      ports.push_back(
+          {.info = &engine->inputs[i], .is_input = true, .expected_bytes = expected_bytes(interface.inputs[i])});
+      input_positions.emplace(engine->inputs[i].name, i);
+    }
+    const std::vector<Ints> measured = engine::axes_from_data(interface);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const auto namesake = input_positions.find(engine->outputs[i].name);
+      ports.push_back({.info = &engine->outputs[i],
+                       .is_input = false,
+                       .depends_on_data = !measured[i].empty(),
+                       .expected_bytes = expected_bytes(interface.outputs[i]),
+                       .namesake = namesake == input_positions.end() ? nullptr : &ports[namesake->second]});
+      ports.back().is_repeated = !output_positions.emplace(engine->outputs[i].name, i).second;
+    }
   }
 
+  engine::Runner& runner() { return runners[profile]; }
   Port& output_port(std::size_t position) { return ports[inputs.size() + position]; }
 
   [[nodiscard]] std::size_t output_named(std::string_view name) const {
@@ -74,27 +126,44 @@ struct Context::State {
     }
   }
 
+  void bind(Port& port, const schedule::PortPlan& declared, const Tensor& tensor) {
+    const Running running(is_running);
+    const std::string_view role = port.is_input ? "input" : "output";
+    if (tensor.dtype != declared.dtype) {
+      fail("{} '{}' has the type {}, and the engine takes {}. Convert it to {}.", role, declared.name,
+           name_of(tensor.dtype), name_of(declared.dtype), name_of(declared.dtype));
+    }
+    if (tensor.shape.size() != declared.shape.size()) {
+      fail("{} '{}' has the shape {}, and the engine takes {}. Pass a tensor with {} axes.", role, declared.name,
+           to_string(tensor.shape), to_string(declared.shape, engine->interface.symbols), declared.shape.size());
+    }
+    if (tensor.bytes() != 0 && tensor.data == nullptr)
+      fail("{} '{}' has no data. Bind memory of {} bytes.", role, declared.name, tensor.bytes());
+    port.bound = tensor;
+    port.is_bound = true;
+  }
+
   void check_inputs() {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!ports[i].is_bound)
         fail("input '{}' is missing. Pass all of: {}.", ports[i].info->name, names_of(engine->inputs));
       inputs[i] = ports[i].bound;
     }
-    engine::check_profiles(engine->plan(), engine->module.profiles, inputs);
-    runner.set_shapes(inputs);
+    profile = engine::choose_profile(engine->interface, engine->module.profiles, inputs);
+    runner().set_shapes(inputs);
   }
 
   void check_outputs() {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Port& port = output_port(i);
-      if (!port.is_bound || port.depends_on_data || runner.has_shape(i, port.bound.shape)) continue;
+      if (!port.is_bound || port.depends_on_data || runner().has_shape(i, port.bound.shape)) continue;
       fail("output '{}' has the shape {}, and the tensor given for it has {}. Pass one of that shape.", port.info->name,
-           to_string(runner.output_shape(i)), to_string(port.bound.shape));
+           to_string(runner().output_shape(i)), to_string(port.bound.shape));
     }
     extents.clear();
     for (const Port& port : ports) {
       const auto start = reinterpret_cast<std::uintptr_t>(port.bound.data);
-      if (const std::size_t bytes = port.is_bound ? port.bound.bytes() : 0)
+      if (const std::size_t bytes = port.is_bound && !port.is_in_place() ? port.bound.bytes() : 0)
         extents.push_back({start, start + bytes, &port});
     }
     std::ranges::sort(extents, {}, &Extent::start);
@@ -110,28 +179,26 @@ struct Context::State {
     }
   }
 
-  /// Points `tensor`, which is like the port's bound one, at the port's staging memory.
+  /// Points `tensor`, which has the port's type and shape, at the port's staging memory.
   void stage(Port& port, Tensor& tensor, Stream stream) const {
-    const auto bytes = static_cast<std::int64_t>(tensor.bytes());
-    if (port.staging.data == nullptr || port.staging.shape[0] < bytes) {
-      release(port.staging);
-      port.staging = backend.allocate(DType::u8, {bytes}, stream);
-    }
-    tensor.data = port.staging.data;
-    tensor.memory = port.staging.memory;
+    port.staging.reserve(static_cast<std::int64_t>(tensor.bytes()), backend, stream, port.expected_bytes);
+    tensor.data = port.staging.data();
+    tensor.memory = backend.memory();
+    tensor.owner = port.staging.owner();
   }
 
   /// Inner tensors belong to one stream at a time.
   void move_to(Stream stream) {
     if (last_stream && *last_stream != stream && backend.drain(stream)) {
-      runner.release_memory();
-      for (Port& port : ports) release(port.staging);
+      workspace->release();
+      std::ranges::for_each(outputs, release);
+      for (Port& port : ports) port.staging.release();
     }
     last_stream = stream;
   }
 
   /// Fills `inputs` and `outputs` for the runner. Returns whether an input is in host memory.
-  bool prepare(Stream stream) {
+  bool prepare(Stream stream, Memory fresh) {
     has_outputs = false;
     check_inputs();
     check_outputs();
@@ -140,15 +207,20 @@ struct Context::State {
       Port& port = output_port(i);
       release(port.result);
       release(outputs[i]);
-      if (!port.is_bound) continue;
+      if (!port.is_bound) {
+        if (port.depends_on_data || fresh == Memory::cuda || backend.memory() == Memory::host) continue;
+        outputs[i] = {.dtype = port.info->dtype, .shape = runner().output_shape(i)};
+        stage(port, outputs[i], stream);
+        continue;
+      }
       const bool is_reachable = can_address(port);
       if (port.depends_on_data) continue;
       outputs[i] = port.bound;
-      if (!is_reachable) stage(port, outputs[i], stream);
+      if (!is_reachable || port.is_in_place()) stage(port, outputs[i], stream);
     }
-    bool on_host = false;
+    const bool on_host = std::ranges::count(inputs, Memory::host, &Tensor::memory) != 0;
+    if (on_host) backend.await_copy(stream);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      on_host = on_host || inputs[i].memory == Memory::host;
       if (can_address(ports[i])) continue;
       stage(ports[i], inputs[i], stream);
       backend.copy(inputs[i].data, ports[i].bound.data, inputs[i].bytes(), stream);
@@ -161,8 +233,8 @@ struct Context::State {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (output_port(i).depends_on_data) release(outputs[i]);
     }
-    runner.set_shapes(inputs);
-    runner.run(inputs, outputs, stream, kernel_times);
+    runner().set_shapes(inputs);
+    runner().run(inputs, outputs, stream, kernel_times);
   }
 
   /// Brings an output to where the caller wants it.
@@ -186,27 +258,31 @@ struct Context::State {
           port.info->name, to_string(computed.shape), to_string(port.result.shape));
     }
     port.result.shape = computed.shape;
+    if (port.result.memory == Memory::host) backend.await_copy(stream);
     backend.copy(port.result.data, computed.data, computed.bytes(), stream);
   }
 
   std::shared_ptr<const Engine::State> engine;
   const schedule::Backend& backend;
-  engine::Runner runner;
+  std::shared_ptr<engine::Workspace> workspace;
+  /// By profile, and the one that the inputs chose.
+  std::vector<engine::Runner> runners;
+  std::size_t profile = 0;
   /// The inputs, then the outputs.
   std::vector<Port> ports;
-  std::unordered_map<std::string_view, std::size_t> positions, output_positions;
+  std::unordered_map<std::string_view, std::size_t> input_positions, output_positions;
   /// As the runner sees them.
   std::vector<Tensor> inputs, outputs;
   std::vector<Extent> extents;
   std::optional<Stream> last_stream;
-  bool has_outputs = false;
+  bool has_outputs = false, is_running = false;
 };
 
 Context Engine::create_context() const {
   if (!state_->backend->can_run()) {
     fail(
-        R"(the engine was built for {}, and this machine has no such GPU. Save it and load it on one, or load it with target="cpu".)",
-        state_->target);
+        R"(the engine was built for {}, and this machine has no such GPU. Save it and load it on one, or load it with target="cpu".{})",
+        state_->target, state_->obstacle_note);
   }
   return Context(std::make_unique<Context::State>(state_));
 }
@@ -218,31 +294,22 @@ Context::~Context() = default;
 
 void Context::bind(std::string_view name, const Tensor& tensor) {
   const Engine::State& engine = *state_->engine;
-  const auto found = state_->positions.find(name);
-  if (found == state_->positions.end()) {
+  if (const auto input = state_->input_positions.find(name); input != state_->input_positions.end())
+    return state_->bind(state_->ports[input->second], engine.interface.inputs[input->second], tensor);
+  if (!state_->output_positions.contains(name)) {
     fail("'{}' is neither an input nor an output. The inputs are {}, and the outputs are {}.", name,
          names_of(engine.inputs), names_of(engine.outputs));
   }
-  const std::size_t position = found->second;
-  const bool is_input = position < engine.inputs.size();
-  const schedule::PortPlan& port =
-      is_input ? engine.plan().inputs[position] : engine.plan().outputs[position - engine.inputs.size()];
-  const std::string_view role = is_input ? "input" : "output";
-  if (tensor.dtype != port.dtype) {
-    fail("{} '{}' has the type {}, and the engine takes {}. Convert it to {}.", role, name, name_of(tensor.dtype),
-         name_of(port.dtype), name_of(port.dtype));
-  }
-  if (tensor.shape.size() != port.shape.size()) {
-    fail("{} '{}' has the shape {}, and the engine takes {}. Pass a tensor with {} axes.", role, name,
-         to_string(tensor.shape), to_string(port.shape, engine.plan().symbols), port.shape.size());
-  }
-  if (tensor.bytes() != 0 && tensor.data == nullptr)
-    fail("{} '{}' has no data. Bind memory of {} bytes.", role, name, tensor.bytes());
-  state_->ports[position].bound = tensor;
-  state_->ports[position].is_bound = true;
+  bind_output(name, tensor);
+}
+
+void Context::bind_output(std::string_view name, const Tensor& tensor) {
+  const std::size_t position = state_->output_named(name);
+  state_->bind(state_->output_port(position), state_->engine->interface.outputs[position], tensor);
 }
 
 void Context::unbind() {
+  const Running running(state_->is_running);
   for (Port& port : state_->ports) {
     port.is_bound = false;
     release(port.bound);
@@ -251,15 +318,18 @@ void Context::unbind() {
 }
 
 std::vector<std::int64_t> Context::output_shape(std::string_view name) {
+  const Running running(state_->is_running);
   state_->check_inputs();
-  return state_->runner.output_shape(state_->output_named(name));
+  return state_->runner().output_shape(state_->output_named(name));
 }
 
 void Context::enqueue(Stream stream, Memory fresh) {
   State& state = *state_;
-  bool on_host = state.prepare(stream);
-  state.runner.run(state.inputs, state.outputs, stream);
+  const Running running(state.is_running);
+  bool on_host = state.prepare(stream, fresh);
+  state.runner().run(state.inputs, state.outputs, stream);
   for (std::size_t i = 0; i < state.outputs.size(); ++i) {
+    if (state.output_port(i).is_repeated) continue;
     state.deliver(i, stream, fresh);
     on_host = on_host || state.output_port(i).result.memory == Memory::host;
   }
@@ -281,7 +351,8 @@ std::vector<double> Context::time(int samples, int runs) {
   constexpr int kWarmUp = 2;
   if (samples < 1 || runs < 1) fail("cannot time {} samples of {} runs. Pass at least 1 for both.", samples, runs);
   State& state = *state_;
-  state.prepare(nullptr);
+  const Running running(state.is_running);
+  state.prepare(nullptr, Memory::host);
   for (int run = 0; run < kWarmUp; ++run) state.run_again(nullptr);
   std::vector<double> times(samples);
   for (double& time : times) {
@@ -293,9 +364,16 @@ std::vector<double> Context::time(int samples, int runs) {
 }
 
 std::vector<double> Context::time_kernels() {
+  const Running running(state_->is_running);
+  std::vector<double> measured;
+  state_->prepare(nullptr, Memory::host);
+  state_->run_again(nullptr, &measured);
   std::vector<double> times;
-  state_->prepare(nullptr);
-  state_->run_again(nullptr, &times);
+  for (const engine::ProfilePlan& plan : state_->engine->plans) {
+    const std::size_t end = times.size() + plan.compiled.plan->kernels.size();
+    if (&plan == &state_->engine->plans[state_->profile]) times.insert(times.end(), measured.begin(), measured.end());
+    times.resize(end);
+  }
   return times;
 }
 

@@ -1,6 +1,7 @@
-// An engine's description as JSON, with figures at its typical shape.
+// An engine's description as JSON, with figures at each profile's typical shape.
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
 #include "engine/state.hpp"
@@ -13,50 +14,38 @@ using schedule::Buffer;
 using schedule::Kernel;
 using schedule::Plan;
 
-template <class Range, class Show>
-std::string json_list(const Range& items, Show show) {
-  return "[" + join(items, ", ", show) + "]";
+using Json = nlohmann::ordered_json;
+
+template <class Range, class Describe>
+Json list_of(const Range& items, Describe describe) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(describe(item));
+  return list;
 }
 
-std::string describe_ports(const std::vector<schedule::PortPlan>& ports, const Plan& plan) {
-  const auto size_text = [&](const Expr& size) {
-    return size.constant() ? to_string(size) : json_string(to_string(size, plan.symbols));
+Json describe_ports(const std::vector<schedule::PortPlan>& ports, const Plan& plan) {
+  const auto describe_size = [&](const Expr& size) {
+    const std::optional<std::int64_t> fixed = size.constant();
+    return fixed ? Json(*fixed) : Json(to_string(size, plan.symbols));
   };
-  return json_list(ports, [&](const schedule::PortPlan& port) {
-    return format(R"({{"name": {}, "dtype": "{}", "shape": {}}})", json_string(port.name), name_of(port.dtype),
-                  json_list(port.shape, size_text));
+  return list_of(ports, [&](const schedule::PortPlan& port) {
+    return Json{{"name", port.name}, {"dtype", name_of(port.dtype)}, {"shape", list_of(port.shape, describe_size)}};
   });
 }
 
-/// By output, the axes whose sizes only a run can find.
-std::string describe_data_dependence(const Plan& plan) {
-  std::vector<bool> is_given(plan.symbols.size());
-  for (const schedule::PortPlan& input : plan.inputs) {
-    for (const Expr& size : input.shape)
-      size.for_each_variable([&](const Atom& symbol) { is_given[symbol.id] = true; });
+Json describe_data_dependence(const Plan& plan) {
+  Json entries = Json::object();
+  const std::vector<Ints> axes = engine::axes_from_data(plan);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (!axes[i].empty()) entries[plan.outputs[i].name] = axes[i];
   }
-  std::vector<std::string> entries;
-  for (const schedule::PortPlan& output : plan.outputs) {
-    Ints axes;
-    for (int axis = 0; axis < std::ssize(output.shape); ++axis) {
-      bool is_known = true;
-      output.shape[axis].for_each_variable([&](const Atom& symbol) { is_known = is_known && is_given[symbol.id]; });
-      if (!is_known) axes.push_back(axis);
-    }
-    if (!axes.empty()) entries.push_back(format("{}: {}", json_string(output.name), to_string(axes)));
-  }
-  return "{" + join(entries) + "}";
+  return entries;
 }
 
-std::string describe_profile(const Profile& profile) {
-  return "{" +
-         join(profile, ", ",
-              [](const auto& entry) {
-                const auto& [name, range] = entry;
-                return format(R"({}: {{"min": {}, "opt": {}, "max": {}}})", json_string(name), to_string(range.min),
-                              to_string(range.opt), to_string(range.max));
-              }) +
-         "}";
+Json describe_profile(const Profile& profile) {
+  Json ranges = Json::object();
+  for (const auto& [name, range] : profile) ranges[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+  return ranges;
 }
 
 double value_of(const Expr& size, const Ints& symbols) {
@@ -93,50 +82,71 @@ double bytes_moved(const Plan& plan, const Kernel& kernel, const Ints& symbols) 
   return bytes;
 }
 
-std::string describe_memory(const Plan& plan, const engine::TypicalSizes& typical) {
-  std::size_t weights = 0;
-  for (const Buffer& buffer : plan.buffers) weights += buffer.kind == Buffer::Kind::constant ? buffer.data.bytes() : 0;
-  // What comes after a step that finds sizes is laid out only once it has.
-  const auto end = std::ranges::find_if(plan.kernels, engine::finds_sizes) - plan.kernels.begin();
-  const schedule::MemoryPlan memory =
-      schedule::plan_memory(plan, 0, typical.valid ? static_cast<int>(end) : 0, typical.symbols);
-  return format(R"({{"weights": {}, "workspace": {}, "buffers": {}}})", weights, memory.bytes,
-                json_list(memory.entries, [&](const schedule::MemoryPlan::Entry& entry) {
-                  const Buffer& buffer = plan.buffers[entry.buffer];
-                  return format(R"({{"offset": {}, "bytes": {}, "first": {}, "last": {}}})", entry.offset, entry.bytes,
-                                buffer.first, buffer.last);
-                }));
+/// A whole number wherever one can hold it.
+Json count_of(double amount) { return amount < 0x1p63 ? Json(static_cast<std::int64_t>(amount)) : Json(amount); }
+
+Json describe_kernel(const engine::ProfilePlan& owner, std::size_t profile, int step) {
+  const Plan& plan = *owner.compiled.plan;
+  const Kernel& kernel = plan.kernels[step];
+  const Ints& symbols = owner.typical.symbols;
+  std::string configuration = owner.compiled.executable->configuration(step);
+  if (kernel.is_host_step())
+    configuration = kernel.is<schedule::PluginStep>() ? kernel.as<schedule::PluginStep>().call->name : "on the host";
+  const auto describe_origin = [&](int origin) {
+    return Json{{"name", plan.origins[origin].name}, {"type", plan.origins[origin].type}};
+  };
+  return {{"profile", profile},
+          {"kind", name_of(kernel.kind())},
+          {"config", configuration},
+          {"shape", schedule::shape_text(kernel, symbols)},
+          {"fused", list_of(kernel.origins, describe_origin)},
+          {"flops", count_of(operations_of(kernel, symbols))},
+          {"bytes", count_of(bytes_moved(plan, kernel, symbols))}};
 }
 
-std::string describe_plugin(const PluginInfo& plugin) {
-  return format(R"({{"name": {}, "version": {}}})", json_string(plugin.name), json_string(plugin.version));
+/// `workspace` and `buffers` are what the first profile needs at its typical shape.
+Json describe_memory(const Engine::State& state) {
+  const engine::ProfilePlan& first = state.plans[0];
+  const Plan& plan = *first.compiled.plan;
+  // What comes after a step that finds sizes is laid out only once it has.
+  const int end = first.typical.valid ? first.compiled.segments[0].end : 0;
+  const schedule::MemoryPlan memory = schedule::plan_memory(plan, 0, end, first.typical.symbols);
+  const auto describe_entry = [&](const schedule::MemoryPlan::Entry& entry) {
+    const Buffer& buffer = plan.buffers[entry.buffer];
+    return Json{{"offset", entry.offset}, {"bytes", entry.bytes}, {"first", buffer.first}, {"last", buffer.last}};
+  };
+  return {{"weights", state.weight_bytes},
+          {"workspace", memory.bytes},
+          {"reserved", state.reserved_bytes()},
+          {"buffers", list_of(memory.entries, describe_entry)}};
 }
 
 }  // namespace
 
 std::string Engine::describe() const {
   static constexpr std::array<std::string_view, 3> kPrecisions{"model", "fp16", "bf16"};
-  const Plan& plan = state_->plan();
-  const Ints& symbols = state_->typical.symbols;
-  int step = 0;
-  const std::string kernels = json_list(plan.kernels, [&](const Kernel& kernel) {
-    const std::string fused = json_list(kernel.origins, [&](int origin) {
-      return format(R"({{"name": {}, "type": {}}})", json_string(plan.origins[origin].name),
-                    json_string(plan.origins[origin].type));
-    });
-    std::string configuration = state_->compiled->executable->configuration(step++);
-    if (kernel.is_host_step())
-      configuration = kernel.is<schedule::PluginStep>() ? kernel.as<schedule::PluginStep>().call->name : "on the host";
-    return format(R"({{"kind": "{}", "config": {}, "shape": "{}", "fused": {}, "flops": {:.0f}, "bytes": {:.0f}}})",
-                  name_of(kernel.kind()), json_string(configuration), schedule::shape_text(kernel, symbols), fused,
-                  operations_of(kernel, symbols), bytes_moved(plan, kernel, symbols));
-  });
-  return format(
-      R"({{"target": "{}", "arithmetic": {}, "precision": "{}", "fingerprint": "{}", "inputs": {}, "outputs": {}, "data_dependent": {}, "profiles": {}, "plugins": {}, "kernels": {}, "memory": {}}})",
-      target(), json_string(arithmetic()), kPrecisions.at(static_cast<std::size_t>(state_->module.settings.precision)),
-      fingerprint(), describe_ports(plan.inputs, plan), describe_ports(plan.outputs, plan),
-      describe_data_dependence(plan), json_list(state_->module.profiles, describe_profile),
-      json_list(plugins(), describe_plugin), kernels, describe_memory(plan, state_->typical));
+  const Plan& interface = state_->interface;
+  Json kernels = Json::array();
+  for (std::size_t profile = 0; profile < state_->plans.size(); ++profile) {
+    const engine::ProfilePlan& plan = state_->plans[profile];
+    for (int step = 0; step < std::ssize(plan.compiled.plan->kernels); ++step)
+      kernels.push_back(describe_kernel(plan, profile, step));
+  }
+  const auto describe_plugin = [](const PluginInfo& plugin) {
+    return Json{{"name", plugin.name}, {"version", plugin.version}};
+  };
+  const Json description{{"target", target()},
+                         {"arithmetic", arithmetic()},
+                         {"precision", kPrecisions.at(static_cast<std::size_t>(state_->module.settings.precision))},
+                         {"fingerprint", fingerprint()},
+                         {"inputs", describe_ports(interface.inputs, interface)},
+                         {"outputs", describe_ports(interface.outputs, interface)},
+                         {"data_dependent", describe_data_dependence(interface)},
+                         {"profiles", list_of(state_->module.profiles, describe_profile)},
+                         {"plugins", list_of(plugins(), describe_plugin)},
+                         {"kernels", std::move(kernels)},
+                         {"memory", describe_memory(*state_)}};
+  return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace isobit

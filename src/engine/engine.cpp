@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/file.hpp"
 #include "engine/processor.hpp"
 #include "engine/state.hpp"
@@ -7,6 +9,14 @@ namespace isobit {
 ir::Graph Engine::State::canonical_graph() const {
   const engine::Host host(1);
   return weights.restore(module.graph, host.evaluator());
+}
+
+std::int64_t Engine::State::reserved_bytes() const {
+  std::int64_t bytes = 0;
+  for (const engine::ProfilePlan& plan : plans) {
+    if (const auto& layout = plan.compiled.segments[0].at_bounds) bytes = std::max(bytes, layout->bytes);
+  }
+  return bytes;
 }
 
 Engine::Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}

@@ -28,6 +28,7 @@ class Borrowed {
 }  // namespace
 
 void Runner::take_step(const Kernel& kernel, Step& step, const Run& run) {
+  if (finds_sizes(kernel)) backend_.await_copy(run.stream);
   if (kernel.is<schedule::Measure>()) return measure(kernel, run.stream);
   const Borrowed arguments(step.arguments);
   const Borrowed results(step.results);
@@ -39,21 +40,24 @@ void Runner::take_step(const Kernel& kernel, Step& step, const Run& run) {
 void Runner::view(Tensor& tensor, int buffer, std::span<const Expr> shape, const Run& run) const {
   evaluate_into(tensor.shape, shape, symbols_);
   tensor.data = buffers_[buffer];
-  tensor.owner = owner_of(plan_.buffers[buffer], run);
+  tensor.owner = owner_of(buffer, run);
 }
 
 /// A traceback can keep the arguments of a plugin in Python for longer than the engine lives.
-const std::shared_ptr<void>& Runner::owner_of(const Buffer& buffer, const Run& run) const {
+const std::shared_ptr<void>& Runner::owner_of(int id, const Run& run) const {
+  const Buffer& buffer = plan_.buffers[id];
   switch (buffer.kind) {
     case Buffer::Kind::input: return run.inputs[buffer.port].owner;
     case Buffer::Kind::output: return run.outputs[buffer.port].owner;
-    case Buffer::Kind::constant:
-      return backend_.memory() == Memory::host ? buffer.data.owner : compiled_.constant_memory.owner;
+    case Buffer::Kind::constant: return compiled_.constants[id];
     case Buffer::Kind::result: {
       const Step& step = steps_.at(buffer.first);
-      return step.blocks.at(step.side)[buffer.port].owner();
+      return step.blocks.at(step.side)[buffer.port]->owner();
     }
-    default: return std::ranges::upper_bound(segments_, buffer.first, {}, &Segment::end)->arena.owner();
+    default: {
+      const auto segment = std::ranges::upper_bound(compiled_.segments, buffer.first, {}, &Segment::end);
+      return arenas_[segment - compiled_.segments.begin()].owner();
+    }
   }
 }
 
@@ -110,7 +114,7 @@ void Runner::control(const Kernel& kernel, Step& step, Stream stream) {
     // Later kernels may reuse the memory of the arguments.
     for (std::size_t i = 0; i < step.results.size(); ++i) {
       step.results[i].shape = step.arguments[i].shape;
-      place_in(step.blocks[0][i], step.results[i], stream);
+      place_in(*step.blocks[0][i], step.results[i], stream);
       backend_.copy(step.results[i].data, step.arguments[i].data, step.results[i].bytes(), stream);
     }
   }

@@ -18,16 +18,15 @@ Engine load_from(std::string_view bytes, std::string_view name, const LoadOption
   if (!matters) arithmetic = processor.own_arithmetic();
   if (!processor.can_follow(arithmetic)) {
     fail(
-        R"({} is to follow the arithmetic "{}", which the target {} cannot. Pass arithmetic="{}" to accept other bits.)",
-        name, arithmetic, processor.name(), processor.own_arithmetic());
+        R"({} is to follow the arithmetic "{}", which the target {} cannot. Pass arithmetic="{}" to accept other bits.{})",
+        name, arithmetic, processor.name(), processor.own_arithmetic(), processor.obstacle_note());
   }
-  if (!processor.target && arithmetic == kEmulated && options.arithmetic.empty()) {
-    tell(
-        options.observer, Severity::warning,
-        format(
-            R"({} keeps its bits by emulating {} on the CPU, which is slow. arithmetic="ieee" is faster and gives other bits.)",
-            name, kEmulated));
-  }
+  const bool is_slow = !processor.target && arithmetic == kEmulated && options.arithmetic.empty();
+  warn_of_cpu(processor, options.observer,
+              is_slow ? format(R"({} keeps its bits by emulating {} on the CPU, which is slow. arithmetic="ieee" is )"
+                               "faster and gives other bits.",
+                               name, kEmulated)
+                      : "");
   return assemble(std::move(module), processor, host, options, Tune::fast);
 }
 

@@ -1,5 +1,9 @@
 #include "engine/processor.hpp"
 
+#include <cstdio>
+
+#include "base/text.hpp"
+#include "engine/assemble.hpp"
 #include "engine/runner.hpp"
 #include "schedule/schedule.hpp"
 
@@ -7,15 +11,36 @@ namespace isobit {
 namespace engine {
 
 Processor find_processor(const std::string& target, int ordinal) {
-  // A forked child must not take the CPU, and so other bits, where its parent takes the GPU.
-  if (target == "auto" || target == "cuda") cuda::expect_no_fork();
-  if (target == "cpu" || (target == "auto" && ordinal == 0 && !gpu_architecture(ordinal))) return {};
-  if (target != "auto" && target != "cuda") {
-    const cuda::Target named = cuda::target_named(target);
-    if (gpu_architecture(ordinal) != named.name()) return {named, nullptr};
+  if (target == "cpu") return {};
+  std::optional<cuda::Target> named;
+  if (target == "auto" || target == "cuda") {
+    // A forked child must not take the CPU, and so other bits, where its parent takes the GPU.
+    cuda::expect_no_fork();
+  } else {
+    named = cuda::target_named(target);
+  }
+  try {
+    const std::string architecture = cuda::architecture_of(ordinal);
+    if (named && named->name() != architecture) return {named, nullptr};
+  } catch (const Error& error) {
+    const bool is_absent = dynamic_cast<const cuda::NoGpu*>(&error) != nullptr;
+    if (target == "cuda" || (target == "auto" && is_absent && ordinal != 0))
+      fail(R"({} To work without a GPU, pass target="cpu"; target="sm_90" builds for one.)", error.what());
+    return {named, nullptr, is_absent ? "" : error.what()};
   }
   const auto device = std::make_shared<const cuda::Device>(ordinal);
   return {device->target(), device};
+}
+
+void warn_of_cpu(const Processor& processor, const Observer& observer, const std::string& more) {
+  if (processor.target || processor.obstacle.empty()) {
+    if (!more.empty()) tell(observer, Severity::warning, more);
+    return;
+  }
+  const std::string text = format(R"(The engine runs on the CPU, because {} target="cpu" gives no such warning.{}{})",
+                                  processor.obstacle, more.empty() ? "" : " Also, ", more);
+  if (!observer.message) std::fputs(format("isobit: {}\n", text).c_str(), stderr);
+  tell(observer, Severity::warning, text);
 }
 
 canonical::Evaluator Host::evaluator() const {

@@ -16,12 +16,18 @@ constexpr std::string_view kIeee = "ieee";
 /// The one GPU arithmetic that the CPU can follow.
 constexpr std::string_view kEmulated = "sm_90";
 
-/// Neither member is set for the CPU.
+/// Neither `target` nor `device` is set for the CPU.
 struct Processor {
   std::optional<cuda::Target> target;
   std::shared_ptr<const cuda::Device> device;
+  /// Why the machine's GPU cannot be used, if it has one that cannot.
+  std::string obstacle{};
 
   [[nodiscard]] std::string name() const { return target ? target->name() : "cpu"; }
+  /// For the end of an error's message.
+  [[nodiscard]] std::string obstacle_note() const {
+    return obstacle.empty() ? "" : " The GPU is not used, because " + obstacle;
+  }
   [[nodiscard]] std::string own_arithmetic() const {
     return target && target->has_tensor_cores() ? name() : std::string(kIeee);
   }
@@ -30,7 +36,11 @@ struct Processor {
   }
 };
 
+/// "auto" gives the CPU where there is no usable GPU.
 Processor find_processor(const std::string& target, int ordinal);
+/// Warns if "auto" has passed over a GPU, on standard error if nobody observes. `more` is added to that warning, or
+/// else is one by itself.
+void warn_of_cpu(const Processor& processor, const Observer& observer, const std::string& more = {});
 
 /// The threads and the CPU code of one build or load. While it lives, its thread rounds as IEEE arithmetic does.
 class Host {

@@ -1,6 +1,8 @@
 #include "engine/profiles.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 
 #include "base/text.hpp"
@@ -65,6 +67,23 @@ bool takes(const ShapeRange& range, const Ints& shape) {
   return true;
 }
 
+/// By ratios, since kernels that suit 64 rows suit 128 better than they suit 1. An input that is left out is far off.
+double distance(const schedule::Plan& plan, const Profile& profile, std::span<const Tensor> inputs) {
+  constexpr double kLeftOut = 100;
+  double sum = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto range = profile.find(plan.inputs[i].name);
+    for (std::size_t axis = 0; axis < inputs[i].shape.size(); ++axis) {
+      if (plan.inputs[i].shape[axis].constant()) continue;
+      const auto logarithm = [&](const Ints& shape) {
+        return std::log(std::max(static_cast<double>(shape[axis]), 0.5));
+      };
+      sum += range == profile.end() ? kLeftOut : std::abs(logarithm(range->second.opt) - logarithm(inputs[i].shape));
+    }
+  }
+  return sum;
+}
+
 }  // namespace
 
 ir::Graph narrow_to_profiles(const ir::Graph& graph, const std::vector<Profile>& profiles) {
@@ -87,11 +106,11 @@ ir::Graph narrow_to_profiles(const ir::Graph& graph, const std::vector<Profile>&
   }
 }
 
-TypicalSizes typical_sizes(const schedule::Plan& plan, const std::vector<Profile>& profiles) {
+TypicalSizes typical_sizes(const schedule::Plan& plan, const Profile& profile) {
   std::vector<bool> is_input(plan.symbols.size());
   TypicalSizes typical{.symbols = Ints(plan.symbols.size(), 1)};
   for (const schedule::PortPlan& input : plan.inputs) {
-    const bool given = !profiles.empty() && profiles[0].contains(input.name);
+    const bool given = profile.contains(input.name);
     for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
       const Atom* symbol = input.shape[axis].variable();
       if (symbol == nullptr || (!given && is_input[symbol->id])) continue;
@@ -101,7 +120,7 @@ TypicalSizes typical_sizes(const schedule::Plan& plan, const std::vector<Profile
                                  : input.shape.size() == 4 && axis > 1 ? 224
                                                                        : 16;
       typical.symbols[symbol->id] =
-          std::clamp(given ? profiles[0].at(input.name).opt[axis] : guess, symbol->bounds.low, symbol->bounds.high);
+          std::clamp(given ? profile.at(input.name).opt[axis] : guess, symbol->bounds.low, symbol->bounds.high);
       typical.guessed = typical.guessed || (!given && symbol->bounds.high == kLargestSize);
       is_input[symbol->id] = true;
     }
@@ -114,7 +133,8 @@ TypicalSizes typical_sizes(const schedule::Plan& plan, const std::vector<Profile
   return typical;
 }
 
-void check_profiles(const schedule::Plan& plan, const std::vector<Profile>& profiles, std::span<const Tensor> inputs) {
+std::size_t choose_profile(const schedule::Plan& plan, const std::vector<Profile>& profiles,
+                           std::span<const Tensor> inputs) {
   const auto refused_by = [&](const Profile& profile) {
     std::size_t i = 0;
     for (; i < inputs.size(); ++i) {
@@ -123,9 +143,17 @@ void check_profiles(const schedule::Plan& plan, const std::vector<Profile>& prof
     }
     return i;
   };
-  if (profiles.empty() ||
-      std::ranges::any_of(profiles, [&](const Profile& profile) { return refused_by(profile) == inputs.size(); }))
-    return;
+  if (profiles.empty() || (profiles.size() == 1 && refused_by(profiles[0]) == inputs.size())) return 0;
+  std::optional<std::size_t> nearest;
+  double least = std::numeric_limits<double>::infinity();
+  for (std::size_t i = 0; i < profiles.size(); ++i) {
+    if (refused_by(profiles[i]) != inputs.size()) continue;
+    if (const double away = distance(plan, profiles[i], inputs); away < least) {
+      least = away;
+      nearest = i;
+    }
+  }
+  if (nearest) return *nearest;
   fail("the inputs are outside the engine's shape profile: {}. Build again with shapes that include them.",
        join(profiles, "; ", [&](const Profile& profile) {
          const std::size_t i = refused_by(profile);

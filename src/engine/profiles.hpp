@@ -1,4 +1,4 @@
-// Shape profiles: checking them against a model, narrowing its symbols to them, and checking inputs against them.
+// Shape profiles: checking them against a model, narrowing its symbols to them, and choosing one for some inputs.
 #pragma once
 
 #include <span>
@@ -14,15 +14,17 @@ namespace isobit::engine {
 ir::Graph narrow_to_profiles(const ir::Graph& graph, const std::vector<Profile>& profiles);
 
 struct TypicalSizes {
-  /// By symbol: the first profile's `opt`, or else a guess.
+  /// By symbol: the profile's `opt`, or else a guess.
   Ints symbols;
   bool guessed = false;
   /// Whether the model accepts them.
   bool valid = true;
 };
-TypicalSizes typical_sizes(const schedule::Plan& plan, const std::vector<Profile>& profiles);
+TypicalSizes typical_sizes(const schedule::Plan& plan, const Profile& profile);
 
-/// Throws unless one of the profiles, if there are any, takes all the inputs. They must have the right ranks.
-void check_profiles(const schedule::Plan& plan, const std::vector<Profile>& profiles, std::span<const Tensor> inputs);
+/// Of the profiles that take all the inputs, the one whose `opt` is nearest; 0 if there are no profiles. Throws if none
+/// takes them. They must have the right ranks.
+std::size_t choose_profile(const schedule::Plan& plan, const std::vector<Profile>& profiles,
+                           std::span<const Tensor> inputs);
 
 }  // namespace isobit::engine

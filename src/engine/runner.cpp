@@ -3,20 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
 
 namespace isobit::engine {
 
 using schedule::Kernel;
-
-namespace {
-
-std::shared_ptr<Workspace> workspace_for(const schedule::Plan& plan, std::size_t limit) {
-  return std::make_shared<Workspace>(std::min<std::size_t>(limit, std::numeric_limits<std::int64_t>::max()),
-                                     std::ranges::none_of(plan.kernels, finds_sizes));
-}
-
-}  // namespace
 
 void Runner::evaluate_into(Ints& sizes, std::span<const Expr> shape, const Ints& symbols) {
   sizes.resize(shape.size());
@@ -24,31 +16,34 @@ void Runner::evaluate_into(Ints& sizes, std::span<const Expr> shape, const Ints&
 }
 
 Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::size_t workspace)
-    : Runner(compiled, backend, workspace_for(*compiled.plan, workspace)) {}
+    : Runner(compiled, backend, std::make_shared<Workspace>(backend, workspace)) {}
 
-Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::shared_ptr<Workspace> workspace)
+Runner::Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::shared_ptr<Workspace> workspace,
+               bool is_body)
     : plan_(*compiled.plan),
       compiled_(compiled),
       backend_(backend),
       workspace_(std::move(workspace)),
       launcher_(compiled.executable->create_launcher()),
+      requirements_(compiled.segments.size()),
       known_from_(plan_.symbols.size()),
-      symbols_(plan_.symbols.size()),
-      buffers_(compiled.constants) {
-  const auto count = static_cast<int>(plan_.kernels.size());
-  for (int first = 0, step = 0; step <= count; ++step) {
-    if (step < count && plan_.kernels[step].is_host_step()) add_step(step);
-    if (step < count && !finds_sizes(plan_.kernels[step])) continue;
-    segments_.push_back({first, step, MemoryPlans(plan_, first, step)});
-    first = step + 1;
-    if (step == count) break;
-    for (const std::int64_t symbol : symbols_defined_by(plan_.kernels[step])) known_from_[symbol] = segments_.size();
+      symbols_(plan_.symbols.size()) {
+  for (const std::shared_ptr<void>& constant : compiled.constants) buffers_.push_back(constant.get());
+  for (int step = 0; step < std::ssize(plan_.kernels); ++step) {
+    if (plan_.kernels[step].is_host_step()) add_step(step);
+  }
+  for (const Segment& segment : compiled.segments) {
+    Block& block = segment.first == 0 && !is_body ? workspace_->main_block() : workspace_->add_block();
+    arenas_.emplace_back(plan_, segment, *workspace_, block);
+    if (segment.end == std::ssize(plan_.kernels)) break;
+    for (const std::int64_t symbol : symbols_defined_by(plan_.kernels[segment.end]))
+      known_from_[symbol] = arenas_.size();
   }
   for (const ir::Requirement& requirement : plan_.requirements) {
     std::size_t segment = 0;
     requirement.nonnegative.for_each_variable(
         [&](const Atom& symbol) { segment = std::max(segment, known_from_[symbol.id]); });
-    segments_[segment].requirements.push_back(&requirement);
+    requirements_[segment].push_back(&requirement);
   }
 }
 
@@ -63,10 +58,13 @@ void Runner::add_step(int position) {
       step.results.push_back({.dtype = dtype, .memory = backend_.memory()});
   }
   if (!kernel.is<schedule::Control>()) return;
-  for (const CompiledPlan& body : compiled_.bodies.at(position)) step.bodies.emplace_back(body, backend_, workspace_);
+  for (const CompiledPlan& body : compiled_.bodies.at(position))
+    step.bodies.emplace_back(body, backend_, workspace_, true);
   for (const schedule::PortPlan& port : kernel.as<schedule::Control>().bodies[0]->outputs)
     step.results.push_back({.dtype = port.dtype, .memory = backend_.memory()});
-  for (std::vector<Block>& blocks : step.blocks) blocks.resize(step.results.size());
+  for (std::vector<Block*>& blocks : step.blocks) {
+    while (blocks.size() < step.results.size()) blocks.push_back(&workspace_->add_block());
+  }
 }
 
 void Runner::set_shapes(std::span<const Tensor> inputs) {
@@ -93,11 +91,11 @@ void Runner::set_shapes(std::span<const Tensor> inputs) {
       symbols_[symbol->id] = size;
     }
   }
-  check(segments_[0]);
+  check(0);
 }
 
-void Runner::check(const Segment& segment) const {
-  for (const ir::Requirement* requirement : segment.requirements) {
+void Runner::check(std::size_t segment) const {
+  for (const ir::Requirement* requirement : requirements_[segment]) {
     if (requirement->nonnegative.evaluate(symbols_) >= 0) continue;
     std::map<int, std::string> sizes;
     requirement->nonnegative.for_each_variable([&](const Atom& symbol) {
@@ -134,33 +132,6 @@ bool Runner::has_shape(std::size_t output, const Ints& shape) const {
                             [&](const Expr& size) { return size.evaluate(symbols_); });
 }
 
-void Runner::lay_out(Segment& segment, Stream stream) {
-  if (segment.is_laid_out && segment.symbols == symbols_) return;
-  segment.is_laid_out = false;
-  const schedule::MemoryPlan& memory = segment.plans.at(symbols_);
-  workspace_->reserve(segment.arena, memory.bytes, backend_, stream, segment.first == 0 ? compiled_.expected_arena : 0);
-  for (const schedule::MemoryPlan::Entry& entry : memory.entries) {
-    if (entry.offset >= 0) buffers_[entry.buffer] = segment.arena.data() + entry.offset;
-  }
-  segment.symbols = symbols_;
-  segment.is_laid_out = true;
-}
-
-void Runner::release_memory() {
-  for (Segment& segment : segments_) {
-    workspace_->release(segment.arena);
-    segment.is_laid_out = false;
-  }
-  for (auto& [position, step] : steps_) {
-    for (std::vector<Block>& blocks : step.blocks) {
-      for (Block& block : blocks) workspace_->release(block);
-    }
-    for (Tensor& tensor : step.arguments) tensor.owner.reset();
-    for (Tensor& tensor : step.results) tensor.owner.reset();
-    std::ranges::for_each(step.bodies, &Runner::release_memory);
-  }
-}
-
 void Runner::place_outputs(const Segment& segment, const Run& run) {
   for (std::size_t i = 0; i < run.outputs.size(); ++i) {
     const schedule::PortPlan& port = plan_.outputs[i];
@@ -169,7 +140,7 @@ void Runner::place_outputs(const Segment& segment, const Run& run) {
     Tensor& output = run.outputs[i];
     if (!run.blocks.empty()) {
       evaluate_into(output.shape, port.shape, symbols_);
-      place_in(run.blocks[i], output, run.stream);
+      place_in(*run.blocks[i], output, run.stream);
     } else if (output.data == nullptr) {
       output = backend_.allocate(port.dtype, evaluate(port.shape, symbols_), run.stream);
     }
@@ -177,17 +148,8 @@ void Runner::place_outputs(const Segment& segment, const Run& run) {
   }
 }
 
-void Runner::place_borrowers(const schedule::MemoryPlan& memory) {
-  if (memory.lender < 0) return;
-  char* output = static_cast<char*>(buffers_[memory.lender]);
-  char* aligned = output + -reinterpret_cast<std::uintptr_t>(output) % schedule::kBufferAlignment;
-  for (const schedule::MemoryPlan::Entry& entry : memory.entries) {
-    if (entry.offset < 0) buffers_[entry.buffer] = aligned + (memory.lent + entry.offset);
-  }
-}
-
 void Runner::place_in(Block& block, Tensor& tensor, Stream stream) const {
-  workspace_->reserve(block, static_cast<std::int64_t>(tensor.bytes()), backend_, stream);
+  workspace_->reserve(block, static_cast<std::int64_t>(tensor.bytes()), stream);
   tensor.data = block.data();
   tensor.owner = block.owner();
 }
@@ -205,7 +167,7 @@ void Runner::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Stre
             "workspace, or use a smaller batch.",
             exceeded.needed, workspace_->limit());
       }
-      release_memory();
+      workspace_->release();
       if (kernel_times != nullptr) kernel_times->clear();
     }
   }
@@ -219,12 +181,14 @@ std::vector<Tensor> Runner::call(std::span<const Tensor> inputs, Stream stream) 
 }
 
 void Runner::execute(const Run& run) {
+  poll_interrupt();
   for (std::size_t i = 0; i < run.inputs.size(); ++i) buffers_[plan_.inputs[i].buffer] = run.inputs[i].data;
-  for (Segment& segment : segments_) {
-    if (segment.first != 0) check(segment);
-    lay_out(segment, run.stream);
+  for (std::size_t position = 0; position < arenas_.size(); ++position) {
+    const Segment& segment = compiled_.segments[position];
+    if (position != 0) check(position);
+    arenas_[position].place(symbols_, buffers_, run.stream);
     place_outputs(segment, run);
-    place_borrowers(segment.plans.at(symbols_));
+    arenas_[position].place_borrowers(buffers_);
     int first = segment.first;
     for (auto next = steps_.lower_bound(first); next != steps_.end() && next->first <= segment.end; ++next) {
       launch(first, next->first, run);

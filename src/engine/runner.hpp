@@ -7,18 +7,18 @@
 #include <span>
 #include <vector>
 
-#include "engine/compiled_plan.hpp"
-#include "engine/workspace.hpp"
+#include "engine/arena.hpp"
 
 namespace isobit::engine {
 
-/// For one thread at a time. Once it has seen a run's sizes, another such run allocates only the outputs that it must.
+/// For one thread at a time. While the sizes fit its arenas, a run allocates only the outputs that it must.
 class Runner {
  public:
   /// `workspace` limits the memory for inner tensors; 0 for no limit.
   Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::size_t workspace = 0);
-  /// For the body of a loop or a branch.
-  Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::shared_ptr<Workspace> workspace);
+  /// Runners that share a workspace take turns, except that the body of a loop or a branch runs within another.
+  Runner(const CompiledPlan& compiled, const schedule::Backend& backend, std::shared_ptr<Workspace> workspace,
+         bool is_body = false);
 
   /// Takes the symbols from the inputs' shapes, whose ranks must be right. Throws if the model cannot take them.
   void set_shapes(std::span<const Tensor> inputs);
@@ -26,7 +26,6 @@ class Runner {
   [[nodiscard]] Ints output_shape(std::size_t output) const;
   /// Whether that is `shape`, for an output whose shape does not depend on data. It allocates nothing.
   [[nodiscard]] bool has_shape(std::size_t output, const Ints& shape) const;
-  [[nodiscard]] bool depends_on_data(std::size_t output) const;
 
   /// After set_shapes(). All tensors are in the back end's memory. An output without data is allocated.
   /// `kernel_times`, if given, gets the milliseconds of each kernel.
@@ -35,28 +34,14 @@ class Runner {
   /// Both, with fresh outputs.
   std::vector<Tensor> call(std::span<const Tensor> inputs, Stream stream);
 
-  /// Gives back the memory for inner tensors.
-  void release_memory();
-
  private:
-  /// Kernels [first, end) share an arena. Kernel `end`, if there is one, finds sizes.
-  struct Segment {
-    int first, end;
-    MemoryPlans plans;
-    std::vector<const ir::Requirement*> requirements{};
-    Block arena{};
-    /// The values for which the arena was last laid out.
-    Ints symbols{};
-    bool is_laid_out = false;
-  };
-
   /// What a host step keeps from run to run.
   struct Step {
     std::vector<Tensor> arguments, results;
     const Plugin::Kernel* plugin = nullptr;
     std::vector<Runner> bodies;
     /// The memory of a control step's results, which is on `side`. A loop reads one side while it writes the other.
-    std::array<std::vector<Block>, 2> blocks;
+    std::array<std::vector<Block*>, 2> blocks;
     unsigned side = 0;
   };
 
@@ -64,17 +49,16 @@ class Runner {
     std::span<const Tensor> inputs;
     std::span<Tensor> outputs;
     /// If not empty, the memory of each output.
-    std::span<Block> blocks;
+    std::span<Block* const> blocks;
     Stream stream;
     std::vector<double>* kernel_times = nullptr;
   };
 
+  [[nodiscard]] bool depends_on_data(std::size_t output) const;
   static void evaluate_into(Ints& sizes, std::span<const Expr> shape, const Ints& symbols);
   void add_step(int position);
-  void check(const Segment& segment) const;
-  void lay_out(Segment& segment, Stream stream);
+  void check(std::size_t segment) const;
   void place_outputs(const Segment& segment, const Run& run);
-  void place_borrowers(const schedule::MemoryPlan& memory);
   void place_in(Block& block, Tensor& tensor, Stream stream) const;
   void execute(const Run& run);
   void launch(int first, int end, const Run& run);
@@ -82,7 +66,7 @@ class Runner {
   // In host_steps.cpp.
   void take_step(const schedule::Kernel& kernel, Step& step, const Run& run);
   void view(Tensor& tensor, int buffer, std::span<const Expr> shape, const Run& run) const;
-  [[nodiscard]] const std::shared_ptr<void>& owner_of(const schedule::Buffer& buffer, const Run& run) const;
+  [[nodiscard]] const std::shared_ptr<void>& owner_of(int id, const Run& run) const;
   [[nodiscard]] std::int64_t read_scalar(const void* memory, DType dtype, Stream stream) const;
   void measure(const schedule::Kernel& kernel, Stream stream);
   void call_plugin(const schedule::Kernel& kernel, Step& step, const Run& run);
@@ -93,7 +77,9 @@ class Runner {
   const schedule::Backend& backend_;
   std::shared_ptr<Workspace> workspace_;
   std::unique_ptr<schedule::Launcher> launcher_;
-  std::vector<Segment> segments_;
+  /// By segment.
+  std::vector<Arena> arenas_;
+  std::vector<std::vector<const ir::Requirement*>> requirements_;
   /// By symbol: the first segment that knows it.
   std::vector<std::size_t> known_from_;
   Ints symbols_;

@@ -9,6 +9,14 @@
 #include "engine/weights.hpp"
 
 namespace isobit {
+namespace engine {
+
+struct ProfilePlan {
+  TypicalSizes typical;
+  CompiledPlan compiled;
+};
+
+}  // namespace engine
 
 struct Engine::State {
   /// Its graph lacks the elements of large constants, which `weights` has.
@@ -19,11 +27,18 @@ struct Engine::State {
   std::vector<PluginInfo> plugins{};
   std::string target{}, fingerprint{};
   std::vector<TensorInfo> inputs{}, outputs{};
-  engine::TypicalSizes typical{};
+  /// The ports and the symbols, with sizes that hold for every profile. It has no kernels.
+  schedule::Plan interface{};
+  /// For the error of an engine that cannot run here.
+  std::string obstacle_note{};
   std::unique_ptr<schedule::Backend> backend{};
-  std::unique_ptr<engine::CompiledPlan> compiled{};
+  /// By profile; one if there is none.
+  std::vector<engine::ProfilePlan> plans{};
+  /// Of the plans' constants, each counted once.
+  std::size_t weight_bytes = 0;
 
-  [[nodiscard]] const schedule::Plan& plan() const { return *compiled->plan; }
+  /// The bytes of the largest arena that is laid out at a profile's bounds.
+  [[nodiscard]] std::int64_t reserved_bytes() const;
   /// The module's graph with all its constants. It may have to unpack them.
   [[nodiscard]] ir::Graph canonical_graph() const;
 };

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "base/interrupt.hpp"
 #include "isobit/isobit.hpp"
 #include "schedule/plan.hpp"
 
@@ -59,6 +60,10 @@ class Backend {
   /// Copies in the order of `stream`. Host memory is safe to touch only after synchronize().
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) const = 0;
   virtual void synchronize(Stream stream) const = 0;
+  /// A copy to or from the host waits for the stream's earlier work, where no interrupt can end it. This waits first.
+  void await_copy(Stream stream) const {
+    if (is_interruptible()) synchronize(stream);
+  }
   /// Waits for all streams, unless `next` is being captured, which forbids that. Returns whether it waited.
   [[nodiscard]] virtual bool drain(Stream next) const = 0;
   /// If `stream` is being captured, makes these buffers last as long as the graph. A launcher does so for its own.
@@ -75,6 +80,8 @@ class Artifacts {
  public:
   virtual ~Artifacts() = default;
   [[nodiscard]] virtual std::optional<std::string> kept(const Hash& key) const = 0;
+  /// Whether the engine file holds this value under any key. Keys change with the generated code, and so with releases.
+  [[nodiscard]] virtual bool mentions(const std::string& value) const = 0;
   virtual void keep(const Hash& key, const std::string& value) = 0;
   [[nodiscard]] virtual std::optional<std::string> cached(const Hash& key) const = 0;
   virtual void cache(const Hash& key, const std::string& value) = 0;

@@ -37,7 +37,10 @@ class Gaps {
 
 std::int64_t room_for(std::int64_t bytes) { return round_up(std::max<std::int64_t>(bytes, 1), kBufferAlignment); }
 
-MemoryPlan place_in_order(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
+/// By the buffer's number.
+using Bytes = std::function<std::int64_t(int)>;
+
+MemoryPlan place_in_order(const Plan& plan, int first, int end, const Bytes& room) {
   MemoryPlan memory;
   Gaps gaps;
   std::multimap<int, std::pair<std::int64_t, std::int64_t>> live;  // by the last kernel that needs it
@@ -48,7 +51,7 @@ MemoryPlan place_in_order(const Plan& plan, int first, int end, std::span<const 
     for (const int id : plan.kernels[step].buffers) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.kind != Buffer::Kind::temporary || buffer.first != step) continue;
-      const std::int64_t bytes = bytes_of(buffer, symbols);
+      const std::int64_t bytes = room(id);
       const std::int64_t padded = room_for(bytes);
       const std::int64_t offset = gaps.take(padded);
       live.emplace(buffer.last, std::pair{offset, offset + padded});
@@ -81,18 +84,37 @@ MemoryPlan place_largest_first(const Plan& plan, std::vector<MemoryPlan::Entry> 
 }
 
 /// An empty plan in which the largest output of these kernels lends its memory, if that is worth having.
-MemoryPlan with_lender(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
+MemoryPlan with_lender(const Plan& plan, int first, int end, const Bytes& available) {
   constexpr std::int64_t kLeastLent = 1 << 20;
   MemoryPlan memory;
   for (const PortPlan& output : plan.outputs) {
     const Buffer& buffer = plan.buffers[output.buffer];
     if (buffer.first < first || buffer.first >= end) continue;
-    const std::int64_t aligned = (bytes_of(buffer, symbols) / kBufferAlignment - 1) * kBufferAlignment;
+    const std::int64_t aligned = (available(output.buffer) / kBufferAlignment - 1) * kBufferAlignment;
     if (aligned < std::max(kLeastLent, memory.lent)) continue;
     memory.lender = output.buffer;
     memory.lent = aligned;
   }
   return memory;
+}
+
+MemoryPlan place(const Plan& plan, int first, int end, const Bytes& room, const Bytes& available) {
+  constexpr std::size_t kMostToSort = 1000;
+  MemoryPlan best = place_in_order(plan, first, end, room);
+  if (best.entries.size() > kMostToSort) return best;
+  const auto consider = [&, entries = best.entries](MemoryPlan empty) {
+    MemoryPlan memory = place_largest_first(plan, entries, std::move(empty));
+    if (memory.bytes < best.bytes) best = std::move(memory);
+  };
+  consider({});
+  if (MemoryPlan lending = with_lender(plan, first, end, available); lending.lender >= 0) consider(std::move(lending));
+  return best;
+}
+
+std::int64_t saturated_bytes(const Buffer& buffer, std::int64_t elements) {
+  std::int64_t bytes = 0;
+  const bool overflows = __builtin_mul_overflow(std::max<std::int64_t>(elements, 0), size_of(buffer.dtype), &bytes);
+  return overflows ? std::numeric_limits<std::int64_t>::max() : bytes;
 }
 
 }  // namespace
@@ -101,17 +123,39 @@ std::int64_t bytes_of(const Buffer& buffer, std::span<const std::int64_t> symbol
   return static_cast<std::int64_t>(Tensor{.dtype = buffer.dtype, .shape = {buffer.elements.evaluate(symbols)}}.bytes());
 }
 
+std::int64_t most_bytes_of(const Buffer& buffer) {
+  return saturated_bytes(buffer, buffer.elements.tight_bounds().high);
+}
+
 MemoryPlan plan_memory(const Plan& plan, int first, int end, std::span<const std::int64_t> symbols) {
-  constexpr std::size_t kMostToSort = 1000;
-  MemoryPlan best = place_in_order(plan, first, end, symbols);
-  if (best.entries.size() > kMostToSort) return best;
-  const auto consider = [&, entries = best.entries](MemoryPlan empty) {
-    MemoryPlan memory = place_largest_first(plan, entries, std::move(empty));
-    if (memory.bytes < best.bytes) best = std::move(memory);
+  const Bytes exact = [&](int id) { return bytes_of(plan.buffers[id], symbols); };
+  return place(plan, first, end, exact, exact);
+}
+
+MemoryPlan plan_roomy_memory(const Plan& plan, int first, int end, const Bytes& room) {
+  // An output lends only what it has at every size.
+  return place(plan, first, end, room,
+               [&](int id) { return saturated_bytes(plan.buffers[id], plan.buffers[id].elements.bounds().low); });
+}
+
+std::optional<MemoryPlan> plan_memory_at_bounds(const Plan& plan, int first, int end, std::int64_t most_bytes) {
+  bool is_vast = false;
+  MemoryPlan memory = plan_roomy_memory(plan, first, end, [&](int id) {
+    const std::int64_t bytes = is_vast ? 0 : most_bytes_of(plan.buffers[id]);
+    is_vast = is_vast || bytes > most_bytes;
+    return is_vast ? 0 : bytes;
+  });
+  if (is_vast || memory.bytes > most_bytes) return std::nullopt;
+  return memory;
+}
+
+bool fits(const MemoryPlan& memory, const Plan& plan, std::span<const std::int64_t> symbols) {
+  const auto bytes = [&](int id) {
+    return saturated_bytes(plan.buffers[id], plan.buffers[id].elements.evaluate(symbols));
   };
-  consider({});
-  if (MemoryPlan lending = with_lender(plan, first, end, symbols); lending.lender >= 0) consider(std::move(lending));
-  return best;
+  return (memory.lender < 0 || bytes(memory.lender) >= memory.lent + kBufferAlignment) &&
+         std::ranges::all_of(memory.entries,
+                             [&](const MemoryPlan::Entry& entry) { return bytes(entry.buffer) <= entry.bytes; });
 }
 
 }  // namespace isobit::schedule

@@ -39,7 +39,7 @@ void run_once(const Engine& engine) {
   }
   // A small graph can need much memory, as a convolution with vast padding does. A sanitizer would take that for a
   // fault.
-  engine::Runner(*engine.state().compiled, *engine.state().backend, kWorkspace).call(inputs, nullptr);
+  engine::Runner(engine.state().plans[0].compiled, *engine.state().backend, kWorkspace).call(inputs, nullptr);
   context.enqueue();
 }
 

@@ -30,14 +30,7 @@ Bench::Bench(const Engine& engine, std::span<const Tensor> inputs, int device)
   // The same inputs give the same shapes, also where those depend on data.
   context_.enqueue(stream_.get(), backend_.memory());
   for (const TensorInfo& output : engine.outputs()) outputs_.push_back(mirror(context_.output(output.name)));
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    const std::string& name = engine.outputs()[i].name;
-    if (std::ranges::count(engine.inputs(), name, &TensorInfo::name) == 0) {
-      context_.bind(name, outputs_[i].device);
-    } else {
-      outputs_[i].device = context_.output(name);
-    }
-  }
+  for (std::size_t i = 0; i < outputs_.size(); ++i) context_.bind_output(engine.outputs()[i].name, outputs_[i].device);
 }
 
 Bench::Mirror Bench::mirror(const Tensor& tensor) const {

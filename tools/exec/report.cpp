@@ -82,17 +82,22 @@ std::string times_as_json(std::span<const Run> runs) {
 }
 
 std::string kernel_profile(const Engine& engine, std::span<const double> times) {
-  const schedule::Plan& plan = engine.state().plan();
   const double total = std::reduce(times.begin(), times.end());
   std::string text = format("=== Profile ===\n{:>10} {:>8}  {}\n", "Time(ms)", "Time(%)", "Kernel");
-  for (std::size_t step = 0; step < times.size(); ++step) {
-    const schedule::Kernel& kernel = plan.kernels[step];
-    const std::string nodes = join(kernel.origins, " + ", [&](int position) {
-      const ir::Origin& origin = plan.origins[position];
-      return origin.name.empty() ? origin.type : origin.name;
-    });
-    text += format("{:10.4f} {:8.1f}  {}: {}\n", times[step], total == 0 ? 0 : 100 * times[step] / total,
-                   name_of(kernel.kind()), nodes);
+  for (const engine::ProfilePlan& each : engine.state().plans) {
+    const schedule::Plan& plan = *each.compiled.plan;
+    const std::span own = times.first(plan.kernels.size());
+    times = times.subspan(own.size());
+    if (total != 0 && std::reduce(own.begin(), own.end()) == 0) continue;  // Another profile ran.
+    for (std::size_t step = 0; step < own.size(); ++step) {
+      const schedule::Kernel& kernel = plan.kernels[step];
+      const std::string nodes = join(kernel.origins, " + ", [&](int position) {
+        const ir::Origin& origin = plan.origins[position];
+        return origin.name.empty() ? origin.type : origin.name;
+      });
+      text += format("{:10.4f} {:8.1f}  {}: {}\n", own[step], total == 0 ? 0 : 100 * own[step] / total,
+                     name_of(kernel.kind()), nodes);
+    }
   }
   return text + format("{:10.4f} {:8.1f}  Total", total, 100.0);
 }

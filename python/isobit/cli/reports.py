@@ -64,18 +64,23 @@ def print_description(description: Description) -> None:
     ]
     if ranges:
         print_table("Profiles", (">#", "input", "min", "opt", "max"), ranges)
-    kernels = (
-        (index, k["kind"], k["shape"], k["config"], ", ".join(node["name"] or node["type"] for node in k["fused"]))
-        for index, k in enumerate(description["kernels"])
-    )
-    print_table("Kernels", (">#", "kind", "shape", "configuration", "fused nodes"), kernels)
+    for profile, listed in itertools.groupby(enumerate(description["kernels"]), lambda entry: entry[1]["profile"]):
+        kernels = (
+            (index, k["kind"], k["shape"], k["config"], ", ".join(node["name"] or node["type"] for node in k["fused"]))
+            for index, k in listed
+        )
+        title = f"Kernels of profile {profile}" if len(description["profiles"]) > 1 else "Kernels"
+        print_table(title, (">#", "kind", "shape", "configuration", "fused nodes"), kernels)
     buffers = ((b["offset"], size_text(b["bytes"]), b["first"], b["last"]) for b in description["memory"]["buffers"])
     print_table("Memory plan", (">offset", ">size", ">first kernel", ">last kernel"), buffers)
 
 
 def kernel_profile(description: Description, times: Sequence[float]) -> list[dict[str, Any]]:
-    """Each kernel with its time, `ms`, and on a GPU with `floor_ms`: the least that an H100 could take."""
+    """Each kernel that ran with its time, `ms`, and on a GPU with `floor_ms`: the least that an H100 could take."""
     profile = [kernel | {"ms": ms} for kernel, ms in zip(description["kernels"], times, strict=True)]
+    if profile:
+        ran = max(profile, key=lambda k: k["ms"])["profile"]
+        profile = [k for k in profile if k["profile"] == ran]
     if description["target"] != "cpu":
         for k in profile:
             k["floor_ms"] = max(k["flops"] / _H100_FLOPS_PER_MS, k["bytes"] / _H100_BYTES_PER_MS, _H100_LAUNCH_MS)

@@ -42,7 +42,7 @@ class ICudaEngine(Object):
 
     @property
     def num_layers(self) -> int:
-        return len(self._ports.description["kernels"])
+        return sum(kernel["profile"] == 0 for kernel in self._ports.description["kernels"])
 
     @property
     def device_memory_size(self) -> int:

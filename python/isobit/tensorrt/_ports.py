@@ -21,8 +21,9 @@ class Ports:
     def __init__(self, engine: _core.Engine) -> None:
         self.description = json.loads(engine.describe())
         from_data = self.description["data_dependent"]
+        distinct = {y.name: y for y in engine.outputs}  # a model may list an output twice
         self.inputs = [Port(x.name, x, True, []) for x in engine.inputs]
-        self.outputs = [Port(y.name, y, False, from_data.get(y.name, [])) for y in engine.outputs]
+        self.outputs = [Port(name, y, False, from_data.get(name, [])) for name, y in distinct.items()]
         self.all = self.inputs + self.outputs
         self.by_name = {port.name: port for port in self.all}
         self.profiles = self.description["profiles"] or [{}]

@@ -95,6 +95,13 @@ TEST_F(CApi, BuildsAndRunsAsCppDoes) {
   other.bind("image", x);
   other.enqueue();
   EXPECT_EQ(std::memcmp(scores.data, other.output("scores").data, other.output("scores").bytes()), 0);
+
+  std::array<float, 20> room{};
+  scores.data = room.data();
+  EXPECT_TRUE(says(isobit_context_bind_output(context, "image", &image), "is not an output"));
+  ASSERT_EQ(message_of(isobit_context_bind_output(context, "scores", &scores)), "");
+  ASSERT_EQ(message_of(isobit_context_enqueue(context, nullptr)), "");
+  EXPECT_TRUE(std::equal(room.begin(), room.end(), other.output("scores").as<float>()));
 }
 
 TEST_F(CApi, ModelsAndEnginesTravelThroughMemory) {

@@ -152,6 +152,27 @@ TEST_P(Steady, ARunAllocatesNothingThoughShapesAndBuffersChange) {
   }
 }
 
+TEST_P(Steady, AShapeThatWasNeverSeenAllocatesNothing) {
+  const Engine engine = build_small(true, Precision::fp16, 1);
+  // The first gives a CPU's thread its largest task.
+  std::vector<Ints> shapes{{8, 64, kWidth}, {1, 1, kWidth}};
+  for (std::int64_t length = 2; length < 64; ++length) shapes.push_back({1 + length % 8, length, kWidth});
+  const std::vector<Example> examples = examples_for(engine, shapes);
+  const Tensor room = Tensor::allocate(DType::f32, shapes[0]);
+  Tensor y = room;
+  Context context = engine.create_context();
+  for (const Example& example : examples) {
+    const std::int64_t before = allocations_so_far();
+    y.shape = example.y.shape;
+    context.bind("x", example.x);
+    context.bind("y", y);
+    context.enqueue();
+    const std::int64_t made = allocations_so_far() - before;
+    EXPECT_TRUE(&example < &examples[2] || made == 0) << made << " at a length of " << y.shape[1];
+    EXPECT_EQ(std::memcmp(y.data, example.y.data, y.bytes()), 0);
+  }
+}
+
 TEST_P(Steady, EightThreadsGiveTheBitsOfOneWithFlatMemory) {
   constexpr int kThreads = 8;
   constexpr std::int64_t kRuns = 100'000;

@@ -55,7 +55,9 @@ def result_of(tmp_path):
     def result_of(script, model=of_kernels, **options):
         isobit.build(model(), target="sm_90", plugins=WIDEN, **options).save(file)
         command = [sys.executable, "-c", f"{PRELUDE}\n{script}\nprint(json.dumps(result))", driver, file]
-        return json.loads(native.run(*command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}).stdout)
+        return json.loads(
+            native.run(*command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, timeout=60).stdout
+        )
 
     return result_of
 
@@ -117,3 +119,69 @@ result = driver.bytes_held()
 driver.destroy_graphs()
 """
     assert result_of(script) == 0
+
+
+COUNTS = """
+def counts():
+    return [driver.allocations_made(), driver.graphs_made(), driver.kernels_launched(), driver.nodes_updated()]
+def cost_of(batches):
+    before = counts()
+    for batch in batches:
+        run(batch)
+    return dict(zip(["allocations", "graphs", "launches", "updates"], np.subtract(counts(), before).tolist()))
+"""
+NOTHING = {"allocations": 0, "graphs": 0, "launches": 0, "updates": 0}
+
+
+def batches(*ranges):
+    return [{"x": [(batch, 2) for batch in each]} for each in ranges]
+
+
+def test_a_new_shape_only_updates_the_graph_of_its_profile(result_of):
+    script = """
+cost_of([1, 1, 100, 100])
+result = cost_of([*range(2, 100), *range(200, 100, -1)]), built, driver.bytes_held() - built, engine.describe()
+"""
+    cost, weights, held, description = result_of(COUNTS + script, shapes=batches((1, 1, 99), (100, 100, 200)))
+    assert cost == NOTHING | {"updates": 198 * len(description["kernels"]) // 2}
+    memory = description["memory"]
+    assert memory["weights"] <= weights <= memory["weights"] + 1024
+    assert 200 * ROW <= memory["reserved"] <= held <= memory["reserved"] + PORTS
+
+
+@pytest.mark.parametrize("options", [{}, {"shapes": batches((1, 1, 1 << 30))}, {"workspace": 1001 * ROW}])
+def test_sizes_without_useful_bounds_grow_the_memory_rarely(result_of, options):
+    script = "cost_of([100, 100]); result = cost_of(range(101, 1001)), driver.bytes_held() - built"
+    cost, held = result_of(COUNTS + script, **options)
+    # Six steps of a half reach ten times the size, for the workspace and for the copies of both ports.
+    assert cost["allocations"] <= 3 * 6
+    assert cost["graphs"] == cost["launches"] == 0
+    assert held < 4000 * ROW
+
+
+def test_shapes_that_take_turns_soon_need_no_update(result_of):
+    script = "cost_of([1, 0, 3, 5, 7] * 6); result = cost_of([7, 3, 1, 0, 5] * 3)"
+    assert result_of(COUNTS + script, shapes=batches((0, 1, 8))) == NOTHING
+
+
+def test_a_graph_that_lacks_kernels_is_made_again_once(result_of):
+    script = "cost_of([0, 0, 1]); result = cost_of([2, 3, 4, 5])"
+    assert result_of(COUNTS + script, shapes=batches((0, 1, 8))) | {"updates": 0} == NOTHING
+
+
+def test_ctrl_c_ends_a_wait_for_the_gpu(result_of):
+    script = """
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+result = 0
+for work in (lambda: run(3), lambda: engine.time({"x": np.zeros((3, 2), np.float32)})):
+    driver.be_busy(True)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    try:
+        work()
+    except KeyboardInterrupt:
+        result += 1
+    driver.be_busy(False)
+    run(3)
+"""
+    assert result_of(script) == 2

@@ -108,6 +108,31 @@ def test_code_that_is_too_new_for_the_driver_is_refused_or_compiled_again(machin
         machine(LOAD_STRICTLY, nvrtc=[], driver=driver)
 
 
+@pytest.mark.parametrize(("version", "early"), [(12020, False), (12030, True)])
+def test_a_driver_from_535_on_gets_graphs_that_it_knows(machine, version, early):
+    script = f"""
+import numpy
+driver = ctypes.CDLL("libcuda.so.1")
+driver.pose_as({version}, 90, 0)
+engine = isobit.build({str(native.LENET)!r}, tune="none", cache=pathlib.Path("..") / "lenet")
+engine.time({{"image": numpy.zeros((1, 1, 28, 28), "f")}})
+assert driver.edges_made({early}) == len(engine.describe()["kernels"]) - 1 and driver.edges_made({not early}) == 0
+"""
+    machine(script, nvrtc=[12], driver=12)
+
+
+def test_a_file_whose_keys_have_changed_is_tuned_again_or_says_why_not(machine):
+    """Kernels for another path have other keys, as those of another release do."""
+    forced = "import os; os.environ['ISOBIT_FORCE_GPU_PATH'] = 'sm_80'\n"
+    machine(forced + SAVE, nvrtc=[13])
+    load = "import logging; logging.basicConfig(level='INFO'); isobit.load('e.isobit', target='sm_90', cache='cache')"
+    assert machine(load, nvrtc=[13], driver=13).stderr.count("compiled and tuned again") == 1
+    no_gpu = 'ctypes.CDLL("libcuda.so.1").pose_as(13000, 90, 100)\n'
+    assert machine(no_gpu + load, nvrtc=[13], driver=13).stderr.count("UserWarning: The engine file's tuning") == 1
+    assert "another release" not in machine(forced + load, nvrtc=[], driver=13).stderr
+    assert "this release of isobit" in machine(LOAD_STRICTLY, nvrtc=[], driver=13, status=1).stderr
+
+
 def test_the_cache_gives_no_code_of_another_nvrtc(machine):
     machine("build()", nvrtc=[13])
     machine(SAVE, nvrtc=[12])

@@ -53,6 +53,7 @@ def test_a_stored_engine_keeps_its_fingerprint_whatever_its_names():
     assert isobit.build(model, target="cpu").inputs == stored.inputs
 
 
+@pytest.mark.filterwarnings("ignore:The engine file.s tuning")
 def test_stored_gpu_code_does_not_keep_an_engine_from_a_gpu():
     name = "engine_format_1_gpu_code.isobit"
     assert isobit.load(DATA / name, target="sm_90").fingerprint == RECORDED[name]["fingerprint"]
