@@ -17,7 +17,8 @@ namespace {
 namespace nb = nanobind;
 using aten::Term;
 
-/// A tuple is ("tensor", key), ("variable", position) or (operation, a, b).
+/// A tuple is ("tensor", key), ("number", key), ("variable", position), (operation, a, b) or ("float", operation, a,
+/// b).
 Term to_term(nb::handle given) {
   using enum Term::Kind;
   if (given.is_none()) return {};
@@ -31,7 +32,11 @@ Term to_term(nb::handle given) {
     return term;
   }
   auto tag = nb::cast<std::string>(given[0]);
-  if (nb::len(given) == 2) return {.kind = tag == "tensor" ? tensor : variable, .integer = nb::cast<int>(given[1])};
+  if (tag == "float")
+    return {
+        .kind = real_formula, .text = nb::cast<std::string>(given[1]), .items = {to_term(given[2]), to_term(given[3])}};
+  if (nb::len(given) == 2)
+    return {.kind = tag == "tensor" ? tensor : tag == "number" ? number : variable, .integer = nb::cast<int>(given[1])};
   return {.kind = formula, .text = std::move(tag), .items = {to_term(given[1]), to_term(given[2])}};
 }
 

@@ -62,7 +62,9 @@ def view(value: Any, *, writable: bool, device: int, stream: int) -> _core.Tenso
     if not hasattr(value, "__dlpack__"):
         raise Error(f"it is of type {type(value).__name__}; pass a NumPy array or a tensor that supports DLPack")
     if is_torch(value):
-        value = value.detach()
+        if value.is_neg() and (writable or value.is_cuda):
+            raise Error("it is a negated view, whose memory holds the opposite values; pass its resolve_neg()")
+        value = value.detach().resolve_neg()
     try:
         kind, index = value.__dlpack_device__()
         if kind not in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED):

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ops/elementwise.hpp"
 
 namespace isobit::aten {
 namespace {
@@ -69,11 +70,20 @@ std::vector<OptionalValue> Call::optional_tensors(Key key) const {
   return values;
 }
 
-Value Call::converted(Key key, DType dtype) const {
-  const Term& given = term(key);
-  if (given.kind == Kind::tensor) return cast(tensor_of(given), dtype);
-  return (given.kind == Kind::real ? ops::Operand(given.real) : ops::Operand(size(key))).as(builder(), dtype);
+Value Call::value_of(const Term& given, DType dtype) const {
+  if (given.kind == Kind::tensor || given.kind == Kind::number)
+    return cast(scope_.value(static_cast<int>(given.integer)), dtype);
+  if (given.kind != Kind::real_formula)
+    return (given.kind == Kind::real ? ops::Operand(given.real) : ops::Operand(scope_.size(given)))
+        .as(builder(), dtype);
+  static const std::map<std::string_view, Fn> kOperations{
+      {"+", Fn::add}, {"-", Fn::sub}, {"*", Fn::mul}, {"/", Fn::div}};
+  const Value a = value_of(given.items.at(0), DType::f64);
+  const Value b = value_of(given.items.at(1), DType::f64);
+  return cast(given.text == "**" ? ops::power(a, b) : ops::map(kOperations.at(given.text), {a, b}), dtype);
 }
+
+Value Call::converted(Key key, DType dtype) const { return value_of(term(key), dtype); }
 
 Value Call::operand(Key key, DType dtype) const {
   const bool is_scalar = !is_tensor(key) || (tensor(key).rank() == 0 && tensor(key).dtype() != dtype);
@@ -85,7 +95,8 @@ DType Call::common_type(Key a, Key b) const {
   const auto standing = [&](Key key) -> std::pair<int, DType> {
     if (is_tensor(key)) return {tensor(key).rank() == 0 ? 1 : 2, tensor(key).dtype()};
     const Kind kind = term(key).kind;
-    return {0, kind == Kind::real ? DType::f32 : kind == Kind::flag ? DType::boolean : DType::i64};
+    const bool is_real = kind == Kind::real || kind == Kind::number || kind == Kind::real_formula;
+    return {0, is_real ? DType::f32 : kind == Kind::flag ? DType::boolean : DType::i64};
   };
   const auto [low, high] = std::minmax({standing(a), standing(b)});
   const bool both_count = low.first == high.first || category_of(low.second) > category_of(high.second);

@@ -60,6 +60,7 @@ class Call {
  private:
   [[nodiscard]] const Term& term(Key key) const;
   [[nodiscard]] Value tensor_of(const Term& term) const;
+  [[nodiscard]] Value value_of(const Term& given, DType dtype) const;
   [[nodiscard]] const Type& result() const;
 
   Scope& scope_;

@@ -15,14 +15,16 @@ namespace isobit::aten {
 struct Term {
   enum class Kind : std::uint8_t {
     none,
-    flag,      // integer
-    integer,   // integer
-    real,      // real
-    text,      // text; an element type goes by its name
-    list,      // items
-    tensor,    // integer: a key of Program::tensors
-    variable,  // integer: a position in Program::variables
-    formula,   // text: one of + * // % min max; items: its two operands
+    flag,          // integer
+    integer,       // integer
+    real,          // real
+    text,          // text; an element type goes by its name
+    list,          // items
+    tensor,        // integer: a key of Program::tensors
+    number,        // integer: the key of a float64 scalar, which stands for a Python float that varies
+    variable,      // integer: a position in Program::variables
+    formula,       // text: one of + * // % min max; items: its two operands
+    real_formula,  // text: one of + - * / **, in float64; items: its two operands
   };
 
   Kind kind = Kind::none;

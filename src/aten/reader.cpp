@@ -39,7 +39,7 @@ void translate(Scope& scope, const Step& step) {
 void assume(Scope& scope, const Term& term) {
   scope.declare_variables(term);
   for (const Term& item : term.items) assume(scope, item);
-  if (term.kind != Term::Kind::tensor) return;
+  if (term.kind != Term::Kind::tensor && term.kind != Term::Kind::number) return;
   const auto tensor = static_cast<int>(term.integer);
   for (const Term& size : scope.type(tensor).shape) scope.declare_variables(size);
   scope.define_input(tensor, "operand");

@@ -9,9 +9,9 @@ from torch import fx
 
 from isobit import _core, _tensors
 from isobit.torch._layout import inverse, storage_order
-from isobit.torch._partition import Partition, aten, is_write
+from isobit.torch._partition import Partition, aten, is_view, is_write
 from isobit.torch._sizes import Term, evaluate, is_variable, variables_in
-from isobit.torch._steps import is_item
+from isobit.torch._steps import is_float, is_item
 
 
 @dataclass
@@ -98,7 +98,11 @@ class Assembly:
 
         arguments = []
         for node in ordered:
-            if node not in partition.weights:
+            if is_float(node):
+                part.inputs.append(steps.key(node))
+                options = {"dtype": torch.float64, "device": self._device}
+                arguments.append(self.graph.call_function(aten.scalar_tensor.default, (self._value(node),), options))
+            elif node not in partition.weights:
                 key, order = self._stored(node)
                 part.inputs.append(key)
                 arguments.append(self._permuted(self._value(node), order))
@@ -169,6 +173,8 @@ class Assembly:
         if partition.has_step(node) and node not in partition.floating:
             return self._output(node)
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._value)
+        if node.target is aten.view_as_real.default:  # a call may bring a conjugated view, which this refuses
+            args = (self.graph.call_function(aten.resolve_conj.default, args),)
         # The strides that allowed a view while tracing may not be those of a call.
         viewing = node.target in (aten.view.default, aten._unsafe_view.default)
         return self.graph.call_function(aten.reshape.default if viewing else node.target, args, kwargs)
@@ -188,8 +194,9 @@ class Assembly:
         One that views a buffer's new value does not view the buffer, which the next call overwrites.
         """
         pairs = [fx.map_arg(node.args, self._value) for node in writes]
-        for node in self._partition.floating if writes else ():
-            self._values.pop(node, None)
+        for node in self._partition.levels if writes else ():
+            if node in self._partition.floating or is_view(node.args[0] if is_item(node) else node):
+                self._values.pop(node, None)
         for node, pair in zip(writes, pairs, strict=True):
             written = self.graph.call_function(aten.copy_.default, pair)
             self._values[node] = self._values[node.args[1]] = written if node.args[0].op == "placeholder" else pair[1]

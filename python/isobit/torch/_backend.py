@@ -15,10 +15,9 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.export import Dim
 
-from isobit._core import Error
-from isobit.torch import _export, _pipeline, _settings
+from isobit.torch import _export, _floats, _pipeline, _settings
+from isobit.torch._changes import Watch
 from isobit.torch._module import CompiledModule
 from isobit.torch._settings import Settings
 
@@ -33,6 +32,7 @@ def backend(
 
 def backend_with(settings: Settings) -> Callable[[fx.GraphModule, Sequence[Any]], Any]:
     def isobit(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+        _floats.open_float_arguments()
         return _Variants(graph, examples, settings).call
 
     return isobit
@@ -79,12 +79,7 @@ class _Variant:
     module: CompiledModule
     frozen: list[int]
     """The positions of the weights that the graph does not itself change."""
-    stamps: list[tuple[int, int]]
-
-
-def _stamps(arguments: Sequence[Any], positions: list[int]) -> list[tuple[int, int]]:
-    weights = [arguments[position] for position in positions]
-    return [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
+    watch: Watch
 
 
 class _Variants:
@@ -93,7 +88,11 @@ class _Variants:
         nodes = graph.graph.find_nodes(op="placeholder")
         traced = [node.meta.get("example_value") for node in nodes]
         self.weights = [i for i, node in enumerate(nodes) if _is_weight(node, examples[i])]
-        self.numbers = [i for i, node in enumerate(nodes) if _is_number(node) and i not in self.weights]
+        floats = {i: node for i, node in enumerate(nodes) if _floats.is_float(node) and i not in self.weights}
+        self.numbers = [i for i, node in floats.items() if not _floats.can_be_input(node)]
+        """The floats that are constants of the engines."""
+        self._number_names = [nodes[i].name for i in self.numbers]
+        _floats.with_tensor_exponents(graph)
         self._axes = {
             i: {axis: size.node.expr for axis, size in enumerate(value.shape) if _varies(size)}
             for i, value in enumerate(traced)
@@ -108,15 +107,23 @@ class _Variants:
     def call(self, *arguments: Any) -> Any:
         if self._settings.dryrun and self._by_weights:
             return self.graph(*arguments)
-        key = (*[id(arguments[i]) for i in self.weights], *[arguments[i].item() for i in self.numbers])
+        key = (*[id(arguments[i]) for i in self.weights], *[arguments[i].item().hex() for i in self.numbers])
         inputs = [arguments[i] for i in self.inputs]
         for variant in self._by_weights.get(key, ()):
-            if _takes(variant.module, inputs):
-                if variant.stamps != _stamps(arguments, variant.frozen):
+            if variant.module._signature.takes(inputs):  # Dynamo's guards may allow more than the second trace's
+                if variant.watch.has_changed(arguments):
                     warnings.warn("a weight has changed, so isobit refits its engines, which is slow.", stacklevel=1)
                     self._refit(variant, arguments)
                 return variant.module.forward(*inputs)
         with self._lock:
+            if any(
+                known != key and known[: len(self.weights)] == key[: len(self.weights)] for known in self._by_weights
+            ):
+                warnings.warn(
+                    f"isobit compiles again for each value of {', '.join(self._number_names)}, which is slow. Pass it "
+                    "in a tensor; or as an argument, if only arithmetic, comparisons and fills use it.",
+                    stacklevel=1,
+                )
             module = self._compile(arguments)
             if key not in self._by_weights:
                 for position in self.weights:  # its id may come to mean another tensor
@@ -126,43 +133,27 @@ class _Variants:
                 return self.graph(*arguments)
             live = {buffer.data_ptr() for buffer in module.buffers()}
             frozen = [position for position in self.weights if arguments[position].data_ptr() not in live]
-            variants.append(_Variant(module, frozen, _stamps(arguments, frozen)))
+            variants.append(_Variant(module, frozen, Watch(arguments, frozen)))
         return module(*inputs)
 
     def _refit(self, variant: _Variant, arguments: Sequence[Any]) -> None:
         with self._lock:
             variant.module = self._compile(arguments, variant.module)
-            variant.stamps = _stamps(arguments, variant.frozen)
+            variant.watch = Watch(arguments, variant.frozen)
 
     def _compile(self, arguments: Sequence[Any], old: CompiledModule | None = None) -> Any:
         module, inputs = _Frozen(self, arguments), tuple(arguments[i] for i in self.inputs)
         device = _export.choose_device(module, inputs, None)
-        # The same tensor in two places must not become one input.
-        examples = tuple(torch.empty_like(x) if isinstance(x, torch.Tensor) else x for x in inputs)
-        shapes = tuple(
-            dict.fromkeys(self._axes[i], Dim.AUTO)
-            if i in self._axes
-            else Dim.AUTO
-            if type(x) is int and x >= 0
-            else None
-            for i, x in zip(self.inputs, inputs, strict=True)
-        )
-        program = _export.export_examples(module, examples, {}, {"inputs": shapes} if any(shapes) else None)
+        varying = [
+            self._axes.get(i, [0] if type(arguments[i]) is int and arguments[i] >= 0 else []) for i in self.inputs
+        ]
+        program = _export.export_like(module, inputs, varying)
         return _pipeline.compile_program(program, None, [], device, self._settings, old._runtimes() if old else None)
 
 
 def _forget(owner: "weakref.ref[_Variants]", key: tuple[Any, ...]) -> None:
     if variants := owner():
         variants._by_weights.pop(key, None)
-
-
-def _takes(module: CompiledModule, inputs: Sequence[Any]) -> bool:
-    """Dynamo's guards may allow more than those of the second trace."""
-    try:
-        module._signature.accept(inputs)
-    except Error:
-        return False
-    return True
 
 
 def _varies(size: object) -> bool:
@@ -172,10 +163,3 @@ def _varies(size: object) -> bool:
 def _is_weight(node: fx.Node, example: object) -> bool:
     is_static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
     return isinstance(example, nn.Parameter) or (is_static and "_buffers" in str(node.target))
-
-
-def _is_number(node: fx.Node) -> bool:
-    """Dynamo passes a float that may vary in a tensor on the host."""
-    value = node.meta.get("example_value")
-    is_wrapped = isinstance(value, torch.Tensor) and value.dtype == torch.float64 and value.device.type == "cpu"
-    return is_wrapped and all(user.op == "call_method" and user.target == "item" for user in node.users)

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -19,16 +19,18 @@ from torch.utils import _pytree as pytree
 
 from isobit import _core
 from isobit._core import Error
+from isobit.torch import _in_place
 from isobit.torch._input import Input, example
 from isobit.torch._script import ScriptInterpreter
 from isobit.torch._selection import Selection
+from isobit.torch._sizes import is_short_fraction
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 """Positional and keyword arguments, with an Input in the place of each tensor."""
 
 # Decompositions beyond PyTorch's core set, of operators that no builder is worth.
 _ALSO_DECOMPOSED = (
-    "_weight_norm_interface", "addmv", "amin", "aminmax", "bucketize", "col2im", "diagonal_scatter", "frac", "glu",
+    "_weight_norm_interface", "addmv", "amin", "aminmax", "bucketize", "col2im", "frac", "glu",
     "hypot", "index_add", "index_copy", "lerp", "native_dropout", "round", "std", "std_mean", "var", "var_mean",
 )  # fmt: skip
 
@@ -111,6 +113,8 @@ def export(module: nn.Module, arguments: Arguments, device: torch.device) -> Exp
         varying = {axis for axis, least in enumerate(spec.min_shape) if least != spec.max_shape[axis]}
         shape = [max(size, 2) if axis in varying else size for axis, size in enumerate(spec.opt_shape)]
         tensor = torch.empty(shape, dtype=spec.dtype, device=device, memory_format=spec.format)
+        if spec._strides is not None and tuple(shape) == spec.opt_shape:
+            tensor = tensor.new_empty_strided(shape, spec._strides)
         if varying:
             shapes[tensor] = {a: Dim.DYNAMIC(min=spec.min_shape[a], max=max(spec.max_shape[a], 3)) for a in varying}
         return tensor
@@ -119,11 +123,22 @@ def export(module: nn.Module, arguments: Arguments, device: torch.device) -> Exp
     return export_examples(module, args, kwargs, shapes if len(shapes) else None)
 
 
+def export_like(module: nn.Module, inputs: Sequence[Any], varying: Sequence[Iterable[int]]) -> ExportedProgram:
+    """For a `forward(*inputs)`. `varying` has the axes of each input that may vary; an integer counts as one axis."""
+    # The same tensor in two places must not become one input.
+    examples = tuple(x.new_empty_strided(x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in inputs)
+    shapes = tuple(
+        None if not axes else dict.fromkeys(axes, Dim.AUTO) if isinstance(x, torch.Tensor) else Dim.AUTO
+        for x, axes in zip(inputs, varying, strict=True)
+    )
+    return export_examples(module, examples, {}, {"inputs": shapes} if any(shapes) else None)
+
+
 def export_examples(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> ExportedProgram:
     if shapes is not None and not kwargs.keys() <= inspect.signature(module.forward).parameters.keys():
         module = Renamed(module, [*(f"input{i}" for i in range(len(args))), *kwargs])
     try:
-        with _tracing():
+        with _tracing(), _in_place.RecordIdleCopies():
             return torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
     except Error:
         raise
@@ -207,14 +222,47 @@ def _decompositions() -> dict[Any, Any]:
     table = torch.export.default_decompositions().materialize()
     table = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]) | table
     whole = {f"aten.{name}" for name in _core.AtenProgram.operators()}
-    return {op: function for op, function in table.items() if str(op) not in whole and op.namespace == "aten"}
+    einsum = table[torch.ops.aten.einsum.default]
+    table = {op: function for op, function in table.items() if str(op) not in whole and op.namespace == "aten"}
+    # PyTorch spells a product of two otherwise where a size is 1. For more it chooses their order, and one is a view.
+    table[torch.ops.aten.einsum.default] = lambda equation, operands, **options: (
+        NotImplemented if len(operands) == 2 else einsum(equation, operands, **options)
+    )
+    table |= dict.fromkeys([torch.ops.aten.index_fill.int_Scalar, torch.ops.aten.index_fill.int_Tensor], _index_fill)
+    resizes = [getattr(torch.ops.aten, name.split(".")[1]) for name in sorted(whole) if name.endswith(".vec")]
+    return table | {packet.vec: functools.partial(_resize_to_sizes, packet.default) for packet in resizes}
+
+
+def _index_fill(x: torch.Tensor, axis: int, index: torch.Tensor, value: Any) -> torch.Tensor:
+    """PyTorch's own decomposition is not functional unless x is row-major."""
+    fill = value.to(x.device, x.dtype) if isinstance(value, torch.Tensor) else x.new_full((), value)
+    rows = x if x.dim() else x[None]
+    return torch.ops.aten.index_put(rows, [*[None] * (axis % rows.dim()), index.reshape(-1)], fill).view(x.shape)
+
+
+def _resize_to_sizes(resize: Any, x: torch.Tensor, sizes: Sequence[Any] | None, *options: Any) -> Any:
+    """A size that varies, times a factor such as 1.7, is no formula of integers. So Python computes it."""
+    *corners, factors = options
+    if sizes is not None:
+        return NotImplemented
+    pairs = list(zip(x.shape[2:], factors, strict=True))
+    if all(isinstance(size, int) or is_short_fraction(factor) for size, factor in pairs):
+        return NotImplemented
+    return resize(x, [torch.sym_int(size * factor) for size, factor in pairs], *corners, *factors)
 
 
 def decompose(program: ExportedProgram, kept: list[Selection]) -> ExportedProgram:
     """Removes mutation, and spells out the operators that isobit lacks and the user does not name."""
     table = {op: f for op, f in _decompositions().items() if not any(names.names_operator(op) for names in kept)}
-    with _tracing():
-        decomposed = program.run_decompositions(table)
+    prepared = _in_place.prepared(program)
+    try:
+        with _tracing():
+            decomposed = prepared.run_decompositions(table)
+    except Exception as error:
+        raise Error(
+            f"PyTorch cannot make the module's trace functional: {error}\nRewrite that step, without work in place if "
+            "it has any."
+        ) from error
     for position, (before, after) in enumerate(zip(_output_types(program), _output_types(decomposed), strict=True)):
         if before != after:
             raise Error(

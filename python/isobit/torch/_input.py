@@ -44,6 +44,8 @@ class Input:
         if not isinstance(dtype, torch.dtype) or not isinstance(format, torch.memory_format):
             raise Error(f"an Input has dtype={dtype!r} and format={format!r}; use PyTorch's, such as torch.float32")
         self.dtype, self.format, self.name, self.tensor_domain = dtype, format, name, tensor_domain or (0, 2)
+        self._strides: Sequence[int] | None = None
+        """Those of an example, at `opt_shape`."""
 
     @property
     def shape(self) -> tuple[int, ...] | dict[str, tuple[int, ...]]:
@@ -55,7 +57,9 @@ class Input:
     def from_tensor(cls, tensor: torch.Tensor) -> "Input":
         formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
         dense = (format for format in formats if tensor.is_contiguous(memory_format=format))
-        return cls(tensor.shape, dtype=tensor.dtype, format=next(dense, torch.contiguous_format))
+        spec = cls(tensor.shape, dtype=tensor.dtype, format=next(dense, torch.contiguous_format))
+        spec._strides = tensor.stride()
+        return spec
 
     def example_tensor(self, optimization_profile_field: str = "opt_shape") -> torch.Tensor:
         """Random values on the host, in "min_shape", "opt_shape" or "max_shape"."""

@@ -13,6 +13,7 @@ from isobit import _engine
 from isobit._core import Error
 from isobit.torch import _files, _stored, _to_script
 from isobit.torch._export import Arguments
+from isobit.torch._layout_variants import LayoutVariants
 from isobit.torch._runtime import Runtime
 from isobit.torch._settings import Settings
 from isobit.torch._signature import Signature
@@ -60,12 +61,19 @@ class CompiledModule(nn.Module):
     """
 
     def __init__(
-        self, root: fx.GraphModule, signature: Signature, summary: str, settings: Settings, arguments: Arguments | None
+        self,
+        root: fx.GraphModule,
+        signature: Signature,
+        summary: str,
+        settings: Settings,
+        arguments: Arguments | None,
+        variants: LayoutVariants | None = None,
     ) -> None:
         super().__init__()
         self._root, self.summary = root, summary
         self._signature, self._settings, self._arguments = signature, settings, arguments
-        self._only = _only_engine(root) if signature.takes_only_tensors() else None
+        self._variants = variants
+        self._only = _only_engine(root) if signature.takes_only_tensors() and variants is None else None
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -77,6 +85,9 @@ class CompiledModule(nn.Module):
             return self._run(args, kwargs)
         leaves = self._signature.flatten(args, kwargs)
         self._signature.verify(leaves)
+        for port, leaf in zip(self._signature.ports, leaves, strict=True):
+            if port.needs_layout:
+                torch._assert_async(torch.ops.isobit.has_layout(leaf, *port.layout_lists()), port.layout_message())
         return self._signature.unflatten(self._root(*leaves))
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -87,7 +98,9 @@ class CompiledModule(nn.Module):
             except AttributeError:
                 signature.verify_arguments(args)  # names the argument that is no tensor
                 raise
-        return signature.unflatten(self._modules["_root"].forward(*signature.check(signature.flatten(args, kwargs))))
+        leaves = signature.check(signature.flatten(args, kwargs))
+        variant = None if self._variants is None else self._variants.module_for(leaves)
+        return signature.unflatten((variant or self)._modules["_root"].forward(*leaves))
 
     @property
     def engines(self) -> tuple[_engine.Engine, ...]:

@@ -6,6 +6,7 @@ weights and sizes alone, *floats*: it is computed again wherever it is needed, a
 
 import collections
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import torch
 from torch import fx
@@ -14,13 +15,20 @@ from torch.utils import _pytree as pytree
 from isobit.torch._selection import Selection
 from isobit.torch._settings import Settings
 from isobit.torch._sizes import NoTermError, Sizes, variables_in
-from isobit.torch._steps import Steps, is_item, is_tensor
+from isobit.torch._steps import Steps, is_float, is_item, is_tensor
 
 aten = torch.ops.aten
-NAMED = "named by the user"
 # A trace has these or not as its strides fall out, and these depend on whether the batch size is 1.
 _COPIES = (aten.clone.default, aten.copy.default)
 _NO_OPERATORS = (aten.sym_size.int, aten.sym_numel.default, aten._assert_async.default, aten._assert_async.msg)
+
+
+class Reason(NamedTuple):
+    """Why an operator runs in PyTorch."""
+
+    text: str
+    setting: Literal["torch_executed", "min_block_size"] | None = None
+    """The user's setting that it follows from, if any."""
 
 
 def is_view(node: fx.Node) -> bool:
@@ -41,8 +49,7 @@ class Partition:
         self.graph, self.sizes, self.steps = graph, sizes, Steps(sizes)
         self.mutated = {node.args[0] for node in graph.nodes if is_write(node)}
         self.weights = {node for node in graph.find_nodes(op="get_attr") if is_tensor(node)} - self.mutated
-        self.reasons: dict[fx.Node, str] = {}
-        """Why each operator that runs in PyTorch does."""
+        self.reasons: dict[fx.Node, Reason] = {}
         self.floating: set[fx.Node] = set()
         self.levels: dict[fx.Node, int] = {}
         """Of the nodes that are needed, in the graph's order."""
@@ -74,7 +81,7 @@ class Partition:
                 parts[level].append(node)
         return dict(sorted(parts.items()))
 
-    def fallbacks(self) -> dict[fx.Node, str]:
+    def fallbacks(self) -> dict[fx.Node, Reason]:
         return {node: self.reasons[node] for node in self.levels if node in self.reasons}
 
     @staticmethod
@@ -82,6 +89,8 @@ class Partition:
         """The rest is arithmetic on sizes, assertions and plumbing."""
         if is_item(node) or is_write(node) or node.target in _NO_OPERATORS:
             return False
+        if is_float(node) and all(x.op == "placeholder" for x in filter(is_tensor, node.all_input_nodes)):
+            return False  # how torch.compile passes a float
         return bool(_tensors_of(node)) or any(map(is_tensor, node.all_input_nodes))
 
     def _find_refusals(self, operators: list[fx.Node], settings: Settings) -> None:
@@ -91,15 +100,15 @@ class Partition:
         for node in operators:
             keeps_fp32 = wide.has_operator_of(node) | wide.has_module_of(node)
             if named_operators.has_operator_of(node) | named_modules.has_module_of(node):
-                self.reasons[node] = NAMED
+                self.reasons[node] = Reason("named by the user", "torch_executed")
                 continue
             try:
                 self.steps.add(node).keep_fp32 = keeps_fp32
             except NoTermError as error:
-                self.reasons[node] = str(error)
+                self.reasons[node] = Reason(str(error))
         described = list(self.steps.by_node)
         refusals = zip(described, self.steps.program(described).refusals(), strict=True)
-        self.reasons |= {node: reason for node, reason in refusals if reason}
+        self.reasons |= {node: Reason(text) for node, text in refusals if text}
         for selection in (named_operators, named_modules, wide):
             selection.warn_of_unmatched()
 
@@ -108,14 +117,14 @@ class Partition:
         for node in filter(self.has_step, operators):
             step = self.steps.by_node[node]
             whole = [node, *filter(is_item, node.users)]
-            varying = [operand for operand in step.operands if operand not in constant]
+            varying = [operand for operand in step.operands if operand not in constant and not is_float(operand)]
             if not varying and step.plugin_call is None:
                 constant.update(whole)
                 self.floating.update(whole)
                 continue
             checked = [node, *(step.operands if step.plugin_call else varying)]
             if other := next((x.device for n in checked for x in _tensors_of(n) if x.device != device), None):
-                self.reasons[node] = f"it has a tensor on {other}"
+                self.reasons[node] = Reason(f"it has a tensor on {other}")
             elif is_view(node):
                 self.floating.update(whole)
 
@@ -134,9 +143,11 @@ class Partition:
         if self.is_formula(node):
             yield from sources(variables_in(self.sizes.term(node.meta["val"])))
             return
-        yield from node.all_input_nodes
-        if self.has_step(node) and not is_item(node):
-            for operand in self.steps.by_node[node].operands:
+        has_step = self.has_step(node) and not is_item(node)
+        yield from (x for x in node.all_input_nodes if not (has_step and self.steps.float_formula(x)))
+        if has_step:
+            yield from sources(iter(self.steps.variables_of(node)))
+            for operand in filter(is_tensor, self.steps.by_node[node].operands):
                 yield from sources(variables_in(self.sizes.shape(operand.meta["val"])))
 
     def _assign_levels(self) -> None:
@@ -162,6 +173,6 @@ class Partition:
             return False
         least = max(settings.min_block_size, 1)
         small = [part for part in self.parts().values() if sum(n.target not in _COPIES for n in part) < least]
-        reason = f"its part is below min_block_size={least}"
+        reason = Reason(f"its part is below min_block_size={least}", "min_block_size")
         self.reasons |= {node: reason for part in small for node in part}
         return bool(small)

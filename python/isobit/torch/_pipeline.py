@@ -1,6 +1,7 @@
 """The way from a module to a compiled one."""
 
 import dataclasses
+import functools
 import inspect
 import json
 import logging
@@ -14,10 +15,12 @@ from torch.export import ExportedProgram
 
 from isobit import _core, _options
 from isobit._core import Error
-from isobit.torch import _export, _plugins, _report, _stored
+from isobit.torch import _export, _in_place, _plugins, _report, _stored
 from isobit.torch._assemble import Assembly, Part
 from isobit.torch._export import Arguments
 from isobit.torch._input import Input
+from isobit.torch._layout import layout_of
+from isobit.torch._layout_variants import LayoutVariants
 from isobit.torch._module import CompiledModule, EngineCall
 from isobit.torch._partition import Partition
 from isobit.torch._runtime import Runtime
@@ -54,7 +57,7 @@ def compile_program(
     with _export.quietly():
         functional = _export.decompose(program, kept)
         source = functional.module(check_guards=False)
-    _drop_metadata_checks(source.graph)
+    _drop_idle_nodes(source.graph)
     sizes = Sizes(source.graph, functional.range_constraints)
     if arguments is not None:
         _apply_ranges(source.graph, sizes, functional.call_spec.in_spec, arguments)
@@ -80,7 +83,13 @@ def compile_program(
         for i, part in enumerate(parts)
     }
     root = fx.GraphModule(assembly.attributes | calls, assembly.graph)
-    return CompiledModule(root, _signature(program, partition, parameters, device), summary, settings, arguments)
+    deciding = _in_place.inputs_whose_layout_matters(program)
+    signature, variants = _signature(program, partition, parameters, device, deciding), None
+    if deciding:
+        again = functools.partial(compile_program, arguments=None, parameters=[], device=device, settings=settings)
+        frozen = [node.target for node in partition.weights]
+        variants = LayoutVariants(program, frozen, signature, list(deciding), again)
+    return CompiledModule(root, signature, summary, settings, arguments, variants)
 
 
 def _tell(text: str, dryrun: bool | str) -> None:
@@ -98,9 +107,12 @@ def _parameters(module: Any, program: ExportedProgram) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
 
 
-def _drop_metadata_checks(graph: fx.Graph) -> None:
-    """They repeat the types of the trace, which every call is checked against."""
+def _drop_idle_nodes(graph: fx.Graph) -> None:
+    """Aliases, and checks that repeat the types of the trace, which every call is checked against."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.alias.default):
+        node.replace_all_uses_with(node.args[0])
         graph.erase_node(node)
 
 
@@ -162,14 +174,19 @@ def _build_part(
 
 
 def _signature(
-    program: ExportedProgram, partition: Partition, parameters: list[str], device: torch.device
+    program: ExportedProgram,
+    partition: Partition,
+    parameters: list[str],
+    device: torch.device,
+    deciding: dict[int, bool],
 ) -> Signature:
     sizes, ports = partition.sizes, []
     for node in partition.graph.find_nodes(op="placeholder"):
         value = node.meta.get("val")
         if isinstance(value, torch.Tensor):
+            port = Port(node.name, value.dtype, sizes.shape(value), value.device, is_mutated=node in partition.mutated)
             ports.append(
-                Port(node.name, value.dtype, sizes.shape(value), value.device, is_mutated=node in partition.mutated)
+                dataclasses.replace(port, layout=layout_of(value), needs_layout=deciding.get(len(ports), False))
             )
         elif isinstance(value, torch.SymInt):
             ports.append(Port(node.name, shape=[sizes.term(value)] if sizes.has_term(value) else []))

@@ -15,6 +15,7 @@ from isobit.torch import _export, _stored
 from isobit.torch._compile import gather_arguments
 from isobit.torch._export import Arguments
 from isobit.torch._input import Input
+from isobit.torch._layout import layout_of, strides_for
 from isobit.torch._module import CompiledModule
 from isobit.torch._pipeline import compile_module
 from isobit.torch._runtime import Runtime
@@ -84,7 +85,9 @@ def _arguments_of(program: ExportedProgram) -> Arguments:
         if not isinstance(value, torch.Tensor):
             return value
         least, typical, most = ([evaluate(term, at.__getitem__) for term in sizes.shape(value)] for at in points)
-        return Input(min_shape=least, opt_shape=typical, max_shape=most, dtype=value.dtype)
+        spec = Input(min_shape=least, opt_shape=typical, max_shape=most, dtype=value.dtype)
+        spec._strides = strides_for(typical, layout_of(value))
+        return spec
 
     inputs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
     leaves = [describe(node.meta.get("val")) for spec, node in inputs if spec.kind.name == "USER_INPUT"]

@@ -4,7 +4,7 @@ import collections
 
 from torch import fx
 
-from isobit.torch._partition import NAMED, Partition
+from isobit.torch._partition import Partition, Reason
 
 
 def _name(node: fx.Node) -> str:
@@ -17,18 +17,18 @@ def _count(number: int, noun: str) -> str:
 
 def fallbacks(partition: Partition) -> str:
     """By reason, with the operators that cause a cut first."""
-    by_reason: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    by_reason: dict[Reason, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for node, reason in partition.fallbacks().items():
         by_reason[reason][_name(node)] += 1
     return "; ".join(
-        f"{', '.join(f'{name} x{count}' for name, count in names.items())} ({reason})"
-        for reason, names in sorted(by_reason.items(), key=lambda entry: "min_block_size" in entry[0])
+        f"{', '.join(f'{name} x{count}' for name, count in names.items())} ({reason.text})"
+        for reason, names in sorted(by_reason.items(), key=lambda entry: entry[0].setting == "min_block_size")
     )
 
 
 def is_surprising(partition: Partition) -> bool:
     """Whether something runs in PyTorch that the user's own settings do not explain."""
-    return any(reason != NAMED and "min_block_size" not in reason for reason in partition.fallbacks().values())
+    return any(reason.setting is None for reason in partition.fallbacks().values())
 
 
 def summary(partition: Partition) -> str:
@@ -47,5 +47,5 @@ def details(partition: Partition) -> str:
     for node, reason in partition.fallbacks().items():
         path = next(reversed(node.meta.get("nn_module_stack", {}).values()), [""])[0]
         place = f" in {path}" if path else ""
-        lines.append((partition.levels[node], f"  PyTorch: {node.target} '{node.name}'{place}: {reason}"))
+        lines.append((partition.levels[node], f"  PyTorch: {node.target} '{node.name}'{place}: {reason.text}"))
     return "\n".join([summary(partition), *(line for _, line in sorted(lines, key=lambda entry: entry[0]))])

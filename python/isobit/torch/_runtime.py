@@ -56,8 +56,8 @@ class Runtime:
         dense, addresses = [], []
         for x in tensors:
             key += (x.shape, x.dtype, x.device)
-            if not x.is_contiguous():
-                x = x.contiguous()
+            if not x.is_contiguous() or x.is_neg():  # a negated view holds the values before their negation
+                x = x.resolve_neg().contiguous()
                 dense.append(x)  # keeps it until the run is queued
             addresses.append(x.data_ptr())
         if (known := caller.known.get(key)) is None:

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from isobit._core import Error
 from isobit._options import PathLike
 from isobit.torch import _export, _files
+from isobit.torch._layout import strides_for
 from isobit.torch._module import CompiledModule
 from isobit.torch._settings import OUTPUT_FORMATS
 from isobit.torch._signature import Port, Signature
@@ -91,4 +92,6 @@ def _example(signature: Signature, port: Port) -> tuple[Any, dict[int, Any]]:
         if not isinstance(term, int):
             least, most = signature.ranges[term[1]] if is_variable(term) else (0, UNBOUNDED)
             axes[axis] = Dim.AUTO(min=least, max=max(most, 3))
-    return torch.zeros(shape, dtype=port.dtype, device=port.device), axes
+    example = torch.empty_strided(shape, strides_for(shape, port.layout), dtype=port.dtype, device=port.device)
+    example.untyped_storage().fill_(0)  # the file holds it
+    return example, axes

@@ -143,8 +143,8 @@ def _check_names(given: Mapping[str, Any], known: list[str]) -> None:
 
 def _precision(given: Mapping[str, Any]) -> str:
     enabled = _listed(given.get("enabled_precisions", ()))
-    if given.get("enable_autocast"):
-        enabled = [given.get("autocast_low_precision_type", torch.float16)]
+    if given.get("enable_autocast") and "autocast_low_precision_type" in given:
+        enabled = [given["autocast_low_precision_type"]]
     for dtype in enabled:
         if dtype not in _PRECISIONS:
             raise Error(f"the precision {dtype!r} is not supported; use torch.float32, torch.float16 or torch.bfloat16")

@@ -8,6 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from isobit._core import Error
+from isobit.torch._layout import Layout
 from isobit.torch._sizes import Term, evaluate, is_variable
 
 _MOST_REMEMBERED = 1024
@@ -24,6 +25,18 @@ class Port:
     device: torch.device | None = None
     value: Any = None
     is_mutated: bool = False
+    layout: Layout = ()
+    needs_layout: bool = False
+    """Whether another layout would change the values that the module gives, or leaves in its inputs."""
+
+    def layout_lists(self) -> tuple[list[int], list[int]]:
+        return [axis for axis, _ in self.layout], [spacing for _, spacing in self.layout]
+
+    def layout_message(self) -> str:
+        return (
+            f"the strides of input '{self.name}' decide whether the module works on a view or on a copy, and are not "
+            "those that it was compiled for. Pass that layout, or compile and save it with an example of this one."
+        )
 
 
 @dataclass
@@ -95,6 +108,13 @@ class Signature:
         if self._mutates:
             self._expect_no_alias(leaves)
         return [x.detach() if isinstance(x, torch.Tensor) else x for x in leaves] if tracked else leaves
+
+    def takes(self, leaves: Sequence[Any]) -> bool:
+        try:
+            self.accept(leaves)
+        except Error:
+            return False
+        return True
 
     def accept(self, leaves: Sequence[Any]) -> bool:
         """As `verify`, but quick for what it has seen. Returns whether one of them requires a gradient."""

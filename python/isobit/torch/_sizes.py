@@ -99,6 +99,11 @@ class Sizes:
         raise NoTermError(f"the size {expr} is no formula of integers")
 
 
+def is_short_fraction(factor: float) -> bool:
+    """Whether its product with a size is exact, in float32's ratio as in float64."""
+    return float(factor * 1024).is_integer() and factor < 1024
+
+
 def _sizes_of(node: fx.Node) -> Iterator[tuple[torch.SymInt, fx.Node, int | None]]:
     value = node.meta.get("val")
     if isinstance(value, torch.SymInt):

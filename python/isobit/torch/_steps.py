@@ -14,6 +14,18 @@ from isobit.torch._sizes import NoTermError, Sizes, Term, variables_in
 
 _UNUSED = -1
 _DTYPES = {"float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"}
+# The name of each in src/aten/call.cpp, and a second operand where it has none.
+_FLOAT_OPERATIONS: dict[Any, tuple[Any, ...]] = {
+    operator.add: ("+",),
+    operator.sub: ("-",),
+    operator.mul: ("*",),
+    operator.truediv: ("/",),
+    operator.pow: ("**",),
+    operator.neg: ("*", -1.0),
+    torch.sym_float: ("*", 1.0),
+    torch.sym_sqrt: ("**", 0.5),
+    torch._sym_sqrt: ("**", 0.5),
+}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -22,6 +34,11 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def is_tensor(node: object) -> bool:
     return isinstance(node, fx.Node) and isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def is_float(node: object) -> bool:
+    """A Python float that varies. An engine takes it as a formula, or else as a float64 tensor without axes."""
+    return isinstance(node, fx.Node) and isinstance(node.meta.get("val"), torch.SymFloat)
 
 
 def is_item(node: fx.Node) -> bool:
@@ -73,7 +90,7 @@ class Steps:
                 (argument.name, self._term(given), argument.has_default_value() and given != argument.default_value)
                 for argument, given in all_arguments(node)
             ]
-            operands = [operand for operand in node.all_input_nodes if is_tensor(operand)]
+            operands = [x for x in node.all_input_nodes if is_tensor(x) or (is_float(x) and not self.float_formula(x))]
         else:
             op, call, operands = _plugins.describe(node.target, [given for _, given in all_arguments(node)])
             arguments = [("", self._term(operand), False) for operand in operands]
@@ -81,9 +98,26 @@ class Steps:
             used = range(len(value)) if call else {user.args[1] for user in node.users if is_item(user)}
             results = [self._key((node, i), item) if i in used else _UNUSED for i, item in enumerate(value)]
         else:
+            if not is_tensor(node):
+                raise NoTermError("it gives something other than tensors")
             results = [self._key(node, value)]
         self.by_node[node] = Step(op, arguments, operands, results, call)
         return self.by_node[node]
+
+    def float_formula(self, node: fx.Node) -> Term | None:
+        """Of a float that follows from sizes. The engine computes it, and so treats it as it would at fixed sizes."""
+        if not is_float(node) or node.target not in _FLOAT_OPERATIONS:
+            return None
+
+        def term(given: Any) -> Term | None:
+            value = given.meta.get("val") if isinstance(given, fx.Node) else given
+            if self.sizes.has_term(value):
+                return self.sizes.term(value)
+            return value if isinstance(value, float) else self.float_formula(given)
+
+        name, *constants = _FLOAT_OPERATIONS[node.target]
+        operands = [*map(term, node.args), *constants]
+        return None if None in operands else ("float", name, *operands)
 
     def variables_of(self, node: fx.Node) -> list[int]:
         """Those that its arguments need."""
@@ -108,6 +142,8 @@ class Steps:
                 program.add_tensor(key, *self.types[key])
 
     def _key(self, identity: object, value: object) -> int:
+        if identity not in self._keys and isinstance(value, torch.SymFloat):
+            self._keys[identity] = self.new_key("float64", [])
         if identity not in self._keys:
             if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
                 raise NoTermError("it takes or gives something other than dense tensors")
@@ -119,6 +155,8 @@ class Steps:
     def _term(self, given: Any) -> Term:
         if is_tensor(given):
             return "tensor", self.key(given)
+        if is_float(given):
+            return self.float_formula(given) or ("number", self.key(given))
         if isinstance(given, fx.Node):
             if not isinstance(given.meta.get("val"), int | torch.SymInt):
                 raise NoTermError("an argument is a number that is computed in Python")

@@ -15,6 +15,7 @@ from torch import nn
 from isobit import _core, _options
 from isobit._core import Error
 from isobit.torch import _plugins
+from isobit.torch._layout import layout_of
 from isobit.torch._runtime import Runtime
 from isobit.torch._sizes import evaluate, is_variable
 
@@ -90,8 +91,17 @@ def _fake(code: torch.Tensor, tensors: Sequence[torch.Tensor], description: str)
     ]
 
 
+def _has_layout(x: torch.Tensor, axes: Sequence[int], spacings: Sequence[int]) -> torch.Tensor:
+    wanted = tuple((axis, spacing) for axis, spacing in zip(axes, spacings, strict=True) if x.shape[axis] != 1)
+    return torch.tensor(layout_of(x) == wanted, device="cpu")
+
+
 _library = torch.library.Library("isobit", "FRAGMENT")
 _library.define("run(Tensor code, Tensor[] tensors, str description) -> Tensor[]")
 _library.impl("run", _run, "CompositeExplicitAutograd")
 _library.impl("run", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("isobit::run", _fake, lib=_library)
+# A saved module cannot be compiled again for other strides, so where they matter it checks them.
+_library.define("has_layout(Tensor x, int[] axes, int[] spacings) -> Tensor")
+_library.impl("has_layout", _has_layout, "CompositeExplicitAutograd")
+torch.library.register_fake("isobit::has_layout", lambda *_: torch.empty((), dtype=torch.bool), lib=_library)

@@ -99,6 +99,9 @@ def _check(graph: fx.Graph, signature: Signature, leaves: list[fx.Node]) -> None
     for port, leaf in zip(signature.ports, leaves, strict=True):
         if port.dtype is not None:
             expect(port, operator.eq, graph.call_method("dim", (leaf,)), len(port.shape or ()))
+            if port.needs_layout:
+                fits = call(torch.ops.isobit.has_layout, leaf, *port.layout_lists())
+                call(torch._assert, call(bool, fits), port.layout_message())
             sizes += [
                 (port, graph.call_method("size", (leaf, axis)), term) for axis, term in enumerate(port.shape or ())
             ]

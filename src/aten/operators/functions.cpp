@@ -97,7 +97,10 @@ void add_functions(OperatorTable& table) {
             [](const Call& c) { return c.dtype() == DType::boolean ? !c.tensor() : bit_not(c.tensor()); });
 
   table.add("relu", composite<ops::relu>);
-  table.add("leaky_relu", [](const Call& c) { return ops::leaky_relu(argument(c), c.real("negative_slope")); });
+  table.add("leaky_relu", [](const Call& c) {
+    if (const std::optional<double> slope = c.literal("negative_slope")) return ops::leaky_relu(argument(c), *slope);
+    return ops::leaky_relu(argument(c), c.operand("negative_slope", c.dtype()));
+  });
   table.add("_prelu_kernel", [](const Call& c) { return ops::leaky_relu(argument(c), c.tensor(1)); });
   table.add("elu", elu);
   table.add("gelu", [](const Call& c) {

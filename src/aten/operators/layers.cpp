@@ -104,6 +104,10 @@ void add_layers(OperatorTable& table) {
     const Value weight = c.tensor(1);
     return gemm(c.tensor(0), weight.rank() == 1 ? weight : transpose(weight), c.optional_tensor(2));
   });
+  table.add("einsum", [](const Call& c) {
+    c.ignore({"path"});
+    return ops::einsum(c.text("equation"), c.tensors("tensors"));
+  });
   table.add("convolution", convolution);
 
   table.add("_native_batch_norm_legit_no_training", batch_norm);

@@ -6,6 +6,7 @@
 
 #include "aten/operators.hpp"
 #include "base/text.hpp"
+#include "ops/indexing.hpp"
 #include "ops/sizes.hpp"
 
 namespace isobit::aten {
@@ -110,18 +111,38 @@ Value select_scatter(const Call& c) {
   return overwrite(x, unsqueeze(c.tensor(1), {axis}), axis, from_front(c.size("index"), x.size(axis)), 1);
 }
 
+/// The order of x's axes with the two of a diagonal at the end.
+Ints diagonal_order(const Call& c) {
+  const Value x = c.tensor();
+  const Ints pair{x.axis(c.integer("dim1")), x.axis(c.integer("dim2"))};
+  Ints order = ops::axis_range(0, x.rank());
+  std::erase_if(order, [&](std::int64_t axis) { return axis == pair[0] || axis == pair[1]; });
+  order.insert(order.end(), pair.begin(), pair.end());
+  return order;
+}
+
 Value diagonal(const Call& c) {
-  Value x = c.tensor();
-  const int first = x.axis(c.integer("dim1"));
-  const int second = x.axis(c.integer("dim2"));
-  x = move_axis(move_axis(x, first, -1), second > first ? second - 1 : second, -1);
+  const Value x = permute(c.tensor(), diagonal_order(c));
   const std::int64_t offset = c.integer("offset");
   const Expr row = std::max<std::int64_t>(-offset, 0);
   const Expr column = std::max<std::int64_t>(offset, 0);
   const Expr count = max(min(x.size(-2) - row, x.size(-1) - column), 0);
-  const std::int64_t width = x.fixed_size(-1);
-  return narrow(reshape_axes(x, x.rank() - 2, x.rank(), {x.size(-2) * width}), -1, row * width + column, count,
-                width + 1);
+  const Value flat = reshape_axes(x, x.rank() - 2, x.rank(), {x.size(-2) * x.size(-1)});
+  const Expr first = row * x.size(-1) + column;
+  if (const std::optional<std::int64_t> width = x.size(-1).constant())
+    return narrow(flat, -1, count == 0 ? 0 : first, count, *width + 1);
+  return take(flat, ops::iota(c.builder(), count) * (x.size(-1) + 1) + first, -1);
+}
+
+Value diagonal_scatter(const Call& c) {
+  const Ints order = diagonal_order(c);
+  const Value x = permute(c.tensor(), order);
+  const Value part = c.converted(1, c.dtype());
+  const std::int64_t offset = c.integer("offset");
+  // An upper diagonal has its element i in row i, and a lower one in column i.
+  const Value spread = pad_axis(part, -1, 0, x.size(offset >= 0 ? -2 : -1) - part.size(-1), 0);
+  const Value inside = equal(positions(x, -1) - positions(x, -2), offset);
+  return permute(select(inside, unsqueeze(spread, {offset >= 0 ? -1 : -2}), x), ir::inverse_order(order));
 }
 
 Value unfold(const Call& c) {
@@ -198,6 +219,7 @@ void add_layout(OperatorTable& table) {
   table.add("cat", concat);
   table.add("slice_scatter", slice_scatter);
   table.add("select_scatter", select_scatter);
+  table.add("diagonal_scatter", diagonal_scatter);
   table.add("flip", flip);
   table.add("roll", roll);
   table.add("repeat", [](const Call& c) {

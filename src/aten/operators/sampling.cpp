@@ -10,6 +10,7 @@
 #include "ops/layout.hpp"
 #include "ops/pooling.hpp"
 #include "ops/reduction.hpp"
+#include "ops/sizes.hpp"
 
 namespace isobit::aten {
 namespace {
@@ -111,22 +112,46 @@ std::vector<Target> targets_of(const Call& c) {
   return targets;
 }
 
+/// 1 where the two are equal, and otherwise 0.
+Expr is_equal(const Expr& a, const Expr& b) { return 1 - ops::is_positive(max(a - b, b - a)); }
+
+/// The whole factor by which an axis grows, if positions in float32 are sure to repeat each element that often.
+std::optional<std::int64_t> repetitions(const Target& target, const Expr& input) {
+  const std::optional<std::int64_t> times = floordiv(target.resized.size, max(input, 1)).constant();
+  const double factor = target.factor.value_or(static_cast<double>(times.value_or(0)));
+  const auto whole = static_cast<std::int64_t>(factor);
+  const bool repeats = static_cast<double>(whole) == factor && whole > 0 && input * whole == target.resized.size;
+  return repeats && static_cast<float>(1 / factor) * factor >= 1 ? std::optional(whole) : std::nullopt;
+}
+
 /// PyTorch finds positions in float32, and its roundings decide which element is taken.
 Value nearest(const Call& c) {
+  // Its CPU has another kernel for images whose height and width add up to no more than this. That one ignores the
+  // factor of an axis that keeps or doubles its size.
+  constexpr std::int64_t kSmallImage = 128;
+  const bool exact = c.op().find("exact") != std::string_view::npos;
+  const std::vector<Target> targets = targets_of(c);
+  const Expr is_small = exact || targets.size() != 2
+                            ? 0
+                            : ops::is_positive(kSmallImage + 1 - targets[0].resized.size - targets[1].resized.size);
   Value x = c.tensor();
-  for (const auto& [target, factor] : targets_of(c)) {
-    const Expr input = x.size(target.axis);
-    const std::optional<std::int64_t> times = floordiv(target.scale.numerator, target.scale.denominator).constant();
-    if (times && target.scale.denominator * *times == target.scale.numerator && input * *times == target.size) {
-      x = repeat_each(x, target.axis, *times);
+  for (const Target& target : targets) {
+    const int axis = target.resized.axis;
+    const Expr input = x.size(axis);
+    const Expr& output = target.resized.size;
+    if (const std::optional<std::int64_t> times = repetitions(target, input)) {
+      x = repeat_each(x, axis, *times);
       continue;
     }
     const ops::KeepFloat32 inside(c.builder());
     const auto number = [&](const ops::Operand& value) { return ops::full(c.builder(), DType::f32, {}, value); };
-    Value position = cast(ops::iota(c.builder(), target.size), DType::f32);
-    if (c.op().find("exact") != std::string_view::npos) position = position + 0.5;
-    position = position * (factor ? number(1 / *factor) : number(input) / number(target.size));
-    x = take(x, cast(position, DType::i64), target.axis);
+    Value step = number(input) / number(output);
+    if (target.factor) {
+      const Expr ignores_factor = is_small * max(is_equal(output, input), is_equal(output, 2 * input));
+      step = select(equal(number(ignores_factor), 1), step, 1 / *target.factor);
+    }
+    const Value position = cast(ops::iota(c.builder(), output), DType::f32);
+    x = take(x, minimum(cast((exact ? position + 0.5 : position) * step, DType::i64), input - 1), axis);
   }
   return x;
 }
@@ -137,7 +162,15 @@ Value interpolate(const Call& c) {
   const bool corners = c.flag("align_corners");
   if (antialias && corners) fail("it has both antialias and align_corners");
   std::vector<ops::ResizedAxis> axes;
-  for (const Target& target : targets_of(c)) axes.push_back(target.resized);
+  for (const auto& [resized, factor] : targets_of(c)) {
+    ops::Ratio& scale = axes.emplace_back(resized).scale;
+    // All of PyTorch's kernels but the plain cubic one leave an axis alone whose factor is too small to change its
+    // size.
+    if (factor && *factor > 1 && *factor < 2 && (antialias || interpolation == Interpolation::linear)) {
+      const Expr keeps = is_equal(resized.size, c.tensor().size(resized.axis));
+      scale.numerator = scale.numerator - keeps * (scale.numerator - scale.denominator);
+    }
+  }
   using Alignment = ops::Resampling::Alignment;
   return resize(c.tensor(), axes,
                 {.interpolation = interpolation,

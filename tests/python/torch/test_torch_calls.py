@@ -182,3 +182,10 @@ def test_capture_in_a_cuda_graph(gpu, warm):
         graph.replay()
         assert torch.equal(y, compiled(x))
     assert_close(y, eager(module, x))
+
+
+def test_autocast_lowers_only_to_a_type_that_is_named():
+    module, x = nn.Linear(64, 8), normal(2, 64)
+    plain, half = (compile_for(module, x, precision=precision).fingerprint for precision in ("model", "fp16"))
+    assert compile_for(module, x, enable_autocast=True).fingerprint == plain != half
+    assert compile_for(module, x, enable_autocast=True, autocast_low_precision_type=torch.half).fingerprint == half

@@ -127,3 +127,26 @@ def test_recurrent_layers(target):
     compiled = compile_for(module, batches(1, 2, 4, 5, 4), require_full_compilation=True)
     x = normal(3, 5, 4, device=target)
     assert_close(compiled(x), eager(module, x))
+
+
+RESIZES = [
+    *((mode, False, axes) for mode in ("nearest", "nearest-exact") for axes in (1, 2, 3)),
+    *(("linear", False, 1), ("trilinear", False, 3)),
+    *((mode, antialias, 2) for mode in ("bilinear", "bicubic") for antialias in (False, True)),
+]
+
+
+def resize_in_all_modes(x, factors):
+    return [
+        F.interpolate(x[(0,) * (3 - axes)], None, [1.5] * (axes - 1) + [factor], mode, antialias=antialias)
+        for mode, antialias, axes in RESIZES
+        for factor in factors
+    ]
+
+
+@pytest.mark.parametrize(("width", "factors"), [(14, (1.05, 2.05, 0.7, 41)), (130, (1.005, 2.005))])
+def test_factors_that_barely_change_a_size(target, width, factors):
+    """PyTorch's own devices differ here. isobit follows its CPU."""
+    x = normal(1, 1, 1, 2, width).expand(1, 1, 2, 2, width).contiguous()
+    compiled = compile_for(lambda x: resize_in_all_modes(x, factors), x.to(target), require_full_compilation=True)
+    assert_close([y.cpu() for y in compiled(x.to(target))], resize_in_all_modes(x, factors), 1e-4)

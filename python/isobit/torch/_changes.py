@@ -1,0 +1,97 @@
+"""Notices that weights have changed, without reading them.
+
+Most writes raise a tensor's version counter. Those of optimisers with kernels of their own and of batch norm do not, so
+from the first watch on, these report what they write.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.optim import optimizer
+
+_STATISTICS = ("running_mean", "running_var")
+# The operators, and the arguments that they write without raising their versions.
+_SILENT_WRITERS = {
+    "_batch_norm_with_update": _STATISTICS,
+    "_native_batch_norm_legit": _STATISTICS,
+    "batch_norm_gather_stats": _STATISTICS,
+    "batch_norm_gather_stats_with_counts": _STATISTICS,
+    "batch_norm_update_stats": _STATISTICS,
+    "cudnn_batch_norm": _STATISTICS,
+    "native_batch_norm": _STATISTICS,
+    "_fused_adagrad_": ("self",),
+    "_fused_adam_": ("self",),
+    "_fused_adamw_": ("self",),
+    "_fused_sgd_": ("self",),
+}
+# Every call passes this dispatch key on its way to a device's kernel, and no trace does.
+_KEY = torch._C.DispatchKey.BackendSelect
+_BELOW_KEY = torch._C._dispatch_keyset_full_after(_KEY)
+
+_watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+class Watch:
+    """On some of a call's arguments. It keeps none of them alive."""
+
+    def __init__(self, arguments: Sequence[Any], positions: list[int]) -> None:
+        self._positions, self._stamps = positions, _stamps(arguments, positions)
+        storages = [arguments[position].untyped_storage() for position in positions]
+        self.storages = {storage._cdata for storage in storages}
+        self.reports: list[object] = []
+        # New memory may come to lie at the same address, as after `module.half().float()`.
+        self._lifetimes = [weakref.ref(storage, self.reports.append) for storage in storages]
+        with _lock:
+            _listen()
+            _watches.add(self)
+
+    def has_changed(self, arguments: Sequence[Any]) -> bool:
+        return bool(self.reports) or self._stamps != _stamps(arguments, self._positions)
+
+
+def _stamps(arguments: Sequence[Any], positions: list[int]) -> list[tuple[int, int]]:
+    weights = [arguments[position] for position in positions]
+    return [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
+
+
+def _report(written: Iterable[Any]) -> None:
+    storages = {torch._C._storage_id(x) for x in written if x is not None and torch._C._has_storage(x)}
+    with _lock:
+        for watch in _watches:
+            if not watch.reports and not watch.storages.isdisjoint(storages):
+                watch.reports.append("written")
+
+
+@functools.cache
+def _listen() -> torch.library.Library:
+    # Before a step too, since an optimiser may drop the gradients that it has used.
+    optimizer.register_optimizer_step_pre_hook(_on_step)
+    optimizer.register_optimizer_step_post_hook(_on_step)
+    library = torch.library.Library("aten", "IMPL")
+    for name, written in _SILENT_WRITERS.items():
+        packet = getattr(torch.ops.aten, name)
+        for overload in (getattr(packet, overload) for overload in packet.overloads()):
+            names = [argument.name for argument in overload._schema.arguments]
+            if set(written) <= set(names):
+                kernel = functools.partial(_on_call, overload, names, written)
+                library.impl(overload, kernel, _KEY.name, with_keyset=True)
+    return library
+
+
+@torch.compiler.disable
+def _on_step(stepping: optimizer.Optimizer, *_: object) -> None:
+    if _watches:
+        _report(x for group in stepping.param_groups for x in group["params"] if x.grad is not None)
+
+
+def _on_call(overload: Any, names: list[str], written: Sequence[str], keys: Any, *args: Any, **kwargs: Any) -> Any:
+    results = overload.redispatch(keys & _BELOW_KEY, *args, **kwargs)
+    named = dict(zip(names, args, strict=False))
+    if named.get("training", True):
+        _report(torch.utils._pytree.tree_leaves([named[name] for name in written]))
+    return results
