@@ -60,7 +60,7 @@ def _stamps(arguments: Sequence[Any], positions: list[int]) -> list[tuple[int, i
 
 
 def _report(written: Iterable[Any]) -> None:
-    storages = {torch._C._storage_id(x) for x in written if x is not None and torch._C._has_storage(x)}
+    storages = {x.untyped_storage()._cdata for x in written if x is not None and torch._C._has_storage(x)}
     with _lock:
         for watch in _watches:
             if not watch.reports and not watch.storages.isdisjoint(storages):

@@ -2,18 +2,20 @@
 
 import collections
 import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from isobit._core import Error
 from isobit.torch._layout import inverse, is_dense, storage_order
-from isobit.torch._steps import all_arguments, is_tensor
+from isobit.torch._steps import all_arguments, is_item, is_tensor
 
 aten = torch.ops.aten
 # These give a view or a copy, as their operand's strides fall out.
@@ -23,6 +25,8 @@ _WITHOUT_INVERSE = (
     aten.as_strided, aten.broadcast_tensors, aten.broadcast_to, aten.expand, aten.expand_as, aten.meshgrid, aten.unfold,
 )  # fmt: skip
 _DROPOUTS = (aten.alpha_dropout, aten.dropout, aten.feature_alpha_dropout, aten.feature_dropout)
+# A `with torch.autocast` or the like in a trace, and the position of its body among its arguments.
+_REGIONS = {wrap_with_autocast: 4, wrap_with_set_grad_enabled: 1}
 
 
 class RecordIdleCopies(TorchFunctionMode):
@@ -89,9 +93,20 @@ def _lineage(node: fx.Node, through_copies: bool = False) -> list[fx.Node]:
         nodes.append(node)
 
 
-def _user_inputs(program: ExportedProgram) -> list[fx.Node]:
-    inputs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
-    return [node for spec, node in inputs if spec.kind.name == "USER_INPUT"]
+def _inlined(module: fx.GraphModule, graph: fx.Graph, operands: Sequence[Any] | None = None) -> Any:
+    """Copies the module's nodes into `graph`, with those of its regions in their places. Returns its results."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    values: dict[fx.Node, Any] = {} if operands is None else dict(zip(placeholders, operands, strict=True))
+    for node in module.graph.nodes:
+        if node.target in _REGIONS:
+            body = _REGIONS[node.target]
+            given = fx.map_arg(node.args[body + 1 :], values.__getitem__)
+            values[node] = _inlined(module.get_submodule(node.args[body].target), graph, given)
+        elif is_item(node) and node.args[0].target in _REGIONS:
+            values[node] = values[node.args[0]][node.args[1]]
+        elif node.op != "output" and node not in values:
+            values[node] = graph.node_copy(node, values.__getitem__)
+    return fx.map_arg(module.graph.output_node().args[0], values.__getitem__)
 
 
 def inputs_whose_layout_matters(program: ExportedProgram) -> dict[int, bool]:
@@ -99,10 +114,13 @@ def inputs_whose_layout_matters(program: ExportedProgram) -> dict[int, bool]:
 
     With each: whether it shows in values, and not only in whether a result is a view of an input.
     """
-    inputs, graph = _user_inputs(program), program.graph
+    graph = fx.Graph()
+    graph.output(_inlined(program.graph_module, graph))
+    specs = zip(program.graph_signature.input_specs, graph.find_nodes(op="placeholder"), strict=True)
+    inputs = [node for spec, node in specs if spec.kind.name == "USER_INPUT"]
     deciding = _decided_by_strides(graph)
     for node in reversed(graph.nodes):
-        if node in deciding:
+        if node in deciding and _storages(node):  # a size does not depend on strides
             deciding |= {operand: deciding[node] or deciding.get(operand, False) for operand in node.all_input_nodes}
     return {position: deciding[node] for position, node in enumerate(inputs) if node in deciding and _storages(node)}
 
@@ -141,13 +159,24 @@ def _copies_that_writes_show(graph: fx.Graph) -> Iterator[fx.Node]:
 
 def prepared(program: ExportedProgram) -> ExportedProgram:
     """The same program, without what PyTorch would get wrong in making it functional."""
-    if not any(_is_idle_dropout(x) or _written_by(x) or _packet(x) is aten.as_strided for x in program.graph.nodes):
+    nodes = (node for module in _graph_modules(program) for node in module.graph.nodes)
+    if not any(_is_idle_dropout(x) or _written_by(x) or _packet(x) is aten.as_strided for x in nodes):
         return program
     program = copy.copy(program)
     program._graph_module, original = copy.deepcopy(program.graph_module), program.graph
     for node, twin in zip(original.nodes, program.graph.nodes, strict=True):
         twin.name = node.name  # a copy renames some, and the program's signature refers to them
-    graph = program.graph
+    for module in _graph_modules(program):
+        _prepare(module.graph)
+        module.recompile()
+    return program
+
+
+def _graph_modules(program: ExportedProgram) -> list[fx.GraphModule]:
+    return [module for module in program.graph_module.modules() if isinstance(module, fx.GraphModule)]
+
+
+def _prepare(graph: fx.Graph) -> None:
     deciding = _decided_by_strides(graph)
     owners = {node: _lineage(node.args[0])[-1] for node in deciding}
     strided = {owner for node, owner in owners.items() if _packet(node) is aten.as_strided}
@@ -172,8 +201,9 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
             owner.replace_all_uses_with(relaid, lambda user, relaid=relaid: user is not relaid)
     for node in filter(_is_idle_dropout, graph.nodes):
         node.target, node.args = aten.alias.default, node.args[:1]
-    program.graph_module.recompile()
-    return program
+    for node in graph.find_nodes(op="call_function", target=aten.fill_diagonal_.default):
+        node.replace_all_uses_with(_insert_after(node, _fill_diagonal, *node.args, **node.kwargs))
+        graph.erase_node(node)
 
 
 def _is_row_major(x: torch.Tensor) -> bool:
@@ -208,6 +238,13 @@ def _write_by_positions(write: fx.Node, lineage: list[fx.Node]) -> None:
             args, kwargs = fx.map_arg((view.args, view.kwargs), counted.__getitem__)
             positions = _insert_after(positions, view.target, *args, **kwargs)
     _insert_after(positions, _put, owner, order, positions, _divert(write, views[0]))
+
+
+def _fill_diagonal(x: torch.Tensor, value: Any, wrap: bool = False) -> torch.Tensor:
+    """PyTorch's own goes through as_strided, with the strides of the trace."""
+    rows, *others = torch.meshgrid([torch.arange(size, device=x.device) for size in x.shape], indexing="ij")
+    rows = rows % (x.shape[1] + 1) if wrap else rows
+    return x.masked_fill_(functools.reduce(torch.logical_and, (rows == other for other in others)), value)
 
 
 def _in_order(x: torch.Tensor, order: list[int]) -> torch.Tensor:

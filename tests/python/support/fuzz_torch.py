@@ -107,7 +107,7 @@ def main(
     faulthandler.enable()
     gc.freeze()
     outcomes, fallbacks = collections.Counter(), collections.Counter()
-    with quick_decompositions():
+    with quick_decompositions(), contextlib.suppress(KeyboardInterrupt):  # Ctrl-C still gives the totals
         for done, seed in enumerate(seeds or range(first, first + count), 1):
             try:
                 partitions = check(seed, device)

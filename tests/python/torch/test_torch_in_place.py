@@ -20,7 +20,8 @@ LAYOUTS = {
 
 
 def on_views_or_copies(x, y, z):
-    kept = x.contiguous().relu_()
+    with torch.autocast(x.device.type, enabled=False):
+        kept = x.contiguous().relu_()
     y.reshape(-1).neg_()
     inner = z * 2
     inner.flatten().zero_()
@@ -118,6 +119,17 @@ def test_work_in_place_keeps_the_layout(target):
     assert_close(compile_for(function, x)(x), function(x))
     with pytest.raises(isobit.Error, match="a part of a larger tensor"):
         compile_for(lambda x: x.neg_().as_strided((2,), (1,)) + 1, x[:, ::2])
+
+
+def test_a_diagonal_is_filled_in_any_layout(target):
+    def function(x):
+        x[1:].fill_diagonal_(7, wrap=True)
+        return (x * 2).fill_diagonal_(-1)
+
+    compiled = compile_for(function, normal(9, 3, device=target), require_full_compilation=True)
+    x = normal(3, 9, device=target).t()
+    eager_x = x.contiguous()
+    assert_close((compiled(x), x), (function(eager_x), eager_x), 0)
 
 
 def test_negated_and_conjugated_views(target):
