@@ -180,7 +180,8 @@ def _signature(
     device: torch.device,
     deciding: dict[int, bool],
 ) -> Signature:
-    sizes, ports = partition.sizes, []
+    sizes = partition.sizes
+    ports: list[Port] = []
     for node in partition.graph.find_nodes(op="placeholder"):
         value = node.meta.get("val")
         if isinstance(value, torch.Tensor):
