@@ -31,10 +31,20 @@ Graph recognise(Graph graph, const Evaluator& evaluate, const Dump& dump) {
                         dump);
 }
 
+/// Removes the copies with which a front end marks the edges of the branches and loops that it inlines.
+Graph without_edges(Graph graph) {
+  const auto is_edge = [](const ir::Node& node) { return node.op == ir::Op::copy; };
+  if (std::ranges::none_of(graph.nodes, is_edge)) return graph;
+  return ir::rewrite(std::move(graph), [&](ir::Builder& b, ir::Node node, ir::Id) {
+    return is_edge(node) ? node.inputs[0] : b.add(std::move(node));
+  });
+}
+
 Graph lower(Graph graph, const ir::Rewrite& assign_types, const Evaluator& evaluate, const Dump& dump) {
   return ir::run_passes(std::move(graph),
                         {
                             {"precision", assign_types},
+                            {"edges", in_bodies_too(without_edges)},
                             {"normalisations", in_bodies_too(lower_normalisations)},
                             {"fold_constants", folding(evaluate, Folding::everything)},
                         },

@@ -28,12 +28,16 @@ Id hoist_broadcasts(Builder& b, Node node, Id /*old*/) {
   return b.broadcast(b.map(node.fn, sources, node.dtype), node.shape);
 }
 
+bool is_before_precision(Folding folding) { return folding == Folding::scalars || folding == Folding::weights; }
+
 bool can_fold(const Graph& graph, const Node& node, Folding folding) {
   if (node.op == Op::input || node.op == Op::measure || ir::has_results(node.op)) return false;
   if (!static_sizes(node.shape) || !static_sizes(node.exprs)) return false;
   if (node.op == Op::constant || ir::is_view(node.op)) return true;
   // Its bits depend on the arithmetic, which the CPU may not be able to emulate.
   if (ir::multiplies(node.op) && is_half(graph[node.inputs[0]].dtype)) return false;
+  // Until then, a copy is the edge of an inlined body.
+  if (node.op == Op::copy && is_before_precision(folding)) return false;
   // A constant is dense, so it cannot stand for padded rows.
   if (node.op == Op::copy && node.as<ir::attr::Copy>().row_alignment != 1) return false;
   return folding != Folding::scalars || product(node.shape) == 1;
@@ -74,8 +78,8 @@ std::vector<Id> frontier(const Graph& graph, Folding folding) {
   std::vector<bool> read(graph.nodes.size());
   std::vector<bool> read_by_maps_only(graph.nodes.size(), true);
   for (const ir::Port& port : graph.outputs) read[port.id] = true;
-  const bool is_early = folding == Folding::scalars || folding == Folding::weights;
-  const std::vector<bool> deferred = is_early ? may_follow_sizes(graph) : std::vector<bool>(graph.nodes.size());
+  const std::vector<bool> deferred =
+      is_before_precision(folding) ? may_follow_sizes(graph) : std::vector<bool>(graph.nodes.size());
   std::vector<Id> ids;
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];

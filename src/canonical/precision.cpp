@@ -144,6 +144,7 @@ class Assigner {
   [[nodiscard]] Width width_of(Id id) const {
     const Node& node = graph_[id];
     if (node.keep_fp32 || can_leave_the_range(node)) return Width::wide;
+    if (node.op == Op::copy) return Width::plain;  // as the input of a body that is not inlined
     if (ir::multiplies(node.op) || node.op == Op::layer_norm || is_embedding(node)) {
       const auto needs_float32 = [&](Id input) {
         return varies(input) ? node.op == Op::matmul && holds_integers_[input] : widths_[input] == Width::wide;
@@ -176,7 +177,7 @@ class Assigner {
 
   /// Maps, reductions and normalisations take any mix of float32 and 16 bits. The others need matching operands.
   void convert_operands(Builder& b, Node& node, const Node& original, DType operand_type) const {
-    const bool keeps_types = ir::has_results(node.op) || node.is(Fn::bitcast);
+    const bool keeps_types = ir::has_results(node.op) || node.op == Op::copy || node.is(Fn::bitcast);
     const bool rounds_parameters = node.op == Op::layer_norm && node.dtype != original.dtype;
     if (ir::mixes_floats(node.op) && !keeps_types && !rounds_parameters) return;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {

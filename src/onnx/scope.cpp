@@ -45,6 +45,15 @@ ops::Value as_tensor(const Item& item) {
   fail("a sequence stands where only a tensor is supported. Join it with ConcatFromSequence first.");
 }
 
+Item with_each_tensor(Item item, const std::function<ops::Value(ops::Value)>& change) {
+  if (auto* value = std::get_if<ops::Value>(&item)) *value = change(*value);
+  if (auto* sequence = std::get_if<Sequence>(&item)) {
+    if (sequence->stacked) sequence->stacked = change(*sequence->stacked);
+    for (ops::Value& value : sequence->tensors) value = change(value);
+  }
+  return item;
+}
+
 Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
     : tensors(options.folder, options.copied), fp32(options.keep_fp32), plugins(options.plugins) {
   for (const proto::Function& function : model.functions)
@@ -104,13 +113,8 @@ Item Scope::find(std::string_view name) {
   }
   if (parent_ == nullptr) reject("'{}' is not an input, an initializer or the output of an earlier node", name);
   Item item = parent_->find(name);
-  if (body_ == nullptr) return item;
-  if (auto* value = std::get_if<ops::Value>(&item)) *value = body_->capture(*value);
-  if (auto* sequence = std::get_if<Sequence>(&item)) {
-    if (sequence->stacked) sequence->stacked = body_->capture(*sequence->stacked);
-    for (ops::Value& value : sequence->tensors) value = body_->capture(value);
-  }
-  return item;
+  if (body_ != nullptr) return with_each_tensor(std::move(item), [&](ops::Value x) { return body_->capture(x); });
+  return is_inlined_ ? with_each_tensor(std::move(item), ops::inlined_capture) : item;
 }
 
 void Scope::translate(const std::vector<proto::Node>& nodes) {
@@ -141,6 +145,12 @@ Items Scope::run(const proto::Graph& graph, const Items& inputs) {
   Items outputs;
   for (const proto::ValueInfo& output : graph.outputs) outputs.push_back(find(output.name));
   return outputs;
+}
+
+Items Scope::run_inlined(const proto::Graph& graph, const Items& inputs) {
+  Scope inside(*this, nullptr);
+  inside.is_inlined_ = true;
+  return inside.run(graph, inputs);
 }
 
 Attributes Scope::attributes_of(const proto::Node& node) const {

@@ -36,6 +36,8 @@ using Items = std::vector<Item>;
 
 /// Throws unless the item is a tensor.
 ops::Value as_tensor(const Item& item);
+/// The item with `change` applied to its tensor, or to each one of its sequence.
+Item with_each_tensor(Item item, const std::function<ops::Value(ops::Value)>& change);
 
 using Attributes = std::map<std::string_view, const proto::Attribute*>;
 
@@ -80,6 +82,8 @@ class Scope {
   void translate(const std::vector<proto::Node>& nodes);
   /// Translates a whole subgraph on these inputs.
   Items run(const proto::Graph& graph, const Items& inputs);
+  /// Translates the body of a branch or a loop into this scope's own graph.
+  Items run_inlined(const proto::Graph& graph, const Items& inputs);
 
  private:
   void translate(const proto::Node& node);
@@ -92,6 +96,7 @@ class Scope {
   const Attributes& arguments_;  // of the function that this scope is in
   Scope* parent_ = nullptr;
   ops::Body* body_ = nullptr;
+  bool is_inlined_ = false;
   std::unordered_map<std::string_view, Item> items_;
   std::unordered_map<std::string_view, const proto::Tensor*> initializers_;
 };

@@ -1,6 +1,7 @@
 #include "ops/control.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -14,6 +15,20 @@ std::vector<ir::Id> ids_of(const Values& values) {
   std::vector<ir::Id> ids;
   for (const Value value : values) ids.push_back(value.id());
   return ids;
+}
+
+/// Whether the values of an input, or of what a body takes or returns, reach x.
+bool depends_on_inputs(Value x) {
+  std::unordered_set<ir::Id> seen{x.id()};
+  for (std::vector<ir::Id> pending{x.id()}; !pending.empty();) {
+    const ir::Node& node = x.builder()[pending.back()];
+    pending.pop_back();
+    if (node.op == ir::Op::input || node.op == ir::Op::copy || ir::is_on_host(node.op)) return true;
+    for (const ir::Id input : node.inputs) {
+      if (seen.insert(input).second) pending.push_back(input);
+    }
+  }
+  return false;
 }
 
 /// A tensor without elements that carries sizes across the edge of a body.
@@ -157,27 +172,41 @@ Expr Body::capture(const Expr& outer) {
     if (size == outer) return symbol;
   }
   // The size of an axis is never negative, but any other formula may be.
-  const auto carried = [&](const Expr& size) { return capture(size_carrier(outer_, {size})).size(1); };
+  const auto carried = [&](const Expr& size) { return argument(size_carrier(outer_, {size})).size(1); };
   return outer.is_nonnegative() ? carried(outer) : carried(max(outer, 0)) - carried(max(-outer, 0));
 }
 
 Value Body::capture(Value outer) {
   if (const auto found = captured_.find(outer.id()); found != captured_.end()) return {inner_, found->second};
-  const auto bring_in = [&]() -> Value {
-    ir::Node node = outer.node();
-    const bool view_of_constant = ir::is_view(node.op) && node.op != ir::Op::broadcast &&
-                                  static_sizes(joined(node.shape, node.exprs)) &&
-                                  outer_[node.inputs[0]].op == ir::Op::constant;
-    const bool cast_of_sizes = node.is(Fn::cast) && outer_.dtype(node.inputs[0]) == DType::i64 && (outer_[node.inputs[0]].op == ir::Op::sizes || outer_[node.inputs[0]].op == ir::Op::constant);
-    if (node.op != ir::Op::constant && node.op != ir::Op::sizes && !view_of_constant && !cast_of_sizes)
-      return parameter(outer);
-    for (ir::Id& input : node.inputs) input = capture(outer.sibling(input)).id();
-    for (Expr& size : node.exprs) size = capture(size);
-    return {inner_, inner_.add(std::move(node))};
-  };
-  const Value inner = bring_in();
+  if (depends_on_inputs(outer)) return argument(outer);
+  const Value inner = recompute(outer);
   captured_[outer.id()] = inner.id();
   return inner;
+}
+
+Value Body::argument(Value outer) {
+  if (!captured_.contains(outer.id())) captured_[outer.id()] = parameter(outer).id();
+  return {inner_, captured_[outer.id()]};
+}
+
+Value Body::recompute(Value outer) {
+  // The nodes' shapes must still fit each other, so their formulas keep their form.
+  const auto inner_symbol = [&](const Atom& atom) {
+    return std::optional(capture(Expr::symbol(atom.id, atom.bounds)));
+  };
+  const bool keeps_fp32 = inner_.keeps_fp32();
+  std::vector<ir::Id> copies;
+  for (ir::Node& node : outer_.extract({outer.id()}).nodes) {
+    for (ir::Id& input : node.inputs) input = copies[input];
+    for (Expr& size : node.shape) size = size.substitute(inner_symbol);
+    for (Expr& size : node.exprs) size = node.op == ir::Op::sizes ? capture(size) : size.substitute(inner_symbol);
+    inner_.keep_fp32(node.keep_fp32);
+    copies.push_back(inner_.add(std::move(node)));
+  }
+  inner_.keep_fp32(keeps_fp32);
+  Shape shape;
+  for (const Expr& size : outer.shape()) shape.push_back(capture(size));
+  return {inner_, inner_.reshape(copies.back(), shape)};
 }
 
 std::optional<Expr> Body::outside(const Expr& inner) const {
@@ -210,6 +239,15 @@ ir::Graph Body::finish(const Values& outputs, const Values& leading) {
   return graph;
 }
 
+Value inlined_parameter(Value x) { return x.sibling(x.builder().copy(x.id())); }
+
+Value inlined_capture(Value x) { return depends_on_inputs(x) ? inlined_parameter(x) : x; }
+
+Value inlined_result(Value x) {
+  const KeepFloat32 wide(x.builder());
+  return inlined_parameter(x);
+}
+
 Values branch(Value condition, const std::function<Values(Body&)>& if_true,
               const std::function<Values(Body&)>& if_false) {
   Builder& outer = condition.builder();
@@ -217,7 +255,7 @@ Values branch(Value condition, const std::function<Values(Body&)>& if_true,
   Body second(outer);
   const Values first_results = if_true(first);
   // Both bodies take every argument of either, in one order.
-  for (const Value argument : first.arguments()) second.capture(argument);
+  for (const Value argument : first.arguments()) second.argument(argument);
   const Values second_results = if_false(second);
   for (std::size_t i = first.arguments().size(); i < second.arguments().size(); ++i)
     first.parameter(second.arguments()[i]);

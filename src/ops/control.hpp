@@ -19,7 +19,8 @@ class Body {
 
   [[nodiscard]] Builder& builder() { return inner_; }
 
-  /// A tensor or a size of the outer graph, as the body sees it. Constants and shape arithmetic stay known.
+  /// A tensor or a size of the outer graph, as the body sees it. What follows from constants and sizes alone is
+  /// computed again inside, so that it stays known for what it is.
   Value capture(Value outer);
   Expr capture(const Expr& outer);
   /// The outer size that a size of the body equals, if there is one.
@@ -27,6 +28,8 @@ class Body {
 
   /// A new input that gets `outer`, or starts as it in a loop. The marked axes may have any size.
   Value parameter(Value outer, const std::vector<bool>& varying = {});
+  /// The one input that gets `outer`.
+  Value argument(Value outer);
   /// What the inputs get, in their order.
   [[nodiscard]] const Values& arguments() const { return arguments_; }
   /// The graph with these outputs. The inputs in `leading` move to the front, in `arguments` too.
@@ -34,6 +37,7 @@ class Body {
 
  private:
   Expr symbol_for(const Expr& outer);
+  Value recompute(Value outer);
 
   Builder& outer_;
   Builder inner_;
@@ -41,6 +45,12 @@ class Body {
   std::map<ir::Id, ir::Id> captured_;
   std::vector<std::pair<Expr, Expr>> symbols_;  // outer size, inner symbol
 };
+
+/// A body whose condition or count is known may be built in the graph around it. Patterns and precision must still stop
+/// at its edges, or bits would depend on what is known, so these mark them with copies. Canonicalisation removes those.
+Value inlined_parameter(Value x);
+Value inlined_capture(Value x);
+Value inlined_result(Value x);
 
 /// The results of one of two bodies, which agree in type and rank.
 Values branch(Value condition, const std::function<Values(Body&)>& if_true,

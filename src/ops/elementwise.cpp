@@ -27,10 +27,20 @@ Value half_exp(Value x) {
   return root * 0.5 * root;
 }
 
-/// Exporters cast a literal exponent to the base's type.
-std::optional<double> literal(Value x) {
+/// Exporters cast an exponent to the base's type.
+Value before_casts(Value x) {
   while (ir::is_view(x.node().op) || (x.node().is(Fn::cast) && is_float(x.dtype()))) x = x.sibling(x.node().inputs[0]);
-  return ir::uniform_value(x.builder(), x.id());
+  return x;
+}
+
+/// A power that has a formula of its own.
+OptionalValue simple_power(Value base, double exponent) {
+  if (exponent == 1) return base;
+  if (exponent == 2) return base * base;
+  if (exponent == 3) return map(Fn::mul, {map(Fn::mul, {base, base}, compute_type(base.dtype())), base}, base.dtype());
+  if (exponent == 0.5) return sqrt(base);
+  if (exponent == -1) return 1 / base;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -143,14 +153,20 @@ Value power(Value base, Value exponent) {
     return cast(map(Fn::pow, {cast(base, wide), cast(exponent, wide)}), dtype);
   }
   base = base.sibling(base.builder().broadcast(base.id(), Builder::common_shape(base.shape(), exponent.shape())));
-  const std::optional<double> fixed = literal(exponent);
-  if (fixed == 1) return base;
-  if (fixed == 2) return base * base;
-  if (fixed == 3) return map(Fn::mul, {map(Fn::mul, {base, base}, compute_type(dtype)), base}, dtype);
-  if (fixed == 0.5) return sqrt(base);
-  if (fixed == -1) return 1 / base;
-  const Value result =
-      map(Fn::pow, {base, exponent.dtype() == dtype ? exponent : cast(exponent, compute_type(dtype))}, dtype);
+  const Value source = before_casts(exponent);
+  const std::optional<double> fixed = ir::uniform_value(source.builder(), source.id());
+  // An integer may be a size, and then its power must not depend on whether it is known. Squares and cubes are as wide
+  // as any other power, so only they may take the short way.
+  const bool may_be_size = is_integer(source.dtype());
+  if (fixed && (!may_be_size || fixed == 2 || fixed == 3)) {
+    if (const OptionalValue simple = simple_power(base, *fixed)) return *simple;
+  }
+  const Value real = exponent.dtype() == dtype ? exponent : cast(exponent, compute_type(dtype));
+  Value result = map(Fn::pow, {base, real}, dtype);
+  for (const double special : {-1, 1, 2, 3}) {
+    if (may_be_size && fixed.value_or(special) == special)
+      result = select(equal(real, special), simple_power(base, special).value_or(result), result);
+  }
   if (is_float(exponent.dtype()) || size_of(exponent.dtype()) < 4 || (fixed && std::fabs(*fixed) <= kExactInFloat32))
     return result;
   // A large integer becomes even as a float, and would lose the sign of a negative base.

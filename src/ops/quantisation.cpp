@@ -39,7 +39,7 @@ Value exact_matmul(Value a, Value b) {
 Value spread_over(Value parameter, Value x, std::int64_t axis, std::int64_t block) {
   if (product(parameter.shape()) == 1) return reshape(parameter, {});
   if (block > 0) return narrow(repeat_each(parameter, axis, block), axis, 0, x.size(axis));
-  return with_trailing_axes(reshape(parameter, {x.size(axis)}), x.rank() - 1 - x.axis(axis));
+  return with_trailing_axes(broadcast(reshape(parameter, {-1}), {x.size(axis)}), x.rank() - 1 - x.axis(axis));
 }
 
 Value quantise(Value x, const Quantisation& quantisation, DType dtype) {

@@ -144,8 +144,13 @@ Value resize(Value x, const std::vector<ResizedAxis>& axes, const Resampling& ho
     return y;
   };
   if (how.interpolation == Interpolation::nearest) return all_axes(x);
-  return is_float(x.dtype()) ? rounded_once(x, all_axes)
-                             : cast(map(Fn::round, {all_axes(cast(x, DType::f64))}), x.dtype());
+  if (!is_float(x.dtype())) return cast(map(Fn::round, {all_axes(cast(x, DType::f64))}), x.dtype());
+  return rounded_once(x, [&](Value v) {
+    // Where every axis is known to keep its size, the result still has the precision and the zeros of a sum.
+    const Value y = all_axes(v);
+    if (y.id() != v.id()) return y;
+    return how.antialias ? y * 1 + 0 : y * 1;
+  });
 }
 
 }  // namespace isobit::ops

@@ -189,9 +189,13 @@ std::optional<Number> mapped(const Node& node, const Tables& in, std::int64_t in
   return Number{a.numerator * b.numerator + (1 - a.numerator) * c.numerator};
 }
 
+/// A copy marks the edge of an inlined body.
+enum class Copies : std::uint8_t { opaque, transparent };
+
 class Folder {
  public:
-  Folder(Builder& builder, const ConstantEvaluator& evaluate) : builder_(builder), evaluate_(evaluate) {}
+  Folder(Builder& builder, const ConstantEvaluator& evaluate, Copies copies)
+      : builder_(builder), evaluate_(evaluate), copies_(copies) {}
 
   /// Null if the tensor is not known.
   const Table* table(Id id, int depth = 0) {
@@ -214,6 +218,7 @@ class Folder {
     if (element_count(shape) == 0) return Numbers{};
     if (node.op == Op::constant) return numbers_of(node.data);
     if (node.op == Op::input || ir::reads_memory(node.op) || ir::is_composite(node.op)) return std::nullopt;
+    if (node.op == Op::copy && copies_ == Copies::opaque) return std::nullopt;
     Tables operands;
     for (const Id input : node.inputs) {
       if (operands.emplace_back(table(input, depth + 1)) == nullptr) return std::nullopt;
@@ -237,6 +242,7 @@ class Folder {
       case Op::sizes: return Number{node.exprs[index]};
       case Op::iota: return Number{index};
       case Op::map: return mapped(node, in, index, builder_.dtype(node.inputs.back()));
+      case Op::copy:
       case Op::reshape: return in[0]->numbers[index];
       case Op::permute: {
         Ints source(position.size());
@@ -269,8 +275,19 @@ class Folder {
 
   Builder& builder_;
   const ConstantEvaluator& evaluate_;
+  Copies copies_;
   std::map<Id, Table> tables_;
 };
+
+std::optional<Shape> folded_integers(Value x, const ConstantEvaluator& evaluate, Copies copies) {
+  if (is_float(x.dtype())) return std::nullopt;
+  Folder folder(x.builder(), evaluate, copies);
+  const Table* table = folder.table(x.id());
+  if (table == nullptr) return std::nullopt;
+  Shape elements;
+  for (const Number& number : table->numbers) elements.push_back(number.numerator);
+  return elements;
+}
 
 }  // namespace
 
@@ -281,14 +298,10 @@ Expr is_positive(const Expr& value) {
 
 std::optional<Shape> known_integers(Value x, const ConstantEvaluator& evaluate) {
   if (is_float(x.dtype())) return std::nullopt;
-  Folder folder(x.builder(), evaluate);
-  Shape elements;
-  if (const Table* table = folder.table(x.id())) {
-    for (const Number& number : table->numbers) elements.push_back(number.numerator);
-    return elements;
-  }
+  if (std::optional<Shape> folded = folded_integers(x, evaluate, Copies::transparent)) return folded;
   const std::optional<Tensor> tensor = evaluate ? evaluate(x) : std::nullopt;
   if (!tensor) return std::nullopt;
+  Shape elements;
   for (std::int64_t i = 0; i < tensor->elements(); ++i) elements.emplace_back(integer_at(*tensor, i));
   return elements;
 }
@@ -296,7 +309,7 @@ std::optional<Shape> known_integers(Value x, const ConstantEvaluator& evaluate) 
 Value fold_sizes(Value x) {
   const std::optional<Ints> shape = small_shape(x.node());
   if (!shape || x.node().op == Op::constant) return x;
-  const std::optional<Shape> elements = known_integers(x);
+  const std::optional<Shape> elements = folded_integers(x, {}, Copies::opaque);
   if (!elements) return x;
   const std::optional<Ints> fixed = static_sizes(*elements);
   if (!fixed) return cast(x.sibling(x.builder().sizes(*elements, *shape)), x.dtype());

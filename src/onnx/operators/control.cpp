@@ -27,8 +27,11 @@ std::optional<std::int64_t> known_scalar(Value x) {
 Items branch(const Call& c) {
   const proto::Graph& if_true = c.graph("then_branch");
   const proto::Graph& if_false = c.graph("else_branch");
-  if (const std::optional<std::int64_t> known = known_scalar(c.input()))
-    return Scope(c.scope(), nullptr).run(*known != 0 ? if_true : if_false, {});
+  if (const std::optional<std::int64_t> known = known_scalar(c.input())) {
+    Items results = c.scope().run_inlined(*known != 0 ? if_true : if_false, {});
+    for (Item& item : results) item = with_each_tensor(std::move(item), ops::inlined_result);
+    return results;
+  }
   const auto build = [&c](const proto::Graph& graph) {
     return [&c, &graph](ops::Body& body) { return tensors_of(Scope(c.scope(), &body).run(graph, {})); };
   };
@@ -58,7 +61,7 @@ class Loop {
  private:
   Items run_body(ops::Body* body, Value iteration, Items carried) const {
     carried.insert(carried.begin(), {iteration, ops::full(iteration.builder(), DType::boolean, {}, 1)});
-    return Scope(c_.scope(), body).run(body_, carried);
+    return body != nullptr ? Scope(c_.scope(), body).run(body_, carried) : c_.scope().run_inlined(body_, carried);
   }
 
   [[nodiscard]] std::optional<Items> unrolled() const {
@@ -71,7 +74,10 @@ class Loop {
     for (std::int64_t i = 0; i < count; ++i) {
       if (proceed && known_scalar(*proceed) != 1) return std::nullopt;
       const double before = expanded;
-      const Items results = run_body(nullptr, ops::full(c_.builder(), DType::i64, {}, i), carried);
+      for (Item& item : carried) {
+        if (auto* value = std::get_if<Value>(&item)) *value = inlined_parameter(inlined_result(*value));
+      }
+      const Items results = run_body(nullptr, inlined_parameter(ops::full(c_.builder(), DType::i64, {}, i)), carried);
       if (proceed) proceed = as_tensor(results[0]);
       // Looking ahead refuses nested loops at once, and not after all the work that the limit allows.
       if (!proceed || known_scalar(*proceed) == 1)
@@ -80,6 +86,7 @@ class Loop {
       for (std::size_t k = 0; k < slices.size(); ++k) slices[k].push_back(as_tensor(results[1 + carried.size() + k]));
     }
     for (const Values& parts : slices) carried.emplace_back(stack(parts, 0));
+    for (Item& item : carried) item = with_each_tensor(std::move(item), ops::inlined_result);
     return carried;
   }
 

@@ -26,10 +26,12 @@ Value allowed_keys(Value mask, const Expr& batch, const Expr& keys) {
   if (mask.rank() > 1) return less(0, reshape_axes(mask, 1, 1, Shape(4 - mask.rank(), 1)));
   const Value key = ops::iota(mask.builder(), keys);
   const Value limits = with_trailing_axes(cast(mask, DType::i64), 3);
-  if (mask.size(0) == 2 * batch)
-    return less(key, narrow(limits, 0, 0, batch)) & less_equal(narrow(limits, 0, batch, batch), key);
-  mask.builder().require_equal(mask.size(0), batch, "the mask does not have one length per sample");
-  return less(key, limits);
+  if (mask.size(0) == batch) return less(key, limits);
+  // Only the run may tell which of the two it is. Starts that are missing are 0.
+  const Expr missing = 2 * batch - mask.size(0);
+  mask.builder().require_equal(missing * (missing - batch), 0, "the mask does not have one length per sample");
+  const Value both = pad_axis(limits, 0, 0, missing, 0);
+  return less(key, narrow(both, 0, 0, batch)) & less_equal(narrow(both, 0, batch, batch), key);
 }
 
 Value masked_attention(const Call& c, Value q, Value k, Value v, const OptionalValue& mask, OptionalValue bias) {
