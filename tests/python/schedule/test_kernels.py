@@ -1,4 +1,4 @@
-"""Each small case is accurate, and has one result whatever the schedule, the instruction set or the device."""
+"""Kernels that the matrix does not reach: rare forms of wgmma, and those of other GPUs."""
 
 import re
 
@@ -6,74 +6,12 @@ import numpy as np
 import pytest
 
 import isobit
-from bits import EPSILON, PRECISIONS, assert_same_bits, cpu_instruction_sets, cpu_twin, reference
+from bits import assert_same_bits, cpu_twin
 from cases import CASES, Case, cancelling_conv, conv, linear
-
-SEEDS = (1, 2, 3)
-# The largest error, in units of the last place of the largest result. Rounding the operands and the result costs a
-# 16-bit type about one; float32 also pays for its accumulator, in chains of up to 256 terms.
-ALLOWED_ULPS = {"model": 16, "fp16": 4, "bf16": 4}
 
 
 def over(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
-
-
-def assert_engines_agree(case, expected, candidates):
-    for flavour, inputs in case.inputs().items():
-        wanted = expected.run(inputs)
-        for label, engine in candidates.items():
-            assert_same_bits(engine.run(inputs), wanted, f"{label}, {flavour} inputs,")
-
-
-def schedules(model, seeds, **options):
-    plain = {"the plain schedule": isobit.build(model, tune="none", **options)}
-    return plain | {f"seed {seed}": isobit.build(model, schedule_seed=seed, **options) for seed in seeds}
-
-
-def cpu_arithmetics(precision):
-    return ["ieee"] if precision == "model" else ["ieee", "sm_90"]
-
-
-@over([case for case in CASES if not case.cancels])
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_the_cpu_is_accurate(case, precision):
-    model, inputs = case.model(), case.inputs()["normal"]
-    exact = reference(model, inputs)
-    for arithmetic in cpu_arithmetics(precision):
-        for name, y in cpu_twin(model, precision, arithmetic).run(inputs).items():
-            bound = ALLOWED_ULPS[precision] * EPSILON[precision] * np.abs(exact[name]).max()
-            np.testing.assert_allclose(y, exact[name], rtol=0, atol=bound, err_msg=f"{arithmetic}, {name}")
-
-
-@over(CASES)
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_cpu_schedules_and_vector_widths_agree(case, precision, monkeypatch):
-    model = case.model()
-    for arithmetic in cpu_arithmetics(precision):
-        emulate = None if arithmetic == "ieee" else arithmetic
-        candidates = schedules(model, SEEDS, target="cpu", precision=precision, emulate=emulate)
-        with monkeypatch.context() as patch:
-            patch.setenv("ISOBIT_CPU_ISA", "portable")
-            portable = cpu_twin(model, precision, arithmetic)
-            if "avx2" in cpu_instruction_sets():
-                patch.setenv("ISOBIT_CPU_ISA", "avx2")
-                candidates["AVX2"] = cpu_twin(model, precision, arithmetic)
-        assert_engines_agree(case, portable, candidates)
-
-
-@over(CASES)
-def test_float32_on_the_gpu_has_the_bits_of_the_cpu(gpu, case):
-    model = case.model()
-    assert_engines_agree(case, cpu_twin(model, "model", "ieee"), schedules(model, SEEDS, target=gpu))
-
-
-@over(CASES)
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_tensor_cores_have_the_bits_of_the_emulation(hopper, case, precision):
-    model = case.model()
-    candidates = schedules(model, SEEDS, target=hopper, precision=precision)
-    assert_engines_agree(case, cpu_twin(model, precision, "sm_90"), candidates)
 
 
 # Each case has the forms, as patterns of a kernel's name, that only sizes like its own allow.
@@ -104,13 +42,6 @@ def test_random_schedules_until_each_form_of_wgmma_has_run(hopper, case, forms):
     assert not forms
 
 
-@over(CASES[::3])
-def test_ieee_arithmetic_on_the_gpu_has_the_bits_of_the_cpu(gpu, case):
-    model = case.model()
-    candidates = schedules(model, SEEDS[:1], target=gpu, precision="fp16", arithmetic="ieee")
-    assert_engines_agree(case, cpu_twin(model, "fp16", "ieee"), candidates)
-
-
 @over(CASES)
 @pytest.mark.parametrize(
     ("path", "precision", "arithmetic"),
@@ -120,7 +51,10 @@ def test_the_kernels_of_other_gpus_when_forced(hopper, case, path, precision, ar
     model = case.model()
     expected = cpu_twin(model, precision, arithmetic)
     monkeypatch.setenv("ISOBIT_FORCE_GPU_PATH", path)
-    assert_engines_agree(case, expected, schedules(model, SEEDS[:1], target=hopper, precision=precision))
+    for seed in (None, 1):
+        engine = isobit.build(model, target=hopper, precision=precision, tune="none", schedule_seed=seed)
+        for flavour, inputs in case.inputs().items():
+            assert_same_bits(engine.run(inputs), expected.run(inputs), f"seed {seed}, {flavour} inputs,")
 
 
 @over([case for case in CASES if case.cancels])

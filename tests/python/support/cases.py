@@ -6,7 +6,13 @@ import math
 import numpy as np
 
 from benchmarks import seeded
+from bits import EPSILON, reference
 from graphs import Graph
+from matrix import Sample, Subject, padded, padded_sample
+
+# The largest error, in units of the last place of the largest result. Rounding the operands and the result costs a
+# 16-bit type about one; float32 also pays for its accumulator, in chains of up to 256 terms.
+ALLOWED_ULPS = {"model": 16, "fp16": 4, "bf16": 4}
 
 
 class Case:
@@ -38,6 +44,44 @@ class Case:
             "NaN": lambda x: _sprinkled(x, [np.nan, -np.inf]),
         }
         return {flavour: {name: change(x) for name, x in normal.items()} for flavour, change in flavours.items()}
+
+    def subject(self):
+        """With every axis of its inputs open, but for attention's heads, whose size the contract wants fixed."""
+        model, flavours = self.model(), self.inputs()
+        exact = {} if self.cancels else reference(model, flavours["normal"])
+        for port in model.graph.input:
+            is_heads = self._make.func is attention and port.name != "bias"
+            for size in port.type.tensor_type.shape.dim[: -1 if is_heads else None]:
+                size.dim_param = f"n{size.dim_value}"
+
+        def judge(precision, tensors, _first):
+            for name, y in exact.items():
+                bound = ALLOWED_ULPS[precision] * EPSILON[precision] * np.abs(y).max()
+                np.testing.assert_allclose(tensors[name], y, rtol=0, atol=bound, err_msg=name)
+
+        samples = [Sample(name, inputs, judge if name == "normal" else None) for name, inputs in flavours.items()]
+        samples += self._padded(flavours["normal"])
+        outputs = {port.name for port in model.graph.output}
+        inner = [node.output[0] for node in model.graph.node if node.output[0] not in outputs]
+        return Subject(self.name, model, samples, inner, samples_per_row=2)
+
+    def _padded(self, inputs):
+        """Terms that add nothing to a sum. Axes of one size have one name, so they grow together."""
+        make, arguments = self._make.func, self._make.args
+        if make is matmul:
+            sizes, fills = {arguments[0][-1]}, {}
+        elif make is transposed_gemm:
+            sizes, fills = {arguments[1]}, {}
+        elif make is reduce and arguments[0] in ("Sum", "L2"):
+            sizes, fills = {arguments[1][axis] for axis in arguments[2]}, {}
+        elif make is softmax:
+            sizes, fills = {arguments[0][arguments[1]]}, {"x": -np.inf}
+        elif make is attention and "bias" in inputs:
+            sizes, fills = {arguments[3]}, {"k": 1.5, "v": -3.0, "bias": -np.inf}
+        else:
+            return []
+        shapes = {name: [size + 70 * (size in sizes) for size in x.shape] for name, x in inputs.items()}
+        return [padded_sample(padded(inputs, shapes, lambda name, _: fills.get(name, 0)), ["y"])]
 
 
 def _label(value):

@@ -3,16 +3,30 @@
 A case takes a `Case`, declares inputs whose sizes are numbers or the names in `SIZES`, and returns its outputs.
 """
 
+import functools
 import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper, parser
 
+import isobit
+from bits import reference, relative_error
 from graphs import Graph
+from matrix import Sample, Subject, padded, padded_sample
 
 SIZES = [{"n": 2, "h": 7, "w": 10}, {"n": 1, "h": 4, "w": 5}]
 END = 2**63 - 1
 CASES = {}
+HALF_ERRORS = {"fp16": 2**-8, "bf16": 2**-5}
+
+
+class Entry(NamedTuple):
+    function: Callable
+    opset: int
+    discrete: bool
+    paddable: str
 
 
 class Case(Graph):
@@ -46,9 +60,9 @@ class Case(Graph):
 
 def make(name, sizes, dynamic):
     """The model and its inputs."""
-    function, opset, _ = CASES[name]
+    opset = CASES[name].opset
     g = Case(opset, sizes, dynamic)
-    outputs = function(g)
+    outputs = CASES[name].function(g)
     outputs = [outputs] if isinstance(outputs, str) else outputs
     nodes = g.nodes + [helper.make_node("Identity", [x], [f"y{i}"]) for i, x in enumerate(outputs)]
     results = [helper.make_empty_tensor_value_info(f"y{i}") for i in range(len(outputs))]
@@ -58,11 +72,45 @@ def make(name, sizes, dynamic):
     ), g.values
 
 
-def case(opset=19, *, discrete=False):
-    """In a `discrete` case, rounding the inputs to 16 bits may change the outputs by any amount."""
+def assert_close(actual, expected):
+    """At the model's own precision."""
+    for name, y in expected.items():
+        assert actual[name].shape == y.shape, name
+        if y.dtype.kind == "f":
+            np.testing.assert_allclose(actual[name], y, rtol=1e-4, atol=2e-5, err_msg=name)
+        else:
+            np.testing.assert_array_equal(actual[name], y, err_msg=name)
+
+
+def _judge(exact, discrete, precision, tensors, _first):
+    if precision == "model":
+        assert_close(tensors, exact)
+    elif not discrete:
+        for name, y in exact.items():
+            assert not y.any() or relative_error(tensors[name], y) < HALF_ERRORS[precision], name
+
+
+def subject(name):
+    model, entry, samples = make(name, SIZES[0], dynamic=True)[0], CASES[name], []
+    for sizes in SIZES:
+        inputs = make(name, sizes, dynamic=True)[1]
+        samples.append(Sample(str(sizes), inputs, functools.partial(_judge, reference(model, inputs), entry.discrete)))
+    if entry.paddable:
+        _, longer = make(name, SIZES[0] | {axis: SIZES[0][axis] + 9 for axis in entry.paddable}, dynamic=True)
+        inputs = padded(samples[0].inputs, {key: x.shape for key, x in longer.items()}, lambda *_: 0)
+        samples.append(padded_sample(inputs, [port.name for port in model.graph.output]))
+    tensors = isobit.build(model, target="cpu", outputs="all", threads=1).outputs
+    return Subject(name, model, samples, [tensor.name for tensor in tensors[len(model.graph.output) :]])
+
+
+def case(opset=19, *, discrete=False, paddable=""):
+    """In a `discrete` case, rounding the inputs to 16 bits may change the outputs by any amount.
+
+    Zeros at the end of the `paddable` axes have no weight.
+    """
 
     def register(function):
-        CASES[function.__name__] = (function, opset, discrete)
+        CASES[function.__name__] = Entry(function, opset, discrete, paddable)
         return function
 
     return register
@@ -230,7 +278,7 @@ def regions(g):
     return [*aligned, g.MaxRoiPool(x, rows, pooled_shape=[2, 4], spatial_scale=0.75)]
 
 
-@case()
+@case(paddable="hw")
 def einsum(g):
     a, b, c = g.x("n", "h", "w"), g.x("n", "w", 3), g.x("h", "h")
     equations = [
@@ -239,6 +287,7 @@ def einsum(g):
         ("bij,ii,bjk->k", a, c, b),
         ("ij,bik->bjki", c, a),
         ("ii", c),
+        ("bij,bij->b", a, a),
     ]
     return [g.Einsum(*operands, equation=equation) for equation, *operands in equations]
 
@@ -284,19 +333,19 @@ def recurrent(g, operator, gates, outputs, more=(), **attributes):
     )
 
 
-@case()
+@case(paddable="h")
 def rnn(g):
     return recurrent(
         g, "RNN", 1, 2, activations=["LeakyRelu", "ScaledTanh"], activation_alpha=[0.1, 0.7], activation_beta=[1.5, 1.5]
     )
 
 
-@case()
+@case(paddable="h")
 def gru(g):
     return recurrent(g, "GRU", 3, 2) + recurrent(g, "GRU", 3, 2, linear_before_reset=1, clip=1.5)
 
 
-@case()
+@case(paddable="h")
 def lstm(g):
     return recurrent(g, "LSTM", 4, 3, [g.x(2, "n", 5), g.weights(2, 15)], clip=1.5) + recurrent(
         g, "LSTM", 4, 3, input_forget=1
@@ -396,7 +445,7 @@ def long_integer_products(g):
     ]
 
 
-@case(23)
+@case(23, paddable="h")
 def attention_with_a_cache(g):
     q, k, v, past_k, past_v = (
         g.x("n", "h", 32),
@@ -456,7 +505,7 @@ def simplified_norm_has_the_type_of_its_scale(g):
     return g.SimplifiedLayerNormalization(g.x("n", "h", 8, dtype=np.float16), g.weights(8))
 
 
-@case()
+@case(paddable="h")
 def fused_normalisations(g):
     ids, segments = g.x("n", "h", low=0, high=9, dtype=np.int32), g.x("n", "h", low=0, high=2, dtype=np.int32)
     scale, shift, bias = g.weights(8), g.weights(8), g.weights(8)

@@ -1,342 +1,190 @@
-"""Seeded random graphs, aimed at the rewrites in which compilers go wrong.
+"""Seeded random graphs, aimed at the rewrites in which compilers go wrong, as subjects of the matrix."""
 
-Axis 0 of every tensor is the batch, and no step mixes samples.
-"""
-
+import functools
 import math
-import random
-from dataclasses import dataclass
 
 import numpy as np
+import onnx
 from onnx import helper
 
+import random_operators as operators
+import random_sequences as sequences
 from benchmarks import seeded
-from graphs import Graph
+from bits import EPSILON, assert_same_bits, reference
+from matrix import Sample, Subject, padded, padded_sample
+from random_operators import FLOATS
+from step_graphs import FIRST, PADDED, SECOND, SIZES, StepGraph, as_size, product
 
-SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 64, 67)
-MOST_ELEMENTS = 6000  # of one sample
-FLOATS = (np.dtype(np.float32), np.dtype(np.float16))
-CASTS = (*FLOATS, *map(np.dtype, ("float64", "int8", "uint8", "int32", "int64", "bool")))
+MOST_ELEMENTS = 4000  # of an operand, for each sample of the batch
+# In last places of the step's largest operand or result: float32 pays for long sums, 16 bits for a few roundings.
+FLOAT32_ULPS, HALF_ULPS = 64, 8
+# Beyond this a step may overflow inside, where the reference does not. The contract is checked regardless.
+LARGEST_JUDGED = 100
+
+# Each move with its weight.
+VIEWS = dict.fromkeys(
+    [
+        *(operators.cast, operators.transpose, operators.reshape, operators.slice_axis),
+        *(operators.concat, operators.gather, operators.expand, operators.same_view),
+    ],
+    1,
+)
+ON_FLOATS = {
+    **dict.fromkeys([operators.unary, operators.binary, operators.reduce, operators.matmul], 2),
+    **dict.fromkeys([operators.twins, operators.select, operators.pad, operators.cumulative_sum], 0.7),
+    **dict.fromkeys([operators.softmax, operators.normalise, operators.einsum], 1),
+    **dict.fromkeys([operators.scale_by_size, operators.position_bias], 1),
+    **dict.fromkeys([operators.rotary_angles, operators.constant_of_shape, operators.resize], 0.5),
+    **dict.fromkeys([sequences.attention, sequences.recurrent], 2),
+    **dict.fromkeys([sequences.counted_loop, sequences.branch], 0.7),
+    **dict.fromkeys([sequences.conditional_loop, sequences.scan], 0.3),
+}
+ON_IMAGES = {operators.conv: 2.5, operators.pool: 1, operators.conv_transpose: 0.4}
 
 
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    dtype: np.dtype
-    shape: tuple
-    """Without the batch."""
+def _first_input(g):
+    """Some of its axes are open, and one of those may be a sequence with a mask."""
+    shape = [as_size(MOST_ELEMENTS)]
+    while product(shape).most > MOST_ELEMENTS // 3:
+        sizes = g.random.choices(SIZES, k=g.pick(1, 2, 2, 2, 3, 3, 3, 4))
+        shape = [g.open_size(n, g.pick(n, *SIZES[:11])) if g.chance(0.35) else as_size(n) for n in sizes]
+        g.length = None
+        if g.chance(0.45):
+            axis = g.random.randrange(len(shape))
+            shape[axis] = g.length = g.open_size(sizes[axis], g.pick(*SIZES[:11]), g.pick(1, 3, 8, 15, 64), "length")
+    if g.length:
+        g.mask = g.new_input(bool, (g.batch, g.length), "mask")
+    g.new_input(g.random.choices(FLOATS, (4, 1))[0], (g.batch, *shape))
 
-    @property
-    def rank(self):
-        return 1 + len(self.shape)
+
+def _grow(g):
+    small = [t for t in g.tensors if product(t.shape[1:]).most <= MOST_ELEMENTS]
+    x = small[-1] if g.chance(0.7) else g.random.choice(small)
+    if x.dtype in FLOATS:
+        moves = VIEWS | ON_FLOATS | (ON_IMAGES if 3 <= x.rank <= 5 else {})
+    else:
+        moves = VIEWS | {operators.cast: 5, operators.large_integers: 3 * (x.dtype == np.int64)}
+    g.dtype = x.dtype
+    g.random.choices(list(moves), list(moves.values()))[0](g, x)
 
 
-@dataclass(frozen=True)
-class Step:
-    """One operator, or a pattern that the compiler may compute as one."""
+def random_steps(seed):
+    g = StepGraph(seed)
+    _first_input(g)
+    wanted = g.random.randint(2, 12)
+    while len(g.steps) < wanted:
+        _grow(g)
+    return g.steps
 
-    nodes: slice
-    operands: tuple
-    result: Tensor
-    exact: bool
-    is_gated: bool  # GELU or SiLU
+
+def _model(steps, inputs, outputs):
+    ports = [
+        helper.make_tensor_value_info(x, helper.np_dtype_to_tensor_dtype(x.dtype), [size.declared for size in x.shape])
+        for x in inputs
+    ]
+    nodes, constants = [n for step in steps for n in step.nodes], [c for step in steps for c in step.constants]
+    graph = helper.make_graph(
+        nodes, "random", ports, list(map(helper.make_empty_tensor_value_info, outputs)), constants
+    )
+    return onnx.ModelProto(graph=graph, opset_import=[helper.make_opsetid("", 23)], ir_version=11)
+
+
+def _values(key, x, shape, special=False):
+    """With `special`, floats have a NaN, infinities and zeros of both signs."""
+    if x.startswith("mask"):
+        return np.arange(shape[1]) < seeded.integers(key, (shape[0], 1), 1, shape[1] + 1)
+    values = seeded.normal(key, shape, 1.5)
+    if special and values.size and x.dtype.kind == "f":
+        values.flat[seeded.integers(key, [5], 0, values.size)] = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+    return values.astype(x.dtype) if x.dtype.kind == "f" else values.astype(np.int64).astype(x.dtype)
+
+
+def _largest(x):
+    x = np.abs(x.astype(np.float64))
+    return x.max(initial=1, where=np.isfinite(x))
+
+
+def _judge_step(step, precision, tensors, exact):
+    actual, operands = tensors[step.result], [tensors[x] for x in step.operands]
+    if step.is_gated:  # the function has its limit at -inf, where its spelling gives -inf * 0
+        exact[np.any([np.isneginf(x) for x in operands], axis=0)] = 0
+    if step.is_attention:  # as one operation it hides other infinities and NaN than its spelling does
+        rows = np.all([np.isfinite(x).all(tuple(range(1, x.ndim))) for x in operands], axis=0)
+        actual, exact = actual[rows], exact[rows]
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(actual.dtype)
+    assert actual.shape == rounded.shape, step.result
+    if np.array_equal(actual, rounded):
+        return
+    # A precision setting may round a float32 result that is otherwise exact.
+    if step.exact and (precision == "model" or actual.dtype != np.float32):
+        np.testing.assert_array_equal(actual, rounded, err_msg=step.result)
+    elif max(largest := list(map(_largest, operands))) <= LARGEST_JUDGED:
+        epsilon = max(EPSILON[precision], float(np.finfo(actual.dtype).eps))
+        ulps = FLOAT32_ULPS if epsilon == EPSILON["model"] else HALF_ULPS
+        bound = ulps * epsilon * max(_largest(exact), math.prod(largest))
+        with np.errstate(invalid="ignore"):
+            if not (np.abs(actual - exact) <= bound).all():
+                np.testing.assert_allclose(actual.astype(np.float64), rounded, rtol=0, atol=bound, err_msg=step.result)
 
 
 class RandomGraph:
-    def __init__(self, seed):
-        self.seed, self.random = seed, random.Random(seed)
-        self.g, self.steps, self.tensors, self.ports = Graph(), [], [], []
-        shape = (MOST_ELEMENTS,)
-        while math.prod(shape) > MOST_ELEMENTS // 3:
-            shape = tuple(self.random.choices(SIZES, k=self.random.choice((1, 2, 2, 3, 3, 3, 4))))
-        self._add_input(self.random.choices(FLOATS, (3, 1))[0], shape)
-        wanted = self.random.randint(2, 14)
-        while len(self.steps) < wanted:
-            self._grow()
-        self.outputs = sorted({self.tensors[-1].name, *(t.name for t in self._some_results(2))})
+    """Some or all of a seed's steps. What they read and none of them makes is an input."""
 
-    def model(self):
-        return self.g.model(**{name: name for name in self.outputs})
+    def __init__(self, seed, steps=None):
+        self.seed, self.steps = seed, random_steps(seed) if steps is None else steps
+        self.results = [step.result for step in self.steps]
+        self.operands = list(dict.fromkeys(x for step in self.steps for x in step.operands))
+        self.ports = [x for x in self.operands if x not in self.results]
+        self.model = _model(self.steps, self.ports, [y for y in self.results if y not in self.operands])
 
-    def model_of(self, step):
-        """The step alone, with its operands as inputs."""
-        g = Graph()
-        for x in dict.fromkeys(step.operands):
-            g.input(x.name, ["batch", *x.shape], x.dtype)
-        g.nodes = self.g.nodes[step.nodes]
-        g.constants = [c for c in self.g.constants if any(c.name in node.input for node in g.nodes)]
-        return g.model(result=step.result.name)
-
-    def inputs(self, batch, special):
-        """With `special`, each input has a NaN, infinities and zeros of both signs."""
-        arrays = {}
-        for x in self.ports:
-            key = f"{self.seed}/{x.name}"
-            values = seeded.normal(key, (batch, *x.shape), 1.5)
-            if special:
-                values.flat[seeded.integers(key, [5], 0, values.size)] = [np.nan, np.inf, -np.inf, 0.0, -0.0]
-            arrays[x.name] = values.astype(x.dtype)
-        return arrays
-
-    def _some_results(self, most):
-        return self.random.sample(
-            [step.result for step in self.steps], self.random.randint(0, min(most, len(self.steps)))
-        )
-
-    def _add_input(self, dtype, shape):
-        x = Tensor(self.g.input(f"x{len(self.ports)}", ["batch", *shape], dtype), dtype, shape)
-        self.ports.append(x)
-        self.tensors.append(x)
-        return x
-
-    def _grow(self):
-        small = [t for t in self.tensors if math.prod(t.shape) <= MOST_ELEMENTS]
-        x = small[-1] if self.random.random() < 0.7 else self.random.choice(small)
-        moves = [self.cast, self.transpose, self.reshape, self.slice, self.concat, self.gather, self.expand]
-        if x.dtype in FLOATS:
-            moves += [self.unary, self.binary, self.reduce, self.matmul] * 2
-            moves += [self.twins, self.select, self.pad, self.softmax, self.normalise, self.attention, self.scan]
-            moves += [self.conv, self.conv, self.pool] * (3 <= x.rank <= 5)
-        else:
-            moves += [self.cast] * 4 + [self.large_integers] * 3 * (x.dtype == np.int64)
-        self.g.dtype = x.dtype
-        self.random.choice(moves)(x)
-
-    def _step(self, write, *operands, exact=False):
-        first = len(self.g.nodes)
-        name = write(*(x.name for x in operands))
-        kind = self.g.model(**{name: name}).graph.output[0].type.tensor_type
-        shape = tuple(size.dim_value for size in kind.shape.dim[1:])
-        assert shape and all(shape), f"ONNX infers no shape for {name}"  # noqa: PT018
-        result = Tensor(name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
-        gated = write == self.g.gelu or self._is_silu(self.g.nodes[-1])
-        self.steps.append(Step(slice(first, len(self.g.nodes)), operands, result, exact, gated))
-        self.tensors.append(result)
-        return result
-
-    def _is_silu(self, node):
-        gates = ({other.input[0], other.output[0]} for other in self.g.nodes if other.op_type == "Sigmoid")
-        return node.op_type == "Mul" and set(node.input) in gates
-
-    def _exact(self, operator, x, *constants, **attributes):
-        return self._step(lambda x: self.g.node(operator, x, *constants, **attributes), x, exact=True)
-
-    def _rounded(self, operator, x, *constants, **attributes):
-        return self._step(lambda x: self.g.node(operator, x, *constants, **attributes), x)
-
-    def _axis(self, x):
-        return self.random.randrange(1, x.rank)
-
-    def _axes(self, x):
-        return sorted(self.random.sample(range(1, x.rank), self.random.randint(1, x.rank - 1)))
-
-    def _broadcastable(self, x):
-        return tuple(size if self.random.random() < 0.6 else 1 for size in x.shape)
-
-    def _partner(self, x):
-        """A tensor of the same type that broadcasts to `x`: an old one or a new input."""
-        fits = [
-            t
-            for t in self.tensors
-            if (t.dtype, t.rank) == (x.dtype, x.rank)
-            and all(a in (1, b) for a, b in zip(t.shape, x.shape, strict=True))
+    def subject(self):
+        first, second, special = self._inputs(FIRST), self._inputs(SECOND), self._inputs(FIRST, special=True)
+        samples = [
+            Sample("first sizes", first, functools.partial(self._judge, first, FIRST)),
+            Sample("second sizes", second, functools.partial(self._judge, second, SECOND)),
+            self._reordered(first),
+            *self._padded(first),
+            Sample("NaN and infinities", special, functools.partial(self._judge, special, FIRST)),
         ]
-        return (
-            self.random.choice(fits) if self.random.random() < 0.7 else self._add_input(x.dtype, self._broadcastable(x))
-        )
+        return Subject(f"seed {self.seed}", self.model, samples, [str(y) for y in self.results if y in self.operands])
 
-    def _clamp(self, x):
-        low, high = self.random.choice([(0.0, 6.0), (-1.0, 1.0), (0.25, 0.5), (-3.0, -0.5)])
-        return self._exact("Clip", x, low, high) if self.random.random() < 0.6 else self._exact("Relu", x)
+    def _inputs(self, sample, special=False):
+        return {str(x): _values(f"{self.seed}/{x}", x, x.shape_in(sample), special) for x in self.ports}
 
-    def cast(self, x):
-        for dtype in [
-            *self.random.choices(CASTS, k=self.random.randint(0, 2)),
-            self.random.choice(CASTS[:2] + CASTS[6:7]),
-        ]:
-            x = self._exact("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
+    def _reordered(self, first):
+        batch = self.ports[0].shape[0].values[FIRST]
+        rows = seeded.integers(f"rows/{self.seed}", [1 if batch > 1 and self.seed % 2 else 4], 0, batch)
 
-    def large_integers(self, x):
-        """These need more digits than a float has."""
-        x = self._exact("Add", self._exact("Mod", x, np.int64(1000)), np.int64(2**53 + 1))
-        self._exact("Mod", self._exact("Div", x, np.int64(self.random.choice((1, 3, -7)))), np.int64(11))
+        def check(_precision, tensors, expected):
+            assert_same_bits(tensors, {y: expected[y][rows] for y in self.results if "batch" not in y.mixed})
 
-    def transpose(self, x):
-        return self._exact("Transpose", x, perm=[0, *self.random.sample(range(1, x.rank), x.rank - 1)])
+        return Sample("other rows of the batch", {name: x[rows] for name, x in first.items()}, check)
 
-    def reshape(self, x):
-        rest, shape = math.prod(x.shape), []
-        for _ in range(self.random.randint(0, 3)):
-            shape.append(self.random.choice([size for size in range(1, 70) if rest % size == 0]))
-            rest //= shape[-1]
-        self._exact("Reshape", x, [0, *shape, rest])
+    def _padded(self, first):
+        ports = {x: x for x in self.ports}
+        shapes = {x: x.shape_in(PADDED) for x in self.ports}
+        if all(shapes[name] == x.shape for name, x in first.items()):
+            return []
 
-    def slice(self, x):
-        axis = self._axis(x)
-        size, step = x.shape[axis - 1], self.random.choice((1, 1, 2, 3, -1, -2))
-        start = self.random.randrange(size)
-        end = self.random.randint(start + 1, size + 1) if step > 0 else -size - 1
-        self._exact("Slice", x, [start], [end], [axis], [step])
+        def fill(name, shape):
+            return False if name.startswith("mask") else _values(f"padding/{name}", ports[name], shape)
 
-    def concat(self, x):
-        axis = self._axis(x)
+        return [padded_sample(padded(first, shapes, fill), [y for y in self.results if "length" not in y.mixed])]
 
-        def rest(t):
-            return t.dtype, t.rank, t.shape[: axis - 1], t.shape[axis:]
+    @functools.cached_property
+    def _separate_steps(self):
+        """A model in which each step reads inputs, and not the steps before it."""
+        model = _model(self.steps, self.operands, [f"exact {y}" for y in self.results])
+        for node in model.graph.node:
+            node.output[:] = [f"exact {y}" if y in self.results else y for y in node.output]
+        return model
 
-        parts = [x, *self.random.choices([t for t in self.tensors if rest(t) == rest(x)], k=self.random.randint(1, 2))]
-        self.random.shuffle(parts)
-        self._step(lambda *names: self.g.Concat(*names, axis=axis), *parts, exact=True)
-
-    def gather(self, x):
-        axis = self._axis(x)
-        size = x.shape[axis - 1]
-        self._exact("Gather", x, self.random.choices(range(-size, size), k=self.random.randint(1, 5)), axis=axis)
-
-    def expand(self, x):
-        self._exact("Expand", x, [1, *(self.random.choice((1, 3, 8)) if size == 1 else 1 for size in x.shape)])
-
-    def pad(self, x):
-        mode = self.random.choice(("constant", "constant", "edge", "reflect"))
-        pads = [0, *(self.random.randint(0, min(2, size - (mode == "reflect"))) for size in x.shape)]
-        after = [self.random.randint(0, before) for before in pads]
-        self._exact("Pad", x, pads + after, self.random.choice((0.0, -1.5)), mode=mode)
-
-    def unary(self, x):
-        choice = self.random.choice(
-            ("Neg", "Abs", "Floor", "Round", "Sign", "Tanh", "Sigmoid", "Erf", "gelu", "exp", "clamp")
-        )
-        if choice == "gelu":
-            self._step(self.g.gelu, x)
-        elif choice == "exp":
-            self._rounded("Exp", self._clamp(self._exact("Min", x, 3.0)))
-        elif choice == "clamp":
-            self._clamp(x)
-        else:
-            (self._rounded if choice in ("Tanh", "Sigmoid", "Erf") else self._exact)(choice, x)
-
-    def binary(self, x):
-        operator = self.random.choice(("Add", "Add", "Sub", "Mul", "Div", "Max", "Min"))
-        if operator == "Div":
-            divisor = self._rounded("Add", self._exact("Abs", self._partner(x)), 0.5)
-            self._step(self.g.Div, x, divisor)
-        elif self.random.random() < 0.4:
-            sizes = self._broadcastable(x)[self.random.randrange(x.rank) :]
-            self._rounded(
-                operator, x, self.random.choice((self.g.weights(*sizes), self.random.choice((0.0, -0.0, 1.0))))
-            )
-        else:
-            operands = self.random.sample([x, self._partner(x)], 2)
-            self._step(lambda a, b: self.g.node(operator, a, b), *operands, exact=operator in ("Max", "Min"))
-
-    def twins(self, x):
-        """Two nodes that differ in an attribute alone."""
-        operator, attribute, values = self.random.choice(
-            [("LeakyRelu", "alpha", (0.1, 0.2)), ("HardSigmoid", "beta", (0.5, 0.25)), ("Softmax", "axis", (1, -1))]
-        )
-        self._step(self.g.Sub, *(self._rounded(operator, x, **{attribute: value}) for value in values))
-
-    def select(self, x):
-        operator, other = self.random.choice(("Less", "GreaterOrEqual", "Equal")), self._partner(x)
-        condition = self._step(lambda a, b: self.g.node(operator, a, b), x, other, exact=True)
-        self._step(self.g.Where, condition, *self.random.sample([x, self._partner(x)], 2), exact=True)
-
-    def reduce(self, x):
-        axes = self._axes(x)
-        keep = int(len(axes) == len(x.shape) or self.random.random() < 0.6)
-        operator = self.random.choice(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ArgMax"))
-        if operator == "ReduceSum":
-            self._rounded(operator, x, axes, keepdims=keep)
-        elif operator == "ArgMax":
-            self._exact(operator, x, axis=axes[0], keepdims=keep)
-        else:
-            (self._rounded if operator == "ReduceMean" else self._exact)(operator, x, axes=axes, keepdims=keep)
-
-    def scan(self, x):
-        flags = {"exclusive": self.random.randint(0, 1), "reverse": self.random.randint(0, 1)}
-        self._rounded("CumSum", x, np.int64(self._axis(x)), **flags)
-
-    def softmax(self, x):
-        if self.random.random() < 0.3:
-            self._step(self.g.spelt_softmax, x)
-        else:
-            self._rounded("Softmax", x, axis=self._axis(x))
-
-    def normalise(self, x):
-        """Like layer norm, but over any axes and with a scale that broadcasts in any way."""
-        g, axes, epsilon = self.g, self.random.choice(([-1], [-1], self._axes(x))), 0.125
-
-        def spelt(name):
-            centred = g.Sub(name, g.ReduceMean(name, axes=axes))
-            unit = g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), axes=axes), epsilon)))
-            return g.Add(g.Mul(unit, g.weights(*self._broadcastable(x))), g.weights(*self._broadcastable(x)))
-
-        if self.random.random() < 0.6:
-            self._step(spelt, x)
-        else:
-            axis = self._axis(x)
-            self._rounded("LayerNormalization", x, g.weights(*x.shape[axis - 1 :]), axis=axis, epsilon=epsilon)
-
-    def matmul(self, x):
-        if x.rank > 2 and self.random.random() < 0.4:
-            x = self.transpose(x)
-        if x.rank > 2 and x.shape[-2] < 70 and self.random.random() < 0.3:
-            y = self._step(
-                self.g.MatMul, x, self._exact("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-            )
-        else:
-            depth, columns = x.shape[-1], self.random.choice(SIZES)
-            y = self._rounded("MatMul", x, self.g.weights(depth, columns, fan_in=depth))
-        self._epilogue(y)
-
-    def attention(self, x):
-        if x.rank < 3 or x.shape[-2] > 70:
-            return
-        g, (length, size) = self.g, x.shape[-2:]
-        bias = self.random.choice(
-            [None, g.weights(length, length), np.triu(np.full((length, length), -np.inf, x.dtype), 1)]
-        )
-
-        def attend(q, v):
-            keys = g.Transpose(q, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-            scores = g.Mul(g.MatMul(q, keys), 1 / size)
-            return g.MatMul(g.Softmax(scores if bias is None else g.Add(scores, bias), axis=-1), v)
-
-        self._step(attend, self._rounded("Tanh", x), x)
-
-    def _window(self, x):
-        kernel = [self.random.randint(1, min(3, size)) for size in x.shape[1:]]
-        strides = self.random.choices((1, 1, 2), k=len(kernel))
-        return kernel, {"strides": strides, "pads": [self.random.randrange(size) for size in kernel * 2]}
-
-    def _pad_space(self, x):
-        """Padding in a node of its own is not that of a pool: its zeros count."""
-        if self.random.random() < 0.6:
-            return x
-        pads = [self.random.randint(0, 1) * (axis % x.rank >= 2) for axis in range(2 * x.rank)]
-        return self._exact("Pad", x, pads, self.random.choice((0.0, 0.0, 1.0)))
-
-    def conv(self, x):
-        x = self._pad_space(x)
-        channels, (kernel, window) = x.shape[0], self._window(x)
-        group = self.random.choice([1, 1, channels, *(n for n in (2, 3) if channels % n == 0)])
-        outputs = group * self.random.choice((1, 2) if group > 3 else SIZES[:12])
-        filters = self.g.weights(outputs, channels // group, *kernel, fan_in=channels // group * math.prod(kernel))
-        bias = [self.g.weights(outputs)] * self.random.randint(0, 1)
-        y = self._rounded("Conv", x, filters, *bias, group=group, **window)
-        if self.random.random() < 0.4:
-            y = self._step(lambda name: self.g.batch_norm(name, outputs), y)
-        self._epilogue(y)
-
-    def pool(self, x):
-        x = self._pad_space(x)
-        kernel, window = self._window(x)
-        if self.random.random() < 0.5:
-            self._exact("MaxPool", x, kernel_shape=kernel, **window)
-        else:
-            self._rounded("AveragePool", x, kernel_shape=kernel, count_include_pad=self.random.randint(0, 1), **window)
-
-    def _epilogue(self, y):
-        for _ in range(self.random.randint(0, 3)):
-            self.random.choice((self._clamp, self.binary, self.unary))(y)
-            y = self.tensors[-1]
+    def _judge(self, inputs, sample, precision, tensors, _first):
+        """The reference gets each step's actual operands, so that no cancellation or jump amplifies errors."""
+        tensors = inputs | tensors
+        exact = reference(self._separate_steps, {str(x): tensors[x] for x in self.operands})
+        for step in self.steps:
+            actual = tensors[step.result]
+            assert (actual.dtype, actual.shape) == (step.result.dtype, step.result.shape_in(sample)), step.result
+            _judge_step(step, precision, tensors, exact[f"exact {step.result}"])
