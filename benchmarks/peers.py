@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -40,9 +40,9 @@ def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
         with contextlib.suppress(torch.fx.proxy.TraceError, TypeError):  # torch.fx cannot trace every model
             module = fuse(module)
 
-    def measure(channels_last: bool) -> Measurement:
+    def measure(is_channels_last: bool) -> Measurement:
         settings.run_beside(uses_gpu=True)
-        inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last)
+        inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, is_channels_last)
         settings.run_alone()
         return _measure(module, inputs, settings)
 
@@ -54,26 +54,36 @@ def run_eager(name: str, batch: int, settings: Settings) -> Measurement:
 def run_compiled(name: str, batch: int, settings: Settings) -> Measurement:
     module = zoo.module(name)
     settings.run_beside(uses_gpu=True)
-    with torch.no_grad():
-        inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, channels_last=True)
-        from torch._inductor import config
-
-        config.freezing = True
-        config.compile_threads = 1  # the other rows use the other cores
-        compiled = torch.compile(module, dynamic=False)
-        compiled(*inputs)
+    inputs = _move_to_gpu(module, zoo.inputs(name, batch), settings.precision, is_channels_last=True)
+    forward = compiled(module, inputs)
     settings.run_alone()
-    return _measure(compiled, inputs, settings)
+    return _measure(forward, inputs, settings)
+
+
+def compiled(module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """By torch.compile, frozen and static."""
+    from torch._inductor import config
+
+    config.freezing = True
+    config.compile_threads = 1  # the other rows use the other cores
+    forward = torch.compile(module, dynamic=False)
+    with torch.no_grad():
+        forward(*inputs)
+    return forward
+
+
+def channels_last(x: torch.Tensor) -> torch.Tensor:
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return x.contiguous(memory_format=layouts.get(x.ndim, torch.contiguous_format))
 
 
 def _move_to_gpu(
-    module: torch.nn.Module, inputs: zoo.Inputs, precision: str, channels_last: bool
+    module: torch.nn.Module, inputs: zoo.Inputs, precision: str, is_channels_last: bool
 ) -> list[torch.Tensor]:
-    layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if channels_last else {}
-
     def move(x: torch.Tensor) -> torch.Tensor:
         dtype = TORCH_DTYPES[precision] if x.is_floating_point() else x.dtype
-        return x.to("cuda", dtype, memory_format=layouts.get(x.ndim, torch.contiguous_format))
+        x = x.to("cuda", dtype)
+        return channels_last(x) if is_channels_last else x.contiguous()
 
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False

@@ -1,0 +1,1 @@
+"""Benchmarks of what people deploy today, compiled from PyTorch."""

@@ -1,0 +1,129 @@
+"""`python -m benchmarks.workloads` times isobit.torch beside PyTorch on a GPU, each in one CUDA graph."""
+
+import functools
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+
+from benchmarks import peers, processes
+from benchmarks.measuring import Measurement, Settings, Turn, time_in_graph
+from benchmarks.workloads import models
+from isobit.cli.reports import kernel_profile, print_profile, print_table
+
+_CORES = len(os.sched_getaffinity(0))
+
+
+def _prepare(name: str, settings: Settings) -> models.Row:
+    settings.run_beside(uses_gpu=True)
+    row = models.build(name, "cuda")
+    torch.cuda.synchronize()
+    return row
+
+
+def run_isobit(name: str, settings: Settings) -> Measurement:
+    import isobit.torch
+
+    module, inputs = _prepare(name, settings)
+    settings.run_beside()
+    start = time.perf_counter()
+    program = torch.export.export(module, inputs)
+    turn = Turn(settings)
+    options = {"tune": settings.tune, "engine_cache_dir": settings.folder / name, "progress": turn.progress}
+    compiled = isobit.torch.compile(program, require_full_compilation=True, **options)
+    result: Measurement = {"build_s": time.perf_counter() - start - turn.waited}
+    turn.take()
+    result |= time_in_graph(lambda: compiled(*inputs), settings)
+    if settings.profile:
+        (engine,) = compiled.engines
+        given = {port.name: x for port, x in zip(engine.inputs, inputs, strict=True)}
+        result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(given))
+    return result
+
+
+def run_pytorch(compiles: bool, name: str, settings: Settings) -> Measurement:
+    module, inputs = _prepare(name, settings)
+    torch.backends.cudnn.benchmark = True
+    for parameter in module.parameters():
+        parameter.data = peers.channels_last(parameter.data)
+    if not name.startswith("attention"):
+        inputs = tuple(map(peers.channels_last, inputs))
+    forward = peers.compiled(module, inputs) if compiles else module
+    settings.run_alone()
+    return time_in_graph(lambda: forward(*inputs), settings)
+
+
+RUNNERS = {
+    "isobit": run_isobit,
+    "eager": functools.partial(run_pytorch, False),
+    "compile": functools.partial(run_pytorch, True),
+}
+
+
+def _cells(name: str, row: dict[str, Measurement], runners: list[str]) -> list[str]:
+    times = [f"{row[runner]['ms']:.3f}" if "ms" in row[runner] else "failed" for runner in runners]
+    ours, *theirs = (row[runner] for runner in runners)
+    theirs = [peer for peer in theirs if "ms" in peer]
+    if "ms" not in ours:
+        return [name, *times, "", "", ""]
+    best = min(theirs, key=lambda peer: peer["ms"], default=None)
+    speed = f"{best['ms'] / ours['ms']:.2f}" if best else ""
+    distance = f"{np.linalg.norm(ours['sample'] - best['sample']) / np.linalg.norm(best['sample']):.1e}" if best else ""
+    return [name, *times, speed, distance, f"{ours['build_s']:.0f}"]
+
+
+def main(
+    rows: Annotated[list[str], typer.Argument(help=f"Some of {', '.join(models.ROWS)}; or all.")],
+    against: Annotated[str, typer.Option("--peers", help="none, or some of eager and compile.")] = "eager,compile",
+    tune: Annotated[str, typer.Option(help="none, fast or full.")] = "fast",
+    profile: Annotated[bool, typer.Option(help="Time each of isobit's kernels too.")] = False,
+    json_file: Annotated[Path | None, typer.Option("--json", help="Write the results here as they come.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Rows to prepare at once.")] = _CORES,
+) -> None:
+    """Time isobit beside PyTorch. The exit status is 1 if a row failed."""
+    names = list(models.ROWS) if rows == ["all"] else rows
+    runners = ["isobit", *([] if against == "none" else against.split(","))]
+    if unknown := (set(names) - set(models.ROWS)) | (set(runners) - set(RUNNERS)):
+        raise typer.BadParameter(f"{', '.join(sorted(unknown))} is neither a row nor a peer")
+    results: dict[str, dict[str, Measurement]] = {name: {} for name in names}
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Settings(
+            target="cuda",
+            emulate=None,
+            precision="model",
+            tune=tune,
+            cache=False,
+            exporter="none",
+            threads=_CORES,
+            samples=15,
+            runs=10,
+            profile=profile,
+            timeout=300,
+            folder=Path(folder),
+        )
+        tasks = {(n, runner): functools.partial(RUNNERS[runner], n, settings) for runner in runners for n in names}
+        for (name, runner), result in processes.as_completed(tasks, jobs):
+            failed = isinstance(result, processes.Failure)
+            results[name][runner] = {"error": result.reason} if failed else result
+            print(
+                f"{name}, {runner}: {'FAILED: ' + result.reason if failed else format(result['ms'], '.3f')}", flush=True
+            )
+            if not failed and "kernels" in result:
+                print_profile(result["kernels"], f"Kernels of {name}")
+            if json_file:
+                json_file.write_text(json.dumps(results, indent=1, default=lambda _sample: None))
+    headers = ["row", *(f">{runner}" for runner in runners), ">speed", ">L2 from peer", ">build s"]
+    table = [_cells(name, row, runners) for name, row in results.items()]
+    print_table(f"{torch.cuda.get_device_name()}: ms a run", headers, table)
+    raise typer.Exit(int(any("error" in result for row in results.values() for result in row.values())))
+
+
+if __name__ == "__main__":
+    typer.run(main)
