@@ -1,4 +1,6 @@
 // One vector of elements per thread.
+//
+// Problem: count() and compute(number).
 #pragma once
 
 #include "cuda/common.cuh"

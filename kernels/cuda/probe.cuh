@@ -32,7 +32,7 @@ ISOBIT_INLINE void probe(void* buffer, i64 count, u64 seed, u64* total) {
 }  // namespace isobit
 
 // Buffers: the elements, the total. Sizes: the type, the count, the seed.
-extern "C" __global__ void isobit_kernel(const isobit::Arguments<2, 3> arguments) {
+extern "C" __global__ void isobit_tuner_probe(const isobit::Arguments<2, 3> arguments) {
   using namespace isobit;
   int position = 0;
 #define ISOBIT_TRY(Element)                                                      \

@@ -3,6 +3,8 @@
 // the first-level cache serves the windows' overlap.
 //
 // The order within a block of 16 does not matter to a tensor core, so a thread takes four adjacent terms of it.
+//
+// Problem: that of tiles.cuh, whose one tile spans all columns and terms, with kWeightPitch.
 #pragma once
 
 #include "cuda/async_copy.cuh"
@@ -15,6 +17,9 @@ template <class Problem>
 ISOBIT_INLINE void run(const Problem& problem) {
   constexpr int kSlabs = Problem::kOwnRows / 16, kColumns = Problem::kColumns, kPitch = Problem::kWeightPitch;
   constexpr int kBlocksPerTap = Problem::kDepth / Problem::kTaps / 16;
+  static_assert(kColumns * kPitch * sizeof(u16) <= Problem::kSharedBytes && kPitch >= Problem::kDepth);
+  static_assert(Problem::kRows / Problem::kOwnRows * 32 == Problem::kThreads && Problem::kOwnRows % 16 == 0);
+  static_assert(kBlocksPerTap * 16 * Problem::kTaps == Problem::kDepth && kColumns % 32 == 0);
   auto* weights = reinterpret_cast<u16(*)[kPitch]>(dynamic_shared_memory());
   const int lane = threadIdx.x % 32;
 

@@ -1,5 +1,7 @@
-// A float32 product by FMA: chains of 256 terms, whose sums are added in ascending order.
+// A float32 product by FMA: chains of kChainLength terms, whose sums are added in ascending order.
 // Chains are independent, so where tiles are few, several teams in a block take turns at them.
+//
+// Problem: that of tiles.cuh, with kTeams, kChainLength, kPanelWidth (of the packed weights) and kLoadWidth (of `a`).
 #pragma once
 
 #include "cuda/async_copy.cuh"
@@ -23,6 +25,9 @@ ISOBIT_INLINE void run(const Problem& problem) {
     Stage stages[kTeams][Problem::kStages];
     float chains[kTeams - 1 + (kTeams == 1)][kTeams == 1 ? 1 : kOwnRows * kOwnVectors * 4][kThreads];
   };
+  static_assert(sizeof(Memory) <= Problem::kSharedBytes && kTeams * kThreads == Problem::kThreads);
+  static_assert(kRows % kOwnRows == 0 && kColumns % Problem::kOwnColumns == 0 && Problem::kOwnColumns % 4 == 0);
+  static_assert(Problem::kChainLength % kDepth == 0, "a chain must end with a k-block");
   const u32 team = kTeams == 1 ? 0 : threadIdx.x / kThreads, thread = threadIdx.x % kThreads;
   Memory& memory = *reinterpret_cast<Memory*>(dynamic_shared_memory());
   Stage* stages = memory.stages[team];
@@ -35,6 +40,8 @@ ISOBIT_INLINE void run(const Problem& problem) {
   constexpr int kWidth = Problem::kLoadWidth;
   constexpr int kLoadersAcross = kDepth / kWidth, kLoadersDown = kThreads / kLoadersAcross;
   constexpr int kLoads = kRows / kLoadersDown;
+  static_assert(kLoads * kLoadersDown == kRows && kDepth % (kThreads / (kColumns / 4)) == 0,
+                "the loaders must cover a stage");
   typename Problem::Pixel pixels[kLoads];
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {

@@ -1,4 +1,6 @@
 // A 16-bit product by mma.sync: one ascending chain of blocks of 16. It takes any geometry and any strides.
+//
+// Problem: that of tiles.cuh.
 #pragma once
 
 #include "cuda/async_copy.cuh"
@@ -17,12 +19,16 @@ ISOBIT_INLINE void run(const Problem& problem) {
     alignas(16) u16 a[kRows][kPitch];
     alignas(16) u16 b[kColumns][kPitch];
   };
+  static_assert(Problem::kStages * sizeof(Stage) <= Problem::kSharedBytes);
+  static_assert(kRows / Problem::kOwnRows * kWarpsAcross * 32 == Problem::kThreads);
+  static_assert(Problem::kOwnRows % 16 == 0 && Problem::kOwnColumns % 32 == 0 && kDepth % 16 == 0);
   Stage* stages = reinterpret_cast<Stage*>(dynamic_shared_memory());
   const TileOrigin origin = tile_origin<kRows, kColumns>(problem, blockIdx.x);
   const Index padded_channels = ceil_quotient(problem.channels(), 16) * 16;
   const Index depth = Problem::kTaps * padded_channels;
 
   constexpr int kLoadersDown = Problem::kThreads / (kDepth / 8);
+  static_assert(kRows % kLoadersDown == 0 && kColumns % kLoadersDown == 0, "the loaders must cover a stage");
   const int line = threadIdx.x / (kDepth / 8), column = threadIdx.x % (kDepth / 8) * 8;
   typename Problem::Pixel pixels[kRows / kLoadersDown];
 #pragma unroll

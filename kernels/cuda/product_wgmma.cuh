@@ -4,6 +4,9 @@
 // the next tile. A stage has one or more slices, each with kDepth channels of one tap: the rows, then the weights.
 // A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies the next.
 // The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
+//
+// Problem: that of tiles.cuh, with kSlices, kTeams, kCluster, kLendRegisters, and kLastDepth, the terms of a tap's last
+// slice that are not all zeros.
 #pragma once
 
 #include "cuda/tiles.cuh"
@@ -59,6 +62,14 @@ class HopperProduct {
   static constexpr int kSlices = Problem::kSlices;
   static constexpr int kSliceBytes = (kRows + kColumns) * kRowBytes, kStageBytes = kSlices * kSliceBytes;
   using Sums = float[kSlabs][kOwnColumns / 2];
+
+  static_assert(kStages * (kStageBytes + 16) <= Problem::kSharedBytes, "the stages, and two barriers for each");
+  static_assert(kStages * kStageBytes - kSliceBytes + 64 * kRowBytes <= Problem::kSharedBytes,
+                "an instruction reads 64 rows");
+  static_assert(Problem::kThreads == (kConsumerWarps + (Problem::kLendRegisters ? 4 : 2)) * 32);
+  static_assert(!Problem::kLendRegisters || kConsumerWarps == 8, "the counts of registers are for two warpgroups");
+  static_assert(kDepth == 16 || kDepth == 32 || kDepth == 64, "a row is one swizzle wide");
+  static_assert(kOwnColumns % 32 == 0 && kOwnColumns <= 256 && kRows <= 256 && kTeams <= 2 && kStages >= 2);
 
   // A stage of the ring, and the parity of the lap.
   struct Cursor {

@@ -1,6 +1,9 @@
 // A team of threads reduces each row as a balanced tree. The threads of a warp that share a row form a squad and take
 // adjacent steps. Each squad takes an aligned run of steps whose length is a power of two. That is a whole subtree, so
 // the size of the team cannot change a bit.
+//
+// Problem: rows(), steps(), compute(team), and the constants that Team reads. With kSinglePass, kUnrolled turns of each
+// thread cover a row.
 #pragma once
 
 #include "cuda/common.cuh"
@@ -20,6 +23,13 @@ class Team {
   static constexpr int kSpacing = Config::kAdjacentPositions ? 1 : kTeams;
 
   static constexpr int kSquad = kSpacing != 1 ? 1 : kSize < 32 ? kSize : 32;
+
+  static_assert((kSize & (kSize - 1)) == 0 && (kAlong & (kAlong - 1)) == 0 && (kUnrolled & (kUnrolled - 1)) == 0,
+                "only powers of two are whole subtrees");
+  static_assert(kTeams * kSize == Config::kThreads && Config::kThreads % 32 == 0 && (kAlong == 1 || kAcross == 1));
+  static_assert(kSize == 1 || kSpacing * kSize <= 32 ||
+                    2 * Config::kThreads * kAcross * sizeof(i64) <= Config::kSharedBytes,
+                "an exchange between warps passes through shared memory");
 
   ISOBIT_INLINE Team(Index rows, Index steps) : steps_(steps), member_(threadIdx.x / kSpacing % kSize) {
     const Index row = Index(blockIdx.x) * kTeams + (kSpacing == 1 ? threadIdx.x / kSize : threadIdx.x % kTeams);

@@ -1,4 +1,6 @@
 // A running total along each row.
+//
+// Problem: Element, combine(a, b), rows(), length() and kPieces.
 #pragma once
 
 #include "cuda/common.cuh"
@@ -11,6 +13,7 @@ ISOBIT_INLINE void run(const Problem& problem) {
   using Element = typename Problem::Element;
   using Value = typename Element::Value;
   constexpr int kPieces = Problem::kPieces;
+  static_assert(kPieces == 1 || kPieces == Problem::kThreads, "a row in pieces has a block to itself");
   admit_next_kernel();
   wait_for_previous_kernel();
   const Index row = (Index(blockIdx.x) * Problem::kThreads + threadIdx.x) / kPieces;

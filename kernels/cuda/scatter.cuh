@@ -1,5 +1,7 @@
 // Applies updates in order without atomics: each element of the result belongs to one thread, and every block looks
 // through all the updates for those that reach its own stretch.
+//
+// Problem: Element, combine(a, b), rows() updates of length() each, target(update), elements() and the slot kResult.
 #pragma once
 
 #include "cuda/common.cuh"

@@ -1,4 +1,6 @@
 // A stable sort by counting: an element's place is the number that come before it. The work is quadratic in the row.
+//
+// Problem: Element, rows(), length() and kDescending.
 #pragma once
 
 #include "cuda/common.cuh"

@@ -1,4 +1,13 @@
 // How a product's result is divided among blocks, and how tensor cores' accumulators reach the epilogue.
+//
+// Every product's Problem has:
+//   kRows, kColumns, kDepth       a block's tile of the result, and the terms of one k-block
+//   kOwnRows, kOwnColumns         the part of the tile that one thread, warp or warpgroup owns
+//   kStages                       the k-blocks in the pipeline
+//   batch(), rows(), columns(), channels(), kTaps, kRank
+//   Element, a(), b(), kConstantWeights
+//   pixel(batch, row), tap_offset(tap), tap_distance(tap), inside(pixel, tap)    where a row's terms lie
+//   Fetched, fetch(batch, row, vector), finish(batch, row, vector, fetched, sums), kFetchAhead    the epilogue
 #pragma once
 
 #include "cuda/common.cuh"

@@ -204,7 +204,7 @@ Owned Device::create_stream() const {
   return own(stream, driver().cuStreamDestroy_v2);
 }
 
-Owned Device::load_kernel(const std::string& code, int shared_bytes, bool wants_cache) const {
+Owned Device::load_kernel(const std::string& code, const std::string& name, int shared_bytes, bool wants_cache) const {
   constexpr int kDynamicSharedBytes = 8;
   constexpr int kSharedCarveout = 9;
   const Scope scope(*this);
@@ -212,7 +212,7 @@ Owned Device::load_kernel(const std::string& code, int shared_bytes, bool wants_
   check(driver().cuModuleLoadData(&module, code.data()), "load a kernel");
   Owned owner = own(module, driver().cuModuleUnload);
   Handle function = nullptr;
-  check(driver().cuModuleGetFunction(&function, module, "isobit_kernel"), "find a kernel");
+  check(driver().cuModuleGetFunction(&function, module, name.c_str()), "find a kernel");
   check(driver().cuFuncSetAttribute(function, kDynamicSharedBytes, shared_bytes), "reserve shared memory");
   // Kernels that divide the first-level cache differently cannot share a multiprocessor, and so cannot overlap.
   if (!wants_cache) check(driver().cuFuncSetAttribute(function, kSharedCarveout, 100), "reserve shared memory");

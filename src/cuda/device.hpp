@@ -50,8 +50,9 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] Owned create_stream() const;
   /// Throws unless `stream` means, to the calling thread, a stream of this device's context. It takes no Scope.
   void check_stream(Handle stream) const;
-  /// The kernel of a compiled module.
-  [[nodiscard]] Owned load_kernel(const std::string& code, int shared_bytes, bool wants_cache) const;
+  /// A kernel of a compiled module.
+  [[nodiscard]] Owned load_kernel(const std::string& code, const std::string& name, int shared_bytes,
+                                  bool wants_cache) const;
 
   /// Milliseconds between the start and the end of what `work` puts on `stream`.
   [[nodiscard]] double time(Handle stream, const std::function<void()>& work) const;

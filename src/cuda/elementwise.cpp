@@ -116,11 +116,11 @@ Variant reduction(const Task& task, const TeamShape& shape) {
 }  // namespace
 
 std::vector<Candidate> pointwise_candidates(const Task& task) {
-  constexpr double kMostRegisters = 150;
+  const Costs::Elementwise& costs = task.target.costs.elementwise;
   const schedule::Kernel& kernel = task.kernel;
   const int last = static_cast<int>(kernel.extents.size()) - 1;
   const double elements = task.estimate(product(kernel.extents));
-  const double enough_threads = 256.0 * task.target.multiprocessors;
+  const double enough_threads = costs.busy_threads * task.target.multiprocessors;
   const int widest = widest_vector(kernel, last);
   std::vector<Candidate> candidates;
   for (const int together : {1, 2, 3, 4, 6, 7}) {
@@ -133,10 +133,10 @@ std::vector<Candidate> pointwise_candidates(const Task& task) {
       if (together > 1 && lanes < std::min(widest, 4)) continue;
       const double threads = elements / lanes / together;
       const int block = threads > 4 * enough_threads && together == 1 ? 256 : 128;
-      const double crowding = std::sqrt(std::max(accesses * lanes / 2 / kMostRegisters, 1.0));
-      const double work = 40 + accesses * (lanes + 6) +
+      const double crowding = std::sqrt(std::max(accesses * lanes / 2 / costs.crowding_registers, 1.0));
+      const double work = costs.thread_start + accesses * (lanes + costs.access) +
                           (static_cast<double>(kernel.program.size()) - accesses_of(kernel)) * lanes * together;
-      const double cost = 300 + (threads / enough_threads + 0.5) * work * crowding;
+      const double cost = costs.start + (threads / enough_threads + 0.5) * work * crowding;
       candidates.push_back({format("vectors of {}, {} at a time, {} threads", lanes, together, block), cost,
                             [=] { return pointwise(task, lanes, together, block); }});
     }
@@ -145,6 +145,7 @@ std::vector<Candidate> pointwise_candidates(const Task& task) {
 }
 
 std::vector<Candidate> reduction_candidates(const Task& task) {
+  const Costs::Elementwise& costs = task.target.costs.elementwise;
   const schedule::Kernel& kernel = task.kernel;
   const int position = static_cast<int>(kernel.extents.size()) - 1;
   const bool adjacent = schedule::reduces_adjacent_elements(kernel);
@@ -157,10 +158,12 @@ std::vector<Candidate> reduction_candidates(const Task& task) {
     const double threads = rows / (adjacent ? 1 : shape.lanes) * shape.team;
     const double turns = shape.team <= 32 && adjacent ? std::ceil(steps / shape.team) : run;
     const double scattered = adjacent && shape.team < 8 ? std::min(run, 8.0 / shape.team) : 1;
-    const double exchanges =
-        adjacent ? 4 * std::log2(std::max(shape.team / 32, 1)) : 2 * shape.lanes * std::log2(shape.team);
-    const double work = turns * (shape.lanes + 6) * scattered * (run > kMostUnrolled ? 1.5 : 1) + exchanges + 12;
-    const double cost = work * (1 + threads / (512.0 * task.target.multiprocessors));
+    const double exchanges = adjacent ? costs.warp_exchange * std::log2(std::max(shape.team / 32, 1))
+                                      : costs.lane_exchange * shape.lanes * std::log2(shape.team);
+    const double work =
+        turns * (shape.lanes + costs.access) * scattered * (run > kMostUnrolled ? costs.rolled_loop : 1) + exchanges +
+        costs.reduction_start;
+    const double cost = work * (1 + threads / (costs.busy_reduction_threads * task.target.multiprocessors));
     candidates.push_back({format("teams of {}, vectors of {}, {} threads", shape.team, shape.lanes, shape.threads),
                           cost, [=] { return reduction(task, shape); }});
   };

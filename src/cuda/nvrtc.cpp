@@ -126,6 +126,8 @@ Hash code_key(const std::string& source, const Target& target) {
   return hash_text(headers + join(options_for(target)) + source);
 }
 
+std::string options_text(const Target& target) { return join(options_for(target), " "); }
+
 Hash cubin_key(const Hash& code, int cuda) { return hash_text(format("{} for CUDA {}", code.hex(), cuda)); }
 
 const Nvrtc& find_nvrtc(std::span<const std::filesystem::path> libraries, int newest_cuda) {

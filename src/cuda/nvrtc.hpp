@@ -18,6 +18,9 @@ Hash code_key(const std::string& source, const Target& target);
 /// Identifies that code as compiled for one major version of CUDA.
 Hash cubin_key(const Hash& code, int cuda);
 
+/// NVRTC's options, for people.
+std::string options_text(const Target& target);
+
 /// A loaded NVRTC, which lives as long as the process.
 struct Nvrtc;
 

@@ -52,8 +52,9 @@ void add_geometry(Source& source, const Contraction& product) {
 /// Cycles for the whole kernel, from those that one block needs per stage alone and of its multiprocessor's time.
 double pipeline_cost(const Task& task, const TileShape& tile, double depth, double latency, double occupancy) {
   const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
-  const double epilogue = 1.3 * tile.rows * tile.columns * epilogue_cycles(task.kernel);
-  return 2000 + std::ceil(depth / tile.depth) * std::max(latency, waves * occupancy) + waves * epilogue;
+  const Costs::Pipelined& costs = task.target.costs.pipelined;
+  const double epilogue = costs.epilogue_factor * tile.rows * tile.columns * epilogue_cycles(task);
+  return costs.start + std::ceil(depth / tile.depth) * std::max(latency, waves * occupancy) + waves * epilogue;
 }
 
 constexpr int kFmaStages = 3;
@@ -123,6 +124,7 @@ std::vector<Candidate> direct_candidates(const Task& task) {
   if (task.kernel.extents[kBatchIndex] != 1 || channels % 4 != 0 || depth == 0 || depth > 432 || columns == 0 ||
       columns > 160 || depth * columns > 22 << 10)
     return candidates;
+  const Costs::Direct& costs = task.target.costs.direct;
   // The cache looks up one line per cycle, and a load reads eight rows.
   const double row_distance =
       task.estimate(product.a.strides.back() * (product.strides.empty() ? 1 : product.strides.back()));
@@ -134,9 +136,10 @@ std::vector<Candidate> direct_candidates(const Task& task) {
     const TileShape tile{own_rows * (accumulators <= 96 && resident == 1 ? 12 : 8), static_cast<int>(columns),
                          static_cast<int>(depth), own_rows, static_cast<int>(columns)};
     const double per_warp = tile.depth / 16.0 * (own_rows / 8.0 * lines + tile.columns / 4.0) +
-                            own_rows * tile.columns * epilogue_cycles(task.kernel);
+                            own_rows * tile.columns * epilogue_cycles(task);
     const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
-    candidates.push_back({"direct " + tile.name(), 2500 + 4 * tile.depth + waves * tile.owners() * per_warp,
+    candidates.push_back({"direct " + tile.name(),
+                          costs.start + costs.start_per_term * tile.depth + waves * tile.owners() * per_warp,
                           [=] { return direct_product(task, tile, resident); }});
   }
   return candidates;
@@ -184,17 +187,21 @@ Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stack
          ceildiv(kernel.extents[kColumnIndex], tile.columns);
 }
 
-double epilogue_cycles(const schedule::Kernel& kernel) {
+double epilogue_cycles(const Task& task) {
+  const Costs::Epilogue& costs = task.target.costs.epilogue;
   std::size_t bytes = 0;
   double instructions = 0;
-  for (const schedule::Instruction& instruction : kernel.program) {
+  for (const schedule::Instruction& instruction : task.kernel.program) {
     if (instruction.slot >= 0 && instruction.offset.uses_index(kRowIndex)) bytes += size_of(instruction.dtype);
-    instructions += instruction.kind == schedule::Instruction::Kind::map && ir::needs_floats(instruction.fn) ? 16 : 1;
+    instructions += instruction.kind == schedule::Instruction::Kind::map && ir::needs_floats(instruction.fn)
+                        ? costs.instructions_per_function
+                        : 1;
   }
-  return std::max(static_cast<double>(bytes) / 32, instructions / 100);
+  return std::max(static_cast<double>(bytes) / costs.bytes_per_cycle, instructions / costs.instructions_per_cycle);
 }
 
 std::vector<Candidate> fma_candidates(const Task& task) {
+  const Costs::Pipelined& costs = task.target.costs.pipelined;
   const double depth =
       task.estimate(task.kernel.as<Contraction>().channels * task.kernel.as<schedule::Contraction>().tap_count());
   const auto chain_length = static_cast<double>(task.kernel.as<Contraction>().order.chain_length);
@@ -217,19 +224,24 @@ std::vector<Candidate> fma_candidates(const Task& task) {
                         fma_shared_bytes(tile, teams) <= task.target.shared_bytes;
       if (!fits || teams > chains) continue;
       const double loads = (tile.rows + tile.columns) / 4.0 / tile.owners();
-      const double per_term = accumulators + (tile.own_rows + tile.own_columns) / 2.0 + 8 * loads + 2;
+      const double per_term =
+          accumulators + (tile.own_rows + tile.own_columns) / 2.0 + costs.fma_copy_instructions * loads + 2;
       const double warps = teams * tile.owners() / 32.0;
-      const double busy = tile.depth * warps * std::max(per_term / 4, (tile.own_rows + tile.own_columns) * 0.75);
+      const double busy =
+          tile.depth * warps *
+          std::max(per_term / costs.fma_schedulers, (tile.own_rows + tile.own_columns) * costs.fma_shared_load);
       const double terms = teams == 1 ? depth : std::ceil(chains / teams) * chain_length;
-      candidates.push_back({format("fma {}, {} teams", tile.name(), teams),
-                            pipeline_cost(task, tile, terms, tile.depth * 1.6 * per_term + 300, busy),
-                            [=] { return fma_product(task, tile, teams); }});
+      candidates.push_back(
+          {format("fma {}, {} teams", tile.name(), teams),
+           pipeline_cost(task, tile, terms, tile.depth * costs.fma_lone_warp * per_term + costs.fma_stage, busy),
+           [=] { return fma_product(task, tile, teams); }});
     }
   }
   return candidates;
 }
 
 std::vector<Candidate> mma_candidates(const Task& task) {
+  const Costs::Pipelined& costs = task.target.costs.pipelined;
   const Contraction& product = task.kernel.as<Contraction>();
   const double depth =
       task.estimate(ceildiv(product.channels, ir::kTensorCoreBlock) * ir::kTensorCoreBlock * product.tap_count());
@@ -244,10 +256,13 @@ std::vector<Candidate> mma_candidates(const Task& task) {
     const int budget = std::min(task.target.shared_bytes, 96 << 10);
     const int stages = std::clamp(std::min(budget / mma_stage_bytes(tile), static_cast<int>(depth) / tile.depth + 2), 2,
                                   tile.depth == 32 ? 4 : 8);
-    const double busy =
-        std::max(tile.rows * tile.columns * tile.depth / 1500.0, (tile.rows + tile.columns) * tile.depth / 12.0);
-    const double latency = 200 + tile.depth / 16.0 * std::max(35.0, tile.own_rows * tile.own_columns / 12.0) +
-                           (tile.rows + tile.columns) * tile.depth / (32.0 * tile.owners());
+    const double busy = std::max(tile.rows * tile.columns * tile.depth / costs.mma_products_per_cycle,
+                                 (tile.rows + tile.columns) * tile.depth / costs.mma_loads_per_cycle);
+    const double latency =
+        costs.mma_stage +
+        tile.depth / 16.0 *
+            std::max(costs.mma_latency, tile.own_rows * tile.own_columns / costs.mma_lone_warp_results_per_cycle) +
+        (tile.rows + tile.columns) * tile.depth / (32.0 * tile.owners());
     candidates.push_back({format("mma {}, {} stages", tile.name(), stages),
                           pipeline_cost(task, tile, depth, latency, busy),
                           [=] { return mma_product(task, tile, stages); }});

@@ -26,6 +26,6 @@ void add_contraction(Source& source, const TileShape& tile, int stages);
 Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked = 1);
 
 /// What the epilogue takes of a multiprocessor's time, per element.
-double epilogue_cycles(const schedule::Kernel& kernel);
+double epilogue_cycles(const Task& task);
 
 }  // namespace isobit::cuda

@@ -151,6 +151,7 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
 
 /// Cycles, from the rates of a multiprocessor's tensor cores, its shared memory and its path to the second-level cache.
 double cost_of(const Task& task, const Configuration& config, double slices, double tiles) {
+  const Costs::Hopper& costs = task.target.costs.hopper;
   const TileShape& tile = config.tile;
   const double waves = std::ceil(tiles / task.target.multiprocessors);
   const double busy = std::min(tiles / task.target.multiprocessors, 1.0);
@@ -160,19 +161,23 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const int across = tile.columns / tile.own_columns;
   const double multiply = (tile.depth - unused) / 16.0 * std::max(tile.rows / 64, 1) *
                           std::max(tile.columns / 2.0, (64 * across + tile.columns) / 4.0);
-  // A row costs the copy engine about as much as 128 bytes, however short it is, and more if it straddles lines.
-  const double row_bytes = schedule::is_multiple(product.a.strides.back(), 16) ? std::max(2 * tile.depth, 96) : 256;
-  const double received = tile.rows * row_bytes + tile.columns * std::max(2 * tile.depth, 96);
-  const double load = received * std::max(1 / 75.0, busy * (config.cluster == 1 ? 1 : 0.9) / 50);
-  const double main_loop =
-      slices * (std::max({multiply, load, 130.0 / config.slices}) + 0.1 * std::min(multiply, load) + 10);
-  const double epilogue = 300 + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task.kernel) *
-                                    (config.single_wave && tile.owners() > 1 ? 0.7 : 1);
+  const double weight_row_bytes = std::max(2.0 * tile.depth, costs.least_row_bytes);
+  const double row_bytes =
+      schedule::is_multiple(product.a.strides.back(), 16) ? weight_row_bytes : costs.straddling_row_bytes;
+  const double received = tile.rows * row_bytes + tile.columns * weight_row_bytes;
+  const double traffic = busy * (config.cluster == 1 ? 1 : costs.cluster_traffic);
+  const double load = received * std::max(1 / costs.bytes_per_cycle, traffic / costs.bytes_per_cycle_when_busy);
+  const double main_loop = slices * (std::max({multiply, load, costs.stage / config.slices}) +
+                                     costs.exposed_load * std::min(multiply, load) + costs.slice);
+  const double epilogue =
+      costs.epilogue_start + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task) *
+                                 (config.single_wave && tile.owners() > 1 ? costs.shared_epilogue : 1);
   const bool overlaps = config.teams > 1 || config.resident > 1;
-  const double steady =
-      overlaps ? std::max(main_loop, epilogue) + 0.35 * std::min(main_loop, epilogue) : main_loop + 0.8 * epilogue;
-  return 1500 + (config.cluster > 1 ? 800 : 0) + (config.resident == 1 ? 300 : 0) + main_loop + epilogue +
-         (waves - 1) * steady;
+  const double steady = overlaps
+                            ? std::max(main_loop, epilogue) + costs.exposed_by_turns * std::min(main_loop, epilogue)
+                            : main_loop + costs.exposed_epilogue * epilogue;
+  return costs.start + (config.cluster > 1 ? costs.cluster_start : 0) +
+         (config.resident == 1 ? costs.lone_block_start : 0) + main_loop + epilogue + (waves - 1) * steady;
 }
 
 /// A slice holds one tap's channels, or 64 of them.

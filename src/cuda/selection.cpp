@@ -92,10 +92,13 @@ class Selector {
       options_.artifacts->keep(problem.key, name);
       const Cubin& code = code_.at(key);
       options_.artifacts->keep(code.key, code.bytes);
+      if (options_.dump->is_enabled() && problem.kernel == step)
+        options_.dump->write(variant.name + ".cu",
+                             format("// {}\n// NVRTC: {}\n{}", name, options_text(options_.target), variant.source));
       Owned& function = functions[{key, variant.wants_cache}];
       if (options_.device && !function)
-        function = options_.device->load_kernel(code.bytes, most_shared_bytes(variant, options_.device->target()),
-                                                variant.wants_cache);
+        function = options_.device->load_kernel(
+            code.bytes, variant.name, most_shared_bytes(variant, options_.device->target()), variant.wants_cache);
       kernels[step] = {name, std::move(variant), function};
     }
     return kernels;

@@ -15,6 +15,31 @@ constexpr std::int64_t kNarrowLimit = std::int64_t{1} << 30;
 
 bool is_narrow(const Expr& expr) { return expr.bounds().low >= -kNarrowLimit && expr.bounds().high <= kNarrowLimit; }
 
+/// "isobit_product_wgmma_Nx64_over_3x3x64_add_max": the template, the sizes with N for an open one, and the first
+/// functions of the program.
+std::string function_name(std::string_view header, const schedule::Kernel& kernel) {
+  constexpr std::size_t kMostFunctions = 4;
+  const auto sizes_text = [](Shape sizes) {
+    std::erase(sizes, Expr(1));
+    return sizes.empty() ? "1"
+                         : join(sizes, "x", [](const Expr& size) { return size.constant() ? to_string(size) : "N"; });
+  };
+  std::string name = format("isobit_{}_{}", header, sizes_text(kernel.extents));
+  if (kernel.is<schedule::Contraction>()) {
+    Shape terms = to_shape(kernel.as<schedule::Contraction>().taps);
+    terms.push_back(kernel.as<schedule::Contraction>().channels);
+    name += "_over_" + sizes_text(terms);
+  }
+  if (kernel.is<schedule::Attention>()) name += "_over_" + sizes_text({kernel.as<schedule::Attention>().keys});
+  std::vector<ir::Fn> functions;
+  for (const schedule::Instruction& instruction : kernel.program) {
+    const bool is_news = instruction.fn != ir::Fn::cast && std::ranges::count(functions, instruction.fn) == 0;
+    if (is_news && functions.size() < kMostFunctions) functions.push_back(instruction.fn);
+  }
+  for (const ir::Fn fn : functions) name += format("_{}", name_of(fn));
+  return name;
+}
+
 }  // namespace
 
 std::string_view element_name(DType dtype) {
@@ -107,6 +132,8 @@ void Source::add_member(std::string_view text) { members_ += format("{}\n", text
 
 Variant Source::finish(std::string_view header, Variant variant, int resident) {
   add_constant("kThreads", variant.threads);
+  add_constant("kSharedBytes", variant.shared_bytes);
+  variant.name = function_name(header, task_.kernel);
   std::string parameters = "const __grid_constant__ isobit::Problem problem";
   std::string arguments = "problem";
   for (std::size_t i = 0; i < variant.maps.size(); ++i) {
@@ -117,10 +144,10 @@ Variant Source::finish(std::string_view header, Variant variant, int resident) {
   variant.source = format(
       "using Index = {};\n#include \"cuda/{}.cuh\"\nnamespace isobit {{\nstruct Problem {{\nvoid* buffers[{}];\ni64 "
       "sizes[{}];\n{}}};\n}}\n"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {} isobit_kernel({}) {{ isobit::run({}); }}\n",
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {} {}({}) {{ isobit::run({}); }}\n",
       wide_ ? "long long" : "int", header, task_.kernel.buffers.size(), symbols_.size() + 1, members_, variant.threads,
-      resident, variant.cluster > 1 ? format("__cluster_dims__({}, 1, 1)", variant.cluster) : "", parameters,
-      arguments);
+      resident, variant.cluster > 1 ? format("__cluster_dims__({}, 1, 1)", variant.cluster) : "", variant.name,
+      parameters, arguments);
   return variant;
 }
 

@@ -36,6 +36,7 @@ class Source {
   void add_member(std::string_view text);
 
   /// Completes `variant`, whose launch is filled in, with a kernel that runs the template in `header`.
+  /// It adds kThreads and kSharedBytes, which the template checks against its own needs.
   /// The compiler leaves registers for `resident` blocks per multiprocessor.
   Variant finish(std::string_view header, Variant variant, int resident = 1);
 

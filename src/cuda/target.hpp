@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "cuda/costs.hpp"
+
 namespace isobit::cuda {
 
 constexpr int kOldestArchitecture = 75;
@@ -18,6 +20,7 @@ struct Target {
   int features = 0;
   int shared_bytes = 0;
   int multiprocessors = 0;
+  Costs costs{};
 
   [[nodiscard]] std::string name() const { return "sm_" + std::to_string(architecture); }
   [[nodiscard]] bool has_tensor_cores() const { return features >= 80; }

@@ -10,7 +10,9 @@ namespace isobit::cuda {
 std::string Tuner::source() { return "using Index = long long;\n#include \"cuda/probe.cuh\"\n"; }
 
 Tuner::Tuner(const Device& device, const std::string& code)
-    : device_(device), probe_(device.load_kernel(code, 0, false)), stream_(device.create_stream()) {}
+    : device_(device),
+      probe_(device.load_kernel(code, "isobit_tuner_probe", 0, false)),
+      stream_(device.create_stream()) {}
 
 void Tuner::probe(const Task& task, int slot, void* memory, void* total) const {
   const schedule::Buffer& buffer = task.buffer(slot);
@@ -46,8 +48,8 @@ std::vector<Tuner::Result> Tuner::measure(const Task& task, std::span<const Vari
   std::vector<Owned> functions;
   std::vector<LaunchGraph> graphs;
   for (std::size_t i = 0; i < variants.size(); ++i) {
-    functions.push_back(
-        device_.load_kernel(*code[i], most_shared_bytes(variants[i], device_.target()), variants[i].wants_cache));
+    functions.push_back(device_.load_kernel(*code[i], variants[i].name,
+                                            most_shared_bytes(variants[i], device_.target()), variants[i].wants_cache));
     std::vector launches(kRepeats, Launch(variants[i], functions.back().get(), device_.target(), slots, task.typical));
     graphs.emplace_back(device_, launches);
 

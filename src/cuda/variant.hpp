@@ -29,6 +29,8 @@ struct TensorMapSpec {
 };
 
 struct Variant {
+  /// Of the kernel's function, as profilers show it.
+  std::string name{};
   std::string source{};
   /// The symbols that the kernel takes, in order.
   std::vector<int> symbols{};
