@@ -164,7 +164,9 @@ scramble.txt
 untangle.txt
 operands.txt
 pack.txt
-plan.txt""",
+plan.txt
+isobit_pointwise_2x4.cu
+isobit_product_fma_2x3_over_4.cu""",
     )
     for name, text in files.items():
         assert name.endswith(".txt") or f" {name.removesuffix('.cu')}(" in text
