@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -12,58 +11,13 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks import peers, processes
-from benchmarks.measuring import Measurement, Settings, Turn, time_in_graph
+from benchmarks import processes
+from benchmarks.measuring import Measurement, Settings
 from benchmarks.workloads import models
-from isobit.cli.reports import kernel_profile, print_profile, print_table
+from benchmarks.workloads.runners import RUNNERS
+from isobit.cli.reports import print_profile, print_table
 
 _CORES = len(os.sched_getaffinity(0))
-
-
-def _prepare(name: str, settings: Settings) -> models.Row:
-    settings.run_beside(uses_gpu=True)
-    row = models.build(name, "cuda")
-    torch.cuda.synchronize()
-    return row
-
-
-def run_isobit(name: str, settings: Settings) -> Measurement:
-    import isobit.torch
-
-    module, inputs = _prepare(name, settings)
-    settings.run_beside()
-    start = time.perf_counter()
-    program = torch.export.export(module, inputs)
-    turn = Turn(settings)
-    options = {"tune": settings.tune, "engine_cache_dir": settings.folder / name, "progress": turn.progress}
-    compiled = isobit.torch.compile(program, require_full_compilation=True, **options)
-    result: Measurement = {"build_s": time.perf_counter() - start - turn.waited}
-    turn.take()
-    result |= time_in_graph(lambda: compiled(*inputs), settings)
-    if settings.profile:
-        (engine,) = compiled.engines
-        given = {port.name: x for port, x in zip(engine.inputs, inputs, strict=True)}
-        result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(given))
-    return result
-
-
-def run_pytorch(compiles: bool, name: str, settings: Settings) -> Measurement:
-    module, inputs = _prepare(name, settings)
-    torch.backends.cudnn.benchmark = True
-    for parameter in module.parameters():
-        parameter.data = peers.channels_last(parameter.data)
-    if not name.startswith("attention"):
-        inputs = tuple(map(peers.channels_last, inputs))
-    forward = peers.compiled(module, inputs) if compiles else module
-    settings.run_alone()
-    return time_in_graph(lambda: forward(*inputs), settings)
-
-
-RUNNERS = {
-    "isobit": run_isobit,
-    "eager": functools.partial(run_pytorch, False),
-    "compile": functools.partial(run_pytorch, True),
-}
 
 
 def _cells(name: str, row: dict[str, Measurement], runners: list[str]) -> list[str]:
