@@ -87,7 +87,11 @@ Value position_of(Fn fn, Value x, std::int64_t axis, bool last) {
 }
 
 Value cumulative(Fn fn, Value x, std::int64_t axis, bool exclusive, bool reverse) {
-  if (reverse) return flip(cumulative(fn, flip(x, axis), axis, exclusive), axis);
+  if (reverse) {
+    const Value y = flip(cumulative(fn, flip(x, axis), axis, exclusive), axis);
+    // Padding at the end comes first in this chain, and would turn a sum of -0 into +0.
+    return fn == Fn::add && is_float(x.dtype()) ? y + 0 : y;
+  }
   if (exclusive) x = pad_axis(x, axis, 1, -1, fn == Fn::mul ? 1 : 0);
   return move_axis(x.sibling(x.builder().scan(fn, move_axis(x, axis, -1).id())), -1, axis);
 }

@@ -171,7 +171,12 @@ typename Layouts<Nodes>::Preference Layouts<Nodes>::prefer(const Node& node) con
       }
       return best;
     default:
-      for (const Id input : node.inputs) best.strength = std::max(best.strength, preferences_[input].strength + 1);
+      // Steps on constants do not count. Folding removes them after the operands of products have relied on the
+      // layouts.
+      for (const Id input : node.inputs) {
+        if (const int strength = preferences_[input].strength; strength >= 0)
+          best.strength = std::max(best.strength, strength + 1);
+      }
       return best;
   }
 }
