@@ -196,6 +196,14 @@ void Device::check_stream(Handle stream) const {
       "context is current, and for the stream's GPU.");
 }
 
+bool Device::follows_another_stream(Handle stream) const {
+  // About the length of a small model's run.
+  constexpr std::chrono::microseconds kOverlap{100};
+  const auto now = std::chrono::steady_clock::now();
+  const bool is_soon = now - latest_time_.exchange(now, std::memory_order_relaxed) < kOverlap;
+  return latest_stream_.exchange(stream, std::memory_order_relaxed) != stream && is_soon;
+}
+
 Owned Device::create_stream() const {
   constexpr unsigned kNonBlocking = 1;
   const Scope scope(*this);

@@ -1,6 +1,8 @@
 // A GPU, and owners of what is created on it.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -53,6 +55,8 @@ class Device : public std::enable_shared_from_this<Device> {
   /// A kernel of a compiled module.
   [[nodiscard]] Owned load_kernel(const std::string& code, const std::string& name, int shared_bytes,
                                   bool wants_cache) const;
+  /// Notes that work is being queued on `stream`. Returns whether the work just before it went to another stream.
+  [[nodiscard]] bool follows_another_stream(Handle stream) const;
 
   /// Milliseconds between the start and the end of what `work` puts on `stream`.
   [[nodiscard]] double time(Handle stream, const std::function<void()>& work) const;
@@ -78,6 +82,8 @@ class Device : public std::enable_shared_from_this<Device> {
   unsigned long long context_id_ = 0;
   Target target_;
   std::string name_;
+  mutable std::atomic<Handle> latest_stream_{};
+  mutable std::atomic<std::chrono::steady_clock::time_point> latest_time_{};
   mutable std::mutex pool_lock_;
   /// The oldest first.
   mutable std::vector<Block> idle_;

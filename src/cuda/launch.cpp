@@ -85,7 +85,8 @@ void Launch::assign(std::span<void* const> slots, std::span<const std::int64_t> 
   if (blocks > kLargestCount) fail("a kernel needs {} blocks, more than the GPU takes. Use a smaller batch.", blocks);
   set(blocks_, static_cast<unsigned>(std::max<std::int64_t>(blocks, 0)));
   if (is_empty()) return;
-  set(shared_bytes_, static_cast<unsigned>(shared_bytes_for(variant, target_, blocks)));
+  set(shared_bytes_,
+      static_cast<unsigned>(spreads_ ? shared_bytes_for(variant, target_, blocks) : variant.shared_bytes));
   auto field = problem_.begin();
   for (void* slot : slots) set(*field++, reinterpret_cast<std::int64_t>(slot));
   for (const int symbol : variant.symbols) set(*field++, symbols[symbol]);

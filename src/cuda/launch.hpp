@@ -22,6 +22,9 @@ class Launch {
   /// Gives it other buffers and sizes, without allocating. If that throws, it must be repeated before any other use.
   void assign(std::span<void* const> slots, std::span<const std::int64_t> symbols);
 
+  /// Whether blocks ask for room that keeps them apart, as they do at first. It takes effect at the next assign().
+  void set_spreading(bool spreads) { spreads_ = spreads; }
+
   /// A kernel with nothing to compute is not launched.
   [[nodiscard]] bool is_empty() const { return blocks_ == 0; }
   void enqueue(Handle stream);
@@ -40,6 +43,7 @@ class Launch {
   Target target_;
   Handle function_;
   unsigned blocks_ = 0, shared_bytes_ = 0;
+  bool spreads_ = true;
   /// Whether it differs from its node in a graph.
   bool has_changed_ = false;
 };

@@ -28,6 +28,8 @@ class Launcher : public schedule::Launcher {
     Recordings& recordings = recordings_[stretch.first];
     const bool is_repeated = bring_to_front(recordings, stretch);
     Recording& recording = recordings.recent.front();
+    if (const bool spreads = is_captured || is_alone(stretch.stream); spreads != recording.spreads)
+      reassign(recording, stretch, spreads);
     const bool has_run = std::exchange(recordings.has_run, true);
     if (!is_captured && has_run && prepare_graph(recording, is_repeated))
       return recording.graph->enqueue(stretch.stream);
@@ -71,6 +73,7 @@ class Launcher : public schedule::Launcher {
     std::optional<LaunchGraph> graph{};
     /// Whether the graph has all that the launches have.
     bool is_ready = false;
+    bool spreads = true;
   };
 
   /// One recording serves any sizes and buffers, by updates. Those that keep coming back get one of their own, which
@@ -123,18 +126,28 @@ class Launcher : public schedule::Launcher {
                          launches_of(stretch)});
     } else {
       recent.splice(recent.begin(), recent, std::prev(recent.end()));
-      reassign(recent.front(), stretch);
+      reassign(recent.front(), stretch, recent.front().spreads);
     }
     return false;
   }
 
-  void reassign(Recording& recording, const Stretch& stretch) try {
+  /// Spreading shortens one run by taking room that runs on other streams could use, so it stops while there are any.
+  bool is_alone(Handle stream) {
+    constexpr int kQuietRuns = 16;
+    runs_until_alone_ = device_.follows_another_stream(stream) ? kQuietRuns : std::max(runs_until_alone_ - 1, 0);
+    return runs_until_alone_ == 0;
+  }
+
+  void reassign(Recording& recording, const Stretch& stretch, bool spreads) try {
     recording.is_ready = false;
-    const bool is_resized = !std::ranges::equal(recording.symbols, stretch.symbols);
+    const bool all_change =
+        std::exchange(recording.spreads, spreads) != spreads || !std::ranges::equal(recording.symbols, stretch.symbols);
     const auto has_moved = [&](int buffer) { return recording.buffers[buffer] != stretch.buffers[buffer]; };
     for (int step = stretch.first; step < stretch.end; ++step) {
-      if (is_resized || std::ranges::any_of(plan_.kernels[step].buffers, has_moved))
-        recording.launches[step - stretch.first].assign(slots_of(step, stretch), stretch.symbols);
+      if (!all_change && std::ranges::none_of(plan_.kernels[step].buffers, has_moved)) continue;
+      Launch& launch = recording.launches[step - stretch.first];
+      launch.set_spreading(spreads);
+      launch.assign(slots_of(step, stretch), stretch.symbols);
     }
     std::ranges::copy(stretch.symbols, recording.symbols.begin());
     std::ranges::copy(stretch.buffers, recording.buffers.begin());
@@ -162,6 +175,7 @@ class Launcher : public schedule::Launcher {
   /// By a stretch's first kernel.
   std::map<int, Recordings> recordings_;
   std::vector<void*> slots_;
+  int runs_until_alone_ = 0;
 };
 
 }  // namespace

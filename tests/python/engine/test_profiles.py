@@ -56,7 +56,7 @@ def test_a_profile_that_the_model_refuses_spoils_no_other(target):
         engine.run({"x": np.ones(3, np.float32)})
 
 
-@pytest.mark.parametrize("workspace", [None, 16 << 10])
+@pytest.mark.parametrize("workspace", [None, 24 << 10])
 @pytest.mark.parametrize("shapes", [None, {"x": [(0, 8), (1, 8), (64, 8)]}, {"x": [(0, 8), (1, 8), (1 << 39, 8)]}])
 def test_tensors_that_shrink_as_the_input_grows(target, shapes, workspace):
     """The table's rest is largest at the least size, and the scores midway. Empty kernels come and go, too."""
