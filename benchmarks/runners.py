@@ -33,14 +33,10 @@ def run_isobit(name: str, batch: int, settings: Settings) -> Measurement:
 def run_dynamic(name: str, batch: int, settings: Settings) -> Measurement:
     """An engine for batches from 1 to twice the timed one."""
     build, inputs = _builder(name, (1, batch, 2 * batch), settings), zoo.inputs(name, batch)
-    others = [zoo.inputs(name, size) for size in sorted({batch + 1, 2 * batch})]
     turn = Turn(settings)
     engine = build(progress=turn.progress)
     turn.take()
-    result = _measure(engine, inputs, settings)
-    _wall_times(engine, inputs, settings)
-    delays = [max(times) - min(times) for times in (_wall_times(engine, other, settings) for other in others)]
-    return result | {"new_shape_ms": max(delays)}
+    return _measure(engine, inputs, settings)
 
 
 def run_isobit_torch(name: str, batch: int, settings: Settings) -> Measurement:
@@ -96,21 +92,6 @@ def _measure(engine: isobit.Engine, inputs: zoo.Inputs, settings: Settings) -> M
     if settings.profile:
         result["kernels"] = kernel_profile(description, engine.time_kernels(inputs))
     return result
-
-
-def _wall_times(engine: isobit.Engine, inputs: zoo.Inputs, settings: Settings) -> list[float]:
-    """Milliseconds from a call until its result is there, for the first few calls at a shape."""
-    tensors = {key: torch.from_numpy(x).to(settings.target) for key, x in inputs.items()}
-    out = {"y": torch.zeros(engine.output_shapes(tensors)["y"], device=settings.target)}
-    finish = torch.cuda.synchronize if settings.target == "cuda" else lambda: None
-    times = []
-    for _ in range(5):
-        finish()
-        start = time.perf_counter()
-        engine.run(tensors, out=out)
-        finish()
-        times.append(1e3 * (time.perf_counter() - start))
-    return times
 
 
 RUNNERS = {

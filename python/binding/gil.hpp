@@ -6,6 +6,7 @@
 
 #include <cxxabi.h>
 #include <nanobind/nanobind.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <optional>
@@ -42,7 +43,7 @@ inline void handle_signals() {
 class ReleasedGil {
  public:
   ReleasedGil() : state_(PyEval_SaveThread()) {
-    static thread_local const bool is_main_thread = gettid() == getpid();
+    static thread_local const bool is_main_thread = syscall(SYS_gettid) == getpid();
     if (is_main_thread) signals_.emplace([] { with_gil(handle_signals); });
   }
   ReleasedGil(const ReleasedGil&) = delete;

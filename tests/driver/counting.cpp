@@ -81,6 +81,7 @@ int edges_made(bool early) { return early ? early_starts : plain_waits; }
 
 int cuInit(unsigned /*flags*/) { return start_status; }
 int cuDriverGetVersion(int* result) { return give(result, version); }
+int cuStreamGetCtx(void* /*stream*/, void** handle) { return give<void*>(handle, &context); }
 int cuStreamQuery(void* /*stream*/) {
   constexpr int kNotReady = 600;
   return is_busy ? kNotReady : 0;

@@ -169,6 +169,21 @@ def test_a_graph_that_lacks_kernels_is_made_again_once(result_of):
     assert result_of(COUNTS + script, shapes=batches((0, 1, 8))) | {"updates": 0} == NOTHING
 
 
+def test_blocks_are_spread_only_while_no_other_stream_runs(result_of):
+    """Each change shows as an update of the graphs."""
+    script = """
+import time
+def updates(streams):
+    time.sleep(0.01)
+    before, inputs = driver.nodes_updated(), {"x": np.zeros((1, 2), np.float32)}
+    for stream in streams * 200:
+        engine.run(inputs, stream=stream)
+    return driver.nodes_updated() - before
+result = [updates(streams) > 0 for streams in ([16], [32], [16, 32], [16], [16])]
+"""
+    assert result_of(script) == [False, False, True, True, False]
+
+
 def test_ctrl_c_ends_a_wait_for_the_gpu(result_of):
     script = """
 import signal
