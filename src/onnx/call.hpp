@@ -27,6 +27,9 @@ class Call {
   [[nodiscard]] const Items& items() const;
   [[nodiscard]] const Item& item(std::size_t position) const;
   [[nodiscard]] bool has_input(std::size_t position) const;
+  [[nodiscard]] bool is_initializer(std::size_t position) const {
+    return scope_.is_initializer(node_.inputs[position]);
+  }
   [[nodiscard]] Value input(std::size_t position = 0) const;
   [[nodiscard]] OptionalValue optional_input(std::size_t position) const;
   /// The inputs from `first` on.

@@ -105,6 +105,10 @@ void Scope::define_initializers(const proto::Graph& graph) {
 
 bool Scope::has(std::string_view name) const { return items_.contains(name) || initializers_.contains(name); }
 
+bool Scope::is_initializer(std::string_view name) const {
+  return has(name) ? initializers_.contains(name) : parent_ != nullptr && parent_->is_initializer(name);
+}
+
 Item Scope::find(std::string_view name) {
   if (name.empty()) return {};
   if (const auto found = items_.find(name); found != items_.end()) return found->second;

@@ -77,6 +77,8 @@ class Scope {
   /// Weights are loaded when they are first used.
   void define_initializers(const proto::Graph& graph);
   [[nodiscard]] bool has(std::string_view name) const;
+  /// Of this graph, or of one around it.
+  [[nodiscard]] bool is_initializer(std::string_view name) const;
   Item find(std::string_view name);
 
   void translate(const std::vector<proto::Node>& nodes);

@@ -70,18 +70,15 @@ Labelled summed_to(const Labelled& x, const std::string& needed) {
   return {squeeze(sum(x.value, axes), axes), kept};
 }
 
-/// Whether a tensor depends on no input's values.
-bool is_weight(Value x) { return x.builder().extract({x.id()}).inputs.empty(); }
-
-Labelled contracted(Labelled a, Labelled b, const std::string& needed) {
+Labelled contracted(Labelled a, Labelled b, const std::string& needed, bool has_weights) {
   a = summed_to(a, needed + b.labels);
   b = summed_to(b, needed + a.labels);
   std::string batch, summed, rows, columns;
   for (const char label : a.labels)
     (!b.has(label) ? rows : needed.find(label) != std::string::npos ? batch : summed) += label;
   // In one flat sum, zeros after an inner axis would move every later term. Weights fix the sizes, so none can come.
-  if (summed.size() > 1 && !is_weight(a.value) && !is_weight(b.value))
-    return summed_to(contracted(a, b, needed + summed.substr(0, summed.size() - 1)), needed);
+  if (summed.size() > 1 && !has_weights)
+    return summed_to(contracted(a, b, needed + summed.substr(0, summed.size() - 1), false), needed);
   for (const char label : b.labels) {
     if (!a.has(label)) columns += label;
   }
@@ -99,7 +96,7 @@ Labelled contracted(Labelled a, Labelled b, const std::string& needed) {
 
 }  // namespace
 
-Value einsum(std::string_view equation, const Values& operands) {
+Value einsum(std::string_view equation, const Values& operands, const std::vector<bool>& is_weight) {
   std::string text(equation);
   std::erase(text, ' ');
   const std::size_t arrow = text.find("->");
@@ -129,7 +126,7 @@ Value einsum(std::string_view equation, const Values& operands) {
   for (std::size_t i = 1; i < factors.size(); ++i) {
     std::string needed = output;
     for (std::size_t later = i + 1; later < factors.size(); ++later) needed += factors[later].labels;
-    result = contracted(result, factors[i], needed);
+    result = contracted(result, factors[i], needed, is_weight[i] || (i == 1 && is_weight[0]));
   }
   result = summed_to(result, output);
   if (!std::ranges::is_permutation(output, result.labels))

@@ -106,7 +106,10 @@ void add_layers(OperatorTable& table) {
   });
   table.add("einsum", [](const Call& c) {
     c.ignore({"path"});
-    return ops::einsum(c.text("equation"), c.tensors("tensors"));
+    const Values operands = c.tensors("tensors");
+    std::vector<bool> is_weight;
+    for (const Value x : operands) is_weight.push_back(x.node().op == ir::Op::constant);
+    return ops::einsum(c.text("equation"), operands, is_weight);
   });
   table.add("convolution", convolution);
 

@@ -23,6 +23,13 @@ Value gemm(const Call& c) {
                    c.real("beta", 1));
 }
 
+Value einsum(const Call& c) {
+  const Values operands = c.inputs();
+  std::vector<bool> is_weight;
+  for (std::size_t i = 0; i < operands.size(); ++i) is_weight.push_back(c.is_initializer(i));
+  return ops::einsum(c.text("equation"), operands, is_weight);
+}
+
 Value grouped_matmul(const Call& c) {
   return ops::grouped_matmul(c.input(0), c.flag("transB") ? transpose(c.input(1)) : c.input(1), c.input(2),
                              c.optional_input(3));
@@ -138,8 +145,7 @@ ops::Window window_of(const Call& c) {
 
 void add_layers(OperatorTable& table) {
   table.add("Det", [](const Call& c) { return determinant(c.input()); });
-  table.add(
-      "Einsum", [](const Call& c) { return einsum(c.text("equation"), c.inputs()); }, "Contracts from left to right.");
+  table.add("Einsum", einsum, "Contracts from left to right.");
   table.add("Gemm", gemm);
   table.add("GroupedMatMul", grouped_matmul, "Multiplies every row by every group, then selects.");
   table.add("MatMul", [](const Call& c) { return matmul(c.input(0), c.input(1)); });

@@ -67,6 +67,15 @@ def test_padding_keeps_the_zeros_of_a_reversed_scan(target):
     assert_same_bits(long[:2], short)
 
 
+def test_padding_changes_no_einsum_with_part_of_a_table(target):
+    text = 'n = Shape<start=2>(x) part = Slice(cube, origin, n, axis) y = Einsum<equation="bds,dsz->bz">(x, part)'
+    cube, x = seeded.normal("cube", (30, 20, 4)), seeded.normal("x", (2, 30, 17))
+    model = parse("(float[2, 30, n] x) => (y)", text, cube=cube, axis=np.int64([1]), **CONSTANTS)
+    longer = matrix.padded_sample({"x": np.pad(x, [(0, 0), (0, 0), (0, 3)])}, ["y"])
+    subject = matrix.Subject("einsum", model, [matrix.Sample("normal", {"x": x}), longer], [])
+    matrix.check(subject, matrix.Setting("model", tensor_cores=False), target, [["fixed_sizes"]] * 4)
+
+
 def test_packing_weights_changes_no_layout_that_an_operand_relies_on():
     """The keys take the layout of one of their two parts, and a random schedule may copy the second's weights."""
     model = parse(

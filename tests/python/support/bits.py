@@ -18,7 +18,7 @@ def assert_same_bits(actual, expected, note=""):
             assert_same_bits(actual[name], expected[name], f"{note} output {name!r}")
         return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), note
-    if isobit.digest(actual) != isobit.digest(expected):
+    if actual.tobytes() != expected.tobytes() and isobit.digest(actual) != isobit.digest(expected):
         a, b = actual.astype(np.float64), expected.astype(np.float64)
         differs = ((actual != expected) | (np.signbit(a) != np.signbit(b))) & ~(np.isnan(a) & np.isnan(b))
         first = tuple(np.argwhere(differs)[0].tolist())

@@ -184,7 +184,8 @@ class Row:
         self.restorers.append(lambda engine, _: pickle.loads(pickle.dumps(engine)))
 
     def build(self, options):
-        with mock.patch.dict(os.environ, self.environment), warnings.catch_warnings():
+        environment = mock.patch.dict(os.environ, self.environment) if self.environment else contextlib.nullcontext()
+        with environment, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*by emulating")
             engine = isobit.build(self.model, **(options | self.options))
             for restore in self.restorers:

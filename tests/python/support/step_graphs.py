@@ -37,7 +37,7 @@ class Size:
 
     @property
     def declared(self):
-        return (self.name or "n" + "_".join(map(str, self.values))) if self.roots else self.most
+        return (self.name or "_".join(map(str, (*sorted(self.roots), *self.values)))) if self.roots else self.most
 
 
 def as_size(size):
