@@ -94,9 +94,12 @@ struct Scores {
   float* data;
   std::int64_t rows, keys, stride;
   float scale;
-  Rows biases[2];
-  std::int64_t bias_count;
-  bool nan_guard;
+  /// It may have no data.
+  Rows bias;
+  /// Whether a bias of -inf hides any score.
+  bool hides;
+  /// A row's weights are zeros if all its scores are -inf, or if they would be NaN for another reason.
+  bool zero_if_empty, zero_if_nan;
   /// Room for one row.
   float* scratch;
 };

@@ -8,21 +8,21 @@
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
-/// Scales a row and adds its biases. Returns the largest score in each lane, overlooking NaN and the sign of zero:
+/// Scales a row and adds its bias. Returns the largest score in each lane, overlooking NaN and the sign of zero:
 /// a NaN spreads through the sum anyway, and exp(-0) is exp(+0).
-template <int kBiases>
+template <bool kBiased, bool kHides>
 ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row) {
   float* x = scores.data + row * scores.stride;
-  const float* biases[2] = {};
-  for (int i = 0; i < kBiases; ++i)
-    biases[i] = static_cast<const float*>(scores.biases[i].data) + row * scores.biases[i].stride;
+  const float* biases = kBiased ? static_cast<const float*>(scores.bias.data) + row * scores.bias.stride : nullptr;
   const Vector scale = splat(scores.scale);
   const i64 keys = scores.keys;
   Vector largest = splat(Greatest::kNeutral);
   const auto score = [&](i64 key, auto read) __attribute__((always_inline)) {
-    if constexpr (kBiases == 0) return load(x + key) * scale;
-    const Vector bias = kBiases == 1 ? read(biases[0] + key) : read(biases[0] + key) + read(biases[1] + key);
-    return multiply_add(load(x + key), scale, bias);
+    if constexpr (!kBiased) return load(x + key) * scale;
+    const Vector bias = read(biases + key);
+    const Vector sum = multiply_add(load(x + key), scale, bias);
+    if constexpr (kHides) return bias == Greatest::kNeutral ? bias : sum;
+    return sum;
   };
   const auto note = [&](Vector value) __attribute__((always_inline)) { largest = value > largest ? value : largest; };
   i64 key = 0;
@@ -85,20 +85,25 @@ inline void softmax(const Scores& scores) {
     float* block = scores.data + first * stride;
     Vector vectors[kLanes];
     for (i64 row = 0; row < count; ++row) {
-      vectors[row] = scores.bias_count == 0   ? scale_scores<0>(scores, first + row)
-                     : scores.bias_count == 1 ? scale_scores<1>(scores, first + row)
-                                              : scale_scores<2>(scores, first + row);
+      vectors[row] = scores.bias.data == nullptr ? scale_scores<false, false>(scores, first + row)
+                     : scores.hides              ? scale_scores<true, true>(scores, first + row)
+                                                 : scale_scores<true, false>(scores, first + row);
     }
     const Vector largest = fold_each<Greatest>(vectors, count);
-    for (i64 row = 0; row < count; ++row)
+    bool zeroed[kLanes];
+    for (i64 row = 0; row < count; ++row) {
+      bool is_empty = largest[row] == Greatest::kNeutral;
+      for (i64 key = 0; is_empty && key < scores.keys; ++key) is_empty = !math::is_nan(block[row * stride + key]);
+      zeroed[row] = is_empty ? scores.zero_if_empty : scores.zero_if_nan;
       vectors[row] = exponentiate_row(block + row * stride, stride, splat(largest[row]), scores.scratch);
+    }
     const Vector inverses = 1 / fold_each<Sum>(vectors, count);
     for (i64 row = 0; row < count; ++row) {
       // A sum is at least 1 or else NaN, so the weights of a row are all NaN or none is.
       const Vector inverse = splat(inverses[row]);
       float* const end = block + (row + 1) * stride;
       if (math::is_nan(inverses[row])) {
-        for (float* x = end - stride; x < end; x += kLanes) store(x, scores.nan_guard ? Vector{} : inverse);
+        for (float* x = end - stride; x < end; x += kLanes) store(x, zeroed[row] ? Vector{} : inverse);
       } else {
         for (float* x = end - stride; x < end; x += kLanes) store(x, shrunk(load(x), inverse));
       }

@@ -9,6 +9,7 @@ template <class Problem>
 class WarpProducts {
   static constexpr int kKeys = Problem::kKeyBlock;
   static constexpr int kDepthBlocks = (Problem::kDepth + 15) / 16, kWidthBlocks = (Problem::kWidth + 15) / 16;
+  static constexpr bool kHoldsQueries = Problem::kDepth <= 128;
   // The padding spreads rows over the banks.
   static constexpr int kKeyPitch = kDepthBlocks * 16 + 8, kValuePitch = kWidthBlocks * 16 + 8;
 
@@ -24,21 +25,22 @@ class WarpProducts {
 
   ISOBIT_INLINE void take_queries() {
 #pragma unroll
-    for (int d = 0; d < kDepthBlocks; ++d) q_[d] = load_left<kKeyPitch>(q_at(warp_row_, d * 16));
+    for (int d = 0; kHoldsQueries && d < kDepthBlocks; ++d) q_[d] = load_left<kKeyPitch>(q_at(warp_row_, d * 16));
   }
 
   template <class Present>
   ISOBIT_INLINE void score(int stage, Present present, float (&scores)[kKeys / 2]) const {
 #pragma unroll
     for (float& score : scores) score = 0;
-#pragma unroll
+#pragma unroll(kHoldsQueries ? kDepthBlocks : 2)
     for (int d = 0; d < kDepthBlocks; ++d) {
+      const Array<u32, 4> q = kHoldsQueries ? q_[d] : load_left<kKeyPitch>(q_at(warp_row_, d * 16));
 #pragma unroll
       for (int i = 0; i < kKeys / 16; ++i) {
         if (!present(i)) continue;
         const Array<u32, 4> k = load_right<kKeyPitch>(k_at(stage, i * 16, d * 16));
-        multiply_block(Element(), &scores[i * 8], q_[d], k[0], k[1]);
-        multiply_block(Element(), &scores[i * 8 + 4], q_[d], k[2], k[3]);
+        multiply_block(Element(), &scores[i * 8], q, k[0], k[1]);
+        multiply_block(Element(), &scores[i * 8 + 4], q, k[2], k[3]);
       }
     }
   }
@@ -62,14 +64,15 @@ class WarpProducts {
   using Element = typename Problem::Element;
 
   struct Memory {
-    alignas(16) u16 q[Problem::kThreads / 2][kKeyPitch];
-    alignas(16) u16 k[Problem::kStages][kKeys][kKeyPitch];
-    alignas(16) u16 v[Problem::kStages][kKeys][kValuePitch];
+    alignas(16) u16 q[Problem::kRows][kKeyPitch];
+    alignas(16) u16 k[Problem::kKeyStages][kKeys][kKeyPitch];
+    alignas(16) u16 v[Problem::kKeyStages][kKeys][kValuePitch];
   };
+  static_assert(sizeof(Memory) <= Problem::kSharedBytes);
   static ISOBIT_INLINE Memory& memory() { return *reinterpret_cast<Memory*>(dynamic_shared_memory()); }
 
   int warp_row_;
-  Array<u32, 4> q_[kDepthBlocks];
+  Array<u32, 4> q_[kHoldsQueries ? kDepthBlocks : 1];
 };
 
 template <class Problem>

@@ -26,10 +26,11 @@ struct Panels {
 template <class Problem>
 class WarpgroupProducts {
   static constexpr int kKeys = Problem::kKeyBlock;
-  using Queries = Panels<Problem::kThreads / 2, Problem::kDepth, Problem::kKeyPanel>;
+  using Queries = Panels<Problem::kRows, Problem::kDepth, Problem::kKeyPanel>;
   using Keys = Panels<kKeys, Problem::kDepth, Problem::kKeyPanel>;
   using Values = Panels<kKeys, Problem::kWidth, Problem::kValuePanel>;
   static constexpr int kPanelSums = Problem::kValuePanel / 2;
+  static_assert(Queries::kBytes + Problem::kKeyStages * (Keys::kBytes + Values::kBytes) <= Problem::kSharedBytes);
 
  public:
   static constexpr int kRowsTogether = 64, kSums = Values::kCount * kPanelSums;
@@ -67,8 +68,8 @@ class WarpgroupProducts {
     for (int i = 0; i < kKeys / 16; ++i) {
 #pragma unroll
       for (int panel = 0; panel < Values::kCount; ++panel) {
-        multiply_by_terms(Element(), reinterpret_cast<float (&)[kPanelSums]>(sums[panel * kPanelSums]), weights[i],
-                          v + Values::offset(i * 16, panel * Problem::kValuePanel) / 16);
+        multiply_held<true>(Element(), reinterpret_cast<float (&)[kPanelSums]>(sums[panel * kPanelSums]), weights[i],
+                            v + Values::offset(i * 16, panel * Problem::kValuePanel) / 16, true);
       }
     }
     commit_products();

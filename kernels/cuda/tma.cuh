@@ -19,6 +19,12 @@ struct Barrier {
   ISOBIT_INLINE void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  // One arrival from a converged warp. It has no branch, so the compiler still sees that the warp stays together.
+  ISOBIT_INLINE void arrive_for_warp() const {
+    asm volatile(
+        "{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\n@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(address)
+        : "memory");
+  }
   ISOBIT_INLINE void arrive_in_block(int rank) const {
     asm volatile(
         "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"

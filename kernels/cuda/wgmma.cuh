@@ -6,12 +6,12 @@
 namespace isobit {
 
 // Describes a tile in shared memory whose rows have kRowBytes (32, 64 or 128), swizzled as TMA writes them.
-// Adding n to it moves the tile by 16 n bytes.
+// Adding n to it moves the tile by 16 n bytes. A right operand whose rows are terms may go on in further panels.
 template <int kRowBytes>
-ISOBIT_INLINE u64 describe_tile(u32 address) {
+ISOBIT_INLINE u64 describe_tile(u32 address, u32 panel_bytes = 16) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
   constexpr u64 kEightRows = 8 * kRowBytes / 16;
-  return kSwizzle << 62 | kEightRows << 32 | u64(1) << 16 | (address & 0x3ffff) >> 4;
+  return kSwizzle << 62 | kEightRows << 32 | u64(panel_bytes / 16) << 16 | (address & 0x3ffff) >> 4;
 }
 
 ISOBIT_INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -73,17 +73,26 @@ ISOBIT_DEFINE_WGMMA_TYPES(192, 96, 96, 97, 98)
 ISOBIT_DEFINE_WGMMA_TYPES(224, 112, 112, 113, 114)
 ISOBIT_DEFINE_WGMMA_TYPES(256, 128, 128, 129, 130)
 
-// d[64×n] += a[64×16] b[16×n], where each warp holds 16 rows of a as mma.sync would, and b's rows are n long.
-#define ISOBIT_DEFINE_WGMMA_BY_TERMS(Element, type, n, count, operands)                                       \
-  ISOBIT_INLINE void multiply_by_terms(Element, float (&d)[count], const Array<u32, 4>& a, u64 b) {           \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                              \
-                 " {" ISOBIT_TEXT_##count "}, " operands ", 1, 1, 1, 1;"                                      \
-                 : ISOBIT_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                 \
+// The same, where each warp holds 16 rows of a as mma.sync would. With kByTerms, b is [16×n] instead.
+#define ISOBIT_DEFINE_WGMMA_HELD(Element, type, n, count, a_at, b_at, flag_at, order_at)                      \
+  template <bool kByTerms>                                                                                    \
+  ISOBIT_INLINE void multiply_held(Element, float (&d)[count], const Array<u32, 4>& a, u64 b, bool accumulate) { \
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #flag_at ", 0;\n"                                       \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                              \
+                 " {" ISOBIT_TEXT_##count "}, {" a_at "}, %" #b_at ", p, 1, 1, %" #order_at ";\n}"            \
+                 : ISOBIT_SUMS_##count                                                                        \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)), "n"(int(kByTerms))); \
   }
-ISOBIT_DEFINE_WGMMA_BY_TERMS(F16, "f16", 32, 16, "{%16, %17, %18, %19}, %20")
-ISOBIT_DEFINE_WGMMA_BY_TERMS(F16, "f16", 64, 32, "{%32, %33, %34, %35}, %36")
-ISOBIT_DEFINE_WGMMA_BY_TERMS(BF16, "bf16", 32, 16, "{%16, %17, %18, %19}, %20")
-ISOBIT_DEFINE_WGMMA_BY_TERMS(BF16, "bf16", 64, 32, "{%32, %33, %34, %35}, %36")
+#define ISOBIT_DEFINE_WGMMA_HELD_TYPES(...) \
+  ISOBIT_DEFINE_WGMMA_HELD(F16, "f16", __VA_ARGS__) ISOBIT_DEFINE_WGMMA_HELD(BF16, "bf16", __VA_ARGS__)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(32, 16, "%16, %17, %18, %19", 20, 21, 22)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(64, 32, "%32, %33, %34, %35", 36, 37, 38)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(96, 48, "%48, %49, %50, %51", 52, 53, 54)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(128, 64, "%64, %65, %66, %67", 68, 69, 70)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(160, 80, "%80, %81, %82, %83", 84, 85, 86)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(192, 96, "%96, %97, %98, %99", 100, 101, 102)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(224, 112, "%112, %113, %114, %115", 116, 117, 118)
+ISOBIT_DEFINE_WGMMA_HELD_TYPES(256, 128, "%128, %129, %130, %131", 132, 133, 134)
 // clang-format on
 
 }  // namespace isobit

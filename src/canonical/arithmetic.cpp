@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "canonical/passes.hpp"
+#include "ir/attention.hpp"
 
 namespace isobit::canonical {
 namespace {
@@ -22,6 +23,17 @@ bool suits_tensor_cores(const Nodes& nodes, const Node& node) {
   return node.op != Op::conv || term_order_of(node, nodes[node.inputs[1]].shape) != TermOrder::thin_groups;
 }
 
+/// Both forms have the same bits. On a GPU the tuned products are faster, but they store every score, and a weight of 0
+/// does not hide a value from them.
+bool is_spelt_out(const Builder& b, const Node& node, bool keeps_float32_attention) {
+  constexpr std::int64_t kMostKeys = 1024;
+  const auto& attention = node.as<ir::attr::Attention>();
+  const ir::AttentionInputs inputs(b, node);
+  const bool hides = attention.order.hides_masked_keys && !inputs.biases.empty();
+  if (keeps_float32_attention || hides || inputs.first_key || attention.cap != 0 || attention.empty_guard) return false;
+  return !attention.order.hides_masked_keys || b.shape(node.inputs[1])[node.rank() - 2].bounds().high <= kMostKeys;
+}
+
 Id spell_out_attention(Builder& b, const Node& node) {
   const auto& attention = node.as<ir::attr::Attention>();
   const auto product = [&](Id left, Id right) {
@@ -33,7 +45,7 @@ Id spell_out_attention(Builder& b, const Node& node) {
   const int last = node.rank() - 1;
   const Id raw = product(node.inputs[0], b.permute(node.inputs[1], ir::moved_axis(node.rank(), last, last - 1)));
   const Id scale = b.scalar(DType::f32, attention.scale);
-  std::vector<Id> biases(node.inputs.begin() + 3, node.inputs.end());
+  std::vector<Id> biases = ir::AttentionInputs(b, node).biases;
   if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
   const Id scores = biases.empty() ? b.map(Fn::mul, {raw, scale}) : b.map(Fn::fma, {raw, scale, biases[0]}, DType::f32);
   Id weights = lower_softmax(b, scores, node.dtype);
@@ -117,13 +129,12 @@ ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float3
     ir::rewrite_bodies(
         node, [&](ir::Graph body) { return apply_arithmetic(std::move(body), tensor_cores, keeps_float32_attention); });
     const bool on_tensor_cores = tensor_cores && suits_tensor_cores(b, node);
-    if (node.op == Op::attention && !on_tensor_cores) {
-      const bool is_float32 = std::ranges::all_of(node.inputs, [&](Id input) { return b.dtype(input) == DType::f32; });
-      if (!keeps_float32_attention || !is_float32 || node.dtype != DType::f32) return spell_out_attention(b, node);
+    const ir::Summation summation = on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma;
+    if (node.op == Op::attention) {
+      if (!on_tensor_cores && is_spelt_out(b, node, keeps_float32_attention)) return spell_out_attention(b, node);
+      node.as<ir::attr::Attention>().order.summation = summation;
     }
-    if (node.op == Op::matmul || node.op == Op::conv) {
-      ir::sum_order_of(node).summation = on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma;
-    }
+    if (node.op == Op::matmul || node.op == Op::conv) ir::sum_order_of(node).summation = summation;
     if (node.op != Op::conv) return b.add(std::move(node));
     const TermOrder terms = term_order_of(node, b.shape(node.inputs[1]));
     if (terms == TermOrder::patches) return multiply_patches(b, node);

@@ -1,8 +1,11 @@
 // softmax(scale * q kᵀ + bias) v, with the casts, views, masks and NaN guard that exporters put in between.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
+#include "canonical/attention_mask.hpp"
 #include "canonical/match.hpp"
+#include "ir/attention.hpp"
 
 namespace isobit::canonical {
 namespace {
@@ -13,9 +16,7 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
-constexpr int kLongestChain = 8;
-/// A fill this low swallows any score, so that selecting it and adding it are the same.
-constexpr double kSwallowingFill = -1e30;
+constexpr int kLongestChain = 10;
 
 /// Whether two formulas are equal wherever they were tried. Exporters reach one size by several routes, such as a
 /// reshape to -1, and not every such pair can be proved equal.
@@ -23,7 +24,8 @@ bool seem_equal(const Builder& b, const Expr& left, const Expr& right) {
   if (left == right) return true;
   const auto agree_at = [&](std::uint64_t seed) {
     const auto value_of = [&](const Atom& symbol) -> std::optional<Expr> {
-      return std::clamp<std::int64_t>(2 + static_cast<std::int64_t>(mix(seed, symbol.id) % 97), symbol.bounds.low, symbol.bounds.high);
+      return std::clamp<std::int64_t>(2 + static_cast<std::int64_t>(mix(seed, symbol.id) % 97), symbol.bounds.low,
+                                      symbol.bounds.high);
     };
     return left.substitute(value_of) == right.substitute(value_of);
   };
@@ -52,7 +54,7 @@ struct Step {
 /// The way from the second product back to the first, as far as it has been matched.
 struct Path {
   Id at;
-  double scale = 1;
+  double scale = 1, cap = 0;
   bool has_bias = false;
   /// Views, additions and selections, last applied first.
   std::vector<Step> steps{};
@@ -78,7 +80,15 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   if (const std::optional<Scaled> scaled = factors.match_scaled(b, id)) {
     std::optional<Path> whole = follow(scaled->x);
     if (!whole || whole->has_bias) return std::nullopt;
+    if (whole->cap != 0 && scaled->factor == 0) return std::nullopt;
     whole->scale *= scaled->factor;
+    whole->cap *= std::abs(scaled->factor);
+    return whole;
+  }
+  if (node.is(Fn::tanh)) {
+    std::optional<Path> whole = follow(node.inputs[0]);
+    if (!whole || whole->has_bias || whole->cap != 0) return std::nullopt;
+    whole->cap = 1;
     return whole;
   }
   if (!node.is(Fn::add) && !node.is(Fn::select)) return std::nullopt;
@@ -89,7 +99,8 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   std::optional<Path> right = follow(node.inputs[first + 1]);
   if (left.has_value() == right.has_value()) return std::nullopt;
   const Id other = node.inputs[left ? first + 1 : first];
-  if (node.is(Fn::select) && !(factors.number(b, other).value_or(0) <= kSwallowingFill)) return std::nullopt;
+  if (node.is(Fn::select) && !(factors.number(b, other).value_or(0) <= masking_bias(b.dtype(other))))
+    return std::nullopt;
   const int position = left ? first : first + 1;
   std::optional<Path>& whole = left ? left : right;
   whole->steps[own].position = position;
@@ -100,7 +111,8 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
 const Expr& rows_of(const Shape& shape) { return shape[shape.size() - 2]; }
 
 bool repeats_rows(const Builder& b, const Node& view) {
-  return view.op == Op::broadcast && !std::equal(view.shape.begin(), view.shape.end() - 1, b.shape(view.inputs[0]).begin());
+  return view.op == Op::broadcast &&
+         !std::equal(view.shape.begin(), view.shape.end() - 1, b.shape(view.inputs[0]).begin());
 }
 
 /// Whether the rows are grouped as the first product has them wherever they are repeated, and at the end.
@@ -154,7 +166,8 @@ struct Operands {
     if (view.op == Op::reshape) {
       // A run checks what only seemed equal, unless there is no score.
       const Expr any = min(product(source), 1);
-      return b.require_equal(view.shape.back() * any, source.back() * any, "a reshape mixes the rows of attention's scores");
+      return b.require_equal(view.shape.back() * any, source.back() * any,
+                             "a reshape mixes the rows of attention's scores");
     }
     if (!repeats_rows(b, view)) return;
     regroup(b, source);
@@ -168,9 +181,25 @@ struct Operands {
     if (node.is(Fn::add)) return biases.push_back(node.inputs[1 - position]);
     std::vector<Id> choices = node.inputs;
     choices[position] = biases.empty() ? b.scalar(DType::f32, 0) : biases[0];
+    // The lowest float16 would not swallow a score, as the selection does.
+    Id& fill = choices[3 - position];
+    if (ir::uniform_value(b, fill) == masking_bias(DType::f16))
+      fill = b.scalar(DType::f32, std::numeric_limits<float>::lowest());
     biases = {b.map(Fn::select, choices, DType::f32)};
   }
 };
+
+/// Whether `condition` marks the rows in which the operand of the softmax `weights` is all -inf.
+bool marks_empty_rows(const Builder& b, Id condition, Id weights) {
+  const auto unbroadcast = [&](Id id) { return b[id].op == Op::broadcast ? b[id].inputs[0] : id; };
+  const auto test = match_either(b, unbroadcast(condition), Fn::equal, [&](Id operand) {
+    return ir::uniform_value(b, operand) != -std::numeric_limits<double>::infinity();
+  });
+  if (!test || b[weights].op != Op::softmax) return false;
+  const Node& largest = b[unbroadcast(test->first)];
+  return largest.op == Op::reduce && largest.fn == Fn::max && largest.inputs[0] == b[weights].inputs[0] &&
+         largest.as<ir::attr::Reduce>().axes == Ints{largest.rank() - 1};
+}
 
 }  // namespace
 
@@ -180,9 +209,10 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   Path start{node.inputs[0]};
   start.skip_transparent(b);
   const std::vector<Id>& choice = b[start.at].inputs;
-  const bool nan_guard = b[start.at].is(Fn::select) && b[choice[0]].is(Fn::is_nan) &&
-                         b[choice[0]].inputs[0] == choice[2] && is_number(b, choice[1], 0);
-  if (nan_guard) {
+  const bool zeroes = b[start.at].is(Fn::select) && is_number(b, choice[1], 0);
+  const bool nan_guard = zeroes && b[choice[0]].is(Fn::is_nan) && b[choice[0]].inputs[0] == choice[2];
+  const bool empty_guard = zeroes && marks_empty_rows(b, choice[0], choice[2]);
+  if (nan_guard || empty_guard) {
     start.at = choice[2];
     start.skip_transparent(b);
   }
@@ -196,6 +226,8 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   const Shape& scores = b.shape(node.inputs[0]);
   if (!path || !keeps_its_rows(b, *path, scores)) return std::nullopt;
 
+  if (path->cap != 0 && !ir::fits_attention_cap(path->cap)) return std::nullopt;
+
   const Node& product = b[path->at];
   const Id v = node.inputs[1];
   if (!ir::fits_attention(b.shape(product.inputs[0]).back()) || !ir::fits_attention(b.shape(v).back()))
@@ -204,9 +236,9 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
     return std::nullopt;
 
   const int last = product.rank() - 1;
-  Operands operands{
-      .q = without_factor(b, factors, product.inputs[0], path->scale),
-      .k = b.permute(without_factor(b, factors, product.inputs[1], path->scale), ir::moved_axis(last + 1, last, last - 1))};
+  Operands operands{.q = without_factor(b, factors, product.inputs[0], path->scale),
+                    .k = b.permute(without_factor(b, factors, product.inputs[1], path->scale),
+                                   ir::moved_axis(last + 1, last, last - 1))};
   for (auto step = path->steps.rbegin(); step != path->steps.rend(); ++step) {
     const Node& between = b[step->id];
     ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, between, step->position);
@@ -215,7 +247,13 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   // There is one score for each value. So a broadcast can have repeated a single key only if the values are more.
   if (const Expr& keys = rows_of(b.shape(v)); !seem_equal(b, rows_of(b.shape(operands.k)), keys))
     operands.k = b.broadcast(operands.k, with_matrix(scores, keys, b.shape(operands.k).back()));
-  return b.attention(operands.q, operands.k, v, operands.biases, static_cast<float>(path->scale), nan_guard);
+  std::vector<Id> more = operands.biases;
+  if (const std::optional<Id> first_key = first_visible_key(b, operands.biases)) more.push_back(*first_key);
+  return b.attention(operands.q, operands.k, v, more,
+                     {.scale = static_cast<float>(path->scale),
+                      .cap = static_cast<float>(path->cap),
+                      .nan_guard = nan_guard,
+                      .empty_guard = empty_guard});
 }
 
 }  // namespace isobit::canonical

@@ -26,8 +26,8 @@ ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& ev
                        const Calibration* calibration = nullptr, const Dump& dump = {});
 
 /// Has tensor cores or FMAs take each sum of products, and arranges its terms in their order. Attention that tensor
-/// cores will not run is spelt out, unless it is all float32 and the back end gives it the same bits in one kernel. The
-/// result is ready for scheduling.
+/// cores will not run may be spelt out, unless the back end prefers it in one kernel. The result is ready for
+/// scheduling.
 ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention = false);
 
 /// Whether tensor cores would change a canonical graph's results.

@@ -67,12 +67,29 @@ std::vector<bool> may_follow_sizes(const Graph& graph) {
   return follows;
 }
 
+/// Marks what attention computes as it goes: the maps and views that lead to a bias.
+std::vector<bool> parts_of_biases(const Graph& graph) {
+  std::vector<bool> marked(graph.nodes.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    const bool passes = marked[id] && (node.op == Op::map || node.op == Op::pad || ir::is_view(node.op));
+    if (!passes && node.op != Op::attention) continue;
+    for (const Id input : std::span(node.inputs).subspan(passes ? 0 : 3)) marked[input] = true;
+  }
+  return marked;
+}
+
 /// The computed constants that the rest of the graph reads, directly or through views.
 std::vector<Id> frontier(const Graph& graph, Folding folding) {
   std::vector<bool> constant;
   constant.reserve(graph.nodes.size());
+  const std::vector<bool> in_bias = parts_of_biases(graph);
   for (const Node& node : graph.nodes) {
-    constant.push_back(can_fold(graph, node, folding) &&
+    // A mask that positions define would take the square of the length. And once all else that reads the positions is
+    // folded, kernels compute them faster than they would load them.
+    const bool is_computed_by_attention =
+        in_bias[constant.size()] && (expands(graph, node) || (folding == Folding::compact && node.op == Op::iota));
+    constant.push_back(can_fold(graph, node, folding) && !is_computed_by_attention &&
                        std::ranges::all_of(node.inputs, [&](Id input) { return static_cast<bool>(constant[input]); }));
   }
   std::vector<bool> read(graph.nodes.size());

@@ -38,8 +38,9 @@ std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kern
       return prepare_contraction(kernel, options,
                                  plan.buffers[kernel.buffers[kernel.as<schedule::Contraction>().b]].data);
     case Kind::attention:
-      return kernel.as<schedule::Attention>().dtype == DType::f32 ? prepare_float32_attention(kernel, options)
-                                                                  : prepare_hopper_attention(kernel, options);
+      return kernel.as<schedule::Attention>().order.summation == ir::Summation::fma
+                 ? prepare_float32_attention(kernel, options)
+                 : prepare_hopper_attention(kernel, options);
     default: return kernel.is_host_step() ? nullptr : prepare_sequential(kernel);
   }
 }

@@ -29,7 +29,7 @@ struct Options {
   const Dump* dump;
 };
 
-constexpr schedule::Traits kTraits{.tensor_cores = true, .panel_width = kPanelWidth};
+constexpr schedule::Traits kTraits{.tensor_cores = true, .panel_width = kPanelWidth, .aligns_heads = true};
 
 std::unique_ptr<schedule::Backend> create_backend(Options options);
 

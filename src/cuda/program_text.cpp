@@ -11,13 +11,14 @@ using ir::Fn;
 using schedule::Instruction;
 using Kind = Instruction::Kind;
 
-ProgramText::ProgramText(Source& source, std::vector<int> roots, int vector_index, int lanes)
+ProgramText::ProgramText(Source& source, const schedule::Kernel& kernel, std::vector<int> roots, int vector_index,
+                         int lanes)
     : source_(source),
-      program_(source.task().kernel.program),
+      program_(kernel.program),
       vector_index_(vector_index),
       lanes_(lanes),
-      lane_index_(static_cast<int>(source.task().kernel.extents.size())),
-      extent_(source.task().kernel.extents[vector_index]),
+      lane_index_(static_cast<int>(kernel.extents.size())),
+      extent_(kernel.extents[vector_index]),
       has_unrounded_(program_.size()) {
   const std::vector<bool> needed = schedule::needed_for(program_, roots);
   for (int i = 0; i < std::ssize(program_); ++i) {

@@ -12,7 +12,10 @@ namespace isobit::cuda {
 class ProgramText {
  public:
   /// `roots` are stores, or else the one reduction whose terms are wanted.
-  ProgramText(Source& source, std::vector<int> roots, int vector_index, int lanes);
+  ProgramText(Source& source, std::vector<int> roots, int vector_index, int lanes)
+      : ProgramText(source, source.task().kernel, std::move(roots), vector_index, lanes) {}
+  /// The same for another program over the task's buffers.
+  ProgramText(Source& source, const schedule::Kernel& kernel, std::vector<int> roots, int vector_index, int lanes);
 
   /// The members of a struct that holds what can be loaded before anything is computed.
   [[nodiscard]] const std::string& fetched_members() const { return members_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/attention.hpp"
 #include "schedule/memory.hpp"
 
 namespace isobit::cuda {
@@ -42,6 +43,13 @@ std::vector<Tuner::Result> Tuner::measure(const Task& task, std::span<const Vari
   for (int slot = 0; slot < std::ssize(task.kernel.buffers); ++slot) {
     slots.push_back(static_cast<char*>(arena_.get()) + offsets[slot]);
     probe(task, slot, slots.back(), nullptr);
+  }
+  // Variants skip different blocks of keys, and agree only if the survey is true of the bias. This one is of any.
+  if (const auto* attention = std::get_if<schedule::Attention>(&task.kernel.work); attention && attention->survey) {
+    const int slot = attention->survey->slot;
+    check(driver().cuMemsetD8Async(slots[slot], ir::kSomeVisible | ir::kSomeBiased,
+                                   schedule::bytes_of(task.buffer(slot), task.typical), stream),
+          "fill memory");
   }
 
   std::vector<Result> results;

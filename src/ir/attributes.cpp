@@ -47,7 +47,14 @@ Fields fields_of(attr::Conv& a) {
 Fields fields_of(attr::Attention& a) {
   return {{"scale", &a.scale},
           {"nan_guard", &a.nan_guard},
+          named("empty_guard", &a.empty_guard),
+          named("cap", &a.cap),
+          named("summation", &a.order.summation),
+          named("hides_masked_keys", &a.order.hides_masked_keys),
           named("key_block", &a.order.key_block),
+          named("segment", &a.order.segment),
+          named("binary_weights", &a.order.binary_weights),
+          named("totals_by_product", &a.order.totals_by_product),
           named("chain_length", &a.order.chain_length)};
 }
 Fields fields_of(attr::Measure& a) { return {{"symbol", &a.symbol}}; }

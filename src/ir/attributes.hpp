@@ -62,7 +62,10 @@ struct Conv {
 struct Attention {
   AttentionOrder order{};
   double scale = 1;
-  bool nan_guard = false;
+  /// If not 0, scaled scores become cap * tanh(score / cap).
+  double cap = 0;
+  /// A row gives zeros if its weights are NaN, or only if all its scores are -inf.
+  bool nan_guard = false, empty_guard = false;
 };
 
 struct Measure {

@@ -45,4 +45,30 @@ Expr broadcast_size(const Expr& a, const Expr& b) {
   return std::pair(a.complexity(), a.hash()) < std::pair(b.complexity(), b.hash()) ? a : b;
 }
 
+std::vector<AxisRun> matching_runs(const Shape& from, const Shape& to) {
+  std::vector<AxisRun> runs;
+  AxisRun run{0, 0, 0, 0};
+  while (run.from_begin < from.size() || run.to_begin < to.size()) {
+    // The shortest pair of runs with equal products, or else all that is left.
+    run.from_end = from.size();
+    run.to_end = to.size();
+    Expr left = 1;
+    for (std::size_t i = run.from_begin; i < from.size() && run.to_end == to.size(); ++i) {
+      left = left * from[i];
+      Expr right = 1;
+      for (std::size_t j = run.to_begin; j + 1 < to.size() && left != 0; ++j) {
+        right = right * to[j];
+        if (left != right) continue;
+        run.from_end = i + 1;
+        run.to_end = j + 1;
+        break;
+      }
+    }
+    runs.push_back(run);
+    run.from_begin = run.from_end;
+    run.to_begin = run.to_end;
+  }
+  return runs;
+}
+
 }  // namespace isobit::ir

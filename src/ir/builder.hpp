@@ -111,9 +111,9 @@ class Builder {
   /// Channels last: x[n, space…, c] and filter[out, taps…, c / groups] give [n, out_space…, out]. Positions outside
   /// x count as zeros. Types as for matmul.
   Id conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out_space);
-  /// softmax(scale * q kᵀ + biases) v, with up to two biases, for q[batch…, m, d], k[batch…, n, d] and v[batch…, n, e].
-  /// With `nan_guard`, a row whose probabilities are NaN gives zeros. Only canonicalisation makes this node.
-  Id attention(Id q, Id k, Id v, const std::vector<Id>& biases, float scale, bool nan_guard);
+  /// softmax(scale * q kᵀ + biases) v, for q[batch…, m, d], k[batch…, n, d] and v[batch…, n, e]. `more` is as in
+  /// AttentionInputs. Only canonicalisation makes this node.
+  Id attention(Id q, Id k, Id v, const std::vector<Id>& more, const attr::Attention& attributes);
 
   /// A new symbol that takes the value of an int64 scalar. A run fails if the value is outside `bounds`.
   /// Measuring a scalar again, with the same bounds, gives the same symbol.

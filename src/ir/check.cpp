@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/limits.hpp"
+#include "ir/attention.hpp"
 #include "ir/plugin.hpp"
 
 namespace isobit::ir {
@@ -310,14 +311,15 @@ class Checker {
   }
 
   void attention() const {
-    operands(std::clamp<std::size_t>(inputs_.size(), 3, 5));
+    operands(std::clamp<std::size_t>(inputs_.size(), 3, 6));
     expect(rank_ >= 2 && compute_type(node_.dtype) == DType::f32, "bad attention");
-    const AttentionOrder& order = node_.as<attr::Attention>().order;
-    expect(order.key_block == 64, "the block of keys is not supported");
-    chain_length(order.chain_length);
+    const auto& attributes = node_.as<attr::Attention>();
+    const AttentionOrder& order = attributes.order;
+    const bool widened = order.summation == Summation::fma && in().dtype == DType::f32;
+    expect(widened || in().dtype == node_.dtype, "types differ");
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       expect(in(i).shape.size() == rank_, "ranks differ");
-      expect(i < 3 ? in(i).dtype == node_.dtype : compute_type(in(i).dtype) == DType::f32, "types differ");
+      expect(i >= 3 || in(i).dtype == in().dtype, "types differ");
       for (std::size_t axis = 0; axis + 2 < rank_; ++axis) equal(in(i).shape[axis], node_.shape[axis]);
     }
     const std::size_t row = rank_ - 2;
@@ -326,9 +328,24 @@ class Checker {
     equal(in(1).shape[row], in(2).shape[row]);
     equal(in(2).shape.back(), node_.shape.back());
     expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
-    for (std::size_t i = 3; i < inputs_.size(); ++i) {
-      equal(in(i).shape[row], node_.shape[row]);
-      equal(in(i).shape.back(), in(1).shape[row]);
+    expect(attributes.cap == 0 || fits_attention_cap(attributes.cap), "the soft cap is not supported");
+    const bool is_wide = max(in().shape.back(), node_.shape.back()).bounds().high > 128;
+    expect(order.key_block == 64 || (order.key_block == 128 && !is_wide), "the block of keys is not supported");
+    expect(order.segment >= 0 && order.segment <= 1 << 20 && order.segment % order.key_block == 0, "bad segment");
+    chain_length(order.chain_length);
+    attention_mask(node_.shape[row], in(1).shape[row]);
+  }
+
+  void attention_mask(const Expr& queries, const Expr& keys) const {
+    int biases = 0;
+    for (const Node* input : inputs_.subspan(3)) {
+      const bool is_bias = compute_type(input->dtype) == DType::f32;
+      expect(is_bias ? ++biases <= 2 : input->dtype == DType::i64 || input->dtype == DType::u8, "types differ");
+      const auto size = [&](const Expr& count) {
+        return is_bias ? count : input->dtype == DType::u8 ? ceildiv(count, kSurveyCell) : Expr(1);
+      };
+      equal(input->shape[rank_ - 2], size(queries));
+      equal(input->shape.back(), size(keys));
     }
   }
 

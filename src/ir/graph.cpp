@@ -81,7 +81,7 @@ Shape result_shape(const Node& node, std::int64_t position) {
 
 bool fits_attention(const Expr& head_size) {
   const std::int64_t size = head_size.constant().value_or(0);
-  return size >= 8 && size <= 128 && size % 8 == 0;
+  return size >= 1 && size <= 512;
 }
 
 ConvGeometry geometry_of(const Node& conv) {

@@ -35,10 +35,20 @@ struct SumOrder {
 
 /// Of attention.
 struct AttentionOrder {
-  /// The running softmax of tensor cores takes this many keys at a time.
-  std::int64_t key_block = 64;
+  Summation summation = Summation::fma;
   /// Of both products, where they are taken by FMA.
   std::int64_t chain_length = 256;
+  /// Masked keys take no part, whatever they hold. Otherwise a mask is a bias like any other.
+  bool hides_masked_keys = false;
+
+  /// The running softmax of tensor cores takes this many keys at a time.
+  std::int64_t key_block = 64;
+  /// It starts afresh after this many keys, or never if that is 0.
+  std::int64_t segment = 0;
+  /// Its weights are powers of 2 rather than of e.
+  bool binary_weights = false;
+  /// Tensor cores total the rounded weights. Otherwise four chains of additions total the unrounded ones.
+  bool totals_by_product = true;
 
   bool operator==(const AttentionOrder&) const = default;
 };
@@ -46,7 +56,8 @@ struct AttentionOrder {
 /// What canonicalisation writes into nodes.
 struct Numerics {
   SumOrder products{};
-  AttentionOrder attention{};
+  /// For heads of up to 32, up to 128, and more.
+  AttentionOrder narrow_attention{}, attention{}, wide_attention{};
   /// Up to this many channels are too few to be a tap of their own, and fewer make a thin group.
   std::int64_t few_channels = 8;
   /// Otherwise patches need a padding that is known to be 0, which depends on what is known of the sizes.

@@ -31,7 +31,7 @@ enum class Op : std::uint8_t {
   sort,        // x
   matmul,      // a, b
   conv,        // x, filter; exprs: the padding before each spatial axis
-  attention,   // q, k, v, up to two biases
+  attention,   // q, k, v, and more as in ir/attention.hpp
   measure,     // x; exprs: its least and greatest value
   control,     // arguments; bodies; exprs: its results' sizes
   plugin,      // arguments; plugin; exprs: its results' sizes

@@ -232,14 +232,10 @@ Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out
               .exprs = geometry.padding});
 }
 
-Id Builder::attention(Id q, Id k, Id v, const std::vector<Id>& biases, float scale, bool nan_guard) {
-  Node node{.op = Op::attention,
-            .dtype = dtype(q),
-            .shape = shape(q),
-            .inputs = {q, k, v},
-            .attributes = attr::Attention{.scale = scale, .nan_guard = nan_guard}};
+Id Builder::attention(Id q, Id k, Id v, const std::vector<Id>& more, const attr::Attention& attributes) {
+  Node node{.op = Op::attention, .dtype = dtype(q), .shape = shape(q), .inputs = {q, k, v}, .attributes = attributes};
   node.shape.back() = shape(v).back();
-  node.inputs.insert(node.inputs.end(), biases.begin(), biases.end());
+  node.inputs.insert(node.inputs.end(), more.begin(), more.end());
   return add(std::move(node));
 }
 

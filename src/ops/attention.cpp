@@ -43,7 +43,7 @@ Attention attention(Value q, Value k, Value v, const AttentionOptions& options) 
   if (options.bias) biased = map(Fn::add, {capped, broadcast(*options.bias, capped.shape())}, q.dtype());
   if (options.edit_scores) biased = options.edit_scores(widen(biased));
   Value weights = softmax(biased, -1);
-  if (options.nan_guard) weights = select(map(Fn::is_nan, {weights}), 0, weights);
+  if (options.empty_guard) weights = select(equal(reduce(Fn::max, biased, {-1}), -kInfinity), 0, weights);
   if (options.edit_weights) weights = options.edit_weights(widen(weights));
   return {matmul(cast(weights, v.dtype()), with_heads(v, q.size(1))), scores, capped, biased, weights};
 }

@@ -18,8 +18,8 @@ struct AttentionOptions {
   double cap = 0;
   /// Added to the scores.
   OptionalValue bias{};
-  /// A row whose weights are NaN, as they are when every key is masked, gives zeros.
-  bool nan_guard = false;
+  /// A row whose scores are all -inf, as they are when every key is masked, gives zeros rather than NaN.
+  bool empty_guard = false;
   /// Replace the scores and the weights. These see and return at least float32.
   std::function<Value(Value)> edit_scores{}, edit_weights{};
 };

@@ -1,6 +1,7 @@
 // Softmax, attention and the normalisations, as their textbook formulas.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "reference/primitives.hpp"
@@ -34,16 +35,22 @@ Array softmax(const Array& x) {
   return binary(Fn::div, weights, reduce(Fn::add, weights, last, x.dtype));
 }
 
-Array attention(const Arrays& operands, double scale, bool nan_guard) {
+Array attention(const Arrays& operands, const ir::attr::Attention& attributes) {
   Ints transposed(operands[1].shape.size());
   std::iota(transposed.begin(), transposed.end(), 0);
   std::reverse(transposed.end() - 2, transposed.end());
-  Array scores = binary(Fn::mul, matmul(operands[0], permuted(operands[1], transposed)), scale);
-  for (std::size_t i = 3; i < operands.size(); ++i) scores = binary(Fn::add, scores, operands[i]);
+  Array scores = binary(Fn::mul, matmul(operands[0], permuted(operands[1], transposed)), attributes.scale);
+  if (attributes.cap != 0)
+    scores = binary(Fn::mul, unary(Fn::tanh, binary(Fn::div, scores, attributes.cap)), attributes.cap);
+  for (std::size_t i = 3; i < operands.size(); ++i) {
+    if (is_float(operands[i].dtype)) scores = binary(Fn::add, scores, operands[i]);
+  }
   const Array weights = softmax(scores);
-  if (nan_guard) {
-    std::replace_if(
-        weights.cells, weights.cells + weights.elements(), [](Cell p) { return std::isnan(real_of(p)); }, cell_of(0));
+  const Array largest = reduce(Fn::max, scores, {std::ssize(scores.shape) - 1}, scores.dtype);
+  for (std::int64_t i = 0; i < weights.elements(); ++i) {
+    const bool is_empty = real_of(largest.cells[i / scores.shape.back()]) == -std::numeric_limits<double>::infinity();
+    if ((attributes.nan_guard && std::isnan(real_of(weights.cells[i]))) || (attributes.empty_guard && is_empty))
+      weights.cells[i] = cell_of(0);
   }
   return matmul(weights, operands[2]);
 }

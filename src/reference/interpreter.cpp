@@ -199,8 +199,7 @@ Array Interpreter::compute(Id id, const Arrays& in) {
     case Op::sort: return sort(in[0], node.as<ir::attr::Sort>().descending);
     case Op::matmul: return matmul(in[0], in[1]);
     case Op::conv: return conv(in[0], in[1], geometry_of(node), values, shape);
-    case Op::attention:
-      return attention(in, node.as<ir::attr::Attention>().scale, node.as<ir::attr::Attention>().nan_guard);
+    case Op::attention: return attention(in, node.as<ir::attr::Attention>());
     case Op::measure: measure(node, *in[0].cells); return in[0];
     case Op::result: return results_.at(node.inputs[0])[node.as<ir::attr::Position>().index];
     case Op::softmax: return softmax(in[0]);

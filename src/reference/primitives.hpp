@@ -25,7 +25,7 @@ Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry
            const Ints& shape);
 
 Array softmax(const Array& x);
-Array attention(const Arrays& operands, double scale, bool nan_guard);
+Array attention(const Arrays& operands, const ir::attr::Attention& attributes);
 Array layer_norm(const Arrays& operands, const Ints& axes, double epsilon);
 Array batch_norm(const Arrays& operands, double epsilon);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "canonical/attention_mask.hpp"
 #include "schedule/operands.hpp"
 
 namespace isobit::schedule {
@@ -16,6 +17,8 @@ using Kind = Kernel::Kind;
 /// A loose tensor is stored once it costs more than this: if several read each element, and in any case.
 constexpr std::int64_t kSharedCostLimit = 6;
 constexpr std::int64_t kCostLimit = 48;
+/// But a mask would take the square of the length.
+constexpr std::int64_t kMaskCostLimit = 4096;
 /// Bounds a kernel's program and its list of buffers.
 constexpr int kMostMembers = 48;
 constexpr std::int64_t kLargestIndex = 256;
@@ -25,6 +28,8 @@ struct Readers {
   bool repeat_elements = false;
   bool need_memory = false;
   bool only_reduce = true;
+  /// One of them is attention's bias or its survey.
+  bool mask = false;
 };
 
 class Fuser {
@@ -58,7 +63,14 @@ class Fuser {
  private:
   [[nodiscard]] bool reads_memory(const Node& node, std::size_t position) const {
     if (node.op == Op::gather) return position == 0;
+    if (node.op == Op::attention) return position < 3 || !is_float(graph_[node.inputs[position]].dtype);
     return ir::reads_memory(node.op);
+  }
+
+  [[nodiscard]] bool is_part_of_mask(Id id) const {
+    const Node& node = graph_[id];
+    const bool is_plane = (node.op == Op::map || node.op == Op::pad) && canonical::spans_queries_and_keys(node);
+    return readers_[id].mask && (is_plane || node.op == Op::copy || node.op == Op::reduce);
   }
 
   /// A view's readers count as its input's.
@@ -73,13 +85,15 @@ class Fuser {
         if (i > 0 && node.op == Op::map && node.inputs[i] == node.inputs[i - 1]) continue;
         Readers added{.count = 1,
                       .need_memory = reads_memory(node, i),
-                      .only_reduce = node.op == Op::reduce && !is_unrolled(graph_, node)};
+                      .only_reduce = node.op == Op::reduce && !is_unrolled(graph_, node),
+                      .mask = node.op == Op::attention ? i >= 3 : is_part_of_mask(id)};
         if (ir::is_view(node.op)) added = readers_[id];
         Readers& readers = readers_[node.inputs[i]];
         readers.count += added.count;
         readers.repeat_elements |= added.repeat_elements || node.op == Op::broadcast || node.op == Op::window;
         readers.need_memory |= added.need_memory;
         readers.only_reduce &= added.only_reduce;
+        readers.mask |= added.mask;
       }
     }
   }
@@ -215,8 +229,8 @@ class Fuser {
     placements_[id].cost = cost;
     const Readers& readers = readers_[id];
     const bool shared = readers.count > 1 || readers.repeat_elements;
-    if (readers.need_memory || is_unrolled(graph_, node) || cost > (shared ? kSharedCostLimit : kCostLimit) ||
-        is_cut(-id)) {
+    const std::int64_t limit = is_part_of_mask(id) ? kMaskCostLimit : shared ? kSharedCostLimit : kCostLimit;
+    if (readers.need_memory || is_unrolled(graph_, node) || cost > limit || is_cut(-id)) {
       start(id, Kind::pointwise, node.shape, index_variables(node.shape));
     }
   }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "ir/broadcasting.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -19,7 +20,7 @@ std::vector<Expr> part(const std::vector<Expr>& whole, std::size_t begin, std::s
 Ints reshaped_order(const Ints& order, const Shape& from, const Shape& to) {
   const Ints depth = ir::inverse_order(order);
   Ints keys(to.size(), -1);
-  for (const AxisRun& run : matching_runs(from, to)) {
+  for (const ir::AxisRun& run : ir::matching_runs(from, to)) {
     std::int64_t innermost = -1;
     for (std::size_t axis = run.from_begin; axis < run.from_end; ++axis) {
       if (from[axis] != 1) innermost = std::max(innermost, depth[axis]);
@@ -58,35 +59,9 @@ Index unflatten(const Expr& flat, const Shape& shape) {
   return index;
 }
 
-std::vector<AxisRun> matching_runs(const Shape& from, const Shape& to) {
-  std::vector<AxisRun> runs;
-  AxisRun run{0, 0, 0, 0};
-  while (run.from_begin < from.size() || run.to_begin < to.size()) {
-    // The shortest pair of runs with equal products, or else all that is left.
-    run.from_end = from.size();
-    run.to_end = to.size();
-    Expr left = 1;
-    for (std::size_t i = run.from_begin; i < from.size() && run.to_end == to.size(); ++i) {
-      left = left * from[i];
-      Expr right = 1;
-      for (std::size_t j = run.to_begin; j + 1 < to.size() && left != 0; ++j) {
-        right = right * to[j];
-        if (left != right) continue;
-        run.from_end = i + 1;
-        run.to_end = j + 1;
-        break;
-      }
-    }
-    runs.push_back(run);
-    run.from_begin = run.from_end;
-    run.to_begin = run.to_end;
-  }
-  return runs;
-}
-
 Index reshape_index(const Index& index, const Shape& from, const Shape& to) {
   Index result;
-  for (const AxisRun& run : matching_runs(from, to)) {
+  for (const ir::AxisRun& run : ir::matching_runs(from, to)) {
     const Expr flat = flatten(part(index, run.from_begin, run.from_end), part(from, run.from_begin, run.from_end));
     for (Expr& position : unflatten(flat, part(to, run.to_begin, run.to_end))) result.push_back(std::move(position));
   }

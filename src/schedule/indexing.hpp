@@ -15,12 +15,6 @@ Index index_variables(const Shape& shape, int first = 0);
 Expr flatten(const Index& index, const Shape& shape);
 Index unflatten(const Expr& flat, const Shape& shape);
 
-/// Axes [from_begin, from_end) of one shape hold the same elements as axes [to_begin, to_end) of another.
-struct AxisRun {
-  std::size_t from_begin, from_end, to_begin, to_end;
-};
-/// The finest such runs that can be proved for a reshape.
-std::vector<AxisRun> matching_runs(const Shape& from, const Shape& to);
 Index reshape_index(const Index& index, const Shape& from, const Shape& to);
 
 /// The position in a view's input, of shape `source`, that the view shows at `index`.

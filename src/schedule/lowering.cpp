@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ir/attention.hpp"
 #include "ir/plugin.hpp"
 #include "schedule/loops.hpp"
 #include "schedule/operands.hpp"
@@ -118,20 +119,28 @@ class Lowerer {
     product.b = base_slot(kernel, node.inputs[1]);
   }
 
-  void describe_attention(Kernel& kernel, const Node& node) {
+  void describe_attention(Kernel& kernel, int position) {
+    const Node& node = graph_[fusion_.groups[position].root];
     Attention& attention = kernel.work.emplace<Attention>();
-    const auto& attributes = node.as<ir::attr::Attention>();
-    attention.order = attributes.order;
+    static_cast<ir::attr::Attention&>(attention) = node.as<ir::attr::Attention>();
     attention.dtype = node.dtype;
     attention.keys = graph_[node.inputs[1]].shape[1];
     attention.depth = graph_[node.inputs[0]].shape[2].bounds().high;
-    attention.scale = static_cast<float>(attributes.scale);
-    attention.nan_guard = attributes.nan_guard;
     attention.q = operand(kernel, node.inputs[0]);
     attention.k = operand(kernel, node.inputs[1]);
     attention.v = operand(kernel, node.inputs[2]);
-    for (const Id bias : std::span(node.inputs).subspan(3))
-      attention.biases.push_back({operand(kernel, bias), graph_[bias].dtype});
+    const ir::AttentionInputs inputs(graph_, node);
+    if (inputs.first_key) attention.first_key = operand(kernel, *inputs.first_key);
+    if (inputs.survey) attention.survey = operand(kernel, *inputs.survey);
+    if (inputs.biases.empty()) return;
+    Kernel bias;
+    bias.work = Reduction{};
+    bias.extents = graph_[inputs.biases[0]].shape;
+    ProgramWriter(graph_, layouts_, fusion_, position, bias, [&](Id id) {
+      return slot_of(kernel, buffer_of(id));
+    }).write_terms(inputs.biases[0]);
+    kernel.origins = bias.origins;
+    attention.bias = std::make_shared<const Kernel>(std::move(bias));
   }
 
   /// A plugin writes all its results, also those that nobody reads.
@@ -198,7 +207,7 @@ class Lowerer {
     const Group& group = fusion_.groups[position];
     if (group.kind == Kind::reduction) kernel.work = Reduction{};
     if (group.kind == Kind::contraction) describe_contraction(kernel, graph_[group.root]);
-    if (group.kind == Kind::attention) describe_attention(kernel, graph_[group.root]);
+    if (group.kind == Kind::attention) describe_attention(kernel, position);
     ProgramWriter writer(graph_, layouts_, fusion_, position, kernel,
                          [&](Id id) { return slot_of(kernel, buffer_of(id)); });
     for (const Store& store : group.stores)

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "math/element.hpp"
+#include "canonical/attention_mask.hpp"
+#include "ir/attention.hpp"
+#include "schedule/attention_mask.hpp"
 #include "schedule/program_writer.hpp"
 
 namespace isobit::schedule {
@@ -69,15 +71,6 @@ class Preparer {
   Id widened(Id x) {
     const Id base = ir::base_of(b_, x);
     return ir::replay_views(b_, x, base, b_.cast(base, DType::f32));
-  }
-
-  /// A float32 constant in float16, if that changes no value. Most masks allow it.
-  Id narrowed(Id x) {
-    const Id base = ir::base_of(b_, x);
-    if (b_[base].op != Op::constant || b_.dtype(x) != DType::f32) return x;
-    const std::span values(b_[base].data.as<float>(), b_[base].data.elements());
-    const bool exact = std::ranges::all_of(values, [](float value) { return math::F16::from(value) == value; });
-    return exact ? ir::replay_views(b_, x, base, b_.cast(base, DType::f16)) : x;
   }
 
   /// `x` with adjacent channels, in the type and the alignment that `user` needs.
@@ -171,27 +164,47 @@ class Preparer {
     return b_.add(std::move(node));
   }
 
-  /// A bias that lies transposed is stored again, at its size before any broadcast.
-  Id with_adjacent_keys(Id bias) {
-    const std::optional<Operand> operand = strided_operand(b_, layouts_, bias, 0);
-    if (!operand || operand->strides.back() == 0 || operand->strides.back() == 1) return bias;
-    Id source = bias;
-    for (Id id = bias; ir::is_view(b_[id].op); id = b_[id].inputs[0]) {
-      if (b_[id].op == Op::broadcast) source = b_[id].inputs[0];
-    }
-    return ir::replay_views(b_, bias, source, b_.copy(source));
+  /// A part of a bias that lies transposed is stored again.
+  Id with_adjacent_keys(Id x) {
+    if (!canonical::spans_queries_and_keys(b_[x])) return x;
+    const std::optional<Expr> stride =
+        uniform_stride(layouts_.offset_in_base(x, index_variables(b_.shape(x))), b_.rank(x) - 1);
+    return stride && (*stride == 0 || *stride == 1 || !stride->constant()) ? x : b_.copy(x);
+  }
+
+  Id head_rows(Id x, bool on_tensor_cores) {
+    x = with_one_batch_axis(on_tensor_cores ? x : widened(x));
+    const auto alignment = static_cast<std::int64_t>(traits_.aligns_heads ? 16 / size_of(b_.dtype(x)) : 1);
+    const Expr size = b_.shape(x).back();
+    if (is_multiple(size, alignment)) return with_adjacent_channels(x, 0, alignment);
+    const Shape after{0, 0, ceildiv(size, alignment) * alignment - size};
+    return b_.slice_axis(b_.copy(b_.pad(x, Shape(3, 0), after, b_.scalar(b_.dtype(x), 0))), 2, 0, size);
   }
 
   Id attention(Node node) {
     const Shape result = node.shape;
-    for (Id& input : node.inputs) input = with_one_batch_axis(input);
-    for (std::size_t i = 0; i < 3; ++i)
-      node.inputs[i] = with_adjacent_channels(node.inputs[i], 0, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
-    for (Id& bias : std::span(node.inputs).subspan(3)) {
-      bias = with_adjacent_keys(is_half(node.dtype) ? narrowed(bias) : bias);
-      if (!strided_operand(b_, layouts_, bias, 0)) bias = b_.copy(bias);
+    const ir::AttentionInputs given(b_, node);
+    ir::AttentionOrder& order = node.as<ir::attr::Attention>().order;
+    std::vector<Id> inputs;
+    for (const Id x : std::span(node.inputs).first(3))
+      inputs.push_back(head_rows(x, order.summation == ir::Summation::tensor_core));
+    std::vector<Id> terms;
+    for (const Id bias : given.biases)
+      terms.push_back(canonical::unrepeated(
+          b_, bias, [&](Id leaf) { return with_adjacent_keys(with_computed_positions(b_, leaf)); }));
+    bool hides = false;
+    if (!terms.empty()) {
+      const AttentionMask mask = plan_mask(b_, node, terms);
+      Shape shape = b_.shape(given.biases[0]);
+      inputs.push_back(with_one_batch_axis(b_.broadcast(mask.bias, shape)));
+      for (Expr& size : std::span(shape).last(2)) size = ceildiv(size, ir::kSurveyCell);
+      if (mask.survey) inputs.push_back(with_one_batch_axis(b_.broadcast(*mask.survey, shape)));
+      hides = mask.hides;
     }
-    node.shape = b_.shape(node.inputs[0]);
+    if (given.first_key) inputs.push_back(with_one_batch_axis(*given.first_key));
+    order.hides_masked_keys = hides;
+    node.inputs = inputs;
+    node.shape = b_.shape(inputs[0]);
     node.shape.back() = result.back();
     return b_.reshape(b_.add(std::move(node)), result);
   }

@@ -83,21 +83,20 @@ struct Contraction {
   }
 };
 
-/// The rows of the result are the queries. q, k and v have a row stride and adjacent columns; a bias has both.
-struct Attention {
-  struct Bias : Operand {
-    DType dtype;
-  };
+struct Kernel;
 
-  ir::AttentionOrder order{};
+/// The rows of the result are the queries. q, k and v have a row stride and adjacent columns. Those of an FMA sum are
+/// float32, whatever `dtype` says.
+struct Attention : ir::attr::Attention {
   DType dtype = DType::f16;
   Expr keys;
   std::int64_t depth = 0;
-  float scale = 1;
-  bool nan_guard = false;
   Operand q, k, v;
-  /// At most two, which are added first.
-  std::vector<Bias> biases;
+  /// If there is a bias: a reduction over the batch, the queries and the keys whose last instruction has it as its
+  /// terms. Its slots are the attention's. With order.hides_masked_keys, a bias of -inf hides its key.
+  std::shared_ptr<const Kernel> bias;
+  /// As in ir::AttentionInputs.
+  std::optional<Operand> first_key, survey;
 };
 
 /// Runs the program at every index.

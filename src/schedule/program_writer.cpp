@@ -36,6 +36,15 @@ void ProgramWriter::write(const Store& store, int slot) {
           .guards = guards_at(store.index)});
 }
 
+void ProgramWriter::write_terms(Id id) {
+  const int term = value_of(id, index_variables(kernel_.extents), {});
+  append({.kind = Kind::reduce,
+          .dtype = DType::f32,
+          .fn = Fn::max,
+          .operands = {term},
+          .value = identity_of(Fn::max, DType::f32)});
+}
+
 ProgramWriter::Guards ProgramWriter::guards_at(const Index& index) const {
   const Group& group = fusion_.groups[group_];
   const auto varies_along_row = [&](const Expr& position) {

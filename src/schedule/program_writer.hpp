@@ -16,6 +16,8 @@ class ProgramWriter {
                 std::function<int(ir::Id)> slot_of);
 
   void write(const Store& store, int slot);
+  /// Ends the program with the maximum of a tensor that has the kernel's extents, for a caller that wants its terms.
+  void write_terms(ir::Id id);
 
  private:
   using Guards = std::vector<Expr>;

@@ -27,8 +27,10 @@ struct Traits {
   bool depthwise_products = false;
   /// Whether one kernel may reduce several axes by padding the inner ones to powers of two.
   bool pads_reductions = true;
-  /// Whether float32 attention is one kernel. Otherwise it must have been spelt out.
+  /// Whether attention by FMA is always one kernel. Otherwise short ones are faster spelt out.
   bool float32_attention = false;
+  /// Whether each row of attention's q, k and v must take whole vectors of 16 bytes, filled up with zeros.
+  bool aligns_heads = false;
 
   [[nodiscard]] std::int64_t panel_width_for(const Expr& columns) const {
     const std::int64_t count = columns.constant().value_or(0);

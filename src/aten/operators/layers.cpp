@@ -78,7 +78,7 @@ Value attention(const Call& c) {
   };
   OptionalValue mask = c.optional_tensor("attn_mask");
   // PyTorch gives zeros for a query whose keys are all masked.
-  ops::AttentionOptions options{.nan_guard = mask.has_value()};
+  ops::AttentionOptions options{.empty_guard = mask.has_value()};
   if (c.flag("is_causal")) {
     if (mask) fail("it is causal and has a mask");
     mask = less_equal(ops::iota(c.builder(), c.tensor(1).size(-2)), ops::iota(c.builder(), q.size(-2), 1));

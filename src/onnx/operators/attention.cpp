@@ -58,7 +58,7 @@ Values attention(const Call& c) {
                      {.scale = scale_of(c),
                       .cap = c.real("softcap", 0),
                       .bias = attention_bias(c, q, k.size(2)),
-                      .nan_guard = c.has_input(3) || c.has_input(6) || window_size(c, "left_window_size")});
+                      .empty_guard = c.has_input(3) || c.has_input(6) || window_size(c, "left_window_size")});
   const Values stages{made.scores, made.capped_scores, made.biased_scores, made.weights};
   return {joined_heads ? join_heads(made.output) : made.output, k, v,
           stages[ops::in_range(c.integer("qk_matmul_output_mode", 0), 0, 3, "qk_matmul_output_mode")]};

@@ -76,10 +76,10 @@ TEST(Reference, GuardsAttentionOnlyWhenAsked) {
   const Id ones = b.broadcast(b.scalar(DType::f16, 1), {2, 8});
   const Id values = b.broadcast(b.constant(tensor_of(DType::f16, {2, 1}, {2, 4})), {2, 8});
   const Id bias = b.constant(tensor_of(DType::f32, {2, 2}, {0, 0, -kInfinity, -kInfinity}));
-  const Reals guarded = value_of(b, b.attention(ones, ones, values, {bias}, 1, true));
+  const Reals guarded = value_of(b, b.attention(ones, ones, values, {bias}, {.nan_guard = true}));
   EXPECT_EQ(guarded.front(), 3);
   EXPECT_EQ(guarded.back(), 0);
-  EXPECT_TRUE(std::isnan(value_of(b, b.attention(ones, ones, values, {bias}, 1, false)).back()));
+  EXPECT_TRUE(std::isnan(value_of(b, b.attention(ones, ones, values, {bias}, {})).back()));
 }
 
 TEST(Reference, ChecksInputsRequirementsAndMeasures) {

@@ -1,0 +1,214 @@
+#include "canonical/attention_mask.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include "ir/broadcasting.hpp"
+
+namespace isobit::canonical {
+namespace {
+
+using ir::Builder;
+using ir::Fn;
+using ir::Id;
+using ir::Node;
+using ir::Op;
+
+/// No mask is built in more steps than this. What lies further upstream is a leaf.
+constexpr int kDeepestMask = 24;
+
+Masking possible_masking(const Builder& b, Id id, double threshold, int& budget) {
+  constexpr Masking kUnknown{true, true};
+  const Node& node = b[ir::base_of(b, id)];
+  if (--budget < 0) return kUnknown;
+  if (!is_float(node.dtype)) return threshold >= -65504 && node.dtype != DType::boolean ? kUnknown : Masking{};
+  Masking found;
+  if (node.op == Op::constant) {
+    for (std::int64_t i = 0, count = node.data.elements(); i < count; ++i) {
+      const double value = node.dtype == DType::f32 ? node.data.as<float>()[i] : real_at(node.data, i);
+      if (value <= threshold) (std::isinf(value) ? found.infinite : found.finite) = true;
+    }
+    return found;
+  }
+  std::span sources(node.inputs);
+  if (node.is(Fn::select)) {
+    sources = sources.subspan(1);
+  } else if (node.op == Op::gather) {
+    sources = sources.first(1);
+  } else if (!node.is(Fn::cast) && node.op != Op::pad && node.op != Op::copy) {
+    return kUnknown;
+  }
+  for (const Id source : sources) {
+    // Rounding may carry a value over the threshold, or to infinity.
+    const bool rounds = b.dtype(source) != node.dtype && size_of(b.dtype(source)) >= size_of(node.dtype);
+    const Masking part = possible_masking(b, source, rounds ? -65000 : threshold, budget);
+    found = {found.infinite || part.infinite || (rounds && part.finite), found.finite || part.finite};
+  }
+  return found;
+}
+
+class Unrepeater {
+ public:
+  Unrepeater(Builder& b, const std::function<Id(Id)>& leaf) : b_(b), leaf_(leaf) {}
+
+  /// `views` are still to be applied, the last one first.
+  Id rebuild(Id id, std::vector<Id> views, int depth) {
+    for (; ir::is_view(b_[id].op) && b_[id].op != Op::window; id = b_[id].inputs[0]) views.push_back(id);
+    const std::pair key(id, views);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    const Node& node = b_[id];
+    if (node.op == Op::map && depth < kDeepestMask) {
+      std::vector<Id> operands;
+      operands.reserve(node.inputs.size());
+      for (const Id input : node.inputs) operands.push_back(rebuild(input, views, depth + 1));
+      return known_[key] = b_.map(node.fn, operands, node.dtype);
+    }
+    for (const Id view : views | std::views::reverse) id = viewed(id, b_[view]);
+    return known_[key] = leaf_ ? leaf_(id) : id;
+  }
+
+ private:
+  /// `x` is the view's input, but for axes of size 1 along which that repeats.
+  Id viewed(Id x, const Node& view) {
+    if (view.op == Op::permute) return b_.permute(x, view.as<ir::attr::Permute>().order);
+    if (view.op == Op::reshape) return reshaped(x, b_.shape(view.inputs[0]), view.shape);
+    Shape sizes = view.shape;
+    Shape starts = view.exprs;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (b_.shape(x)[axis] != 1) continue;
+      sizes[axis] = 1;
+      if (view.op == Op::slice) starts[axis] = 0;
+    }
+    return view.op == Op::slice ? b_.slice(x, starts, sizes, view.as<ir::attr::Slice>().steps) : b_.broadcast(x, sizes);
+  }
+
+  Id reshaped(Id x, Shape from, Shape to) {
+    for (const ir::AxisRun& run : ir::matching_runs(from, to)) {
+      const std::span own = std::span(b_.shape(x)).subspan(run.from_begin, run.from_end - run.from_begin);
+      if (product(own) != 1) continue;
+      std::ranges::fill(std::span(from).subspan(run.from_begin, own.size()), 1);
+      std::ranges::fill(std::span(to).subspan(run.to_begin, run.to_end - run.to_begin), 1);
+    }
+    return b_.reshape(b_.broadcast(x, from), to);
+  }
+
+  Builder& b_;
+  const std::function<Id(Id)>& leaf_;
+  std::map<std::pair<Id, std::vector<Id>>, Id> known_;
+};
+
+/// Takes unrepeated biases apart into conditions that a visible key must all meet, and keeps the masks of keys.
+class KeyMasks {
+ public:
+  KeyMasks(Builder& b, bool single_query) : b_(b), single_query_(single_query) {}
+
+  void add_bias(Id id) {
+    id = without_broadcast(id);
+    const Node& node = b_[id];
+    if (!seen_.emplace(id, true).second) return;
+    if (node.is(Fn::select) && (masks(node.inputs[1]) || masks(node.inputs[2]))) {
+      const bool shows_first = masks(node.inputs[2]);
+      add_condition(node.inputs[0], shows_first);
+      add_bias(node.inputs[shows_first ? 1 : 2]);
+    } else if (node.is(Fn::add) || node.is(Fn::min) || (node.is(Fn::cast) && is_float(b_.dtype(node.inputs[0])))) {
+      for (const Id input : node.inputs) add_bias(input);
+    } else if (is_mask_of_keys(id)) {
+      const Masking masking = masking_of(b_, id);
+      if (masking.finite || masking.infinite)
+        keep(b_.map(Fn::less_equal, {id, b_.scalar(compute_type(node.dtype), masking_bias(node.dtype))}), false);
+    }
+  }
+
+  [[nodiscard]] std::optional<Id> visible() const { return visible_; }
+
+ private:
+  [[nodiscard]] Id without_broadcast(Id id) const {
+    const Node& node = b_[id];
+    if (node.op != Op::broadcast) return id;
+    const Expr& keys = b_.shape(node.inputs[0]).back();
+    return keys == 1 || keys == node.shape.back() ? node.inputs[0] : id;
+  }
+
+  [[nodiscard]] bool masks(Id fill) const {
+    return ir::uniform_value(b_, fill).value_or(0) <= masking_bias(b_.dtype(fill));
+  }
+
+  /// A visible key has `value` in the bool tensor `id`.
+  void add_condition(Id id, bool value) {
+    id = without_broadcast(id);
+    const Node& node = b_[id];
+    if (!seen_.emplace(id, value).second) return;
+    const bool of_bools = node.op == Op::map && b_.dtype(node.inputs.back()) == DType::boolean;
+    const bool splits =
+        value ? node.is(Fn::bit_and) || node.is(Fn::min) || node.is(Fn::mul) : node.is(Fn::bit_or) || node.is(Fn::max);
+    if (of_bools && splits) {
+      for (const Id input : node.inputs) add_condition(input, value);
+      return;
+    }
+    for (int side = 0; of_bools && (node.is(Fn::equal) || node.is(Fn::bit_xor)) && side < 2; ++side) {
+      if (const std::optional<double> other = ir::uniform_value(b_, node.inputs[1 - side]))
+        return add_condition(node.inputs[side], ((*other != 0) == node.is(Fn::equal)) == value);
+    }
+    if (is_mask_of_keys(id)) keep(id, value);
+  }
+
+  void keep(Id condition, bool value) {
+    if (!value) condition = b_.map(Fn::equal, {condition, b_.scalar(DType::boolean, 0)});
+    visible_ = visible_ ? b_.map(Fn::bit_and, {*visible_, condition}) : condition;
+  }
+
+  /// A single query's window looks like padding, but for being computed from positions.
+  [[nodiscard]] bool is_mask_of_keys(Id id) const {
+    const Shape& shape = b_.shape(id);
+    if (shape.back() == 1 || shape[shape.size() - 2] != 1) return false;
+    std::set<std::pair<Id, bool>> visited;
+    for (std::vector<std::pair<Id, bool>> pending{{id, single_query_}}; !pending.empty();) {
+      const auto [next, along_keys] = pending.back();
+      pending.pop_back();
+      const Node& node = b_[next];
+      if (!visited.emplace(next, along_keys).second || (along_keys && node.shape.back() == 1)) continue;
+      if (node.op == Op::input) return true;
+      for (const Id input : node.inputs)
+        pending.emplace_back(input, along_keys && (node.op == Op::map || node.op == Op::broadcast));
+    }
+    return false;
+  }
+
+  Builder& b_;
+  bool single_query_;
+  std::set<std::pair<Id, bool>> seen_;
+  std::optional<Id> visible_;
+};
+
+}  // namespace
+
+double masking_bias(DType dtype) { return dtype == DType::f16 ? -65504 : static_cast<double>(-1e30F); }
+
+Masking masking_of(const Builder& b, Id bias) {
+  int budget = 4 * kDeepestMask;
+  return possible_masking(b, bias, masking_bias(b.dtype(bias)), budget);
+}
+
+Id unrepeated(Builder& b, Id id, const std::function<Id(Id)>& leaf) { return Unrepeater(b, leaf).rebuild(id, {}, 0); }
+
+bool spans_queries_and_keys(const Node& node) {
+  return node.rank() >= 2 && node.shape.back() != 1 && node.shape[node.rank() - 2] != 1;
+}
+
+std::optional<Id> first_visible_key(Builder& b, std::span<const Id> biases) {
+  if (biases.empty()) return std::nullopt;
+  Shape shape = b.shape(biases[0]);
+  const int last = static_cast<int>(shape.size()) - 1;
+  KeyMasks masks(b, shape[last - 1] == 1);
+  for (const Id bias : biases) masks.add_bias(unrepeated(b, bias));
+  const std::optional<Id> visible = masks.visible();
+  if (!visible) return std::nullopt;
+  const Id keys = b.map(Fn::select, {*visible, b.iota(shape[last]), b.integer(DType::i64, kLargestSize)});
+  shape[last - 1] = shape[last] = 1;
+  return b.broadcast(b.reduce(Fn::min, keys, {last}), shape);
+}
+
+}  // namespace isobit::canonical

@@ -1,0 +1,220 @@
+#include "schedule/attention_mask.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "canonical/attention_mask.hpp"
+#include "ir/attention.hpp"
+#include "math/element.hpp"
+#include "schedule/program_writer.hpp"
+
+namespace isobit::schedule {
+namespace {
+
+using ir::Builder;
+using ir::Fn;
+using ir::Id;
+using ir::kSurveyCell;
+using ir::Node;
+using ir::Op;
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+/// It swallows any score as a lower bias would, and stays finite in the units of tensor cores' scores.
+constexpr double kLowestVisibleBias = -0x1p100;
+/// With no more keys than this, there is too little to skip.
+constexpr std::int64_t kMostKeysUnsurveyed = 128;
+
+Id negated(Builder& b, Id x) { return b.map(Fn::equal, {x, b.scalar(DType::boolean, 0)}); }
+Id is_at_most(Builder& b, Id x, double bound) { return b.map(Fn::less_equal, {x, b.scalar(DType::f32, bound)}); }
+
+/// Interval arithmetic on an unrepeated bias: bounds of its values in each cell of queries and keys. A bound is NaN
+/// if a value may be.
+class CellBounds {
+ public:
+  struct Interval {
+    Id low, high;
+  };
+
+  explicit CellBounds(Builder& b) : b_(b) {}
+
+  Interval of(Id id) {
+    if (const auto found = known_.find(id); found != known_.end()) return found->second;
+    const std::optional<Interval> derived = derive(b_[id]);
+    return known_[id] = derived ? *derived : Interval{measure(id, Fn::min), measure(id, Fn::max)};
+  }
+
+ private:
+  Id measure(Id x, Fn extreme) {
+    for (const int from_end : {2, 1}) {
+      const int axis = b_.rank(x) - from_end;
+      Shape shape = b_.shape(x);
+      if (shape[axis] == 1) continue;
+      const Expr cells = ceildiv(shape[axis], kSurveyCell);
+      Shape after(shape.size(), 0);
+      after[axis] = cells * kSurveyCell - shape[axis];
+      x = b_.pad(x, Shape(shape.size(), 0), after, b_.constant(identity_of(extreme, b_.dtype(x))));
+      shape[axis] = cells;
+      Shape split = shape;
+      split.insert(split.begin() + axis + 1, kSurveyCell);
+      x = b_.reshape(b_.reduce(extreme, b_.reshape(x, split), {axis + 1}), shape);
+    }
+    return x;
+  }
+
+  std::optional<Interval> derive(const Node& node) {
+    if (node.op == Op::broadcast) {
+      const Shape& source = b_.shape(node.inputs[0]);
+      const auto repeats = [&](int axis) { return source[axis] == 1 || source[axis] == node.shape[axis]; };
+      if (repeats(node.rank() - 1) && repeats(node.rank() - 2)) return of(node.inputs[0]);
+    }
+    if (node.op == Op::reshape && b_[node.inputs[0]].op == Op::iota) return of_positions(node);
+    // The exact bounds of a mere row or column are cheap, but those of positions need no kernel.
+    const bool moves_positions = node.dtype == DType::i64 && (node.is(Fn::add) || node.is(Fn::sub));
+    if (node.op == Op::map && (canonical::spans_queries_and_keys(node) || moves_positions)) return of_map(node);
+    return std::nullopt;
+  }
+
+  std::optional<Interval> of_positions(const Node& node) {
+    const Expr& count = b_.shape(node.inputs[0])[0];
+    Shape shape = node.shape;
+    const auto axis = std::find(shape.end() - 2, shape.end(), count);
+    if (axis == shape.end() || count == 1) return std::nullopt;
+    *axis = ceildiv(count, kSurveyCell);
+    const Id first = b_.map(Fn::mul, {b_.reshape(b_.iota(*axis), shape), b_.integer(DType::i64, kSurveyCell)});
+    return Interval{first, b_.map(Fn::add, {first, b_.integer(DType::i64, kSurveyCell - 1)})};
+  }
+
+  /// Narrow integers wrap, and a cast to bool is a test.
+  [[nodiscard]] bool keeps_order(const Node& node) const {
+    const DType from = b_.dtype(node.inputs[0]);
+    return is_float(node.dtype) || (node.dtype == DType::i64 && !is_float(from) && from != DType::u64);
+  }
+
+  std::optional<Interval> of_map(const Node& node) {
+    const auto operand = [&](int position) { return of(node.inputs[position]); };
+    const auto apply = [&](std::vector<Id> operands) { return b_.map(node.fn, std::move(operands), node.dtype); };
+    const bool is_logic = node.dtype == DType::boolean && (node.fn == Fn::bit_and || node.fn == Fn::bit_or);
+    if (is_logic || node.fn == Fn::min || node.fn == Fn::max || (node.fn == Fn::add && keeps_order(node))) {
+      const Interval x = operand(0);
+      const Interval y = operand(1);
+      return Interval{apply({x.low, y.low}), apply({x.high, y.high})};
+    }
+    if (node.fn == Fn::select) {
+      const Interval condition = operand(0);
+      const Interval x = operand(1);
+      const Interval y = operand(2);
+      const auto bound = [&](Fn extreme, Id first, Id second) {
+        return apply({condition.low, first, apply({condition.high, b_.map(extreme, {first, second}), second})});
+      };
+      return Interval{bound(Fn::min, x.low, y.low), bound(Fn::max, x.high, y.high)};
+    }
+    if (node.fn == Fn::less || node.fn == Fn::less_equal || node.fn == Fn::equal) {
+      const Interval x = operand(0);
+      return of_comparison(node.fn, x, operand(1));
+    }
+    if (!keeps_order(node)) return std::nullopt;
+    if (node.fn == Fn::cast) return Interval{apply({operand(0).low}), apply({operand(0).high})};
+    if (node.fn == Fn::neg) return Interval{apply({operand(0).high}), apply({operand(0).low})};
+    if (node.fn == Fn::sub) {
+      const Interval x = operand(0);
+      const Interval y = operand(1);
+      return Interval{apply({x.low, y.high}), apply({x.high, y.low})};
+    }
+    if (node.fn == Fn::abs) {
+      const Interval x = operand(0);
+      const Id nearest = b_.map(Fn::max, {x.low, b_.map(Fn::neg, {x.high})});
+      return Interval{b_.map(Fn::max, {nearest, b_.scalar(b_.dtype(nearest), 0)}, node.dtype),
+                      b_.map(Fn::max, {x.high, b_.map(Fn::neg, {x.low})}, node.dtype)};
+    }
+    if (node.fn != Fn::mul || !is_float(node.dtype)) return std::nullopt;
+    const Interval x = operand(0);
+    const Interval y = operand(1);
+    const auto corners = [&](Fn extreme) {
+      const Id of_low = b_.map(extreme, {apply({x.low, y.low}), apply({x.low, y.high})});
+      return b_.map(extreme, {of_low, b_.map(extreme, {apply({x.high, y.low}), apply({x.high, y.high})})});
+    };
+    return Interval{corners(Fn::min), corners(Fn::max)};
+  }
+
+  /// Each bound is written so that a NaN leaves the answer open.
+  Interval of_comparison(Fn fn, Interval x, Interval y) {
+    if (fn == Fn::equal) {
+      const Interval up = of_comparison(Fn::less_equal, x, y);
+      const Interval down = of_comparison(Fn::less_equal, y, x);
+      return {b_.map(Fn::bit_and, {up.low, down.low}), b_.map(Fn::bit_and, {up.high, down.high})};
+    }
+    const Id always = b_.map(fn, {x.high, y.low});
+    return {always, negated(b_, b_.map(fn == Fn::less ? Fn::less_equal : Fn::less, {y.high, x.low}))};
+  }
+
+  Builder& b_;
+  std::map<Id, Interval> known_;
+};
+
+Id survey_of(Builder& b, Id bias) {
+  const auto [low, high] = CellBounds(b).of(bias);
+  const auto is_zero = [&](Id x) { return b.map(Fn::equal, {x, b.scalar(DType::f32, 0)}); };
+  const auto flags = [&](unsigned value) { return b.integer(DType::u8, value); };
+  const Id is_plain = b.map(Fn::bit_and, {is_zero(low), is_zero(high)});
+  const Id shown = b.map(Fn::select, {is_plain, flags(ir::kSomeVisible), flags(ir::kSomeVisible | ir::kSomeBiased)});
+  return b.copy(b.map(Fn::select, {is_at_most(b, high, kMinusInfinity), flags(ir::kSomeBiased), shown}));
+}
+
+/// A float32 constant in float16, if that changes no value. Most masks allow it.
+Id narrowed(Builder& b, Id x) {
+  Id base = ir::base_of(b, x);
+  if (b[base].op == Op::copy) base = ir::base_of(b, b[base].inputs[0]);
+  if (b[base].op != Op::constant || b.dtype(x) != DType::f32) return x;
+  const std::span values(b[base].data.as<float>(), b[base].data.elements());
+  if (!std::ranges::all_of(values, [](float value) { return math::F16::from(value) == value; })) return x;
+  return ir::replay_views(b, x, ir::base_of(b, x), b.cast(ir::base_of(b, x), DType::f16));
+}
+
+}  // namespace
+
+Id with_computed_positions(Builder& b, Id x) {
+  const Id base = ir::base_of(b, x);
+  if (b[base].op != Op::constant || b.dtype(x) != DType::i64 || b[base].data.elements() < 2) return x;
+  const std::span values(b[base].data.as<std::int64_t>(), b[base].data.elements());
+  const auto jumps = [](std::int64_t before, std::int64_t after) { return before >= after || after - 1 != before; };
+  if (std::ranges::adjacent_find(values, jumps) != values.end()) return x;
+  const Id counted = b.map(Fn::add, {b.iota(std::ssize(values)), b.integer(DType::i64, values[0])});
+  return canonical::unrepeated(b, ir::replay_views(b, x, base, b.reshape(counted, b.shape(base))));
+}
+
+AttentionMask plan_mask(Builder& b, const Node& attention, std::span<const Id> terms) {
+  const ir::AttentionOrder& order = attention.as<ir::attr::Attention>().order;
+  const bool on_tensor_cores = order.summation == ir::Summation::tensor_core;
+  std::optional<Id> sum;
+  std::optional<Id> masked;
+  canonical::Masking masking;
+  for (const Id term : terms) {
+    const canonical::Masking own = order.hides_masked_keys ? canonical::masking_of(b, term) : canonical::Masking{};
+    masking = {masking.infinite || own.infinite, masking.finite || own.finite};
+    const Id stored = on_tensor_cores ? narrowed(b, term) : term;
+    sum = sum ? b.map(Fn::add, {*sum, stored}, DType::f32) : stored;
+    if (!own.infinite && !own.finite) continue;
+    const Id masks = is_at_most(b, stored, canonical::masking_bias(b.dtype(term)));
+    masked = masked ? b.map(Fn::bit_or, {*masked, masks}) : masks;
+  }
+  AttentionMask mask{.bias = sum.value_or(-1), .hides = masked.has_value()};
+  const Id hidden = b.scalar(DType::f32, kMinusInfinity);
+  if (masked && masking.finite) {
+    // In a row that has no visible key, the finite biases count as they are.
+    const Id some_visible = b.copy(negated(b, b.reduce(Fn::min, *masked, {attention.rank() - 1})));
+    mask.bias = b.map(Fn::select, {b.map(Fn::bit_and, {*masked, some_visible}), hidden, mask.bias}, DType::f32);
+  } else if (masked && terms.size() > 1) {
+    mask.bias = b.map(Fn::select, {*masked, hidden, mask.bias}, DType::f32);
+  }
+  if (mask.hides && b.shape(attention.inputs[1])[attention.rank() - 2].bounds().high > kMostKeysUnsurveyed)
+    mask.survey = survey_of(b, mask.bias);
+  if (masking.finite && on_tensor_cores) {
+    const Id raised = b.map(Fn::max, {mask.bias, b.scalar(DType::f32, kLowestVisibleBias)});
+    mask.bias = b.map(Fn::select, {is_at_most(b, mask.bias, kMinusInfinity), hidden, raised});
+  }
+  if (b[mask.bias].op == Op::map && !canonical::spans_queries_and_keys(b[mask.bias])) mask.bias = b.copy(mask.bias);
+  return mask;
+}
+
+}  // namespace isobit::schedule
