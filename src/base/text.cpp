@@ -4,8 +4,6 @@
 #include <fmt/format.h>
 #include <utf8.h>
 
-#include <nlohmann/json.hpp>
-
 namespace isobit {
 
 std::string format_arguments(std::string_view pattern, fmt::format_args arguments) {
@@ -18,7 +16,5 @@ std::string valid_utf8(std::string_view text) {
   for (auto at = valid.begin(); (at = utf8::find_invalid(at, valid.end())) != valid.end();) *at = '?';
   return valid;
 }
-
-std::string json_string(std::string_view text) { return nlohmann::json(valid_utf8(text)).dump(); }
 
 }  // namespace isobit

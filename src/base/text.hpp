@@ -46,9 +46,6 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return join(items, separator, [](const auto& item) { return format("{}", item); });
 }
 
-/// `text` as a JSON string, quotes included. Bytes that are not UTF-8 become question marks.
-std::string json_string(std::string_view text);
-
 /// `text` with every byte that is not part of a UTF-8 character replaced by a question mark.
 std::string valid_utf8(std::string_view text);
 
