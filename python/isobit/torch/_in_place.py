@@ -67,8 +67,8 @@ def _written_by(node: fx.Node) -> list[fx.Node]:
 
 def _viewed_by(node: fx.Node, storages: set[int]) -> fx.Node | None:
     """The operand that lies in one of these storages."""
-    if node.op != "call_function" or (_packet(node) in _DROPOUTS and not _is_idle_dropout(node)):
-        return None
+    if _packet(node) in _DROPOUTS:
+        return node.args[0] if _is_idle_dropout(node) else None
     viewed = next((x for x in (*_written_by(node), *node.all_input_nodes) if storages & _storages(x)), None)
     is_new_tuple = viewed is not None and not is_tensor(viewed) and _viewed_by(viewed, storages) is None
     return None if is_new_tuple else viewed
@@ -87,6 +87,7 @@ def _lineage(node: fx.Node, through_copies: bool = False) -> list[fx.Node]:
             node = node.args[0]
             storages = _storages(node)
         elif (viewed := _viewed_by(node, storages)) is not None:
+            storages = _storages(viewed) if _is_idle_dropout(node) else storages
             node = viewed
         else:
             return nodes
@@ -233,7 +234,7 @@ def _write_by_positions(write: fx.Node, lineage: list[fx.Node]) -> None:
     order = storage_order(owner.meta["val"])
     positions = _insert_after(write, _count_like, owner, order)
     for view in reversed(views):
-        if not _written_by(view) and _packet(view) not in (aten.to, aten.type_as):
+        if not _written_by(view) and _packet(view) not in (aten.to, aten.type_as, *_DROPOUTS):
             counted = {x: x for x in view.all_input_nodes} | {lineage[lineage.index(view) + 1]: positions}
             args, kwargs = fx.map_arg((view.args, view.kwargs), counted.__getitem__)
             positions = _insert_after(positions, view.target, *args, **kwargs)

@@ -186,12 +186,7 @@ class RandomProgram:
             a, expression = self._expression(kind)
             if kind is WRITES and not all(self._can_write(values, a) for values in self._values):
                 continue
-            is_open = self._values[0][a].shape != self._values[1][a].shape
-            if is_open and not self.through_dynamo and any(word in expression for word in FIX_SIZES):
-                continue
-            if self._values[0][a].numel() == 0 and "split" in expression:  # which torch.export fails on
-                continue
-            if "as_strided" in expression and any(self._is_part_of_more(values, a) for values in self._values):
+            if not self._is_traceable(a, expression):
                 continue
             lines = [*self._lines, f"{name} = {expression}"]
             try:
@@ -211,6 +206,18 @@ class RandomProgram:
         """An input that overlaps itself cannot be written back, even if the write is to a part that does not."""
         shared = [values[known] for known in (name, *self._inputs) if shares_memory(values[known], values[name])]
         return not any(map(overlaps_itself, shared))
+
+    def _is_traceable(self, name, expression):
+        first, second = (values[name] for values in self._values)
+        # What torch.export or Dynamo refuses, whatever the back end; and the last, what isobit does.
+        limits = (
+            first.shape != second.shape and not self.through_dynamo and any(word in expression for word in FIX_SIZES),
+            first.numel() == 0 and "split" in expression,
+            first.dim() == 0 and "< 0" in expression,
+            self.through_dynamo and "out=" in expression and not (first.is_contiguous() and second.is_contiguous()),
+            "as_strided" in expression and any(self._is_part_of_more(values, name) for values in self._values),
+        )
+        return not any(limits)
 
     def _is_part_of_more(self, values, name):
         """as_strided can reach the memory around such an input, which isobit refuses if it is also written."""

@@ -89,6 +89,7 @@ VIEWS = [
     lambda y: y[1:].as_strided((2, 2), (6, 2)),
     lambda y: y.unbind(1)[2],
     lambda y: F.dropout(y, training=False),
+    lambda y: F.dropout(y.unfold(1, 2, 3), training=False),
 ]
 
 
