@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,9 +22,7 @@ aten = torch.ops.aten
 # These give a view or a copy, as their operand's strides fall out.
 _VIEW_OR_COPY = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
 # PyTorch cannot make a write through these functional, or not exactly: it zeroes what `unfold` skips, for example.
-_WITHOUT_INVERSE = (
-    aten.as_strided, aten.broadcast_tensors, aten.broadcast_to, aten.expand, aten.expand_as, aten.meshgrid, aten.unfold,
-)  # fmt: skip
+_WITHOUT_INVERSE = (aten.as_strided, aten.broadcast_to, aten.expand, aten.expand_as, aten.unfold)
 _DROPOUTS = (aten.alpha_dropout, aten.dropout, aten.feature_alpha_dropout, aten.feature_dropout)
 # A `with torch.autocast` or the like in a trace, and the position of its body among its arguments.
 _REGIONS = {wrap_with_autocast: 4, wrap_with_set_grad_enabled: 1}
@@ -65,8 +64,15 @@ def _written_by(node: fx.Node) -> list[fx.Node]:
     return [leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, fx.Node)]
 
 
+def _is_item_of_list(node: fx.Node) -> bool:
+    """Of an operator such as `broadcast_tensors`, each of whose results views the operand in its place."""
+    return is_item(node) and _packet(node.args[0]) in (aten.broadcast_tensors, aten.meshgrid)
+
+
 def _viewed_by(node: fx.Node, storages: set[int]) -> fx.Node | None:
     """The operand that lies in one of these storages."""
+    if _is_item_of_list(node):
+        return node.args[0].args[0][node.args[1]]
     if _packet(node) in _DROPOUTS:
         return node.args[0] if _is_idle_dropout(node) else None
     viewed = next((x for x in (*_written_by(node), *node.all_input_nodes) if storages & _storages(x)), None)
@@ -191,7 +197,7 @@ def _prepare(graph: fx.Graph) -> None:
                 f"'{write.name}' changes a part of a larger tensor, which as_strided views too. That cannot be traced; "
                 "pass a clone of it, or use slices."
             )
-        if any(_packet(view) in _WITHOUT_INVERSE for view in lineage[:-1]):
+        if any(_packet(view) in _WITHOUT_INVERSE or _is_item_of_list(view) for view in lineage[:-1]):
             _write_by_positions(write, lineage)
         elif _packet(write) is not aten.copy_ and (deciding or not _is_row_major(traced)):
             # A functional operator chooses its result's layout, and only `copy` keeps that of its operand.
@@ -234,7 +240,12 @@ def _write_by_positions(write: fx.Node, lineage: list[fx.Node]) -> None:
     order = storage_order(owner.meta["val"])
     positions = _insert_after(write, _count_like, owner, order)
     for view in reversed(views):
-        if not _written_by(view) and _packet(view) not in (aten.to, aten.type_as, *_DROPOUTS):
+        if _is_item_of_list(view):
+            whole, item = view.args
+            operands = _insert_after(positions, _in_place_of, whole.args[0], item, positions)
+            results = _insert_after(operands, whole.target, operands, **whole.kwargs)
+            positions = _insert_after(results, operator.getitem, results, item)
+        elif not _written_by(view) and _packet(view) not in (aten.to, aten.type_as, *_DROPOUTS):
             counted = {x: x for x in view.all_input_nodes} | {lineage[lineage.index(view) + 1]: positions}
             args, kwargs = fx.map_arg((view.args, view.kwargs), counted.__getitem__)
             positions = _insert_after(positions, view.target, *args, **kwargs)
@@ -250,6 +261,10 @@ def _fill_diagonal(x: torch.Tensor, value: Any, wrap: bool = False) -> torch.Ten
 
 def _in_order(x: torch.Tensor, order: list[int]) -> torch.Tensor:
     return x.permute(order).contiguous().permute(inverse(order))
+
+
+def _in_place_of(tensors: Sequence[torch.Tensor], item: int, positions: torch.Tensor) -> list[torch.Tensor]:
+    return [positions if i == item else positions.new_empty(x.shape) for i, x in enumerate(tensors)]
 
 
 def _count_like(x: torch.Tensor, order: list[int]) -> torch.Tensor:

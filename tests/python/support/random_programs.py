@@ -191,7 +191,7 @@ class RandomProgram:
             lines = [*self._lines, f"{name} = {expression}"]
             try:
                 values = [self._run(lines, call) for call in self.calls]
-            except (RuntimeError, IndexError, ValueError, TypeError, UserWarning):
+            except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, UserWarning):
                 continue
             tensors = [scope[known] for scope in values for known in (*self._names, name)]
             if values[0][name].dim() == values[1][name].dim() <= 5 and (

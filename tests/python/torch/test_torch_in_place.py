@@ -87,6 +87,8 @@ VIEWS = [
     lambda y: y.unfold(0, 2, 1)[1],
     lambda y: y.expand(3, -1, -1)[2, ::2],
     lambda y: y[1:].as_strided((2, 2), (6, 2)),
+    lambda y: torch.broadcast_tensors(y[:1], y[1:])[1],
+    lambda y: torch.meshgrid(y[0], y[1], indexing="ij")[1][2],
     lambda y: y.unbind(1)[2],
     lambda y: F.dropout(y, training=False),
     lambda y: F.dropout(y.unfold(1, 2, 3), training=False),
