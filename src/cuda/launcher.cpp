@@ -36,15 +36,17 @@ class Launcher : public schedule::Launcher {
     for (Launch& launch : recording.launches) launch.enqueue(stretch.stream);
   }
 
-  /// A kernel's time is what it adds to the run so far, which keeps the caches and the overlap as they really are.
+  /// A kernel's time is what it adds to the kernels before it, which keeps the caches and the overlap as they really
+  /// are. Only a window of those runs, so that a long model's profile takes linear time.
   std::vector<double> profile(const Stretch& stretch) override {
     constexpr int kRounds = 5;
     constexpr int kRuns = 4;
+    constexpr double kWindowMilliseconds = 0.5;
     const Device::Scope scope(device_);
     std::vector<Launch> launches = launches_of(stretch);
-    const auto time_of_first = [&](std::size_t count) {
+    const auto time_of = [&](std::size_t first, std::size_t end) {
       poll_interrupt();
-      const LaunchGraph graph(device_, std::span(launches).first(count));
+      const LaunchGraph graph(device_, std::span(launches).subspan(first, end - first));
       const auto repeat = [&] {
         for (int run = 0; run < kRuns; ++run) graph.enqueue(stretch.stream);
       };
@@ -54,14 +56,24 @@ class Launcher : public schedule::Launcher {
         least = std::min(least, device_.time(stretch.stream, repeat) / kRuns);
       return least;
     };
-    std::vector<double> ends(launches.size());
-    for (std::size_t i = 0; i < ends.size(); ++i) ends[i] = time_of_first(i + 1);
-    // Noise only adds time, so a run that took longer than a longer one is timed again.
-    for (std::size_t i = ends.size(); i-- > 1;) {
-      if (ends[i - 1] > ends[i]) ends[i - 1] = std::min(ends[i], time_of_first(i));
+    std::vector<double> times;
+    while (times.size() < launches.size()) {
+      // A later window starts with the last kernel of the one before.
+      const std::size_t lead = times.empty() ? 0 : 1;
+      const std::size_t first = times.size() - lead;
+      std::vector<double> ends;
+      while (first + ends.size() < launches.size() && (ends.size() <= lead || ends.back() < kWindowMilliseconds))
+        ends.push_back(time_of(first, first + ends.size() + 1));
+      // Noise only adds time, so a run that took longer than a longer one is timed again.
+      for (std::size_t i = ends.size(); i-- > 1;) {
+        if (ends[i - 1] > ends[i]) ends[i - 1] = std::min(ends[i], time_of(first, first + i));
+      }
+      std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
+      times.insert(times.end(), ends.begin() + static_cast<std::ptrdiff_t>(lead), ends.end());
     }
-    std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
-    return ends;
+    // A window may overwrite what it reads, so only a whole run leaves the right values.
+    for (Launch& launch : launches) launch.enqueue(stretch.stream);
+    return times;
   }
 
  private:
