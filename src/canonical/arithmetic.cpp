@@ -2,56 +2,20 @@
 #include <algorithm>
 
 #include "canonical/passes.hpp"
-#include "ir/attention.hpp"
 
 namespace isobit::canonical {
 namespace {
 
 using ir::Builder;
-using ir::Fn;
 using ir::Id;
 using ir::Node;
 using ir::Op;
 using ir::TermOrder;
 
-/// Eight 16-bit values are the 16 bytes by which tensor cores' operands move.
-constexpr std::int64_t kChannelsPerLoad = 8;
-
 template <class Nodes>
 bool suits_tensor_cores(const Nodes& nodes, const Node& node) {
   if (!ir::multiplies(node.op) || !is_half(nodes[node.inputs[0]].dtype)) return false;
   return node.op != Op::conv || term_order_of(node, nodes[node.inputs[1]].shape) != TermOrder::thin_groups;
-}
-
-/// Both forms have the same bits. On a GPU the tuned products are faster, but they store every score, and a weight of 0
-/// does not hide a value from them.
-bool is_spelt_out(const Builder& b, const Node& node, bool keeps_float32_attention) {
-  constexpr std::int64_t kMostKeys = 1024;
-  const auto& attention = node.as<ir::attr::Attention>();
-  const ir::AttentionInputs inputs(b, node);
-  const bool hides = attention.order.hides_masked_keys && !inputs.biases.empty();
-  if (keeps_float32_attention || hides || inputs.first_key || attention.cap != 0 || attention.empty_guard) return false;
-  return !attention.order.hides_masked_keys || b.shape(node.inputs[1])[node.rank() - 2].bounds().high <= kMostKeys;
-}
-
-Id spell_out_attention(Builder& b, const Node& node) {
-  const auto& attention = node.as<ir::attr::Attention>();
-  const auto product = [&](Id left, Id right) {
-    Node sum = b[b.matmul(left, right)];
-    sum.dtype = DType::f32;
-    ir::sum_order_of(sum).chain_length = attention.order.chain_length;
-    return b.add(std::move(sum));
-  };
-  const int last = node.rank() - 1;
-  const Id raw = product(node.inputs[0], b.permute(node.inputs[1], ir::moved_axis(node.rank(), last, last - 1)));
-  const Id scale = b.scalar(DType::f32, attention.scale);
-  std::vector<Id> biases = ir::AttentionInputs(b, node).biases;
-  if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
-  const Id scores = biases.empty() ? b.map(Fn::mul, {raw, scale}) : b.map(Fn::fma, {raw, scale, biases[0]}, DType::f32);
-  Id weights = lower_softmax(b, scores, node.dtype);
-  if (attention.nan_guard)
-    weights = b.map(Fn::select, {b.map(Fn::is_nan, {weights}), b.scalar(node.dtype, 0), weights});
-  return b.cast(product(weights, node.inputs[2]), node.dtype);
 }
 
 /// A convolution whose patches do not overlap is a matmul of the rearranged image. Channels come first in its sum, as
@@ -94,7 +58,7 @@ Id merge_filter_rows(Builder& b, Node node) {
   const Ints filter = evaluate(b.shape(node.inputs[1]), {});
   const std::int64_t stride = geometry.strides.back();
   std::int64_t channels = filter[last];
-  while (ir::sum_order_of(node).summation == ir::Summation::tensor_core && stride * channels % kChannelsPerLoad != 0)
+  while (ir::sum_order_of(node).summation == ir::Summation::tensor_core && stride * channels % ir::kChannelsPerLoad != 0)
     ++channels;
   const Id zero = b.scalar(b.dtype(node.inputs[0]), 0);
   const auto merged = [&](Id x) {
@@ -124,15 +88,17 @@ Id merge_filter_rows(Builder& b, Node node) {
 
 }  // namespace
 
-ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention) {
+ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention,
+                           const ir::Numerics& numerics) {
   return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
-    ir::rewrite_bodies(
-        node, [&](ir::Graph body) { return apply_arithmetic(std::move(body), tensor_cores, keeps_float32_attention); });
+    ir::rewrite_bodies(node, [&](ir::Graph body) {
+      return apply_arithmetic(std::move(body), tensor_cores, keeps_float32_attention, numerics);
+    });
     const bool on_tensor_cores = tensor_cores && suits_tensor_cores(b, node);
     const ir::Summation summation = on_tensor_cores ? ir::Summation::tensor_core : ir::Summation::fma;
     if (node.op == Op::attention) {
-      if (!on_tensor_cores && is_spelt_out(b, node, keeps_float32_attention)) return spell_out_attention(b, node);
       node.as<ir::attr::Attention>().order.summation = summation;
+      return add_attention(b, std::move(node), numerics, keeps_float32_attention);
     }
     if (node.op == Op::matmul || node.op == Op::conv) ir::sum_order_of(node).summation = summation;
     if (node.op != Op::conv) return b.add(std::move(node));

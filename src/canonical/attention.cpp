@@ -54,7 +54,9 @@ struct Step {
 /// The way from the second product back to the first, as far as it has been matched.
 struct Path {
   Id at;
-  double scale = 1, cap = 0;
+  /// Of the scale, first applied first.
+  std::vector<Factor> factors{};
+  double cap = 0;
   bool has_bias = false;
   /// Views, additions and selections, last applied first.
   std::vector<Step> steps{};
@@ -77,12 +79,12 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
     path.at = operand;
     return match_scores(b, factors, path, depth - 1);
   };
-  if (const std::optional<Scaled> scaled = factors.match_scaled(b, id)) {
+  if (const std::optional<Factor> scaled = factors.match(b, id)) {
     std::optional<Path> whole = follow(scaled->x);
     if (!whole || whole->has_bias) return std::nullopt;
-    if (whole->cap != 0 && scaled->factor == 0) return std::nullopt;
-    whole->scale *= scaled->factor;
-    whole->cap *= std::abs(scaled->factor);
+    if (whole->cap != 0 && scaled->value.value_or(0) == 0) return std::nullopt;
+    whole->factors.push_back(*scaled);
+    whole->cap *= std::abs(scaled->value.value_or(1));
     return whole;
   }
   if (node.is(Fn::tanh)) {
@@ -128,15 +130,26 @@ bool keeps_its_rows(const Builder& b, const Path& path, const Shape& last) {
 }
 
 /// Moves a constant factor of q or k into the scale.
-Id without_factor(Builder& b, Factors& factors, Id operand, double& scale) {
+Id without_factor(Builder& b, Factors& factors, Id operand, std::vector<Factor>& scale) {
   const Id base = ir::base_of(b, operand);
-  const std::optional<Scaled> scaled = factors.match_scaled(b, base);
-  // A factor far from 1 may be what keeps the operand within 16 bits.
-  if (!scaled || !(std::abs(scaled->factor) >= 0x1p-5 && std::abs(scaled->factor) <= 1) ||
-      b.dtype(scaled->x) != b.dtype(base))
-    return operand;
-  scale *= scaled->factor;
+  const std::optional<Factor> scaled = factors.match(b, base);
+  if (!scaled || b.dtype(scaled->x) != b.dtype(base)) return operand;
+  // A constant far from 1 may be what keeps the operand within 16 bits. One that comes from a size may not be known.
+  const double size = b[scaled->number].op == Op::constant ? std::abs(scaled->value.value_or(0)) : 1;
+  if (size < 0x1p-5 || size > 1 || std::isnan(size)) return operand;
+  scale.push_back(*scaled);
   return ir::replay_views(b, operand, base, scaled->x);
+}
+
+/// The product of factors that are not all known, rounded as that of known ones is.
+Id open_scale(Builder& b, const std::vector<Factor>& factors) {
+  const Id one = b.scalar(DType::f64, 1);
+  Id scale = one;
+  for (const Factor& factor : factors) {
+    const Id number = b.reshape(b.cast(factor.number, DType::f64), {});
+    scale = b.map(Fn::mul, {scale, factor.divides ? b.map(Fn::div, {one, number}) : number});
+  }
+  return b.cast(b.cast(scale, DType::f32), DType::f64);
 }
 
 /// The batch axes of `shape`, and then a matrix.
@@ -230,14 +243,12 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
 
   const Node& product = b[path->at];
   const Id v = node.inputs[1];
-  if (!ir::fits_attention(b.shape(product.inputs[0]).back()) || !ir::fits_attention(b.shape(v).back()))
-    return std::nullopt;
   if (product.dtype != node.dtype || product.keep_fp32 != node.keep_fp32 || softmax.keep_fp32 != node.keep_fp32)
     return std::nullopt;
 
   const int last = product.rank() - 1;
-  Operands operands{.q = without_factor(b, factors, product.inputs[0], path->scale),
-                    .k = b.permute(without_factor(b, factors, product.inputs[1], path->scale),
+  Operands operands{.q = without_factor(b, factors, product.inputs[0], path->factors),
+                    .k = b.permute(without_factor(b, factors, product.inputs[1], path->factors),
                                    ir::moved_axis(last + 1, last, last - 1))};
   for (auto step = path->steps.rbegin(); step != path->steps.rend(); ++step) {
     const Node& between = b[step->id];
@@ -249,8 +260,14 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
     operands.k = b.broadcast(operands.k, with_matrix(scores, keys, b.shape(operands.k).back()));
   std::vector<Id> more = operands.biases;
   if (const std::optional<Id> first_key = first_visible_key(b, operands.biases)) more.push_back(*first_key);
+  double scale = 1;
+  if (std::ranges::all_of(path->factors, [](const Factor& factor) { return factor.value.has_value(); })) {
+    for (const Factor& factor : path->factors) scale *= factor.value.value_or(1);
+  } else {
+    more.push_back(b.broadcast(open_scale(b, path->factors), with_matrix(scores, 1, 1)));
+  }
   return b.attention(operands.q, operands.k, v, more,
-                     {.scale = static_cast<float>(path->scale),
+                     {.scale = static_cast<float>(scale),
                       .cap = static_cast<float>(path->cap),
                       .nan_guard = nan_guard,
                       .empty_guard = empty_guard});

@@ -28,7 +28,11 @@ ir::Graph canonicalise(ir::Graph graph, Precision precision, const Evaluator& ev
 /// Has tensor cores or FMAs take each sum of products, and arranges its terms in their order. Attention that tensor
 /// cores will not run may be spelt out, unless the back end prefers it in one kernel. The result is ready for
 /// scheduling.
-ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention = false);
+ir::Graph apply_arithmetic(ir::Graph graph, bool tensor_cores, bool keeps_float32_attention = false,
+                           const ir::Numerics& numerics = ir::numerics_of(ir::kNumericsVersion));
+
+/// Whether an attention has heads whose size is open. Each run then chooses a kernel for them, which is slow.
+bool has_open_heads(const ir::Graph& graph);
 
 /// Whether tensor cores would change a canonical graph's results.
 bool uses_tensor_cores(const ir::Graph& graph);

@@ -22,22 +22,39 @@ struct Scaled {
 /// x * c or x / c for a constant number c.
 std::optional<Scaled> match_scaled(const ir::Builder& b, ir::Id id);
 
-/// Finds the same, also where c is computed from sizes that are known, as exporters write 1 / sqrt(size). Folding leaves
-/// such a number alone until precision is assigned.
+/// A single number by which a tensor is multiplied or divided.
+struct Factor {
+  ir::Id x, number;
+  bool divides;
+  /// The number or its reciprocal, unless it depends on an open size.
+  std::optional<double> value;
+};
+
+/// Finds numbers that may be computed from sizes, as exporters write 1 / sqrt(size). Folding leaves those alone until
+/// precision is assigned.
 class Factors {
  public:
   explicit Factors(const Evaluator& evaluate) : evaluate_(evaluate) {}
 
-  std::optional<Scaled> match_scaled(const ir::Builder& b, ir::Id id);
-  std::optional<double> number(const ir::Builder& b, ir::Id id);
+  std::optional<Factor> match(const ir::Builder& b, ir::Id id);
+  /// Nothing unless `id` is a single number that is known.
+  std::optional<double> number(const ir::Builder& b, ir::Id id) { return find(b, id).value; }
 
  private:
+  struct Found {
+    bool is_number = false;
+    std::optional<double> value{};
+  };
+  Found find(const ir::Builder& b, ir::Id id);
+
   const Evaluator& evaluate_;
   InputFree input_free_;
-  std::map<ir::Id, std::optional<double>> known_;
+  std::map<ir::Id, Found> known_;
 };
 
-inline ir::Id before_broadcast(const ir::Builder& b, ir::Id id) { return b[id].op == ir::Op::broadcast ? b[id].inputs[0] : id; }
+inline ir::Id before_broadcast(const ir::Builder& b, ir::Id id) {
+  return b[id].op == ir::Op::broadcast ? b[id].inputs[0] : id;
+}
 
 /// If `id` is the commutative `fn` and `accept` holds for exactly one operand: that operand, then the other.
 template <class Accept>

@@ -34,10 +34,8 @@ TermOrder term_order_of(const Node& conv, const Shape& filter) {
 ir::Graph record_orders(ir::Graph graph, const ir::Numerics& numerics) {
   for (Node& node : graph.nodes) {
     if (node.op == Op::attention) {
-      const std::int64_t head = max(graph[node.inputs[0]].shape.back(), node.shape.back()).bounds().high;
-      node.as<ir::attr::Attention>().order = head <= 32    ? numerics.narrow_attention
-                                             : head <= 128 ? numerics.attention
-                                                           : numerics.wide_attention;
+      node.as<ir::attr::Attention>().order =
+          attention_order_for(graph[node.inputs[0]].shape.back(), node.shape.back(), numerics);
     }
     if (node.op == Op::matmul || node.op == Op::conv) ir::sum_order_of(node) = numerics.products;
     if (node.op == Op::conv)

@@ -40,6 +40,11 @@ ir::Graph record_orders(ir::Graph graph, const ir::Numerics& numerics);
 /// version's values, and from the padding as far as the sizes are known by now.
 ir::TermOrder term_order_of(const ir::Node& conv, const Shape& filter);
 
+/// For heads of these sizes. If no kernel takes them as they are, its block of keys is ir::kUndecidedKeyBlock.
+ir::AttentionOrder attention_order_for(const Expr& depth, const Expr& width, const ir::Numerics& numerics);
+/// Adds an attention whose summation is set, in a form that scheduling takes. An undecided order follows `numerics`.
+ir::Id add_attention(ir::Builder& b, ir::Node node, const ir::Numerics& numerics, bool keeps_float32_attention);
+
 /// Gives each tensor its type, and makes a product with its bias one operation in float32. `peaks` and
 /// `calibration` come together.
 ir::Graph assign_precision(const ir::Graph& graph, Precision precision, const Peaks* peaks = nullptr,

@@ -7,6 +7,12 @@ namespace isobit::cpu {
 using schedule::kColumnIndex;
 using schedule::kRowIndex;
 
+float scale_of(const schedule::Attention& attention, const Tile& tile, const Invocation& invocation) {
+  if (!attention.open_scale) return static_cast<float>(attention.scale);
+  const auto* scales = static_cast<const double*>(invocation.slots[attention.open_scale->slot]);
+  return static_cast<float>(scales[attention.open_scale->offset.evaluate(invocation.symbols, tile.index)]);
+}
+
 AttentionMask::AttentionMask(const schedule::Attention& attention, const KernelOptions& options)
     : attention_(attention), tile_size_(options.tile_size) {
   if (!attention.bias) return;

@@ -9,6 +9,9 @@ namespace isobit::cpu {
 
 /// What attention knows of its keys besides their values. A tile here has a batch entry, queries as its rows and keys
 /// as its columns.
+/// The attribute, or the value that the run has computed.
+float scale_of(const schedule::Attention& attention, const Tile& tile, const Invocation& invocation);
+
 class AttentionMask {
  public:
   AttentionMask(const schedule::Attention& attention, const KernelOptions& options);

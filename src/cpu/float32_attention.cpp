@@ -230,7 +230,7 @@ class Head {
   void weigh() {
     if (keys_ == 0) return;
     const math::ScoreUnits units =
-        math::NaturalWeights::units(static_cast<float>(attention_.scale), static_cast<float>(attention_.cap));
+        math::NaturalWeights::units(scale_of(attention_, tile_, invocation_), static_cast<float>(attention_.cap));
     if (attention_.cap != 0) {
       for (float& score : std::span(scores_, tile_.rows * stride())) score *= units.factor;
       map_scores(ir::Fn::tanh, DType::f32);

@@ -45,7 +45,7 @@ class QueryTile {
         tile_(tile),
         invocation_(invocation),
         worker_(worker),
-        units_(Weights::units(static_cast<float>(attention.scale), static_cast<float>(attention.cap))),
+        units_(Weights::units(scale_of(attention, tile, invocation), static_cast<float>(attention.cap))),
         width_(tile.columns),
         stride_(width_ + 1),
         space_(*worker.results.get<Workspace>(1)),

@@ -20,18 +20,22 @@ void add_softmax(Source& source, const Attention& attention) {
   const ir::AttentionOrder& order = attention.order;
   const bool binary = is_on_tensor_cores(attention) && order.binary_weights;
   const auto scale = static_cast<float>(attention.scale);
-  const auto cap = static_cast<float>(attention.cap);
+  auto cap = static_cast<float>(attention.cap);
   const math::ScoreUnits units =
       binary ? math::BinaryWeights::units(scale, cap) : math::NaturalWeights::units(scale, cap);
   const std::array members{units.factor, units.scale, units.per_bias, units.rate, units.round_rate};
   source.add_member(format("using Weights = {}Weights;", binary ? "Binary" : "Natural"));
-  source.add_method(
-      "ScoreUnits units()",
-      format("return {{{}}};", join(members, ", ", [](float value) { return literal_text({.data = &value}); })));
+  std::string value =
+      format("{{{}}}", join(members, ", ", [](float member) { return literal_text({.data = &member}); }));
+  if (const std::optional<schedule::Operand>& open = attention.open_scale) {
+    value = format("Weights::units(float(static_cast<const double*>(buffers[{}])[{}]), {})", open->slot,
+                   source.text(open->offset.with_index(schedule::kBatchIndex, 0)), literal_text({.data = &cap}));
+  }
+  source.add_method("ScoreUnits units()", format("return {};", value));
   source.add_constant("kKeyBlock", order.key_block);
   source.add_constant("kSegmentBlocks", has_segments(attention) ? order.segment / order.key_block : 0);
   add_flag(source, "kTotalsByProduct", order.totals_by_product);
-  add_flag(source, "kPrescaled", units.factor != 1);
+  add_flag(source, "kPrescaled", units.factor != 1 || attention.open_scale.has_value());
   add_flag(source, "kCapped", cap != 0);
   add_flag(source, "kZeroIfEmpty", attention.empty_guard || attention.nan_guard);
   add_flag(source, "kZeroIfNan", attention.nan_guard);

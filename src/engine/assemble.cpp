@@ -96,7 +96,7 @@ using Plans = std::vector<std::shared_ptr<schedule::Plan>>;
 
 /// A plan for each profile, with their weights in common. Sets `state.interface`, and moves the graph's weights into
 /// `state.weights`. A CPU engine keeps only their packed form where it can.
-Plans schedule_module(Engine::State& state, const Processor& processor, const Host& host) {
+Plans schedule_module(Engine::State& state, const Processor& processor, const Host& host, const Observer& observer) {
   Module& module = state.module;
   const bool has_several = module.profiles.size() > 1;
   const canonical::Evaluator evaluate = host.evaluator();
@@ -112,7 +112,13 @@ Plans schedule_module(Engine::State& state, const Processor& processor, const Ho
   const schedule::Traits traits = processor.target ? cuda::kTraits : cpu::traits_of(host.isa());
   const auto narrowed = [&](ir::Graph g) { return canonical::fold_constants(std::move(g), evaluate); };
   const auto arithmetic = [&](ir::Graph g) {
-    return canonical::apply_arithmetic(std::move(g), module.settings.arithmetic != kIeee, traits.float32_attention);
+    if (canonical::has_open_heads(g)) {
+      tell(observer, Severity::note,
+           "The size of an attention's heads is open, so each run chooses a kernel for it and stores the whole mask. "
+           "Fix that size in shapes to make it fast.");
+    }
+    return canonical::apply_arithmetic(std::move(g), module.settings.arithmetic != kIeee, traits.float32_attention,
+                                       ir::numerics_of(module.settings.numerics_version));
   };
   graph = ir::run_passes(std::move(graph), {{"narrow", narrowed}, {"arithmetic", arithmetic}}, host.dump());
   state.interface = interface_of(graph);
@@ -161,7 +167,7 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   state->obstacle_note = processor.obstacle_note();
 
   if (observer.progress) observer.progress("scheduling", 0, 1);
-  const Plans plans = schedule_module(*state, processor, host);
+  const Plans plans = schedule_module(*state, processor, host, observer);
   std::vector<TypicalSizes> typical;
   for (std::size_t i = 0; i < plans.size(); ++i) {
     const Profile profile = kept.profiles.empty() ? Profile() : kept.profiles[i];

@@ -41,7 +41,7 @@ class Builder {
   /// Whether the precision setting leaves later nodes in float32.
   [[nodiscard]] bool keeps_fp32() const { return keep_fp32_; }
   void keep_fp32(bool keep) { keep_fp32_ = keep; }
-  /// Whether ops::checked makes an index that is out of range an error.
+  /// Whether ops::check_indices makes an index that is out of range an error.
   [[nodiscard]] bool checks_indices() const { return checks_indices_; }
   void check_indices(bool check) { checks_indices_ = check; }
 

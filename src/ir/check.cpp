@@ -311,7 +311,7 @@ class Checker {
   }
 
   void attention() const {
-    operands(std::clamp<std::size_t>(inputs_.size(), 3, 6));
+    operands(std::clamp<std::size_t>(inputs_.size(), 3, 7));
     expect(rank_ >= 2 && compute_type(node_.dtype) == DType::f32, "bad attention");
     const auto& attributes = node_.as<attr::Attention>();
     const AttentionOrder& order = attributes.order;
@@ -327,11 +327,13 @@ class Checker {
     equal(in().shape.back(), in(1).shape.back());
     equal(in(1).shape[row], in(2).shape[row]);
     equal(in(2).shape.back(), node_.shape.back());
-    expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
     expect(attributes.cap == 0 || fits_attention_cap(attributes.cap), "the soft cap is not supported");
-    const bool is_wide = max(in().shape.back(), node_.shape.back()).bounds().high > 128;
-    expect(order.key_block == 64 || (order.key_block == 128 && !is_wide), "the block of keys is not supported");
-    expect(order.segment >= 0 && order.segment <= 1 << 20 && order.segment % order.key_block == 0, "bad segment");
+    if (order.key_block != kUndecidedKeyBlock) {
+      expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
+      const bool is_wide = max(in().shape.back(), node_.shape.back()).bounds().high > 128;
+      expect(order.key_block == 64 || (order.key_block == 128 && !is_wide), "the block of keys is not supported");
+      expect(order.segment >= 0 && order.segment <= 1 << 20 && order.segment % order.key_block == 0, "bad segment");
+    }
     chain_length(order.chain_length);
     attention_mask(node_.shape[row], in(1).shape[row]);
   }
@@ -340,7 +342,9 @@ class Checker {
     int biases = 0;
     for (const Node* input : inputs_.subspan(3)) {
       const bool is_bias = compute_type(input->dtype) == DType::f32;
-      expect(is_bias ? ++biases <= 2 : input->dtype == DType::i64 || input->dtype == DType::u8, "types differ");
+      expect(is_bias ? ++biases <= 2
+                     : input->dtype == DType::i64 || input->dtype == DType::u8 || input->dtype == DType::f64,
+             "types differ");
       const auto size = [&](const Expr& count) {
         return is_bias ? count : input->dtype == DType::u8 ? ceildiv(count, kSurveyCell) : Expr(1);
       };

@@ -11,6 +11,8 @@ namespace isobit::ir {
 
 /// Tensor cores add this many 16-bit products at once. Each tap's channels are padded to a multiple of it.
 constexpr std::int64_t kTensorCoreBlock = 16;
+/// Where a row of a filter is one tap, channels are padded until each step of the stride passes a multiple of this many.
+constexpr std::int64_t kChannelsPerLoad = 8;
 
 /// What adds the products. The arithmetic decides, when an engine is built or loaded.
 enum class Summation : std::uint8_t { fma, tensor_core };

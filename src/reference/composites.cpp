@@ -40,10 +40,13 @@ Array attention(const Arrays& operands, const ir::attr::Attention& attributes) {
   std::iota(transposed.begin(), transposed.end(), 0);
   std::reverse(transposed.end() - 2, transposed.end());
   Array scores = binary(Fn::mul, matmul(operands[0], permuted(operands[1], transposed)), attributes.scale);
+  for (const Array& operand : std::span(operands).subspan(3)) {
+    if (operand.dtype == DType::f64) scores = binary(Fn::mul, scores, operand);
+  }
   if (attributes.cap != 0)
     scores = binary(Fn::mul, unary(Fn::tanh, binary(Fn::div, scores, attributes.cap)), attributes.cap);
   for (std::size_t i = 3; i < operands.size(); ++i) {
-    if (is_float(operands[i].dtype)) scores = binary(Fn::add, scores, operands[i]);
+    if (compute_type(operands[i].dtype) == DType::f32) scores = binary(Fn::add, scores, operands[i]);
   }
   const Array weights = softmax(scores);
   const Array largest = reduce(Fn::max, scores, {std::ssize(scores.shape) - 1}, scores.dtype);

@@ -63,7 +63,8 @@ class Fuser {
  private:
   [[nodiscard]] bool reads_memory(const Node& node, std::size_t position) const {
     if (node.op == Op::gather) return position == 0;
-    if (node.op == Op::attention) return position < 3 || !is_float(graph_[node.inputs[position]].dtype);
+    if (node.op == Op::attention)
+      return position < 3 || compute_type(graph_[node.inputs[position]].dtype) != DType::f32;
     return ir::reads_memory(node.op);
   }
 

@@ -131,6 +131,7 @@ class Lowerer {
     attention.v = operand(kernel, node.inputs[2]);
     const ir::AttentionInputs inputs(graph_, node);
     if (inputs.first_key) attention.first_key = operand(kernel, *inputs.first_key);
+    if (inputs.scale) attention.open_scale = operand(kernel, *inputs.scale);
     if (inputs.survey) attention.survey = operand(kernel, *inputs.survey);
     if (inputs.biases.empty()) return;
     Kernel bias;

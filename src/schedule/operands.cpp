@@ -201,6 +201,7 @@ class Preparer {
       if (mask.survey) inputs.push_back(with_one_batch_axis(b_.broadcast(*mask.survey, shape)));
       hides = mask.hides;
     }
+    if (given.scale) inputs.push_back(with_one_batch_axis(*given.scale));
     if (given.first_key) inputs.push_back(with_one_batch_axis(*given.first_key));
     order.hides_masked_keys = hides;
     node.inputs = inputs;

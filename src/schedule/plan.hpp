@@ -96,7 +96,7 @@ struct Attention : ir::attr::Attention {
   /// terms. Its slots are the attention's. With order.hides_masked_keys, a bias of -inf hides its key.
   std::shared_ptr<const Kernel> bias;
   /// As in ir::AttentionInputs.
-  std::optional<Operand> first_key, survey;
+  std::optional<Operand> first_key, survey, open_scale;
 };
 
 /// Runs the program at every index.

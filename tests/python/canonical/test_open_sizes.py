@@ -94,6 +94,41 @@ def test_views_between_the_products_of_an_attention(name):
     assert_one_result(parse(signature, body, three=[-1, 3]), inputs, attentions=1)
 
 
+OPEN_HEADS = {
+    "the operator": "y = Attention<is_causal=1, softcap=4.0>(q, k, v, m)",
+    "a scale from the length": """t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) n = Shape<start=2, end=3>(k)
+        c = Cast<to=1>(n) d = Div(s, c) a = Where(m, d, hidden) p = Softmax(a) y = MatMul(p, v)""",
+}
+
+
+@pytest.mark.parametrize("options", [{"arithmetic": "ieee"}, {"precision": "fp16"}], ids=["float32", "tensor cores"])
+@pytest.mark.parametrize("name", OPEN_HEADS)
+def test_open_heads_and_scales_give_the_bits_of_fixed_ones(name, options, target):
+    signature = "(float[1,2,s,d] q, float[1,2,t,d] k, float[1,2,t,e] v, bool[1,1,1,t] m) => (y)"
+    model = parse(signature, OPEN_HEADS[name], opset=23, hidden=-np.inf)
+    on_cpu = {"target": "cpu", "emulate": "sm_90" if "precision" in options else None} | options
+    engine = isobit.build(model, **(on_cpu if target == "cpu" else options | {"target": target, "tune": "none"}))
+    if engine.arithmetic not in ("ieee", "sm_90"):
+        pytest.skip("only the tensor cores of sm_90 are emulated")
+    for depth, width in [(5, 32), (33, 8), (64, 128), (129, 16), (16, 513)]:
+        shapes = {"q": (1, 2, 140, depth), "k": (1, 2, 140, depth), "v": (1, 2, 140, width)}
+        inputs = {port: seeded.normal(port, shape) for port, shape in shapes.items()}
+        inputs["m"] = np.arange(140).reshape(1, 1, 1, -1) % 7 > 1
+        fixed = isobit.build(with_sizes(model, inputs, "fixed"), **on_cpu).run(inputs)
+        assert relative_error(fixed["y"], reference(model, inputs)["y"]) < 5e-3
+        assert_same_bits(engine.run(inputs), fixed, f"heads of {depth} and {width}")
+
+
+def test_a_profile_that_fixes_the_heads_leaves_one_kernel(caplog):
+    model = parse("(float[1,2,s,d] x) => (y)", "y = Attention(x, x, x)", opset=23)
+    with caplog.at_level("INFO", "isobit"):
+        profiled = isobit.build(model, target="cpu", shapes={"x": [(1, 2, n, 64) for n in (1, 9, 99)]})
+        assert [kernel["kind"] for kernel in profiled.describe()["kernels"]] == ["attention"]
+        assert "heads is open" not in caplog.text
+        isobit.build(model, target="cpu")
+        assert "heads is open" in caplog.text
+
+
 POSITIONS = (
     "n = Shape<start=1, end=2>(x) c = Squeeze(n) r = Range(zero, c, one) u = Unsqueeze(r, last) i = Cast<to=1>(u)"
 )

@@ -46,12 +46,11 @@ class Case:
         return {flavour: {name: change(x) for name, x in normal.items()} for flavour, change in flavours.items()}
 
     def subject(self):
-        """With every axis of its inputs open, but for attention's heads, whose size the contract wants fixed."""
+        """With every axis of its inputs open."""
         model, flavours = self.model(), self.inputs()
         exact = {} if self.cancels else reference(model, flavours["normal"])
         for port in model.graph.input:
-            is_heads = self._make.func is attention and port.name != "bias"
-            for size in port.type.tensor_type.shape.dim[: -1 if is_heads else None]:
+            for size in port.type.tensor_type.shape.dim:
                 size.dim_param = f"n{size.dim_value}"
 
         def judge(precision, tensors, _first):

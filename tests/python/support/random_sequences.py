@@ -21,7 +21,7 @@ def _heads(g, x, heads, size):
 
 def _operands(g, x):
     """Queries, keys and values. The scores stay small, so that errors are not amplified and masks hide them."""
-    if x.shape[-1].roots:  # the contract asks for heads of a fixed size
+    if x.shape[-1].roots and g.chance(0.5):  # otherwise the size of the heads may be open
         x = linear(g, x, g.pick(8, 16, 5))
     bounded = rounded(g, "Tanh", x)
     if x.rank > 3 or g.chance(0.2):
