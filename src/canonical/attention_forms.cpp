@@ -1,6 +1,7 @@
 // The forms in which an attention is computed: as one kernel, in primitives, or as a choice by its open head size.
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "canonical/attention_mask.hpp"
 #include "canonical/passes.hpp"

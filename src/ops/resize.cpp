@@ -1,6 +1,7 @@
 #include "ops/resize.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "ops/elementwise.hpp"
