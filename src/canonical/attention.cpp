@@ -266,11 +266,12 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   } else {
     more.push_back(b.broadcast(open_scale(b, path->factors), with_matrix(scores, 1, 1)));
   }
-  return b.attention(operands.q, operands.k, v, more,
-                     {.scale = static_cast<float>(scale),
-                      .cap = static_cast<float>(path->cap),
-                      .nan_guard = nan_guard,
-                      .empty_guard = empty_guard});
+  ir::attr::Attention attributes{.scale = static_cast<float>(scale),
+                                 .cap = static_cast<float>(path->cap),
+                                 .nan_guard = nan_guard,
+                                 .empty_guard = empty_guard};
+  attributes.order.key_block = ir::kUndecidedKeyBlock;
+  return b.attention(operands.q, operands.k, v, more, attributes);
 }
 
 }  // namespace isobit::canonical

@@ -102,7 +102,7 @@ def test_patterns_finds_attention_with_its_scale_and_bias():
         """\
 %0 = input position=0 : float32 [4, 16]
 %1 = input position=1 : float32 [4, 4]
-%2 = attention %0 %0 %0 %1 scale=0.25 nan_guard=false : float32 [4, 16]
+%2 = attention %0 %0 %0 %1 scale=0.25 nan_guard=false key_block=0 : float32 [4, 16]
 y = %2
 """,
     )
