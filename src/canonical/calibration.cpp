@@ -45,8 +45,9 @@ Id peak_of(Builder& b, Id x) {
 /// Where a graph's peaks go in the vector that it returns.
 struct Placement {
   std::int64_t before = 0, after = 0;
-  /// The vector is also a loop's last carried value, so that it gathers all iterations.
-  bool carried = false;
+  /// In a loop the vector is also the last carried value, so that it gathers all turns. This is its place among the
+  /// inputs.
+  std::optional<std::int64_t> carried{};
 };
 
 Graph with_peaks_last(const Graph& graph, Placement placement);
@@ -54,16 +55,17 @@ Graph with_peaks_last(const Graph& graph, Placement placement);
 /// Adds a control node with one more result, its bodies' peaks. Returns the node and that result.
 std::pair<Id, Id> add_measured_control(Builder& b, Node node) {
   const auto results = std::ssize(node.bodies[0]->outputs);
-  const bool is_loop = node.as<ir::attr::Control>().is_loop;
+  const auto& attributes = node.as<ir::attr::Control>();
+  const auto carried = attributes.is_loop ? std::optional(results - attributes.stacked) : std::nullopt;
   std::int64_t total = 0;
   for (const auto& body : node.bodies) total += count_peaks(*body);
   std::int64_t before = 0;
   for (std::shared_ptr<const Graph>& body : node.bodies) {
     const std::int64_t own = count_peaks(*body);
-    body = std::make_shared<const Graph>(with_peaks_last(*body, {before, total - before - own, is_loop}));
+    body = std::make_shared<const Graph>(with_peaks_last(*body, {before, total - before - own, carried}));
     before += own;
   }
-  if (is_loop) node.inputs.insert(node.inputs.begin() + results, zeros(b, total));
+  if (carried) node.inputs.insert(node.inputs.begin() + *carried, zeros(b, total));
   node.exprs.emplace_back(total);
   const Id control = b.add(std::move(node));
   return {control, b.add({.op = Op::result,
@@ -79,10 +81,11 @@ Graph with_peaks_last(const Graph& graph, Placement placement) {
     b.require_nonnegative(requirement.nonnegative, requirement.message);
   std::vector<Id> copies(graph.nodes.size());
   std::optional<Id> so_far;
-  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+  for (std::int64_t i = 0; i <= std::ssize(graph.inputs); ++i) {
+    if (placement.carried == i) so_far = b.input("", DType::f32, {count_peaks(graph)});
+    if (i == std::ssize(graph.inputs)) break;
     const auto& [name, id] = graph.inputs[i];
     copies[id] = b.input(name, graph[id].dtype, graph[id].shape);
-    if (placement.carried && i + 1 == graph.outputs.size()) so_far = b.input("", DType::f32, {count_peaks(graph)});
   }
   std::vector<Id> parts{zeros(b, placement.before)};
   for (Id id = 0; id < graph.size(); ++id) {

@@ -76,10 +76,13 @@ class Executable : public schedule::Executable {
     explicit Launcher(const Executable& executable) : executable_(executable), workers_(executable.pool_.size()) {}
 
     void launch(const schedule::Stretch& stretch) override {
-      for (int step = stretch.first; step < stretch.end; ++step) {
-        slots_.clear();
-        for (const int buffer : executable_.plan_.kernels[step].buffers) slots_.push_back(stretch.buffers[buffer]);
-        executable_.kernels_[step]->run({slots_, stretch.symbols, executable_.pool_, workers_});
+      for (std::int64_t number = 0; number < stretch.turns; ++number) {
+        const schedule::Stretch turn = stretch.turn(number);
+        for (int step = turn.first; step < turn.end; ++step) {
+          slots_.clear();
+          for (const int buffer : executable_.plan_.kernels[step].buffers) slots_.push_back(turn.buffers[buffer]);
+          executable_.kernels_[step]->run({slots_, turn.symbols, executable_.pool_, workers_});
+        }
       }
     }
 

@@ -25,14 +25,16 @@ class Launcher : public schedule::Launcher {
     const Device::Scope scope(device_);
     const bool is_captured = is_capturing(stretch.stream);
     if (is_captured) device_.keep_for_capture(stretch.buffers, stretch.stream);
-    Recordings& recordings = recordings_[stretch.first];
+    Recordings& recordings = recordings_of(stretch);
     const bool is_repeated = bring_to_front(recordings, stretch);
     Recording& recording = recordings.recent.front();
     if (const bool spreads = is_captured || is_alone(stretch.stream); spreads != recording.spreads)
       reassign(recording, stretch, spreads);
     const bool has_run = std::exchange(recordings.has_run, true);
-    if (!is_captured && has_run && prepare_graph(recording, is_repeated))
-      return recording.graph->enqueue(stretch.stream);
+    const bool has_graph = !is_captured && has_run && prepare_graph(recording, is_repeated);
+    // Work that is queued outlasts an interrupt, so a long loop does not run far ahead of the GPU.
+    if (stretch.part >= kMostParts && !is_captured && is_interruptible()) wait_for(stretch.stream);
+    if (has_graph) return recording.graph->enqueue(stretch.stream);
     for (Launch& launch : recording.launches) launch.enqueue(stretch.stream);
   }
 
@@ -77,6 +79,9 @@ class Launcher : public schedule::Launcher {
   }
 
  private:
+  /// The later parts of a loop share their recordings.
+  static constexpr std::int64_t kMostParts = 64;
+
   /// A stretch's launches, with the sizes and the buffers that they have now.
   struct Recording {
     Ints symbols;
@@ -100,19 +105,36 @@ class Launcher : public schedule::Launcher {
     bool has_run = false;
   };
 
+  Recordings& recordings_of(const Stretch& stretch) {
+    return recordings_[{stretch.first, std::min(stretch.part, kMostParts)}];
+  }
+
   std::span<void* const> slots_of(int step, const Stretch& stretch) {
     slots_.clear();
     for (const int buffer : plan_.kernels[step].buffers) slots_.push_back(stretch.buffers[buffer]);
     return slots_;
   }
 
+  /// Drops the turns that the stretch does not have, and adds those that are missing.
+  void resize(std::vector<Launch>& launches, const Stretch& stretch, bool spreads) {
+    const int kernels = stretch.end - stretch.first;
+    const std::int64_t count = kernels * stretch.turns;
+    if (std::ssize(launches) > count) launches.erase(launches.begin() + count, launches.end());
+    launches.reserve(count);
+    for (auto i = std::ssize(launches); i < count; ++i) {
+      const Stretch turn = stretch.turn(i / kernels);
+      const int step = stretch.first + static_cast<int>(i % kernels);
+      launches.emplace_back(kernels_[step].variant, kernels_[step].function.get(), device_.target(),
+                            slots_of(step, turn), turn.symbols);
+      if (spreads) continue;
+      launches.back().set_spreading(false);
+      launches.back().assign(slots_of(step, turn), turn.symbols);
+    }
+  }
+
   std::vector<Launch> launches_of(const Stretch& stretch) {
     std::vector<Launch> launches;
-    launches.reserve(stretch.end - stretch.first);
-    for (int step = stretch.first; step < stretch.end; ++step) {
-      launches.emplace_back(kernels_[step].variant, kernels_[step].function.get(), device_.target(),
-                            slots_of(step, stretch), stretch.symbols);
-    }
+    resize(launches, stretch, true);
     return launches;
   }
 
@@ -152,19 +174,27 @@ class Launcher : public schedule::Launcher {
 
   void reassign(Recording& recording, const Stretch& stretch, bool spreads) try {
     recording.is_ready = false;
-    const bool all_change =
-        std::exchange(recording.spreads, spreads) != spreads || !std::ranges::equal(recording.symbols, stretch.symbols);
-    const auto has_moved = [&](int buffer) { return recording.buffers[buffer] != stretch.buffers[buffer]; };
-    for (int step = stretch.first; step < stretch.end; ++step) {
-      if (!all_change && std::ranges::none_of(plan_.kernels[step].buffers, has_moved)) continue;
-      Launch& launch = recording.launches[step - stretch.first];
-      launch.set_spreading(spreads);
-      launch.assign(slots_of(step, stretch), stretch.symbols);
+    const bool respreads = std::exchange(recording.spreads, spreads) != spreads;
+    const int kernels = stretch.end - stretch.first;
+    const Stretch recorded{stretch.first,     stretch.end, recording.buffers,
+                           recording.symbols, nullptr,     std::ssize(recording.launches) / kernels};
+    for (std::int64_t number = 0; number < std::min(recorded.turns, stretch.turns); ++number) {
+      const Stretch before = recorded.turn(number);
+      const Stretch turn = stretch.turn(number);
+      const bool all_change = respreads || !std::ranges::equal(before.symbols, turn.symbols);
+      const auto has_moved = [&](int buffer) { return before.buffers[buffer] != turn.buffers[buffer]; };
+      for (int step = stretch.first; step < stretch.end; ++step) {
+        if (!all_change && std::ranges::none_of(plan_.kernels[step].buffers, has_moved)) continue;
+        Launch& launch = recording.launches[number * kernels + step - stretch.first];
+        launch.set_spreading(spreads);
+        launch.assign(slots_of(step, turn), turn.symbols);
+      }
     }
-    std::ranges::copy(stretch.symbols, recording.symbols.begin());
-    std::ranges::copy(stretch.buffers, recording.buffers.begin());
+    resize(recording.launches, stretch, spreads);
+    recording.symbols.assign(stretch.symbols.begin(), stretch.symbols.end());
+    recording.buffers.assign(stretch.buffers.begin(), stretch.buffers.end());
   } catch (...) {
-    recordings_[stretch.first].recent.pop_front();  // One that is half changed must never run.
+    recordings_of(stretch).recent.pop_front();  // One that is half changed must never run.
     throw;
   }
 
@@ -184,8 +214,8 @@ class Launcher : public schedule::Launcher {
   const Device& device_;
   const schedule::Plan& plan_;
   std::span<const CompiledKernel> kernels_;
-  /// By a stretch's first kernel.
-  std::map<int, Recordings> recordings_;
+  /// By a stretch's first kernel and its part.
+  std::map<std::pair<int, std::int64_t>, Recordings> recordings_;
   std::vector<void*> slots_;
   int runs_until_alone_ = 0;
 };

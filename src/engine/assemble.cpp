@@ -38,7 +38,7 @@ void check_workspace(const schedule::Plan& plan, Profile profile, std::size_t wo
   for (auto& [name, range] : profile) range.opt = range.max;
   const TypicalSizes largest = typical_sizes(plan, profile);
   if (largest.guessed || !largest.valid) return;
-  const auto end = static_cast<int>(std::ranges::find_if(plan.kernels, finds_sizes) - plan.kernels.begin());
+  const auto end = static_cast<int>(std::ranges::find_if(plan.kernels, schedule::finds_sizes) - plan.kernels.begin());
   if (const std::int64_t bytes = schedule::plan_memory(plan, 0, end, largest.symbols).bytes;
       static_cast<std::size_t>(bytes) > workspace) {
     fail(

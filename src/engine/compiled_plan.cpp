@@ -1,6 +1,7 @@
 #include "engine/compiled_plan.hpp"
 
 #include "base/text.hpp"
+#include "engine/profiles.hpp"
 
 namespace isobit::engine {
 namespace {
@@ -78,8 +79,9 @@ CompiledPlan::CompiledPlan(std::shared_ptr<const schedule::Plan> source, schedul
   if (uploads == nullptr) uploads = &own_uploads;
   for (int step = 0; step < std::ssize(plan->kernels); ++step) {
     if (!plan->kernels[step].is<schedule::Control>()) continue;
-    for (const auto& body : plan->kernels[step].as<schedule::Control>().bodies)
-      bodies[step].emplace_back(body, backend, std::span<const std::int64_t>(), plugins, uploads, true);
+    const auto& control = plan->kernels[step].as<schedule::Control>();
+    const Ints inside = control.count ? typical_symbols_in(control, typical) : Ints{};
+    for (const auto& body : control.bodies) bodies[step].emplace_back(body, backend, inside, plugins, uploads, true);
   }
   if (!backend.can_run()) return;
   const bool is_on_host = backend.memory() == Memory::host;

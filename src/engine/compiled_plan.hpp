@@ -39,11 +39,6 @@ struct CompiledPlan {
   std::vector<Segment> segments;
 };
 
-/// Memory can be laid out only up to such a step, until it has been taken.
-inline bool finds_sizes(const schedule::Kernel& kernel) {
-  return kernel.is<schedule::Measure>() || kernel.is<schedule::Control>();
-}
-
 /// By output, the axes whose sizes only a run can find.
 std::vector<Ints> axes_from_data(const schedule::Plan& plan);
 

@@ -85,13 +85,21 @@ double bytes_moved(const Plan& plan, const Kernel& kernel, const Ints& symbols) 
 /// A whole number wherever one can hold it.
 Json count_of(double amount) { return amount < 0x1p63 ? Json(static_cast<std::int64_t>(amount)) : Json(amount); }
 
+std::string host_configuration(const Kernel& kernel, const Ints& symbols) {
+  if (kernel.is<schedule::PluginStep>()) return kernel.as<schedule::PluginStep>().call->name;
+  if (finds_sizes(kernel)) return "on the host";
+  const auto& loop = kernel.as<schedule::Control>();
+  const Plan& body = *loop.bodies[0];
+  return format("turns: {}, kernels in each: {}", loop.count.value_or(0).evaluate(symbols),
+                std::ssize(body.kernels) - body.invariant_kernels);
+}
+
 Json describe_kernel(const engine::ProfilePlan& owner, std::size_t profile, int step) {
   const Plan& plan = *owner.compiled.plan;
   const Kernel& kernel = plan.kernels[step];
   const Ints& symbols = owner.typical.symbols;
   std::string configuration = owner.compiled.executable->configuration(step);
-  if (kernel.is_host_step())
-    configuration = kernel.is<schedule::PluginStep>() ? kernel.as<schedule::PluginStep>().call->name : "on the host";
+  if (kernel.is_host_step()) configuration = host_configuration(kernel, symbols);
   const auto describe_origin = [&](int origin) {
     return Json{{"name", plan.origins[origin].name}, {"type", plan.origins[origin].type}};
   };

@@ -34,7 +34,8 @@ void Runner::take_step(const Kernel& kernel, Step& step, const Run& run) {
   const Borrowed results(step.results);
   for (std::size_t i = 0; i < step.arguments.size(); ++i)
     view(step.arguments[i], kernel.buffers[i], argument_shapes(kernel)[i], run);
-  kernel.is<schedule::PluginStep>() ? call_plugin(kernel, step, run) : control(kernel, step, run.stream);
+  if (kernel.is<schedule::PluginStep>()) return call_plugin(kernel, step, run);
+  finds_sizes(kernel) ? control(kernel, step, run.stream) : repeat(kernel, step, run);
 }
 
 void Runner::view(Tensor& tensor, int buffer, std::span<const Expr> shape, const Run& run) const {
@@ -52,6 +53,7 @@ const std::shared_ptr<void>& Runner::owner_of(int id, const Run& run) const {
     case Buffer::Kind::constant: return compiled_.constants[id];
     case Buffer::Kind::result: {
       const Step& step = steps_.at(buffer.first);
+      if (buffer.port < std::ssize(step.piles)) return step.piles[buffer.port].owner();
       return step.blocks.at(step.side)[buffer.port]->owner();
     }
     default: {
@@ -95,28 +97,15 @@ void Runner::call_plugin(const Kernel& kernel, Step& step, const Run& run) {
 }
 
 void Runner::control(const Kernel& kernel, Step& step, Stream stream) {
-  const auto condition_holds = [&] { return read_scalar(step.arguments[0].data, DType::boolean, stream) != 0; };
-  const auto run_body = [&](Runner& body, std::span<const Tensor> inputs) {
-    body.set_shapes(inputs);
-    body.execute({inputs, step.results, step.blocks.at(step.side), stream});
-  };
   step.side = 0;
   const auto& control = kernel.as<schedule::Control>();
-  if (!control.is_loop) {
-    run_body(step.bodies[condition_holds() ? 0 : 1], std::span(step.arguments).subspan(1));
-  } else if (condition_holds()) {
-    do {
-      step.side ^= 1U;
-      run_body(step.bodies[0], step.arguments);
-      std::ranges::copy(step.results, step.arguments.begin());
-    } while (condition_holds());
+  if (control.is_loop) {
+    loop_while(kernel, step, stream);
   } else {
-    // Later kernels may reuse the memory of the arguments.
-    for (std::size_t i = 0; i < step.results.size(); ++i) {
-      step.results[i].shape = step.arguments[i].shape;
-      place_in(*step.blocks[0][i], step.results[i], stream);
-      backend_.copy(step.results[i].data, step.arguments[i].data, step.results[i].bytes(), stream);
-    }
+    Runner& body = step.bodies[read_scalar(step.arguments[0].data, DType::boolean, stream) != 0 ? 0 : 1];
+    const std::span inputs = std::span(step.arguments).subspan(1);
+    body.set_shapes(inputs);
+    body.execute({inputs, step.results, step.blocks[0], stream});
   }
   for (std::size_t i = 0; i < step.results.size(); ++i) {
     for (std::size_t axis = 0; axis < control.result_shapes[i].size(); ++axis) {

@@ -133,6 +133,18 @@ TypicalSizes typical_sizes(const schedule::Plan& plan, const Profile& profile) {
   return typical;
 }
 
+Ints typical_symbols_in(const schedule::Control& loop, std::span<const std::int64_t> outer) {
+  const schedule::Plan& body = *loop.bodies[0];
+  Profile profile;
+  for (std::size_t i = 0; i < body.inputs.size(); ++i) {
+    if (outer.empty() && !static_sizes(loop.argument_shapes[i])) return {};
+    profile[body.inputs[i].name].opt = evaluate(loop.argument_shapes[i], outer);
+  }
+  TypicalSizes typical = typical_sizes(body, profile);
+  typical.symbols[body.turn] = 0;
+  return typical.valid ? typical.symbols : Ints{};
+}
+
 std::size_t choose_profile(const schedule::Plan& plan, const std::vector<Profile>& profiles,
                            std::span<const Tensor> inputs) {
   const auto refused_by = [&](const Profile& profile) {

@@ -22,6 +22,10 @@ struct TypicalSizes {
 };
 TypicalSizes typical_sizes(const schedule::Plan& plan, const Profile& profile);
 
+/// The symbols of a counted loop's body, from those of the plan around it. Empty if these are, or if the body refuses
+/// them.
+Ints typical_symbols_in(const schedule::Control& loop, std::span<const std::int64_t> outer);
+
 /// Of the profiles that take all the inputs, the one whose `opt` is nearest; 0 if there are no profiles. Throws if none
 /// takes them. They must have the right ranks.
 std::size_t choose_profile(const schedule::Plan& plan, const std::vector<Profile>& profiles,

@@ -60,8 +60,11 @@ void Runner::add_step(int position) {
   if (!kernel.is<schedule::Control>()) return;
   for (const CompiledPlan& body : compiled_.bodies.at(position))
     step.bodies.emplace_back(body, backend_, workspace_, true);
-  for (const schedule::PortPlan& port : kernel.as<schedule::Control>().bodies[0]->outputs)
+  const auto& control = kernel.as<schedule::Control>();
+  for (const schedule::PortPlan& port : control.bodies[0]->outputs)
     step.results.push_back({.dtype = port.dtype, .memory = backend_.memory()});
+  if (control.count) return;
+  while (step.piles.size() < control.stacked) step.piles.emplace_back(*workspace_, backend_);
   for (std::vector<Block*>& blocks : step.blocks) {
     while (blocks.size() < step.results.size()) blocks.push_back(&workspace_->add_block());
   }
@@ -69,6 +72,7 @@ void Runner::add_step(int position) {
 
 void Runner::set_shapes(std::span<const Tensor> inputs) {
   std::ranges::fill(symbols_, -1);
+  if (plan_.turn >= 0) symbols_[plan_.turn] = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const schedule::PortPlan& port = plan_.inputs[i];
     for (std::size_t axis = 0; axis < port.shape.size(); ++axis) {
@@ -127,7 +131,7 @@ Ints Runner::output_shape(std::size_t output) const {
   return sizes;
 }
 
-bool Runner::has_shape(std::size_t output, const Ints& shape) const {
+bool Runner::has_shape(std::size_t output, std::span<const std::int64_t> shape) const {
   return std::ranges::equal(plan_.outputs[output].shape, shape, {},
                             [&](const Expr& size) { return size.evaluate(symbols_); });
 }
@@ -180,16 +184,21 @@ std::vector<Tensor> Runner::call(std::span<const Tensor> inputs, Stream stream) 
   return outputs;
 }
 
+void Runner::place_tensors(std::size_t segment, const Run& run) {
+  for (std::size_t i = 0; i < run.inputs.size(); ++i) buffers_[plan_.inputs[i].buffer] = run.inputs[i].data;
+  arenas_[segment].place(symbols_, buffers_, run.stream);
+  place_outputs(compiled_.segments[segment], run);
+  arenas_[segment].place_borrowers(buffers_);
+}
+
 void Runner::execute(const Run& run) {
   poll_interrupt();
-  for (std::size_t i = 0; i < run.inputs.size(); ++i) buffers_[plan_.inputs[i].buffer] = run.inputs[i].data;
   for (std::size_t position = 0; position < arenas_.size(); ++position) {
     const Segment& segment = compiled_.segments[position];
     if (position != 0) check(position);
-    arenas_[position].place(symbols_, buffers_, run.stream);
-    place_outputs(segment, run);
-    arenas_[position].place_borrowers(buffers_);
-    int first = segment.first;
+    place_tensors(position, run);
+    if (position == 0 && !run.continues) launch(0, plan_.invariant_kernels, run);
+    int first = std::max(segment.first, plan_.invariant_kernels);
     for (auto next = steps_.lower_bound(first); next != steps_.end() && next->first <= segment.end; ++next) {
       launch(first, next->first, run);
       const auto take = [&] { take_step(plan_.kernels[next->first], next->second, run); };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/arena.hpp"
+#include "engine/pile.hpp"
 
 namespace isobit::engine {
 
@@ -25,7 +26,7 @@ class Runner {
   /// After set_shapes(): an output's shape, or its upper bound.
   [[nodiscard]] Ints output_shape(std::size_t output) const;
   /// Whether that is `shape`, for an output whose shape does not depend on data. It allocates nothing.
-  [[nodiscard]] bool has_shape(std::size_t output, const Ints& shape) const;
+  [[nodiscard]] bool has_shape(std::size_t output, std::span<const std::int64_t> shape) const;
 
   /// After set_shapes(). All tensors are in the back end's memory. An output without data is allocated.
   /// `kernel_times`, if given, gets the milliseconds of each kernel.
@@ -43,6 +44,8 @@ class Runner {
     /// The memory of a control step's results, which is on `side`. A loop reads one side while it writes the other.
     std::array<std::vector<Block*>, 2> blocks;
     unsigned side = 0;
+    /// By stacked result of a loop with a condition.
+    std::vector<Pile> piles;
   };
 
   struct Run {
@@ -52,6 +55,8 @@ class Runner {
     std::span<Block* const> blocks;
     Stream stream;
     std::vector<double>* kernel_times = nullptr;
+    /// The turn before had the same sizes, so what the invariant kernels wrote still holds.
+    bool continues = false;
   };
 
   [[nodiscard]] bool depends_on_data(std::size_t output) const;
@@ -60,6 +65,7 @@ class Runner {
   void check(std::size_t segment) const;
   void place_outputs(const Segment& segment, const Run& run);
   void place_in(Block& block, Tensor& tensor, Stream stream) const;
+  void place_tensors(std::size_t segment, const Run& run);
   void execute(const Run& run);
   void launch(int first, int end, const Run& run);
 
@@ -71,6 +77,12 @@ class Runner {
   void measure(const schedule::Kernel& kernel, Stream stream);
   void call_plugin(const schedule::Kernel& kernel, Step& step, const Run& run);
   void control(const schedule::Kernel& kernel, Step& step, Stream stream);
+
+  // In loops.cpp.
+  void loop_while(const schedule::Kernel& kernel, Step& step, Stream stream);
+  void repeat(const schedule::Kernel& kernel, Step& step, const Run& run);
+  /// Of a counted loop's body. It may hold the turn back, to launch it together with later ones up to the `last`.
+  void take_turn(std::int64_t turn, std::int64_t last, const Run& run);
 
   const schedule::Plan& plan_;
   const CompiledPlan& compiled_;
@@ -84,6 +96,9 @@ class Runner {
   std::vector<std::size_t> known_from_;
   Ints symbols_;
   std::vector<void*> buffers_;
+  /// Those of the turns that are held back, one after the other.
+  Ints turn_symbols_;
+  std::vector<void*> turn_buffers_;
   /// By the position of their kernels.
   std::map<int, Step> steps_;
 };

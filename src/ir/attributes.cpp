@@ -59,7 +59,12 @@ Fields fields_of(attr::Attention& a) {
           named("chain_length", &a.order.chain_length)};
 }
 Fields fields_of(attr::Measure& a) { return {{"symbol", &a.symbol}}; }
-Fields fields_of(attr::Control& a) { return {{"is_loop", &a.is_loop}, {"symbols", &a.symbols}}; }
+Fields fields_of(attr::Control& a) {
+  return {{"is_loop", &a.is_loop},
+          {"symbols", &a.symbols},
+          named("is_counted", &a.is_counted),
+          named("stacked", &a.stacked)};
+}
 Fields fields_of(attr::LayerNorm& a) { return {{"epsilon", &a.epsilon}, {"axes", &a.axes}}; }
 Fields fields_of(attr::BatchNorm& a) { return {{"epsilon", &a.epsilon}}; }
 

@@ -76,6 +76,10 @@ struct Control {
   bool is_loop = false;
   /// Those that stand for the sizes of its results.
   Ints symbols{};
+  /// A loop without a condition. The number of its turns comes before the other sizes in the node.
+  bool is_counted = false;
+  /// This many of a loop's results, the first ones, hold the body's outputs of all turns.
+  std::int64_t stacked = 0;
 };
 
 struct LayerNorm {

@@ -122,9 +122,14 @@ class Builder {
   /// their own, which their inputs define. Results of the two agree in type and rank. A dimension of a result is a
   /// constant where the bodies agree on one, and otherwise a new symbol.
   std::vector<Id> branch(Id condition, std::vector<Id> arguments, Graph if_true, Graph if_false);
-  /// Runs `body` while its first argument, a bool scalar, is true. The body's outputs replace the first arguments,
-  /// and may change their sizes; the other arguments stay. Returns the last values of those that it replaces.
-  std::vector<Id> loop(std::vector<Id> arguments, Graph body);
+  /// Runs `body` while its first argument, a bool scalar, is true. The body's first `stacked` outputs are slices, which
+  /// a run requires to keep their shape. The others are carried: they replace the first arguments, and may change their
+  /// sizes. Returns each slice of all turns along a new first axis, and then the last carried values. Without a turn,
+  /// the open sizes of a slice are 0.
+  std::vector<Id> loop(std::vector<Id> arguments, Graph body, std::int64_t stacked = 0);
+  /// Runs `body` `count` times, with the number of the turn as one more input, an int64 scalar. Outputs and results are
+  /// as for loop(), but no size changes, and `slices` gives the shape of each slice in this graph's sizes.
+  std::vector<Id> repeat(const Expr& count, std::vector<Id> arguments, Graph body, const std::vector<Shape>& slices);
   /// Runs foreign code on `arguments`, which keep their types under every precision setting. It must be a function of
   /// them and of its attributes alone: equal calls are merged, and one whose results are not used is dropped.
   std::vector<Id> plugin(PluginCall call, std::vector<Id> arguments, const std::vector<TensorType>& results);
@@ -142,7 +147,8 @@ class Builder {
 
  private:
   std::optional<Id> simplified_view(const Node& node);
-  std::vector<Id> add_control(Node node, const std::vector<std::vector<const Node*>>& candidates);
+  void add_result_sizes(Node& node, const std::vector<const Node*>& candidates);
+  std::vector<Id> add_control(Node node);
   std::vector<Id> broadcast_together(std::vector<Id> operands);
   void require(Requirement requirement);
   Id find_or_append(Node node);

@@ -354,28 +354,48 @@ class Checker {
   }
 
   void control() const {
-    expect(!inputs_.empty() && in().dtype == DType::boolean && in().rank() == 0, "the condition is not a bool scalar");
-    const bool branch = !node_.as<attr::Control>().is_loop;
+    const auto& control = node_.as<attr::Control>();
+    const bool branch = !control.is_loop;
+    const auto stacked = static_cast<std::size_t>(control.stacked);
+    const std::size_t counts = control.is_counted ? 1 : 0;
+    expect(control.is_counted || (!inputs_.empty() && in().dtype == DType::boolean && in().rank() == 0),
+           "the condition is not a bool scalar");
     expect(node_.bodies.size() == (branch ? 2U : 1U), "wrong number of bodies");
+    expect(!branch || (stacked == 0 && !control.is_counted), "wrong attributes");
     const auto alike = [](const Node& a, const Node& b) { return a.dtype == b.dtype && a.rank() == b.rank(); };
     const std::span<const Node* const> arguments = inputs_.subspan(branch ? 1 : 0);
     const Graph& first = *node_.bodies[0];
     for (const std::shared_ptr<const Graph>& body : node_.bodies) {
-      expect(body->inputs.size() == arguments.size() && body->outputs.size() == first.outputs.size(),
+      const std::size_t outputs = body->outputs.size();
+      expect(body->inputs.size() == arguments.size() + counts && outputs == first.outputs.size(),
              "a body has the wrong number of inputs or outputs");
-      expect(branch || (!body->outputs.empty() && body->outputs.size() <= arguments.size()),
+      expect(branch || (stacked < outputs + counts && outputs - stacked <= arguments.size()),
              "a body has the wrong number of outputs");
       for (std::size_t i = 0; i < arguments.size(); ++i) {
         expect(alike((*body)[body->inputs[i].id], *arguments[i]), "a body's input has another type or rank");
       }
-      for (std::size_t i = 0; i < body->outputs.size(); ++i) {
-        expect(alike((*body)[body->outputs[i].id], branch ? first[first.outputs[i].id] : *arguments[i]),
+      for (std::size_t i = stacked; i < outputs; ++i) {
+        expect(alike((*body)[body->outputs[i].id], branch ? first[first.outputs[i].id] : *arguments[i - stacked]),
                "a result changes its type or rank");
       }
     }
-    std::size_t dimensions = 0;
+    std::size_t dimensions = counts + stacked;
     for (const Port& output : first.outputs) dimensions += first[output.id].shape.size();
     expect(node_.exprs.size() == dimensions, "wrong number of result sizes");
+    if (control.is_counted) counted_loop();
+  }
+
+  void counted_loop() const {
+    const auto& control = node_.as<attr::Control>();
+    const Graph& body = *node_.bodies[0];
+    const Node& turn = body[body.inputs.back().id];
+    expect(turn.dtype == DType::i64 && turn.rank() == 0, "the turn is not an int64 scalar");
+    expect(control.symbols.empty(), "wrong attributes");
+    for (const Expr& size : node_.exprs) at_least_zero(size, "a size is negative");
+    for (std::int64_t i = 0; i < std::ssize(body.outputs); ++i) {
+      const Shape shape = result_shape(node_, i);
+      expect(i < control.stacked ? shape[0] == node_.exprs[0] : shape == in(i - control.stacked).shape, "sizes differ");
+    }
   }
 
   void plugin() const {

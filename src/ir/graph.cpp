@@ -72,9 +72,9 @@ Shape result_shape(const Node& node, std::int64_t position) {
   const auto rank = [&](std::int64_t result) -> std::int64_t {
     if (node.op == Op::plugin) return node.plugin->ranks[result];
     const Graph& body = *node.bodies[0];
-    return body[body.outputs[result].id].rank();
+    return body[body.outputs[result].id].rank() + (result < node.as<attr::Control>().stacked ? 1 : 0);
   };
-  auto first = node.exprs.begin();
+  auto first = node.exprs.begin() + (is_counted_loop(node) ? 1 : 0);
   for (std::int64_t i = 0; i < position; ++i) first += rank(i);
   return {first, first + rank(position)};
 }

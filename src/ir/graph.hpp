@@ -96,6 +96,8 @@ std::string to_string(const Graph& graph);
 /// Of a node that has results.
 Shape result_shape(const Node& node, std::int64_t position);
 
+inline bool is_counted_loop(const Node& node) { return node.op == Op::control && node.as<attr::Control>().is_counted; }
+
 /// Whether attention takes heads of this size.
 bool fits_attention(const Expr& head_size);
 

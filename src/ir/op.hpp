@@ -33,7 +33,7 @@ enum class Op : std::uint8_t {
   conv,        // x, filter; exprs: the padding before each spatial axis
   attention,   // q, k, v, and more as in ir/attention.hpp
   measure,     // x; exprs: its least and greatest value
-  control,     // arguments; bodies; exprs: its results' sizes
+  control,     // arguments; bodies; exprs: the number of turns if it is counted, and its results' sizes
   plugin,      // arguments; plugin; exprs: its results' sizes
   result,      // control or plugin
   softmax,     // x

@@ -252,24 +252,26 @@ Expr Builder::measure(Id x, std::string name, Bounds bounds) {
   return measured_[key] = symbol;
 }
 
-/// `candidates` lists, for each result, the nodes whose value it may take.
-std::vector<Id> Builder::add_control(Node node, const std::vector<std::vector<const Node*>>& candidates) {
-  for (const std::vector<const Node*>& sources : candidates) {
-    for (std::size_t axis = 0; axis < sources[0]->shape.size(); ++axis) {
-      const Expr& size = sources[0]->shape[axis];
-      const bool fixed = size.constant() && std::ranges::all_of(sources, [&](const Node* source) {
-                           return axis < source->shape.size() && source->shape[axis] == size;
-                         });
-      if (!fixed) node.as<attr::Control>().symbols.push_back(static_cast<std::int64_t>(graph_.symbols.size()));
-      node.exprs.push_back(fixed ? size : new_symbol(format("size{}", graph_.symbols.size())));
-    }
+/// Appends the sizes of a result that may take the value of any of `candidates`.
+void Builder::add_result_sizes(Node& node, const std::vector<const Node*>& candidates) {
+  for (std::size_t axis = 0; axis < candidates[0]->shape.size(); ++axis) {
+    const Expr& size = candidates[0]->shape[axis];
+    const bool fixed = size.constant() && std::ranges::all_of(candidates, [&](const Node* source) {
+                         return axis < source->shape.size() && source->shape[axis] == size;
+                       });
+    if (!fixed) node.as<attr::Control>().symbols.push_back(static_cast<std::int64_t>(graph_.symbols.size()));
+    node.exprs.push_back(fixed ? size : new_symbol(format("size{}", graph_.symbols.size())));
   }
+}
+
+std::vector<Id> Builder::add_control(Node node) {
   const Id control = add(std::move(node));
+  const Graph& body = *nodes_[control].bodies[0];
   std::vector<Id> results;
-  results.reserve(candidates.size());
-  for (std::int64_t i = 0; i < std::ssize(candidates); ++i) {
+  results.reserve(body.outputs.size());
+  for (std::int64_t i = 0; i < std::ssize(body.outputs); ++i) {
     results.push_back(add({.op = Op::result,
-                           .dtype = candidates[i][0]->dtype,
+                           .dtype = body[body.outputs[i].id].dtype,
                            .shape = result_shape(nodes_[control], i),
                            .inputs = {control},
                            .attributes = attr::Position{i}}));
@@ -281,30 +283,49 @@ std::vector<Id> Builder::branch(Id condition, std::vector<Id> arguments, Graph i
   if (if_true.outputs.size() != if_false.outputs.size()) reject("the two branches have different numbers of outputs");
   const auto first = std::make_shared<const Graph>(std::move(if_true));
   const auto second = std::make_shared<const Graph>(std::move(if_false));
-  std::vector<std::vector<const Node*>> candidates;
-  candidates.reserve(first->outputs.size());
-  for (std::size_t i = 0; i < first->outputs.size(); ++i) {
-    candidates.push_back({&(*first)[first->outputs[i].id], &(*second)[second->outputs[i].id]});
-  }
   arguments.insert(arguments.begin(), condition);
-  return add_control({.op = Op::control,
-                      .inputs = arguments,
-                      .attributes = attr::Control{.is_loop = false},
-                      .bodies = {first, second}},
-                     candidates);
+  Node node{.op = Op::control, .inputs = arguments, .attributes = attr::Control{}, .bodies = {first, second}};
+  for (std::size_t i = 0; i < first->outputs.size(); ++i)
+    add_result_sizes(node, {&(*first)[first->outputs[i].id], &(*second)[second->outputs[i].id]});
+  return add_control(std::move(node));
 }
 
-std::vector<Id> Builder::loop(std::vector<Id> arguments, Graph body) {
-  if (body.outputs.size() > arguments.size()) reject("a loop's body has more outputs than inputs");
+std::vector<Id> Builder::loop(std::vector<Id> arguments, Graph body, std::int64_t stacked) {
+  if (body.outputs.size() > stacked + arguments.size()) reject("a loop's body has more outputs than inputs");
   const auto shared = std::make_shared<const Graph>(std::move(body));
-  std::vector<std::vector<const Node*>> candidates;
-  candidates.reserve(shared->outputs.size());
-  for (std::size_t i = 0; i < shared->outputs.size(); ++i) {
-    candidates.push_back({&(*shared)[shared->outputs[i].id], &nodes_[arguments[i]]});
+  Node node{.op = Op::control,
+            .inputs = std::move(arguments),
+            .attributes = attr::Control{.is_loop = true, .stacked = stacked},
+            .bodies = {shared}};
+  for (std::int64_t i = 0; i < std::ssize(shared->outputs); ++i) {
+    const Node* output = &(*shared)[shared->outputs[i].id];
+    if (i >= stacked) {
+      add_result_sizes(node, {output, &nodes_[node.inputs[i - stacked]]});
+      continue;
+    }
+    node.as<attr::Control>().symbols.push_back(std::ssize(graph_.symbols));
+    node.exprs.push_back(new_symbol(format("size{}", graph_.symbols.size())));
+    add_result_sizes(node, {output});
   }
-  return add_control(
-      {.op = Op::control, .inputs = arguments, .attributes = attr::Control{.is_loop = true}, .bodies = {shared}},
-      candidates);
+  return add_control(std::move(node));
+}
+
+std::vector<Id> Builder::repeat(const Expr& count, std::vector<Id> arguments, Graph body,
+                                const std::vector<Shape>& slices) {
+  const std::size_t carried = body.outputs.size() - slices.size();
+  if (carried > arguments.size()) reject("a loop's body has more outputs than inputs");
+  std::vector<Expr> sizes{count};
+  for (const Shape& slice : slices) {
+    sizes.push_back(count);
+    sizes.insert(sizes.end(), slice.begin(), slice.end());
+  }
+  for (const Id start : std::span(arguments).first(carried))
+    sizes.insert(sizes.end(), shape(start).begin(), shape(start).end());
+  return add_control({.op = Op::control,
+                      .inputs = std::move(arguments),
+                      .attributes = attr::Control{.is_loop = true, .is_counted = true, .stacked = std::ssize(slices)},
+                      .exprs = std::move(sizes),
+                      .bodies = {std::make_shared<const Graph>(std::move(body))}});
 }
 
 Id Builder::softmax(Id x) { return add({.op = Op::softmax, .dtype = dtype(x), .shape = shape(x), .inputs = {x}}); }

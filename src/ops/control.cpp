@@ -1,6 +1,8 @@
 #include "ops/control.hpp"
 
 #include <algorithm>
+#include <limits>
+#include <span>
 #include <unordered_set>
 
 #include "base/errors.hpp"
@@ -65,77 +67,93 @@ bool find_varying(const Values& before, const Values& after, std::vector<std::ve
   return found;
 }
 
-/// How often a loop runs, if nothing but its limit can stop it.
-std::optional<Expr> trip_count(Value proceed, const OptionalValue& again, const OptionalValue& limit) {
-  if (!limit || known_integers(proceed) != Shape{1} || (again && known_integers(*again) != Shape{1}))
-    return std::nullopt;
-  const std::optional<Shape> known = known_integers(*limit);
-  return known ? std::optional(max(known->front(), 0)) : std::nullopt;
+/// How often a loop runs that nothing but its limit stops once it has started.
+Expr trip_count(Value proceed, Value limit, bool collects) {
+  // Only a tensor's axis needs a bound.
+  const Bounds bounds{0, collects ? kLargestSize : std::numeric_limits<std::int64_t>::max()};
+  const std::optional<Shape> known = known_integers(limit);
+  if (known && known_integers(proceed) == Shape{1}) return max(known->front(), 0);
+  return to_size(select(proceed, maximum(limit, 0), 0), "turns", bounds);
 }
 
-/// A pile is flat, so slices of different shapes would be cut at the wrong places whenever their total happens to fit.
-/// `carrier` holds the number of earlier slices and the shape of the last.
-void require_one_shape(const Body& body, Value slice, Value carrier) {
-  const Expr is_later = is_positive(carrier.size(1));
-  for (int axis = 0; axis < slice.rank(); ++axis) {
-    if (body.outside(slice.size(axis))) continue;
-    slice.builder().require_equal(is_later * slice.size(axis), is_later * carrier.size(2 + axis),
-                                  "the tensors that a loop collects differ in shape, which is not supported: pad them, "
-                                  "or join them with Concat in a carried tensor");
+/// The shapes of a body's tensors in the sizes around it, if they all have one.
+std::optional<std::vector<Shape>> outside_shapes(const Body& body, const Values& values) {
+  std::vector<Shape> shapes;
+  for (const Value value : values) {
+    Shape& shape = shapes.emplace_back();
+    for (const std::optional<Expr>& size : outside_sizes(body, value.shape())) {
+      if (!size) return std::nullopt;
+      shape.push_back(*size);
+    }
   }
+  return shapes;
+}
+
+Values followed_by(Values front, const Values& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+/// A loop whose body is built, but for what ends it.
+struct OpenLoop {
+  Body& body;
+  Value iteration;
+  Values state;
+  Step made;
+};
+
+Step close_counted(const OpenLoop& loop, Builder& outer, const Expr& count, const std::vector<Shape>& slices) {
+  ir::Graph graph = loop.body.finish(followed_by(loop.made.slices, loop.made.state), loop.state, loop.iteration);
+  Step result;
+  for (const ir::Id id : outer.repeat(count, ids_of(loop.body.arguments()), std::move(graph), slices))
+    (result.slices.size() < slices.size() ? result.slices : result.state).emplace_back(outer, id);
+  return result;
+}
+
+/// `count` is the number of turns, if that is known.
+Step close_conditional(const OpenLoop& loop, Value proceed, const OptionalValue& limit,
+                       const std::optional<Expr>& count) {
+  const auto& [body, iteration, state, made] = loop;
+  Builder& outer = proceed.builder();
+  const Value going = body.parameter(limit ? proceed & less(0, *limit) : proceed);
+  Value again = made.proceed ? reshape(*made.proceed, {}) : full(body.builder(), DType::boolean, {}, 1);
+  if (limit) again = again & less(iteration + 1, body.capture(*limit));
+
+  std::vector<std::vector<std::optional<Expr>>> known;
+  for (const Value slice : made.slices) {
+    known.push_back(outside_sizes(body, joined({0}, slice.shape())));
+    known.back()[0] = count;
+  }
+  for (const Value value : state) known.push_back(outside_sizes(body, value.shape()));
+  const std::size_t stacked = made.slices.size();
+  ir::Graph graph = body.finish(followed_by(followed_by(made.slices, {again, iteration + 1}), made.state),
+                                followed_by({going, iteration}, state));
+  const std::vector<ir::Id> results = outer.loop(ids_of(body.arguments()), std::move(graph), std::ssize(made.slices));
+  Step result;
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    const Value value(outer, results[i < stacked ? i : i + 2]);
+    (i < stacked ? result.slices : result.state).push_back(with_known_sizes(value, known[i]));
+  }
+  return result;
 }
 
 Step run_loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step) {
   Builder& outer = proceed.builder();
-  const Value zero = full(outer, DType::i64, {}, 0);
   std::vector<std::vector<bool>> varying;
   for (const Value value : state) varying.emplace_back(value.rank());
-  while (true) {
+  for (bool keeps_sizes = true;; keeps_sizes = false) {
     Body body(outer);
-    Builder& inner = body.builder();
-    Values carried{body.parameter(limit ? proceed & less(zero, *limit) : proceed), body.parameter(zero)};
-    for (std::size_t i = 0; i < state.size(); ++i) carried.push_back(body.parameter(state[i], varying[i]));
-    const Value iteration = carried[1];
-    const Values before(carried.begin() + 2, carried.end());
-    const Step made = step(body, iteration, before);
-    if (find_varying(before, made.state, varying)) continue;
+    OpenLoop loop{body, body.parameter(full(outer, DType::i64, {}, 0)), {}, {}};
+    for (std::size_t i = 0; i < state.size(); ++i) loop.state.push_back(body.parameter(state[i], varying[i]));
+    loop.made = step(body, loop.iteration, loop.state);
+    if (find_varying(loop.state, loop.made.state, varying)) continue;
 
-    Value again = made.proceed ? reshape(*made.proceed, {}) : full(inner, DType::boolean, {}, 1);
-    if (limit) again = again & less(iteration + 1, body.capture(*limit));
-    Values next{again, iteration + 1};
-    next.insert(next.end(), made.state.begin(), made.state.end());
-    // Slices pile up in a vector, as their shape may be known only inside. An empty tensor brings out the shape.
-    for (const Value slice : made.slices) {
-      Shape initial{0};
-      for (const Expr& size : slice.shape()) initial.push_back(body.outside(size).value_or(0));
-      std::vector<bool> free(initial.size() + 1, true);
-      free[0] = false;
-      const Value pile = body.parameter(full(outer, slice.dtype(), {0}, 0), {true});
-      const Value shape = body.parameter(size_carrier(outer, initial), free);
-      require_one_shape(body, slice, shape);
-      carried.insert(carried.end(), {pile, shape});
-      next.push_back(pile.sibling(inner.concat({pile.id(), reshape(slice, {-1}).id()}, 0)));
-      next.push_back(size_carrier(inner, joined({shape.size(1) + 1}, slice.shape())));
-    }
-
-    std::vector<std::vector<std::optional<Expr>>> known;
-    for (const Value value : before) known.push_back(outside_sizes(body, value.shape()));
-    for (const Value slice : made.slices) {
-      known.push_back(outside_sizes(body, slice.shape()));
-      known.back().insert(known.back().begin(), trip_count(proceed, made.proceed, limit));
-    }
-    ir::Graph graph = body.finish(next, carried);
-    const std::vector<ir::Id> results = outer.loop(ids_of(body.arguments()), std::move(graph));
-    Step result;
-    for (std::size_t i = 0; i < state.size(); ++i)
-      result.state.push_back(with_known_sizes({outer, results[2 + i]}, known[i]));
-    for (std::size_t i = 0; i < known.size() - state.size(); ++i) {
-      const std::size_t pile = 2 + state.size() + 2 * i;
-      const Value shape(outer, results[pile + 1]);
-      result.slices.push_back(
-          with_known_sizes(reshape({outer, results[pile]}, shape.sizes(1, shape.rank())), known[state.size() + i]));
-    }
-    return result;
+    if (!limit || (loop.made.proceed && known_integers(*loop.made.proceed) != Shape{1}))
+      return close_conditional(loop, proceed, limit, std::nullopt);
+    const Expr count = trip_count(proceed, *limit, !loop.made.slices.empty());
+    const std::optional<std::vector<Shape>> slices = outside_shapes(body, loop.made.slices);
+    return keeps_sizes && slices ? close_counted(loop, outer, count, *slices)
+                                 : close_conditional(loop, proceed, limit, count);
   }
 }
 
@@ -221,12 +239,14 @@ std::optional<Expr> Body::outside(const Expr& inner) const {
   return known ? std::optional(outer) : std::nullopt;
 }
 
-ir::Graph Body::finish(const Values& outputs, const Values& leading) {
+ir::Graph Body::finish(const Values& outputs, const Values& leading, const OptionalValue& turn) {
+  const auto position_of = [](Value input) { return input.node().as<ir::attr::Position>().index; };
   Ints order;
-  for (const Value input : leading) order.push_back(input.node().as<ir::attr::Position>().index);
+  for (const Value input : leading) order.push_back(position_of(input));
   for (std::int64_t position = 0; position < std::ssize(arguments_); ++position) {
     if (std::ranges::count(order, position) == 0) order.push_back(position);
   }
+  if (turn) std::ranges::stable_partition(order, [&](std::int64_t position) { return position != position_of(*turn); });
   for (std::size_t i = 0; i < outputs.size(); ++i) inner_.output(format("result{}", i), outputs[i].id());
   ir::Graph graph = std::move(inner_).finish();
   const std::vector<ir::Port> ports = graph.inputs;
@@ -236,6 +256,7 @@ ir::Graph Body::finish(const Values& outputs, const Values& leading) {
     graph.nodes[graph.inputs[i].id].as<ir::attr::Position>().index = i;
     arguments_[i] = arguments[order[i]];
   }
+  if (turn) arguments_.pop_back();
   return graph;
 }
 

@@ -32,8 +32,9 @@ class Body {
   Value argument(Value outer);
   /// What the inputs get, in their order.
   [[nodiscard]] const Values& arguments() const { return arguments_; }
-  /// The graph with these outputs. The inputs in `leading` move to the front, in `arguments` too.
-  ir::Graph finish(const Values& outputs, const Values& leading = {});
+  /// The graph with these outputs. The inputs in `leading` move to the front, in `arguments` too. The input `turn`
+  /// moves to the end, and loses its argument.
+  ir::Graph finish(const Values& outputs, const Values& leading = {}, const OptionalValue& turn = {});
 
  private:
   Expr symbol_for(const Expr& outer);
@@ -69,7 +70,7 @@ using StepBuilder = std::function<Step(Body&, Value iteration, const Values& sta
 
 /// Runs at most `limit` iterations, if given, and none unless the bool `proceed` holds.
 Step loop(Value proceed, const OptionalValue& limit, const Values& state, const StepBuilder& step);
-/// Runs exactly `count` iterations.
+/// Runs exactly `count` iterations. Unless they change sizes or find some, the host waits for none of them.
 Step repeat(Builder& builder, const Expr& count, const Values& state, const StepBuilder& step);
 
 }  // namespace isobit::ops

@@ -1,4 +1,4 @@
-// One direction of a recurrent layer, as a loop over time.
+// A recurrent layer, as one loop over time for all its directions.
 #pragma once
 
 #include <functional>
@@ -11,17 +11,18 @@ using Activation = std::function<Value(Value)>;
 
 struct RecurrentLayer {
   Value input;                                // [time, batch, features]
-  Value input_weights;                        // [gates * size, features]
-  Value hidden_weights;                       // [gates * size, size]
-  OptionalValue input_bias{}, hidden_bias{};  // [gates * size]
-  OptionalValue hidden{};                     // [batch, size]; zeros by default
+  Value input_weights;                        // [directions, gates * size, features]
+  Value hidden_weights;                       // [directions, gates * size, size]
+  OptionalValue input_bias{}, hidden_bias{};  // [directions, gates * size]
+  OptionalValue hidden{};                     // [directions, batch, size]; zeros by default
   /// Per sample. Past its length, a sample's state stays and its output is zero.
   OptionalValue lengths{};
-  bool reverse = false;
+  /// By direction, whether it starts at the end.
+  std::vector<bool> reversed{false};
 };
 
 struct Recurrence {
-  Value outputs;  // [time, batch, size]
+  Value outputs;  // [time, directions, batch, size]
   Values state;   // the last hidden state, and an LSTM's last cell
 };
 
@@ -38,8 +39,8 @@ Recurrence gru(const RecurrentLayer& layer, const GruCell& cell);
 /// The gates are ordered input, output, forget, candidate.
 struct LstmCell {
   Activation gate, candidate, output;
-  OptionalValue cell{};       // [batch, size]; zeros by default
-  OptionalValue peepholes{};  // [3 * size]
+  OptionalValue cell{};       // [directions, batch, size]; zeros by default
+  OptionalValue peepholes{};  // [directions, 3 * size]
   /// The forget gate is 1 minus the input gate.
   bool coupled = false;
 };

@@ -42,6 +42,16 @@ Array cast_from_integer(const Array& x, DType dtype) {
   return result;
 }
 
+Array stack(Arrays slices) {
+  Ints shape = slices[0].shape;
+  if (std::ranges::count(slices, shape, &Array::shape) != std::ssize(slices))
+    fail("the tensors that a loop collects differ in shape. Pad them, or join them with Concat in a carried tensor.");
+  shape.insert(shape.begin(), 1);
+  for (Array& slice : slices) slice = reshaped(slice, shape);
+  shape[0] = std::ssize(slices);
+  return concat(slices, 0, shape);
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const ir::Graph& graph, Rounding rounding, Step step)
@@ -138,16 +148,36 @@ void Interpreter::measure(const Node& node, std::int64_t value) {
   check_requirements();
 }
 
+Arrays Interpreter::loop(const Node& node, Arrays arguments) const {
+  const auto& control = node.as<ir::attr::Control>();
+  const ir::Graph& body = *node.bodies[0];
+  const std::int64_t count = control.is_counted ? node.exprs[0].evaluate(symbols_) : 0;
+  if (control.is_counted) arguments.emplace_back();
+  std::vector<Arrays> slices(control.stacked);
+  for (std::int64_t turn = 0; control.is_counted ? turn < count : *arguments[0].cells != 0; ++turn) {
+    if (control.is_counted) arguments.back() = Array::filled(DType::i64, {}, turn);
+    const Arrays outputs = Interpreter(body, rounding_, step_).run(arguments);
+    for (std::int64_t i = 0; i < control.stacked; ++i) slices[i].push_back(outputs[i]);
+    std::copy(outputs.begin() + control.stacked, outputs.end(), arguments.begin());
+  }
+  Arrays results;
+  for (std::int64_t i = 0; i < control.stacked; ++i) {
+    Ints sizes;
+    for (const Expr& size : result_shape(node, i))
+      sizes.push_back(control.is_counted ? size.evaluate(symbols_) : size.constant().value_or(0));
+    results.push_back(slices[i].empty() ? Array::allocate(body[body.outputs[i].id].dtype, sizes) : stack(slices[i]));
+  }
+  results.insert(results.end(), arguments.begin(), arguments.begin() + (std::ssize(body.outputs) - control.stacked));
+  return results;
+}
+
 Arrays Interpreter::control(const Node& node, Arrays arguments) {
   Arrays results;
   if (!node.as<ir::attr::Control>().is_loop) {
     const ir::Graph& body = *node.bodies[*arguments[0].cells != 0 ? 0 : 1];
     results = Interpreter(body, rounding_, step_).run({arguments.begin() + 1, arguments.end()});
   } else {
-    const ir::Graph& body = *node.bodies[0];
-    while (*arguments[0].cells != 0)
-      std::ranges::move(Interpreter(body, rounding_, step_).run(arguments), arguments.begin());
-    results.assign(arguments.begin(), arguments.begin() + std::ssize(body.outputs));
+    results = loop(node, std::move(arguments));
   }
   for (std::int64_t i = 0; i < std::ssize(results); ++i) {
     invariant(define(result_shape(node, i), results[i].shape), "a body's result has another shape than its node's");

@@ -48,6 +48,7 @@ class Interpreter {
   void bind(const ir::Port& port, const Array& value);
   void check_requirements();
   void measure(const ir::Node& node, std::int64_t value);
+  [[nodiscard]] Arrays loop(const ir::Node& node, Arrays arguments) const;
   Arrays control(const ir::Node& node, Arrays arguments);
 
   const ir::Graph* graph_;

@@ -17,6 +17,15 @@ struct Stretch {
   std::span<void* const> buffers;
   std::span<const std::int64_t> symbols;
   Stream stream;
+  /// It runs this often, and `buffers` and `symbols` hold one table after the other, one for each turn.
+  std::int64_t turns = 1;
+  /// A long loop comes in several stretches. This numbers them.
+  std::int64_t part = 0;
+
+  [[nodiscard]] Stretch turn(std::int64_t number) const {
+    const auto table = [&](auto all) { return all.subspan(all.size() / turns * number, all.size() / turns); };
+    return {first, end, table(buffers), table(symbols), stream};
+  }
 };
 
 /// Runs a plan's kernels for one thread at a time.
@@ -24,7 +33,7 @@ class Launcher {
  public:
   virtual ~Launcher() = default;
   virtual void launch(const Stretch& stretch) = 0;
-  /// Runs the stretch, perhaps many times, and returns the milliseconds of each kernel.
+  /// Runs a stretch of one turn, perhaps many times, and returns the milliseconds of each kernel.
   virtual std::vector<double> profile(const Stretch& stretch) = 0;
 };
 

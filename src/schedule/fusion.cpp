@@ -34,10 +34,13 @@ struct Readers {
 
 class Fuser {
  public:
-  Fuser(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits, std::optional<std::uint64_t> seed)
+  Fuser(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits, const Turns& turns,
+        std::optional<std::uint64_t> seed)
       : graph_(graph),
         layouts_(layouts),
         traits_(traits),
+        turns_(turns),
+        varies_(turns.varying_nodes(graph)),
         seed_(seed),
         readers_(graph.nodes.size()),
         placements_(graph.nodes.size()) {}
@@ -48,14 +51,11 @@ class Fuser {
     barrier_ = 0;
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const Id id = graph_.outputs[port].id;
-      if (graph_[id].op == Op::result && graph_[graph_[id].inputs[0]].op == Op::plugin && placements_[id].port < 0) {
+      if (is_placed_result(graph_, id) && placements_[id].port < 0 && !turns_.stacks(port)) {
         placements_[id].port = port;
         continue;
       }
-      add_store({.value = id,
-                 .index = {},
-                 .layout = dense_layout(graph_[id].shape, row_major(graph_[id].rank())),
-                 .port = port});
+      add_store({.value = id, .index = {}, .layout = turns_.output_layout(port, graph_[id].shape), .port = port});
     }
     return {std::move(groups_), std::move(placements_)};
   }
@@ -205,7 +205,7 @@ class Fuser {
   bool join(Id id) {
     const Node& node = graph_[id];
     const int group = placements_[id].ready;
-    if (!is_open(group) || is_cut(id)) return false;
+    if (!is_open(group) || is_cut(id) || varies_[id] != varies_[groups_[group].root]) return false;
     const Index* index = nullptr;
     bool narrows = false;
     for (const Id input : node.inputs) {
@@ -302,6 +302,8 @@ class Fuser {
   const ir::Graph& graph_;
   Layouts<ir::Graph>& layouts_;
   const Traits& traits_;
+  const Turns& turns_;
+  std::vector<bool> varies_;
   std::optional<std::uint64_t> seed_;
   std::vector<Readers> readers_;
   std::vector<Placement> placements_;
@@ -311,9 +313,9 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits,
+Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits, const Turns& turns,
             std::optional<std::uint64_t> seed) {
-  return Fuser(graph, layouts, traits, seed).run();
+  return Fuser(graph, layouts, traits, turns, seed).run();
 }
 
 }  // namespace isobit::schedule

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "schedule/bodies.hpp"
 #include "schedule/indexing.hpp"
 #include "schedule/plan.hpp"
 #include "schedule/traits.hpp"
@@ -46,7 +47,7 @@ struct Placement {
   int ready = -1;
   /// Roughly the instructions that a reader spends on one element.
   std::int64_t cost = 1;
-  /// The output of the graph into which a plugin writes it; or -1.
+  /// The output of the graph into which a plugin or a counted loop writes it; or -1.
   int port = -1;
 };
 
@@ -57,7 +58,7 @@ struct Fusion {
 };
 
 /// With a seed, some maps that could join a group do not.
-Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits,
+Fusion fuse(const ir::Graph& graph, Layouts<ir::Graph>& layouts, const Traits& traits, const Turns& turns,
             std::optional<std::uint64_t> seed);
 
 }  // namespace isobit::schedule

@@ -19,10 +19,12 @@ using Kind = Kernel::Kind;
 
 class Lowerer {
  public:
-  Lowerer(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion,
-          const std::function<Plan(const ir::Graph&)>& plan_body)
+  Lowerer(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion, const Turns& turns,
+          const BodyPlanner& plan_body)
       : graph_(graph),
         layouts_(layouts),
+        turns_(turns),
+        varies_(turns.varying_nodes(graph)),
         plan_body_(plan_body),
         fusion_(std::move(fusion)),
         buffers_(graph.nodes.size(), -1) {}
@@ -31,14 +33,17 @@ class Lowerer {
     plan_.symbols = graph_.symbols;
     plan_.requirements = graph_.requirements;
     plan_.origins = graph_.origins;
+    plan_.turn = turns_.symbol;
     for (const ir::Port& port : graph_.inputs)
       plan_.inputs.push_back({port.name, graph_[port.id].dtype, graph_[port.id].shape, buffer_of(port.id)});
     for (const ir::Port& port : graph_.outputs) {
       const Node& node = graph_[port.id];
       const auto position = static_cast<int>(plan_.outputs.size());
       plan_.outputs.push_back({port.name, node.dtype, node.shape, static_cast<int>(plan_.buffers.size())});
-      plan_.buffers.push_back(
-          {.kind = Buffer::Kind::output, .dtype = node.dtype, .elements = product(node.shape), .port = position});
+      plan_.buffers.push_back({.kind = Buffer::Kind::output,
+                               .dtype = node.dtype,
+                               .elements = turns_.output_layout(position, node.shape).elements,
+                               .port = position});
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       if (graph_[id].op == Op::result) results_.emplace(graph_[id].inputs[0], id);
@@ -46,11 +51,14 @@ class Lowerer {
     // Backwards, so that a group knows by its turn which of its tensors the others read.
     for (int group = static_cast<int>(fusion_.groups.size()) - 1; group >= 0; --group) lower_group(group);
     std::ranges::reverse(plan_.kernels);
+    move_invariants_first(plan_, {kernel_varies_.rbegin(), kernel_varies_.rend()});
     for (int step = 0; step < std::ssize(plan_.kernels); ++step) {
       for (const int id : plan_.kernels[step].buffers) {
         Buffer& buffer = plan_.buffers[id];
         if (buffer.first < 0) buffer.first = step;
-        buffer.last = step;
+        // The next turn reads again what an invariant kernel leaves for the others.
+        const bool lasts = buffer.first < plan_.invariant_kernels && step >= plan_.invariant_kernels;
+        buffer.last = lasts ? static_cast<int>(plan_.kernels.size()) - 1 : step;
       }
     }
     return std::move(plan_);
@@ -65,7 +73,7 @@ class Lowerer {
     const Layout layout = layouts_.of(id);
     Buffer buffer{.kind = Buffer::Kind::temporary, .dtype = node.dtype, .elements = layout.elements, .data = node.data};
     if (node.op == Op::constant) buffer.kind = Buffer::Kind::constant;
-    if (node.op == Op::input || (node.op == Op::result && graph_[node.inputs[0]].op == Op::control)) {
+    if (node.op == Op::input || (node.op == Op::result && !is_placed_result(graph_, id))) {
       buffer.kind = node.op == Op::input ? Buffer::Kind::input : Buffer::Kind::result;
       buffer.port = static_cast<int>(node.as<ir::attr::Position>().index);
     }
@@ -144,20 +152,30 @@ class Lowerer {
     attention.bias = std::make_shared<const Kernel>(std::move(bias));
   }
 
-  /// A plugin writes all its results, also those that nobody reads.
-  void add_plugin_results(Kernel& kernel, Id id) {
-    const Node& node = graph_[id];
-    std::vector<int> buffers(node.plugin->types.size(), -1);
+  int add_temporary(DType dtype, const Shape& shape) {
+    plan_.buffers.push_back({.kind = Buffer::Kind::temporary, .dtype = dtype, .elements = product(shape)});
+    return static_cast<int>(plan_.buffers.size()) - 1;
+  }
+
+  /// A plugin or a counted loop writes all its results, also those that nobody reads.
+  void add_all_results(Kernel& kernel, Id id, const std::vector<DType>& types) {
+    std::vector<int> buffers(types.size(), -1);
     for (auto [result, end] = results_.equal_range(id); result != end; ++result)
       buffers[graph_[result->second].as<ir::attr::Position>().index] = buffer_of(result->second);
     for (int position = 0; position < std::ssize(buffers); ++position) {
-      if (buffers[position] >= 0) continue;
-      buffers[position] = static_cast<int>(plan_.buffers.size());
-      plan_.buffers.push_back({.kind = Buffer::Kind::temporary,
-                               .dtype = node.plugin->types[position],
-                               .elements = product(ir::result_shape(node, position))});
+      if (buffers[position] < 0)
+        buffers[position] = add_temporary(types[position], ir::result_shape(graph_[id], position));
     }
     kernel.buffers.insert(kernel.buffers.end(), buffers.begin(), buffers.end());
+  }
+
+  void add_results_and_spares(Kernel& kernel, Id id) {
+    const Control& loop = kernel.as<Control>();
+    std::vector<DType> types;
+    for (const PortPlan& output : loop.bodies[0]->outputs) types.push_back(output.dtype);
+    add_all_results(kernel, id, types);
+    for (std::size_t i = loop.stacked; i < types.size(); ++i)
+      kernel.buffers.push_back(add_temporary(types[i], loop.result_shapes[i]));
   }
 
   void describe_host_step(Kernel& kernel, Id id) {
@@ -174,12 +192,16 @@ class Lowerer {
       results[position] = ir::result_shape(node, position);
     if (node.plugin) {
       kernel.work = PluginStep{node.plugin, arguments, results};
-      return add_plugin_results(kernel, id);
+      return add_all_results(kernel, id, node.plugin->types);
     }
     const auto& attributes = node.as<ir::attr::Control>();
-    Control control{attributes.is_loop, arguments, results, attributes.symbols, {}};
-    for (const auto& body : node.bodies) control.bodies.push_back(std::make_shared<const Plan>(plan_body_(*body)));
+    Control control{attributes.is_loop, arguments, results,
+                    attributes.symbols, {},        static_cast<std::size_t>(attributes.stacked)};
+    if (attributes.is_counted) control.count = node.exprs[0];
+    for (const auto& body : node.bodies)
+      control.bodies.push_back(std::make_shared<const Plan>(plan_body_(node, *body)));
     kernel.work = std::move(control);
+    if (attributes.is_counted) return add_results_and_spares(kernel, id);
     for (auto [result, end] = results_.equal_range(id); result != end; ++result)
       kernel.buffers.push_back(buffer_of(result->second));
   }
@@ -227,11 +249,16 @@ class Lowerer {
     std::ranges::sort(kernel.origins);
     kernel.origins.erase(std::ranges::unique(kernel.origins).begin(), kernel.origins.end());
     plan_.kernels.push_back(std::move(kernel));
+    const auto varies = [&](const Store& store) { return store.port >= 0 || varies_[store.value]; };
+    kernel_varies_.push_back(varies_[group.root] || std::ranges::any_of(group.stores, varies));
   }
 
   const ir::Graph& graph_;
   Layouts<ir::Graph>& layouts_;
-  const std::function<Plan(const ir::Graph&)>& plan_body_;
+  const Turns& turns_;
+  /// From turn to turn: by node, and by kernel in the order of lowering.
+  std::vector<bool> varies_, kernel_varies_;
+  const BodyPlanner& plan_body_;
   Fusion fusion_;
   std::vector<int> buffers_;
   std::multimap<Id, Id> results_;
@@ -240,9 +267,9 @@ class Lowerer {
 
 }  // namespace
 
-Plan lower(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion,
-           const std::function<Plan(const ir::Graph&)>& plan_body) {
-  return Lowerer(graph, layouts, std::move(fusion), plan_body).run();
+Plan lower(const ir::Graph& graph, Layouts<ir::Graph>& layouts, Fusion fusion, const Turns& turns,
+           const BodyPlanner& plan_body) {
+  return Lowerer(graph, layouts, std::move(fusion), turns, plan_body).run();
 }
 
 }  // namespace isobit::schedule

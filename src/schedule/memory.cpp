@@ -87,6 +87,7 @@ MemoryPlan place_largest_first(const Plan& plan, std::vector<MemoryPlan::Entry> 
 MemoryPlan with_lender(const Plan& plan, int first, int end, const Bytes& available) {
   constexpr std::int64_t kLeastLent = 1 << 20;
   MemoryPlan memory;
+  if (plan.turn >= 0) return memory;  // An output may hold the slices of earlier turns.
   for (const PortPlan& output : plan.outputs) {
     const Buffer& buffer = plan.buffers[output.buffer];
     if (buffer.first < first || buffer.first >= end) continue;

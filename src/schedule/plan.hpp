@@ -131,13 +131,18 @@ struct Measure {
 
 struct Plan;
 
-/// A branch or a loop. Buffers: the arguments, then the results that are read.
+/// A branch or a loop. Buffers: the arguments, then the results that are read. A counted loop has all its results, and
+/// then a spare for each carried one: a turn reads one of the two and writes the other.
 struct Control {
   bool is_loop;
   std::vector<Shape> argument_shapes, result_shapes;
   /// Those in `result_shapes` that it finds.
   Ints symbols;
   std::vector<std::shared_ptr<const Plan>> bodies;
+  /// This many of a loop's results, the first ones, hold the body's outputs of all turns.
+  std::size_t stacked = 0;
+  /// The turns of a counted loop, which reads no condition and finds no size.
+  std::optional<Expr> count{};
 };
 
 /// Buffers: the arguments, then all the results.
@@ -186,6 +191,10 @@ struct Kernel {
 
 std::string_view name_of(Kernel::Kind kind);
 
+/// The host waits for such a step's condition or size, and can lay out memory only up to it until then.
+inline bool finds_sizes(const Kernel& kernel) {
+  return kernel.is<Measure>() || (kernel.is<Control>() && !kernel.as<Control>().count);
+}
 /// The symbols whose values a host step finds.
 Ints symbols_defined_by(const Kernel& kernel);
 /// Of a control step or a plugin; none for other kernels.
@@ -205,6 +214,11 @@ struct Plan {
   std::vector<std::string> symbols;
   std::vector<ir::Requirement> requirements;
   std::vector<ir::Origin> origins;
+  /// Of a counted loop's body: the symbol that numbers the turn, or else -1. No size depends on it. A stacked output's
+  /// buffer is that of all turns, and each writes its own slice.
+  int turn = -1;
+  /// Of a loop's body: this many kernels, the first ones, give the same in each turn that has the same sizes.
+  int invariant_kernels = 0;
 };
 
 /// The buffers, and each kernel with its program.

@@ -32,6 +32,8 @@ std::string kernel_text(const Plan& plan, const Kernel& kernel) {
   std::string text = format("{} {} on {}", name_of(kernel.kind()), to_string(kernel.extents, plan.symbols),
                             join(kernel.buffers, " ", [](int buffer) { return format("b{}", buffer); }));
   if (kernel.is<PluginStep>()) text += " calls " + kernel.as<PluginStep>().call->name;
+  if (kernel.is<Control>() && kernel.as<Control>().count)
+    text += format(" for {} turns", to_string(*kernel.as<Control>().count, plan.symbols));
   text += '\n';
   for (std::size_t i = 0; i < kernel.program.size(); ++i)
     text += format("  %{} = {}\n", i, instruction_text(plan, kernel, kernel.program[i]));
@@ -50,7 +52,10 @@ std::string to_string(const Plan& plan) {
     text += format("b{} = {} : {} [{}]\n", id, kKinds.at(static_cast<std::size_t>(buffer.kind)), name_of(buffer.dtype),
                    to_string(buffer.elements, plan.symbols));
   }
-  for (const Kernel& kernel : plan.kernels) text += kernel_text(plan, kernel);
+  for (int step = 0; step < std::ssize(plan.kernels); ++step) {
+    if (step != 0 && step == plan.invariant_kernels) text += "in each turn:\n";
+    text += kernel_text(plan, plan.kernels[step]);
+  }
   return text;
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "canonical/passes.hpp"
+#include "schedule/carried_casts.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/repeats.hpp"
@@ -28,9 +29,7 @@ ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
   });
 }
 
-}  // namespace
-
-Plan make_plan(ir::Graph graph, const Options& options, const Dump& dump) {
+Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, const Dump& dump) {
   using ir::Graph;
   const auto& [traits, seed, evaluate] = options;
   const bool folds = static_cast<bool>(evaluate);
@@ -45,6 +44,7 @@ Plan make_plan(ir::Graph graph, const Options& options, const Dump& dump) {
                          {
                              {"repeats", repeats, folds},
                              {"siblings", merge_sibling_products, merges},
+                             {"carried_casts", carry_casts},
                              {"scramble", scramble, seed.has_value()},
                              {"untangle", untangle_views},
                              {"operands", operands},
@@ -52,10 +52,19 @@ Plan make_plan(ir::Graph graph, const Options& options, const Dump& dump) {
                          },
                          dump);
   Layouts layouts(graph);
-  Plan plan = lower(graph, layouts, fuse(graph, layouts, traits, seed),
-                    [&](const Graph& body) { return make_plan(body, options); });
+  const auto plan_body = [&](const ir::Node& control, const Graph& body) {
+    Body ready = specialise_body(graph, control, body, options.evaluate);
+    return plan_graph(std::move(ready.graph), ready.turns, options, {});
+  };
+  Plan plan = lower(graph, layouts, fuse(graph, layouts, traits, turns, seed), turns, plan_body);
   if (dump.is_enabled()) dump.write("plan.txt", to_string(plan));
   return plan;
+}
+
+}  // namespace
+
+Plan make_plan(ir::Graph graph, const Options& options, const Dump& dump) {
+  return plan_graph(std::move(graph), {}, options, dump);
 }
 
 }  // namespace isobit::schedule

@@ -24,6 +24,12 @@ class Activations {
         limit_(c.real("clip", ops::kInfinity)),
         named_(!names_.empty()) {}
 
+  /// If so, the first direction's serve both.
+  [[nodiscard]] bool are_alike_in_both_directions() const {
+    const auto middle = names_.begin() + std::ssize(names_) / 2;
+    return alphas_.empty() && betas_.empty() && std::equal(names_.begin(), middle, middle, names_.end());
+  }
+
   /// The next one, applied after the node's clip.
   Activation next(std::string_view usual) {
     if (limit_ == ops::kInfinity) return next_unclipped(usual);
@@ -65,19 +71,20 @@ class Activations {
   bool named_;
 };
 
-/// One direction's part of a node's inputs.
-struct Direction {
+/// The part of a node's inputs that some of its directions take.
+struct Directions {
   const Call& call;
-  int index;
+  std::int64_t first, count;
   bool batch_first;
 
+  [[nodiscard]] Value part(Value x, int axis = 0) const { return narrow(move_axis(x, axis, 0), 0, first, count); }
   [[nodiscard]] OptionalValue parameter(std::size_t position, int axis = 0) const {
-    return call.has_input(position) ? OptionalValue(pick(call.input(position), axis, index)) : std::nullopt;
+    return call.has_input(position) ? OptionalValue(part(call.input(position), axis)) : std::nullopt;
   }
   [[nodiscard]] OptionalValue state(std::size_t position) const { return parameter(position, batch_first ? 1 : 0); }
 };
 
-using Cell = ops::Recurrence (*)(const ops::RecurrentLayer&, const Direction&, Activations&);
+using Cell = ops::Recurrence (*)(const ops::RecurrentLayer&, const Directions&, Activations&);
 
 template <Cell Run>
 Values recurrent(const Call& c) {
@@ -88,53 +95,54 @@ Values recurrent(const Call& c) {
   c.builder().require_equal(c.input(1).size(0), std::ssize(reversed),
                             "the number of directions in the weights does not fit the attribute 'direction'");
   Activations activations(c);
+  const std::int64_t together = activations.are_alike_in_both_directions() ? std::ssize(reversed) : 1;
   std::vector<Values> parts;
-  for (int index = 0; index < std::ssize(reversed); ++index) {
-    const Direction direction{c, index, batch_first};
+  for (std::int64_t first = 0; first < std::ssize(reversed); first += together) {
+    const Directions directions{c, first, together, batch_first};
     ops::RecurrentLayer layer{.input = move_axis(c.input(0), batch_first ? 1 : 0, 0),
-                              .input_weights = pick(c.input(1), 0, index),
-                              .hidden_weights = pick(c.input(2), 0, index),
-                              .hidden = direction.state(5),
+                              .input_weights = directions.part(c.input(1)),
+                              .hidden_weights = directions.part(c.input(2)),
+                              .hidden = directions.state(5),
                               .lengths = c.optional_input(4),
-                              .reverse = reversed[index]};
-    if (const OptionalValue biases = direction.parameter(3)) {
-      const Values halves = split_evenly(*biases, 0, 2);
+                              .reversed = {reversed.begin() + first, reversed.begin() + first + together}};
+    if (const OptionalValue biases = directions.parameter(3)) {
+      const Values halves = split_evenly(*biases, 1, 2);
       layer.input_bias = halves[0];
       layer.hidden_bias = halves[1];
     }
-    const ops::Recurrence made = Run(layer, direction, activations);
+    const ops::Recurrence made = Run(layer, directions, activations);
     parts.resize(1 + made.state.size());
     parts[0].push_back(made.outputs);
     for (std::size_t i = 0; i < made.state.size(); ++i) parts[1 + i].push_back(made.state[i]);
   }
   Values outputs;
   for (const Values& directions : parts) {
-    const Value both = stack(directions, -3);
+    const Value both = concat(directions, -3);
     outputs.push_back(batch_first ? move_axis(both, -2, 0) : both);
   }
   return outputs;
 }
 
-ops::Recurrence rnn(const ops::RecurrentLayer& layer, const Direction& /*direction*/, Activations& activations) {
+ops::Recurrence rnn(const ops::RecurrentLayer& layer, const Directions& /*directions*/, Activations& activations) {
   return ops::rnn(layer, activations.next("Tanh"));
 }
 
-ops::Recurrence gru(const ops::RecurrentLayer& layer, const Direction& direction, Activations& activations) {
+ops::Recurrence gru(const ops::RecurrentLayer& layer, const Directions& directions, Activations& activations) {
   return ops::gru(layer,
-                  {activations.next("Sigmoid"), activations.next("Tanh"), direction.call.flag("linear_before_reset")});
+                  {activations.next("Sigmoid"), activations.next("Tanh"), directions.call.flag("linear_before_reset")});
 }
 
-ops::Recurrence lstm(const ops::RecurrentLayer& layer, const Direction& direction, Activations& activations) {
+ops::Recurrence lstm(const ops::RecurrentLayer& layer, const Directions& directions, Activations& activations) {
   return ops::lstm(layer, {activations.next("Sigmoid"), activations.next("Tanh"), activations.next_unclipped("Tanh"),
-                           direction.state(6), direction.parameter(7), direction.call.flag("input_forget")});
+                           directions.state(6), directions.parameter(7), directions.call.flag("input_forget")});
 }
 
 }  // namespace
 
 void add_recurrent(OperatorTable& table) {
-  table.add("GRU", recurrent<gru>, "A loop over time.");
-  table.add("LSTM", recurrent<lstm>, "A loop over time.");
-  table.add("RNN", recurrent<rnn>, "A loop over time.");
+  table.add("GRU", recurrent<gru>, "One loop over time for both directions, unless their activations differ.");
+  table.add("LSTM", recurrent<lstm>, "One loop over time for both directions, unless their activations differ.");
+  table.add("RNN", recurrent<rnn>, "One loop over time for both directions, unless their activations differ.");
 }
 
 }  // namespace isobit::onnx

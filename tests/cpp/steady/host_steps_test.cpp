@@ -8,6 +8,7 @@
 #include "engine/build.hpp"
 #include "ir/plugin.hpp"
 #include "isobit/plugin.h"
+#include "ops/control.hpp"
 
 namespace isobit {
 namespace {
@@ -78,6 +79,42 @@ TEST(HostSteps, LoopsBranchesSizesAndPluginsAllocateNothing) {
     so_far = allocations_so_far();
   }
   EXPECT_GT(allocations[0], 0);
+  EXPECT_EQ(allocations[2], allocations[0]);
+}
+
+/// y = 2 * (0 + 1 + … + (turns - 1)), from the slices of a counted loop and of one with a condition.
+ir::Model collecting(const ir::ReadOptions& /*options*/) {
+  ir::Builder b;
+  const ops::Value turns(b, b.input("turns", DType::i64, {}));
+  const auto collect = [&](const ops::OptionalValue& stop) {
+    const auto step = [&](ops::Body& body, ops::Value turn, const ops::Values& state) {
+      return ops::Step{.state = {state[0] + 1},
+                       .slices = {state[0]},
+                       .proceed = stop ? ops::OptionalValue(less(turn, body.capture(*stop))) : std::nullopt};
+    };
+    return ops::loop(ops::full(b, DType::boolean, {}, 1), turns, {ops::full(b, DType::i64, {}, 0)}, step)
+        .slices[0]
+        .id();
+  };
+  b.output("y", b.reduce(Fn::add, b.concat({collect(std::nullopt), collect(turns)}, 0), {0}));
+  return {std::move(b).finish(), 1};
+}
+
+TEST(HostSteps, CollectingLoopsAllocateNothing) {
+  Context context = engine::build(collecting, {.target = "cpu", .use_cache = false, .threads = 1}).create_context();
+  std::int64_t turns = 0;
+  std::int64_t y = 0;
+  context.bind("turns", {.data = &turns, .dtype = DType::i64});
+  context.bind("y", {.data = &y, .dtype = DType::i64, .shape = {1}});
+  std::array<std::int64_t, 3> allocations{};
+  for (std::int64_t& so_far : allocations) {
+    for (const std::int64_t given : {2, 0, 900, 1, 40}) {
+      turns = given;
+      context.enqueue();
+      EXPECT_EQ(y, turns * (turns - 1));
+    }
+    so_far = allocations_so_far();
+  }
   EXPECT_EQ(allocations[2], allocations[0]);
 }
 

@@ -169,6 +169,26 @@ def test_a_graph_that_lacks_kernels_is_made_again_once(result_of):
     assert result_of(COUNTS + script, shapes=batches((0, 1, 8))) | {"updates": 0} == NOTHING
 
 
+def of_a_loop():
+    g = graphs.Graph()
+    weights = g.weights(1, 8, 2)
+    return g.model(y=g.LSTM(g.Unsqueeze(g.input("x", ["n", 2]), [1]), weights, weights, hidden_size=2))
+
+
+def test_a_counted_loop_is_a_few_graphs_that_serve_other_lengths_too(result_of):
+    script = """
+cost_of([300, 300])
+before = driver.graphs_launched()
+result = [cost_of([300]), driver.graphs_launched() - before, cost_of([257, 260]), cost_of([300] * 2)]
+"""
+    same, graphs_in_a_run, shorter, again = result_of(COUNTS + script, of_a_loop, shapes=batches((1, 8, 300)))
+    assert same == NOTHING
+    # One before the loop, and one for each 128 turns of two kernels.
+    assert graphs_in_a_run == 1 + 3
+    assert shorter | {"updates": 0} == NOTHING | {"launches": 2 * (1 + 4)}
+    assert again | {"updates": 0} == NOTHING
+
+
 def test_blocks_are_spread_only_while_no_other_stream_runs(result_of):
     """Each change shows as an update of the graphs."""
     script = """

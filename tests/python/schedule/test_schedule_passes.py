@@ -155,11 +155,13 @@ patterns.txt
 orders.txt
 fold_weights.txt
 precision.txt
+edges.txt
 normalisations.txt
 fold_constants.txt
 narrow.txt
 arithmetic.txt
 repeats.txt
+carried_casts.txt
 scramble.txt
 untangle.txt
 operands.txt

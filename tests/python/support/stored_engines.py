@@ -146,7 +146,7 @@ def products():
 
 
 def loops():
-    """Recurrent layers and a loop that collects, whose bodies meet their inputs out of order."""
+    """Recurrent layers, and loops that collect with and without a condition. They meet their inputs out of order."""
     g = Graph()
     tokens = g.input("tokens", ["steps", 70, 16])
     outputs = {}
@@ -159,6 +159,8 @@ def loops():
     results = {"on": going, "next": body.Sin(state), "each": body.Mul(state, "column")}
     operands = g.input("turns", [], np.int64), np.array(True), g.input("column", [5, 1])
     outputs["last"], outputs["collected"] = g.custom("::Loop", *operands, body=subgraph(body, **results), results=2)
+    results["on"] = body.Less("turn", np.int64(0))
+    _, outputs["stopped"] = g.custom("::Loop", *operands, body=subgraph(body, **results), results=2)
     return g.model(**outputs)
 
 

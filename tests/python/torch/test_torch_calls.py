@@ -166,6 +166,18 @@ def test_work_is_ordered_on_the_current_stream(gpu):
             assert torch.equal(compiled(late), expected)
 
 
+def test_capture_of_a_recurrent_layer(gpu):
+    module = Function(lambda lstm, x: lstm(x)[0], torch.nn.LSTM(4, 8, bidirectional=True)).cuda()
+    x = torch.zeros(150, 2, 4, device=gpu)
+    compiled = compile_for(module, [x], require_full_compilation=True)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = compiled(x)
+    x.copy_(normal(150, 2, 4))
+    graph.replay()
+    assert torch.equal(y, compiled(x))
+
+
 @pytest.mark.parametrize("warm", [False, True])
 def test_capture_in_a_cuda_graph(gpu, warm):
     module = small_network().cuda()
