@@ -1,12 +1,13 @@
 // A 16-bit product by wgmma: the same chain of blocks of 16 as product_mma.cuh, at Hopper's full rate.
 //
 // Blocks are persistent. Two threads, one per operand, keep a ring of stages filled through TMA, running ahead into
-// the next tile. A stage has one or more slices, each with kDepth channels of one tap: the rows, then the weights.
-// A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies the next.
-// The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
+// the next tile. A stage has kSlices slices, each with kDepth channels of one tap: kBoxes boxes of rows, then the
+// weights. With fewer boxes than slices, a stage is a row of the filter, whose taps read the same pixels kTapDistance
+// rows apart. A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies
+// the next. The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
 //
-// Problem: that of tiles.cuh, with kSlices, kTeams, kCluster, kLendRegisters, and kLastDepth, the terms of a tap's last
-// slice that are not all zeros.
+// Problem: that of tiles.cuh, with those constants, kTeams, kCluster, kLendRegisters, and kLastDepth, the terms of a
+// tap's last slice that are not all zeros.
 #pragma once
 
 #include "cuda/tiles.cuh"
@@ -59,15 +60,20 @@ class HopperProduct {
   static constexpr int kOwnColumns = Problem::kOwnColumns, kOwnersDown = kRows / Problem::kOwnRows;
   static constexpr int kTeamWarps = kOwnersDown * (kColumns / kOwnColumns) * 4, kConsumerWarps = kTeams * kTeamWarps;
   static constexpr int kRowBytes = 2 * kDepth;
-  static constexpr int kSlices = Problem::kSlices;
-  static constexpr int kSliceBytes = (kRows + kColumns) * kRowBytes, kStageBytes = kSlices * kSliceBytes;
+  static constexpr int kSlices = Problem::kSlices, kBoxes = Problem::kBoxes;
+  static constexpr int kBoxRows = kRows + (kSlices / kBoxes - 1) * Problem::kTapDistance;
+  // The swizzle follows from addresses and repeats after 8 rows. So a box starts at such a multiple, and a tap
+  // anywhere.
+  static constexpr int kBoxBytes = (kBoxRows + 7) / 8 * 8 * kRowBytes, kWeightBytes = kColumns * kRowBytes;
+  static constexpr int kStageBytes = kBoxes * kBoxBytes + kSlices * kWeightBytes;
   using Sums = float[kSlabs][kOwnColumns / 2];
 
   static_assert(kStages * (kStageBytes + 16) <= Problem::kSharedBytes, "the stages, and two barriers for each");
-  static_assert(kStages * kStageBytes - kSliceBytes + 64 * kRowBytes <= Problem::kSharedBytes,
+  static_assert(kStages * kStageBytes - kSlices * kWeightBytes - kBoxBytes + 64 * kRowBytes <= Problem::kSharedBytes,
                 "an instruction reads 64 rows");
   static_assert(Problem::kThreads == (kConsumerWarps + (Problem::kLendRegisters ? 4 : 2)) * 32);
   static_assert(!Problem::kLendRegisters || kConsumerWarps == 8, "the counts of registers are for two warpgroups");
+  static_assert(kSlices % kBoxes == 0 && (kBoxRows == kRows || Problem::kRank > 0) && kBoxRows <= 1024);
   static_assert(kDepth == 16 || kDepth == 32 || kDepth == 64, "a row is one swizzle wide");
   static_assert(kOwnColumns % 32 == 0 && kOwnColumns <= 256 && kRows <= 256 && kTeams <= 2 && kStages >= 2);
 
@@ -103,19 +109,18 @@ class HopperProduct {
 
   ISOBIT_INLINE Index packed_rows() const { return ceil_quotient(problem_.columns(), 32) * 32; }
 
-  // Calls `load(tap, channel, address, barrier)` for each slice of one tile, as stages come free.
-  template <class Load>
+  // Calls `load(tap, channel, address, barrier)` for the first kCount slices of a tile's stages, as they come free.
+  template <int kCount, int kPitch, class Load>
   ISOBIT_INLINE void fill(Cursor& cursor, int bytes, Load load) const {
 #pragma unroll 1
     for (int step = 0; step < steps(); ++step, cursor.advance()) {
       empty(cursor.stage).wait(cursor.lap ^ 1);
-      full(cursor.stage).arrive_expecting(kSlices * bytes);
+      full(cursor.stage).arrive_expecting(kCount * bytes);
 #pragma unroll
-      for (int slice = 0; slice < kSlices; ++slice) {
+      for (int slice = 0; slice < kCount; ++slice) {
         const int number = step * kSlices + slice;
         const int tap = Problem::kTaps == 1 ? 0 : quotient(number, chunks_);
-        load(tap, (number - tap * chunks_) * kDepth, stage_address(cursor.stage) + slice * kSliceBytes,
-             full(cursor.stage));
+        load(tap, (number - tap * chunks_) * kDepth, stage_address(cursor.stage) + slice * kPitch, full(cursor.stage));
       }
     }
   }
@@ -132,8 +137,8 @@ class HopperProduct {
         const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
         prefetch(problem_.b() + first * depth, 2 * smaller(kColumns, packed_rows() - origin.column) * depth);
       }
-      fill(cursor, kColumns * kRowBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
-        const u32 target = slice + (kRows + rank_ * kShare) * kRowBytes;
+      fill<kSlices, kWeightBytes>(cursor, kWeightBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
+        const u32 target = slice + kBoxes * kBoxBytes + rank_ * kShare * kRowBytes;
         if constexpr (kCluster == 1) {
           load_box(target, b, barrier, channel, tap, first);
         } else {
@@ -152,7 +157,7 @@ class HopperProduct {
       // A block whose rows lie past the end still takes part, to fetch weights for its cluster.
       const Index row = smaller(origin.row, problem_.rows() - 1);
       const auto pixel = problem_.pixel(0, row);
-      fill(cursor, kRows * kRowBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
+      fill<kBoxes, kBoxBytes>(cursor, kBoxRows * kRowBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
         const auto distance = problem_.tap_distance(tap);
         // As late as can be, so that the first load is ready to go. Waiting again costs nothing.
         wait_for_previous_kernel();
@@ -181,10 +186,11 @@ class HopperProduct {
 
   // With kEndsTaps, the stage is a tap's last slice or holds whole taps. A last slice has only kLastDepth terms.
   template <bool kEndsTaps>
-  ISOBIT_INLINE void multiply(Sums& sums, u64 a, u64 b, bool accumulate) const {
+  ISOBIT_INLINE void multiply(Sums& sums, u64 boxes, u64 b, bool accumulate) const {
     begin_products();
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice, a += kSliceBytes / 16, b += kSliceBytes / 16) {
+    for (int slice = 0; slice < kSlices; ++slice, b += kWeightBytes / 16) {
+      const u64 a = boxes + (slice % kBoxes * kBoxBytes + slice / kBoxes * Problem::kTapDistance * kRowBytes) / 16;
       const bool is_short = kEndsTaps && (kSlices == 1 || (slice + 1) % chunks_ == 0);
 #pragma unroll
       for (int k = 0; k < kDepth / 16; ++k) {
@@ -203,7 +209,7 @@ class HopperProduct {
     const int own_row = warp / 4 % kOwnersDown * Problem::kOwnRows;
     const int own_column = kOwnColumns == kColumns ? 0 : warp / 4 / kOwnersDown * kOwnColumns;
     const u64 a = describe_tile<kRowBytes>(stage_address(0) + own_row * kRowBytes);
-    const u64 b = describe_tile<kRowBytes>(stage_address(0) + (kRows + own_column) * kRowBytes);
+    const u64 b = describe_tile<kRowBytes>(stage_address(0) + kBoxes * kBoxBytes + own_column * kRowBytes);
     Cursor cursor;
     cursor.skip(team * steps());
     wait_for_previous_kernel();

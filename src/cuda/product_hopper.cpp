@@ -1,6 +1,7 @@
 // The variants of products by wgmma and TMA.
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "base/text.hpp"
 #include "cuda/product.hpp"
@@ -24,10 +25,16 @@ struct Configuration {
   bool single_wave = false;
   /// The ring has `stages`, and a stage `slices` of the tile's depth.
   int stages = 0, slices = 1;
+  /// The taps of a filter's row that share one load of their pixels, and the pixels from one of them to the next.
+  int sharing_taps = 1, tap_distance = 0;
 
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
   [[nodiscard]] int accumulators() const { return std::max(tile.own_rows, 64) * tile.own_columns / 128; }
-  [[nodiscard]] int stage_bytes() const { return 2 * (tile.rows + tile.columns) * tile.depth * slices; }
+  [[nodiscard]] int boxes() const { return slices / sharing_taps; }
+  [[nodiscard]] int box_rows() const { return tile.rows + (sharing_taps - 1) * tap_distance; }
+  [[nodiscard]] int stage_bytes() const {
+    return 2 * (static_cast<int>(round_up(box_rows(), 8)) * boxes() + tile.columns * slices) * tile.depth;
+  }
   /// An instruction reads 64 rows, which may reach beyond the last slice.
   [[nodiscard]] int overhang_bytes() const { return 2 * std::max(64 - tile.rows - tile.columns, 0) * tile.depth; }
   /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
@@ -43,6 +50,7 @@ struct Configuration {
 };
 
 constexpr int kBarrierBytes = 16;
+constexpr int kLargestHalo = 64;
 
 /// The left operand as TMA takes it, but for its box; nothing if TMA cannot.
 std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
@@ -79,6 +87,32 @@ std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
   add_axis(product.images, product.a.strides[0]);
   if (rank == 0) add_axis(kernel.extents[kBatchIndex], *batch_stride);
   return reachable ? std::optional(map) : std::nullopt;
+}
+
+/// The same convolution with more pixels at the end of each line, which it does not store. The rows of a tile then
+/// read consecutive pixels at every tap, also across lines, so the taps of a filter's row can share one strip of them.
+/// Nothing if it has no such taps, or if their pixels are few.
+std::shared_ptr<const schedule::Kernel> with_halo(const Task& task) {
+  Contraction product = task.kernel.as<Contraction>();
+  if (product.taps.empty() || product.taps.back() == 1 || product.strides.back() != 1 || !product.channels.constant())
+    return nullptr;
+  const Expr width = product.out_space.back();
+  const std::int64_t halo = (product.taps.back() - 1) * product.dilations.back();
+  if (halo > kLargestHalo || task.estimate(width) < 4.0 * static_cast<double>(halo)) return nullptr;
+  product.out_space.back() = width + halo;
+  schedule::Kernel kernel = task.kernel;
+  kernel.extents[kRowIndex] = product.images * isobit::product(product.out_space);
+  kernel.work = product;
+  const Expr row = Expr::index(kRowIndex, kernel.extents[kRowIndex]);
+  const Expr line = floordiv(row, width + halo);
+  const Expr position = row - line * (width + halo);
+  const Expr stored_row = line * width + min(position, width - 1);
+  for (schedule::Instruction& instruction : kernel.program) {
+    instruction.offset = instruction.offset.with_index(kRowIndex, stored_row);
+    for (Expr& guard : instruction.guards) guard = guard.with_index(kRowIndex, stored_row);
+    if (instruction.kind == schedule::Instruction::Kind::store) instruction.guards.push_back(width - 1 - position);
+  }
+  return std::make_shared<const schedule::Kernel>(std::move(kernel));
 }
 
 TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& config) {
@@ -131,10 +165,12 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
   add_epilogue(source, 8, std::max(config.tile.own_rows / 32, 2), config.spare_registers());
   source.add_constant("kLastDepth", multiplied_depth(task.kernel.as<Contraction>(), config));
   source.add_constant("kSlices", config.slices);
+  source.add_constant("kBoxes", config.boxes());
+  source.add_constant("kTapDistance", config.tap_distance);
   source.add_constant("kTeams", config.teams);
   source.add_constant("kCluster", config.cluster);
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
-  input.box = {config.tile.depth, config.tile.rows};
+  input.box = {config.tile.depth, config.box_rows()};
   if (input.steps.empty()) input.box.push_back(1);
   const int shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes();
   return source.finish(
@@ -164,7 +200,7 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const double weight_row_bytes = std::max(2.0 * tile.depth, costs.least_row_bytes);
   const double row_bytes =
       schedule::is_multiple(product.a.strides.back(), 16) ? weight_row_bytes : costs.straddling_row_bytes;
-  const double received = tile.rows * row_bytes + tile.columns * weight_row_bytes;
+  const double received = config.box_rows() * row_bytes / config.sharing_taps + tile.columns * weight_row_bytes;
   const double traffic = busy * (config.cluster == 1 ? 1 : costs.cluster_traffic);
   const double load = received * std::max(1 / costs.bytes_per_cycle, traffic / costs.bytes_per_cycle_when_busy);
   const double main_loop = slices * (std::max({multiply, load, costs.stage / config.slices}) +
@@ -183,31 +219,41 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
 /// A slice holds one tap's channels, or 64 of them.
 int slice_depth(double channels) { return channels <= 16 ? 16 : channels <= 32 ? 32 : 64; }
 
-}  // namespace
-
-std::vector<Candidate> wgmma_candidates(const Task& task) {
+/// With `haloed`, the result of with_halo, taps share their pixels.
+void add_candidates(const Task& whole, const std::shared_ptr<const schedule::Kernel>& haloed,
+                    std::vector<Candidate>& candidates) {
   constexpr int kMostStages = 16;
-  const std::optional<TensorMapSpec> input = task.target.has_wgmma() ? input_map(task.kernel) : std::nullopt;
-  std::vector<Candidate> candidates;
-  if (!input) return candidates;
-  const double channels = task.estimate(task.kernel.as<Contraction>().channels);
+  constexpr double kMostSharingTerms = 1024;
+  const Task task{whole.plan, haloed ? *haloed : whole.kernel, whole.target, whole.typical};
+  const std::optional<TensorMapSpec> input = input_map(task.kernel);
+  if (!input) return;
+  const Contraction& product = task.kernel.as<Contraction>();
+  const double channels = task.estimate(product.channels);
   const int depth = slice_depth(channels);
-  const double slices = std::ceil(channels / depth) * static_cast<double>(task.kernel.as<Contraction>().tap_count());
+  const double slices = std::ceil(channels / depth) * static_cast<double>(product.tap_count());
 
   const auto consider = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
     const double waves = std::ceil(tiles / task.target.multiprocessors);
     config.single_wave = waves == 1;
+    if (haloed) {
+      if (config.tile.rows < 64 || channels * static_cast<double>(product.taps.back()) > kMostSharingTerms) return;
+      config.sharing_taps = static_cast<int>(product.taps.back());
+      config.tap_distance = static_cast<int>(product.dilations.back());
+      config.slices = config.sharing_taps * static_cast<int>(std::ceil(channels / depth));
+    }
     if (config.accumulators() > 128 || config.spare_registers() < 16 || room_for_stages(task, config) < 3) return;
     const bool is_thin = config.tile.rows < 32 || config.tile.own_columns < config.tile.columns;
     if (config.single_wave ? config.teams > 1 : is_thin) return;
     if (config.cluster > 1 && task.estimate(task.kernel.extents[kRowIndex]) <= config.tile.rows) return;
-    config.slices = slices_for(task, config, static_cast<int>(slices));
+    if (!haloed) config.slices = slices_for(task, config, static_cast<int>(slices));
     const double steps = slices / config.slices * std::ceil(waves / config.resident);
     config.stages = std::clamp(static_cast<int>(std::min(steps, 1.0 * kMostStages)), 2, room_for_stages(task, config));
-    candidates.push_back({format("wgmma {}, {} stages of {}, {} teams, clusters of {}, {} resident", config.tile.name(),
-                                 config.stages, config.slices, config.teams, config.cluster, config.resident),
-                          cost_of(task, config, slices, tiles), [=] { return generate(task, config, *input); }});
+    candidates.push_back({format("wgmma {}{}, {} stages of {}, {} teams, clusters of {}, {} resident",
+                                 config.tile.name(), haloed ? " from strips" : "", config.stages, config.slices,
+                                 config.teams, config.cluster, config.resident),
+                          cost_of(task, config, slices, tiles),
+                          [task, config, input, haloed] { return generate(task, config, *input); }});
   };
   for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
        columns += 32) {
@@ -224,8 +270,18 @@ std::vector<Candidate> wgmma_candidates(const Task& task) {
       consider({tile(128, 64), 1, cluster, 1});
       consider({tile(128, 128), 2, cluster, 1});
       consider({tile(256, 128), 1, cluster, 1});
+      if (haloed) consider({tile(256, 256), 2, cluster, 1});
     }
   }
+}
+
+}  // namespace
+
+std::vector<Candidate> wgmma_candidates(const Task& task) {
+  std::vector<Candidate> candidates;
+  if (!task.target.has_wgmma()) return candidates;
+  add_candidates(task, nullptr, candidates);
+  if (const std::shared_ptr<const schedule::Kernel> haloed = with_halo(task)) add_candidates(task, haloed, candidates);
   return candidates;
 }
 

@@ -17,6 +17,7 @@ def over(cases):
 # Each case has the forms, as patterns of a kernel's name, that only sizes like its own allow.
 FEW_TILES = [r"wgmma 16x32", r"wgmma 32x64x\d+ in 32x32", r"wgmma 64x64x\d+ in 64x32", r"of [234], .* clusters of 2"]
 MANY_TILES = [r"of [234], 2 teams", r"of [234], 1 teams, clusters of 1", r"of [234], .* clusters of 2"]
+STRIPS = [r"64x32x\d+ in 64x32 from strips", r"from strips.* 2 teams", r"from strips.* clusters of 2"]
 WGMMA_FORMS = [
     (Case(conv, (1, 40, 13, 11), 72, (3, 3), pad=1), FEW_TILES),
     (Case(conv, (1, 80, 9, 10), 40, (2, 2)), FEW_TILES),
@@ -25,6 +26,10 @@ WGMMA_FORMS = [
     (Case(linear, 75, 1520, 136, "residual"), [*FEW_TILES, r"wgmma 64x128x64 in 64x64"]),
     (Case(conv, (3, 24, 101, 97), 40, (3, 3), pad=1), MANY_TILES),
     (Case(conv, (2, 80, 93, 99), 32, (2, 2)), MANY_TILES),
+    (Case(conv, (3, 12, 61, 57), 24, (3, 3), pad=1), STRIPS),
+    (Case(conv, (2, 32, 9, 20, 31), 32, (3, 3, 3), pad=1), STRIPS),
+    (Case(conv, (2, 72, 70, 67), 40, (2, 3), stride=(2, 1), dilation=(1, 3), pad=(0, 1, 2, 4)), STRIPS[:1]),
+    (Case(conv, (5, 64, 3001), 32, (5,), pad=2), STRIPS[:1]),
 ]
 
 
