@@ -138,11 +138,17 @@ Plans schedule_module(Engine::State& state, const Processor& processor, const Ho
 std::size_t weight_bytes(const Plans& plans) {
   std::set<std::pair<const void*, std::size_t>> counted;
   std::size_t bytes = 0;
-  for (const auto& plan : plans) {
+  for (std::vector<std::shared_ptr<const schedule::Plan>> pending(plans.begin(), plans.end()); !pending.empty();) {
+    const auto plan = pending.back();
+    pending.pop_back();
     for (const schedule::Buffer& buffer : plan->buffers) {
       if (buffer.kind == schedule::Buffer::Kind::constant &&
           counted.emplace(buffer.data.data, buffer.data.bytes()).second)
         bytes += buffer.data.bytes();
+    }
+    for (const schedule::Kernel& kernel : plan->kernels) {
+      if (const auto* control = std::get_if<schedule::Control>(&kernel.work))
+        pending.insert(pending.end(), control->bodies.begin(), control->bodies.end());
     }
   }
   return bytes;

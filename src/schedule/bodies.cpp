@@ -6,6 +6,8 @@
 
 #include "canonical/passes.hpp"
 #include "ops/indexing.hpp"
+#include "ops/layout.hpp"
+#include "ops/sizes.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -52,10 +54,27 @@ Graph narrowed(const Graph& body, const std::map<int, Bounds>& known, const cano
   }
 }
 
-Id view_if_known(ir::Builder& b, Node node, Id /*old*/) {
-  const bool is_lookup =
-      node.op == Op::gather && node.inputs.size() == 2 && b.shape(node.inputs[0])[0].bounds().low > 0;
-  return is_lookup ? ops::take({b, node.inputs[0]}, {b, node.inputs[1]}, 0).id() : b.add(std::move(node));
+/// Whether `size` is the body's name for the number of turns.
+bool is_count(const Expr& size, const Graph& outer, const Node& loop, const Graph& body) {
+  for (std::size_t i = 0; i < loop.inputs.size(); ++i) {
+    if (!std::ranges::equal(body[body.inputs[i].id].shape, outer[loop.inputs[i]].shape,
+                            [&](const Expr& in, const Expr& out) { return in != size || out != loop.exprs[0]; }))
+      return true;
+  }
+  return false;
+}
+
+/// A gather's result as a view, if its index steps forwards or backwards with the turn. The arithmetic of another
+/// index might wrap, which that of positions does not.
+std::optional<ops::Value> row_of_turn(ops::Value data, ops::Value index, const Expr& turn, bool has_row_for_each_turn) {
+  if (product(index.shape()) != 1 || data.size(0).bounds().low == 0) return std::nullopt;
+  const std::optional<Shape> known = ops::known_integers(index);
+  if (!known) return std::nullopt;
+  const Expr& row = known->front();
+  if (has_row_for_each_turn && (row == turn || row == data.size(0) - 1 - turn))
+    return reshape_axes(narrow(data, 0, row, 1), 0, 1, index.shape());
+  const bool steps = (row - turn).constant() || (row + turn).constant();
+  return steps ? std::optional(take(data, index, 0)) : std::nullopt;
 }
 
 }  // namespace
@@ -94,7 +113,14 @@ Body specialise_body(const Graph& outer, const Node& control, const Graph& body,
   graph.symbols.emplace_back("turn");
   graph.nodes[graph.inputs.back().id] = {.op = Op::sizes, .dtype = DType::i64, .exprs = {turns.number}};
   graph.inputs.pop_back();
-  return {ir::rewrite(std::move(graph), view_if_known), turns};
+  const auto rule = [&](ir::Builder& b, Node node, Id) {
+    if (node.op != Op::gather || node.inputs.size() != 2) return b.add(std::move(node));
+    const ops::Value data(b, node.inputs[0]);
+    const auto row =
+        row_of_turn(data, {b, node.inputs[1]}, turns.number, is_count(data.size(0), outer, control, graph));
+    return row ? row->id() : b.add(std::move(node));
+  };
+  return {ir::rewrite(graph, rule), turns};
 }
 
 bool is_placed_result(const Graph& graph, Id id) {

@@ -33,7 +33,7 @@ struct Body {
 };
 
 /// A body of `control`, which is a node of `outer`. A loop's sizes get the bounds that they have outside. A counted
-/// loop's turn becomes a symbol instead of an input, and a lookup at a position that follows from it becomes a view.
+/// loop's turn becomes a symbol instead of an input, and a lookup at a position that steps with it becomes a view.
 Body specialise_body(const ir::Graph& outer, const ir::Node& control, const ir::Graph& body,
                      const canonical::Evaluator& evaluate);
 

@@ -71,6 +71,18 @@ def test_a_lookup_by_the_turn_wraps_and_clamps_like_any_other(target):
         assert_same_bits(y, x[[0, 0, 0, 1, 2, 3, 0, 1, 2, 3, 3, 3]])
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_lookup_may_hash_the_turn(target, dtype):
+    body = f"""all = Loop <body = b (int64 i, bool c) => (c, row) {{
+        narrow = Cast <to = {6 if dtype == np.int32 else 7}> (i)  scaled = Mul(narrow, factor)
+        twice = Mul(scaled, factor)  j = Div(twice, quarter)  row = Gather(x, j) }}> (n, "")"""
+    factor, quarter = dtype(np.iinfo(dtype).max // 7 * 3), dtype(np.iinfo(dtype).max // 4 + 1)
+    model = parse("(int64 n, float[4,8] x) => (all)", body, factor=factor, quarter=quarter)
+    x, hashes = seeded.normal("table", (4, 8)), np.arange(20, dtype=dtype) * factor * factor
+    y = isobit.build(model, target=target, tune="none").run({"n": np.array(20), "x": x})["all"]
+    assert_same_bits(y, x[(hashes - np.fmod(hashes, quarter)) // quarter])
+
+
 def multiplying(more, state="Tanh(sum)"):
     """The body's product needs `w` packed, and its other product does not change."""
     body = f"""last = Loop <body = b (int64 i, bool c, float[?,24] s) => (more, t) {{
@@ -138,6 +150,12 @@ def test_a_long_recurrent_layer_has_the_same_bits_at_fixed_and_open_lengths(targ
     expected = cpu_twin(fixed, precision, engines[0].arithmetic).run(inputs)
     for engine in engines * 2:
         assert_same_bits(engine.run(inputs), expected)
+
+
+def test_the_weights_of_a_body_count_as_weights():
+    model = recurrent("LSTM")
+    stored = sum(len(weight.raw_data) for weight in model.graph.initializer if weight.name != "biases")
+    assert stored <= isobit.build(model, target="cpu").describe()["memory"]["weights"] < 1.2 * stored
 
 
 def test_a_calibration_sees_every_turn_of_a_loop_that_collects():
