@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/text.hpp"
 #include "schedule/operands.hpp"
@@ -178,7 +179,24 @@ int ProgramWriter::pad(const Node& node, const Index& index, const Guards& guard
       [&] { return value_of(node.inputs[1], {}, {}); });
 }
 
+/// Two rows of one tensor in memory, such as both directions' inputs of a recurrent layer, are one strided load.
+std::optional<int> ProgramWriter::pair_of_rows(const Node& concat, Index index, const Guards& guards) {
+  const std::int64_t axis = concat.as<ir::attr::Concat>().axis;
+  const Id base = ir::base_of(graph_, concat.inputs[0]);
+  const Placement& placement = fusion_.placements[base];
+  const auto is_row = [&](Id part) { return graph_[part].shape[axis] == 1 && ir::base_of(graph_, part) == base; };
+  const bool is_in_memory = placement.group >= 0 ? placement.group != group_ : placement.stored;
+  if (concat.inputs.size() != 2 || !is_in_memory || !std::ranges::all_of(concat.inputs, is_row)) return std::nullopt;
+  const Expr which = std::exchange(index[axis], 0);
+  const Expr first = layouts_.offset_in_base(concat.inputs[0], index);
+  const Expr distance = layouts_.offset_in_base(concat.inputs[1], index) - first;
+  bool is_fixed = true;
+  distance.for_each_variable([&](const Atom& variable) { is_fixed = is_fixed && variable.kind == Atom::Kind::symbol; });
+  return is_fixed ? std::optional(load(base, first + which * distance, guards)) : std::nullopt;
+}
+
 int ProgramWriter::concat(const Node& node, const Index& index, const Guards& guards) {
+  if (const std::optional<int> rows = pair_of_rows(node, index, guards)) return *rows;
   const std::int64_t axis = node.as<ir::attr::Concat>().axis;
   std::optional<int> value;
   Index source = index;

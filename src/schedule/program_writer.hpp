@@ -28,6 +28,7 @@ class ProgramWriter {
   int compute(ir::Id id, const Index& index, const Guards& guards);
   int load(ir::Id id, const Expr& offset, const Guards& guards, std::vector<int> extra_offset = {});
   int pad(const ir::Node& node, const Index& index, const Guards& guards);
+  std::optional<int> pair_of_rows(const ir::Node& concat, Index index, const Guards& guards);
   int concat(const ir::Node& node, const Index& index, const Guards& guards);
   int gather(const ir::Node& node, const Index& index, const Guards& guards);
   int reduction(const ir::Node& node);

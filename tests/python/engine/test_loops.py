@@ -152,6 +152,12 @@ def test_a_long_recurrent_layer_has_the_same_bits_at_fixed_and_open_lengths(targ
         assert_same_bits(engine.run(inputs), expected)
 
 
+def test_a_turn_reads_the_inputs_of_both_directions_in_one_load():
+    body = after("plan", recurrent("RNN")).split("{")[1].split("}")[0]
+    assert "choose" not in body
+    assert "min(" not in body
+
+
 def test_the_weights_of_a_body_count_as_weights():
     model = recurrent("LSTM")
     stored = sum(len(weight.raw_data) for weight in model.graph.initializer if weight.name != "biases")
