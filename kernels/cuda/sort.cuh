@@ -1,30 +1,30 @@
-// A stable sort by counting: an element's place is the number that come before it. The work is quadratic in the row.
+// Sorts short rows in shared memory.
 //
-// Problem: Element, rows(), length() and kDescending.
+// Problem: Element, rows(), length(), wanted(), kDescending and rows_per_block(). Padded to a power of 2 each, those
+// rows have at most two elements for each thread.
 #pragma once
 
-#include "cuda/common.cuh"
+#include "cuda/ranking.cuh"
 
 namespace isobit {
 
 template <class Problem>
 ISOBIT_INLINE void run(const Problem& problem) {
-  using Element = typename Problem::Element;
+  using Item = Ranked<KeyOf<typename Problem::Element>>;
+  constexpr int kThreads = Problem::kThreads;
+  __shared__ Item items[2 * kThreads];
   admit_next_kernel();
   wait_for_previous_kernel();
-  const Index length = problem.length();
-  const Index number = Index(blockIdx.x) * Problem::kThreads + threadIdx.x;
-  if (number >= problem.rows() * length) return;
-  const Index start = quotient(number, length) * length;
-  const auto* x = static_cast<const typename Element::Stored*>(problem.buffers[0]);
-  const auto own = Element::decode(x[number]);
-  const auto before = [](auto a, auto b) { return Problem::kDescending ? sorts_before(b, a) : sorts_before(a, b); };
-  Index place = start;
-  for (Index i = start; i < start + length; ++i) {
-    const auto other = Element::decode(x[i]);
-    place += i < number ? !before(own, other) : before(other, own);
+  const Index first = Index(blockIdx.x) * problem.rows_per_block();
+  const int rows = int(smaller(problem.rows_per_block(), problem.rows() - first));
+  const int length = int(problem.length()), wanted = int(problem.wanted()), span = power_of_two_from(length);
+  for (int i = threadIdx.x; i < rows * span; i += kThreads)
+    items[i] = i % span < length ? ranked_element(problem, first + i / span, i % span) : Item::none();
+  sort_spans<kThreads>(items, rows * span, span);
+  i64* result = static_cast<i64*>(problem.buffers[1]) + first * wanted;
+  for (int i = threadIdx.x; i < rows * span; i += kThreads) {
+    if (i % span < wanted) result[i / span * wanted + i % span] = items[i].position;
   }
-  static_cast<i64*>(problem.buffers[1])[place] = number - start;
 }
 
 }  // namespace isobit

@@ -103,10 +103,4 @@ ISOBIT_FN typename To::Value reinterpret(typename From::Value x) {
   return To::decode(target);
 }
 
-// The order of a sort: -0 equals +0, and NaN is the largest.
-template <class T>
-ISOBIT_FN bool sorts_before(T a, T b) {
-  return a < b || (equal(a, a) && !equal(b, b));
-}
-
 }  // namespace isobit::math

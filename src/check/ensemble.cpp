@@ -33,6 +33,16 @@ bool may_jump(const ir::Graph& graph, Id id) {
   return (decides(graph, id) && !graph[id].is(ir::Fn::is_nan)) || graph[id].is(ir::Fn::rem);
 }
 
+/// Suppression rounds each overlap before it compares it, which is as if the threshold had moved.
+Arrays with_inner_errors(const Noise& noise, const ir::Graph& graph, Id id, Arrays operands) {
+  constexpr int kOverlapThreshold = 3;
+  if (graph[id].op == Op::suppress) {
+    operands[kOverlapThreshold] =
+        noise.read(graph, graph[id].inputs[kOverlapThreshold], operands[kOverlapThreshold], false);
+  }
+  return operands;
+}
+
 /// Whether a float can decide anything in the node or in its bodies.
 bool decides_on_floats(const ir::Graph& graph, Id id) {
   for (const auto& body : graph[id].bodies) {
@@ -244,7 +254,8 @@ Ensemble::Run Ensemble::run(const Noise& noise, const Region& region) const {
     const bool is_outer = &current.graph() == &graph;
     if (!is_outer) expect_an_end(++steps);
     if (noise.is_probe()) current.forget_sizes(id);
-    Array value = current.compute(id, operands);
+    Array value =
+        current.compute(id, noise.is_probe() ? with_inner_errors(noise, current.graph(), id, operands) : operands);
     std::vector<double> before;
     if (storage_.rounds(current.graph(), id)) {
       if (traced && is_outer) before = Trace::sample(value);

@@ -20,14 +20,10 @@ bool is_part_of(const ir::Graph& graph, ir::Id id, std::string_view type) {
   return graph[id].origin >= 0 && graph.origins[graph[id].origin].type == type;
 }
 
-bool is_transform(const ir::Graph& graph, ir::Id id) {
-  return (graph[id].op == Op::reduce || graph[id].op == Op::concat) &&
-         (is_part_of(graph, id, "DFT") || is_part_of(graph, id, "STFT"));
-}
-
 bool decides(const ir::Graph& graph, ir::Id id) {
   const ir::Node& node = graph[id];
   if (node.op == Op::result) return !is_float(node.dtype);
+  if (node.op == Op::suppress) return true;
   if ((node.op != Op::map && node.op != Op::sort) || !is_float(graph[node.inputs.back()].dtype)) return false;
   return !is_float(node.dtype) || ir::rounds_to_integer(node.fn);
 }
@@ -54,7 +50,7 @@ bool Storage::rounds(const ir::Graph& graph, ir::Id id) const {
   const ir::Node& node = graph[id];
   if (!is_float(node.dtype)) return false;
   if (node.op == Op::constant || node.op == Op::input || is_product(node) || ir::is_composite(node.op)) return true;
-  if (is_transform(graph, id)) return true;
+  if (node.op == Op::fft || node.op == Op::pool_bins) return true;
   if (node.op == Op::scatter && node.fn == Fn::cast) return false;
   if (node.op != Op::map && node.op != Op::reduce && node.op != Op::scan && node.op != Op::scatter) return false;
   const bool passes_operands_on = node.fn == Fn::cast || node.fn == Fn::select || node.fn == Fn::neg ||

@@ -52,8 +52,6 @@ Format format_of(DType dtype);
 constexpr bool is_product(const ir::Node& node) { return node.op == ir::Op::matmul || node.op == ir::Op::conv; }
 /// Whether a node is in the formula of an operator of the model that has this type.
 bool is_part_of(const ir::Graph& graph, ir::Id id, std::string_view type);
-/// Whether a node adds up a Fourier transform's terms, or joins the real and imaginary parts of its result.
-bool is_transform(const ir::Graph& graph, ir::Id id);
 /// Whether a small change of a float operand can make the result jump, as in a comparison or a floor.
 bool decides(const ir::Graph& graph, ir::Id id);
 

@@ -64,7 +64,7 @@ RankTest::RankTest(const Ranking& ranking, reference::Interpreter interpreter, A
   }
   starts_ = Array::allocate(DType::i64, shape);
   for (std::int64_t i = 0, count = starts_.elements(); i < count; ++i)
-    starts_.cells[i] = is_sort ? i - i % length_ : i / stride_ * stride_ * length_ + i % stride_;
+    starts_.cells[i] = is_sort ? i / shape.back() * length_ : i / stride_ * stride_ * length_ + i % stride_;
   for (const Id step : ranking.steps) {
     if (interpreter.graph()[step].op != Op::map) starts_ = interpreter.compute(step, {starts_});
   }

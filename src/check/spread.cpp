@@ -1,6 +1,5 @@
 #include "check/spread.hpp"
 
-#include <deque>
 #include <numbers>
 
 #include "ir/builder.hpp"
@@ -94,35 +93,32 @@ Array reduction_spread(const Computed& node, double rounding) {
   });
 }
 
-/// The size of the table of cosines or sines that is nearest before a transform's node.
-std::int64_t transform_length(const Computed& node) {
-  const ir::Graph& graph = node.interpreter.graph();
-  for (std::deque<ir::Id> pending{node.id}; !pending.empty(); pending.pop_front()) {
-    const ir::Node& step = graph[pending.front()];
-    const bool reads_table =
-        step.op == Op::gather && (graph[step.inputs[0]].is(Fn::cos) || graph[step.inputs[0]].is(Fn::sin));
-    if (reads_table) return node.interpreter.shape_of(step.inputs[0]).at(0);
-    if (step.origin == graph[node.id].origin) pending.insert(pending.end(), step.inputs.begin(), step.inputs.end());
-  }
-  return 1;
-}
+/// All the elements of a row share the error of its sum, so it averages out less than that of other sums.
+double row_roundings(std::int64_t terms) { return std::sqrt(static_cast<double>(terms)) + kLibraryRoundings; }
 
-/// Unless the length is a power of 2, libraries round angles of up to that many half turns, in Bluestein's algorithm or
-/// in direct sums. That turns each frequency a little, and spreads an error evenly over all of them.
-std::optional<Array> transform_spread(const Computed& node, double rounding) {
-  const std::int64_t length = transform_length(node), rank = std::ssize(node.result.shape);
-  if (std::has_single_bit(static_cast<std::uint64_t>(length))) return std::nullopt;
+/// The errors of a transform's sums spread evenly over all frequencies. Unless the length is a power of 2, libraries
+/// also round angles of up to that many half turns, in Bluestein's algorithm or in direct sums, which turns each
+/// frequency.
+Array transform_spread(const Computed& node, double rounding) {
+  const std::int64_t length = node.result.shape.back(), rank = std::ssize(node.result.shape);
+  const auto frequencies = static_cast<double>(length);
+  const double unit =
+      rounding * (std::has_single_bit(static_cast<std::uint64_t>(length)) ? row_roundings(length) / 2
+                                                                          : std::numbers::pi * frequencies);
   const DType dtype = node.result.dtype;
-  const Array powers = reference::reduce(Fn::add, squared(node.result), {rank - 1}, dtype);
-  const auto frequencies = static_cast<double>(node.result.shape[rank - 2]);
-  const double angle = std::numbers::pi * static_cast<double>(length) * rounding;
-  const Array spread = combine(powers, reference::reduce(Fn::add, powers, {rank - 2}, dtype),
-                               [&](double own, double all) { return angle * std::sqrt(own + all / frequencies); });
+  const Array powers = reference::reduce(Fn::add, squared(node.result), {rank - 2}, dtype);
+  const Array spread = combine(powers, reference::reduce(Fn::add, powers, {rank - 1}, dtype),
+                               [&](double own, double all) { return unit * std::sqrt(own + all / frequencies); });
   return reference::dense(reference::broadcast(spread, node.result.shape));
 }
 
-/// All the elements of a row share the error of its sum, so it averages out less than that of other sums.
-double row_roundings(std::int64_t terms) { return std::sqrt(static_cast<double>(terms)) + kLibraryRoundings; }
+/// Each sample's position is rounded, which moves its weights by up to a rounding of the image's size.
+Array bins_spread(const Computed& node, double rounding) {
+  const Array& x = node.operands[0];
+  const double unit = rounding * (kLibraryRoundings + static_cast<double>(std::max(x.shape[1], x.shape[2])) / 2);
+  const Array squares = node.interpreter.compute(node.id, {squared(x), node.operands[1], node.operands[2]});
+  return combine(node.result, squares, [&](double, double mean_square) { return unit * std::sqrt(mean_square); });
+}
 
 Array layer_norm_spread(const Computed& node, double rounding) {
   const ir::Node& norm = node.interpreter.graph()[node.id];
@@ -190,9 +186,6 @@ std::optional<Array> spread_of(const Computed& node, const Storage& storage, boo
   const ir::Graph& graph = node.interpreter.graph();
   const ir::Node& own = graph[node.id];
   const double rounding = format_of(compute_type(storage.format(graph, node.id).dtype)).relative_error();
-  if (is_transform(graph, node.id)) {
-    if (std::optional<Array> spread = transform_spread(node, rounding)) return spread;
-  }
   switch (own.op) {
     case Op::matmul:
     case Op::conv:
@@ -208,6 +201,8 @@ std::optional<Array> spread_of(const Computed& node, const Storage& storage, boo
       return combine(node.result, node.result,
                      [&](double y, double) { return y == 0 ? 0 : y * rounding * (row - std::log(y)); });
     }
+    case Op::fft: return transform_spread(node, rounding);
+    case Op::pool_bins: return bins_spread(node, rounding);
     case Op::layer_norm: return layer_norm_spread(node, rounding);
     case Op::map: return function_spread(node, rounding, storage.format(graph, node.id).relative_error());
     default: return std::nullopt;

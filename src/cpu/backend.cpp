@@ -41,7 +41,13 @@ std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kern
       return kernel.as<schedule::Attention>().order.summation == ir::Summation::fma
                  ? prepare_float32_attention(kernel, options)
                  : prepare_hopper_attention(kernel, options);
-    default: return kernel.is_host_step() ? nullptr : prepare_sequential(kernel);
+    case Kind::scan: return prepare_scan(kernel);
+    case Kind::sort: return prepare_sort(kernel);
+    case Kind::suppress: return prepare_suppress(kernel);
+    case Kind::pool_bins: return prepare_pool_bins(kernel);
+    case Kind::fft: return prepare_fft(kernel);
+    case Kind::scatter: return prepare_scatter(kernel);
+    default: return nullptr;  // a host step
   }
 }
 

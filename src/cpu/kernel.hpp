@@ -70,7 +70,11 @@ std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, cons
                                             const Tensor& weights);
 std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_float32_attention(const schedule::Kernel& kernel, const KernelOptions& options);
-/// Scan, sort and scatter.
-std::unique_ptr<Kernel> prepare_sequential(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_sort(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_suppress(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_pool_bins(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_fft(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_scatter(const schedule::Kernel& kernel);
 
 }  // namespace isobit::cpu

@@ -29,7 +29,8 @@ struct Options {
   const Dump* dump;
 };
 
-constexpr schedule::Traits kTraits{.tensor_cores = true, .panel_width = kPanelWidth, .aligns_heads = true};
+constexpr schedule::Traits kTraits{
+    .tensor_cores = true, .panel_width = kPanelWidth, .aligns_heads = true, .works_in_stages = true};
 
 std::unique_ptr<schedule::Backend> create_backend(Options options);
 

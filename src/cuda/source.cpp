@@ -66,9 +66,8 @@ std::string literal_text(const Tensor& value) {
 }
 
 Source::Source(const Task& task) : task_(task) {
-  const std::span extents(task.kernel.extents);
-  const bool is_scatter = task.kernel.is<schedule::Scatter>();
-  wide_ = !is_scatter && !is_narrow(product(extents));
+  // A kernel without a program counts no further than its buffers reach.
+  wide_ = !task.kernel.program.empty() && !is_narrow(product(task.kernel.extents));
   for (const int buffer : task.kernel.buffers) wide_ = wide_ || !is_narrow(task.plan.buffers[buffer].elements);
 }
 

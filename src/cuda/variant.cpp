@@ -22,7 +22,7 @@ std::vector<Candidate> candidates_for(const Task& task) {
       std::ranges::move(wgmma_candidates(task), std::back_inserter(candidates));
       return candidates;
     }
-    default: return sequential_candidates(task);
+    default: return algorithm_candidates(task);
   }
 }
 

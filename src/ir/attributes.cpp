@@ -33,7 +33,9 @@ Fields fields_of(attr::Window& a) { return {{"axis", &a.axis}, {"stride", &a.str
 Fields fields_of(attr::Concat& a) { return {{"axis", &a.axis}}; }
 Fields fields_of(attr::Copy& a) { return {{"row_alignment", &a.row_alignment}}; }
 Fields fields_of(attr::Reduce& a) { return {{"axes", &a.axes}}; }
+Fields fields_of(attr::Scan& a) { return {named("group", &a.order.group), named("from_end", &a.order.from_end)}; }
 Fields fields_of(attr::Sort& a) { return {{"descending", &a.descending}}; }
+Fields fields_of(attr::Fft& a) { return {{"inverse", &a.inverse}}; }
 Fields fields_of(attr::Matmul& a) {
   return {{"summation", &a.order.summation}, named("chain_length", &a.order.chain_length)};
 }

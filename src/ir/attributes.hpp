@@ -43,8 +43,16 @@ struct Reduce {
   Ints axes{};
 };
 
+struct Scan {
+  ScanOrder order{};
+};
+
 struct Sort {
   bool descending = false;
+};
+
+struct Fft {
+  bool inverse = false;
 };
 
 struct Matmul {
@@ -93,9 +101,10 @@ struct BatchNorm {
 
 }  // namespace attr
 
-using OpAttributes = std::variant<std::monostate, attr::Position, attr::Permute, attr::Slice, attr::Window,
-                                  attr::Concat, attr::Copy, attr::Reduce, attr::Sort, attr::Matmul, attr::Conv,
-                                  attr::Attention, attr::Measure, attr::Control, attr::LayerNorm, attr::BatchNorm>;
+using OpAttributes =
+    std::variant<std::monostate, attr::Position, attr::Permute, attr::Slice, attr::Window, attr::Concat, attr::Copy,
+                 attr::Reduce, attr::Scan, attr::Sort, attr::Fft, attr::Matmul, attr::Conv, attr::Attention,
+                 attr::Measure, attr::Control, attr::LayerNorm, attr::BatchNorm>;
 
 /// Attributes as files and hashes take them.
 struct FlatAttributes {

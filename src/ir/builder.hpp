@@ -100,10 +100,27 @@ class Builder {
 
   /// Combines along `axes`, which keep a size of 1. `fn` is add, mul, min or max; nothing gives its identity.
   Id reduce(Fn fn, Id x, Ints axes, std::optional<DType> dtype = std::nullopt);
-  /// The inclusive running add, mul, min or max along the last axis, as one ascending chain.
-  Id scan(Fn fn, Id x);
+  /// The inclusive running add, mul, min or max along the last axis. For `from_end`, see ScanOrder.
+  Id scan(Fn fn, Id x, bool from_end = false);
   /// The int64 positions that sort the last axis. Ties keep their order, -0 equals +0, and NaN is the largest.
-  Id sort(Id x, bool descending);
+  /// With `count`, only that many of the first.
+  Id sort(Id x, bool descending, const std::optional<Expr>& count = std::nullopt);
+
+  /// Greedy suppression of boxes[batch, n, 4], each a low and a high corner, for each row of scores[batch, rows, n].
+  /// The boxes whose score is neither NaN nor at most `score_threshold` are taken best first, ties in their order.
+  /// One is kept unless its intersection over union with one that was kept exceeds `overlap_threshold`. The result
+  /// [batch, rows, width] has the int64 positions of the first `most` that are kept, and then -1. The floats are
+  /// worked in float32, and the last three operands are scalars.
+  Id suppress(Id boxes, Id scores, Id most, Id overlap_threshold, Id score_threshold, const Expr& width);
+  /// Divides regions of x[batch, rows, columns, channels] into height × width bins, and samples each bin evenly by
+  /// linear interpolation. images[regions] indexes the batch, as in gather. bins[regions, 2, 3] has, for the rows and
+  /// the columns, the region's start, a bin's size and its number of samples, of which at most 65,536 are taken.
+  /// A sample more than one element outside x is 0. The result [regions, height, width, channels] has the samples'
+  /// mean if `fn` is add, and their largest weighted neighbour if it is max; 0 without samples. For float32 and
+  /// float64.
+  Id pool_bins(Fn fn, Id x, Id images, Id bins, std::int64_t height, std::int64_t width);
+  /// The unscaled Fourier transform [batch…, 2, n] of float64 x[batch…, 1 or 2, n]: real parts, then imaginary ones.
+  Id fft(Id x, bool inverse);
 
   /// a[batch…, m, k] times b[batch…, k, n], both of rank 2 or more; the batch axes broadcast. For float32 and the
   /// 16-bit floats. The sum is a float32 value, rounded to the operands' type.

@@ -1,6 +1,7 @@
 #include "ir/check.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/limits.hpp"
@@ -54,14 +55,11 @@ class Checker {
       case Op::copy: return copy();
       case Op::scatter: return scatter();
       case Op::reduce: return reduce();
-      case Op::scan:
-        view();
-        expect(rank_ >= 1 && is_reduction(node_.fn), "bad scan");
-        return same_shape(in());
-      case Op::sort:
-        operands(1);
-        expect(rank_ >= 1 && node_.dtype == DType::i64, "bad sort");
-        return same_shape(in());
+      case Op::scan: return scan();
+      case Op::sort: return sort();
+      case Op::suppress: return suppress();
+      case Op::pool_bins: return pool_bins();
+      case Op::fft: return fft();
       case Op::matmul: return matmul();
       case Op::conv: return conv();
       case Op::attention: return attention();
@@ -98,10 +96,11 @@ class Checker {
     at_least_zero(a - b, problem);
     at_least_zero(b - a, problem);
   }
-  void same_shape(const Node& other) const {
-    expect(other.shape.size() == rank_, "ranks differ");
-    for (std::size_t axis = 0; axis < rank_; ++axis) equal(node_.shape[axis], other.shape[axis]);
+  void has_shape(const Node& node, const Shape& shape) const {
+    expect(node.shape.size() == shape.size(), "ranks differ");
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) equal(node.shape[axis], shape[axis]);
   }
+  void same_shape(const Node& other) const { has_shape(node_, other.shape); }
   void operands(std::size_t inputs, std::size_t exprs = 0) const {
     expect(inputs_.size() == inputs && node_.exprs.size() == exprs, "wrong operand count");
   }
@@ -262,6 +261,50 @@ class Checker {
       equal(node_.shape[axis],
             std::ranges::count(axes, static_cast<std::int64_t>(axis)) != 0 ? Expr(1) : in().shape[axis]);
     }
+  }
+
+  void scan() const {
+    view();
+    const std::int64_t group = node_.as<attr::Scan>().order.group;
+    expect(rank_ >= 1 && is_reduction(node_.fn) && (group == 0 || group == kScanGroup), "bad scan");
+    same_shape(in());
+  }
+
+  void sort() const {
+    operands(1);
+    expect(rank_ >= 1 && in().shape.size() == rank_ && node_.dtype == DType::i64, "bad sort");
+    for (std::size_t axis = 0; axis + 1 < rank_; ++axis) equal(node_.shape[axis], in().shape[axis]);
+    at_least_zero(in().shape.back() - node_.shape.back(), "more positions are wanted than there are");
+  }
+
+  void suppress() const {
+    operands(5);
+    expect(rank_ == 3 && in().rank() == 3 && node_.dtype == DType::i64, "bad suppression");
+    has_shape(in(), {node_.shape[0], in().shape[1], 4});
+    has_shape(in(1), {node_.shape[0], node_.shape[1], in().shape[1]});
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      expect(i == 2 ? in(i).dtype == DType::i64 : compute_type(in(i).dtype) == DType::f32, "the type is not supported");
+      expect(i < 2 || in(i).rank() == 0, "a limit is not a scalar");
+    }
+  }
+
+  void pool_bins() const {
+    operands(3);
+    expect(rank_ == 4 && in().rank() == 4 && (node_.fn == Fn::add || node_.fn == Fn::max), "bad pooling");
+    expect(node_.dtype == DType::f32 || node_.dtype == DType::f64, "the type is not supported");
+    expect(in().dtype == node_.dtype && in(1).dtype == DType::i64 && in(2).dtype == node_.dtype, "types differ");
+    equal(in().shape[3], node_.shape[3]);
+    has_shape(in(1), {node_.shape[0]});
+    has_shape(in(2), {node_.shape[0], 2, 3});
+  }
+
+  void fft() const {
+    view();
+    expect(rank_ >= 2 && node_.dtype == DType::f64, "bad transform");
+    Shape shape = in().shape;
+    const Expr parts = std::exchange(shape[rank_ - 2], 2);
+    expect(parts == 1 || parts == 2, "the signal is neither real nor complex");
+    has_shape(node_, shape);
   }
 
   void contraction_types() const {

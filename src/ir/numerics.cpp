@@ -19,7 +19,8 @@ const Numerics& numerics_of(int version) {
   // A released version never changes.
   static constexpr std::array<Numerics, kNumericsVersion> kVersions{{
       {},
-      {.narrow_attention = segmented(64, 2048, true),
+      {.scans = {.group = kScanGroup},
+       .narrow_attention = segmented(64, 2048, true),
        .attention = segmented(128, 2048, false),
        .wide_attention = segmented(64, 4096, false),
        .patches_may_be_padded = true},

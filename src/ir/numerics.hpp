@@ -11,7 +11,8 @@ namespace isobit::ir {
 
 /// Tensor cores add this many 16-bit products at once. Each tap's channels are padded to a multiple of it.
 constexpr std::int64_t kTensorCoreBlock = 16;
-/// Where a row of a filter is one tap, channels are padded until each step of the stride passes a multiple of this many.
+/// Where a row of a filter is one tap, channels are padded until each step of the stride passes a multiple of this
+/// many.
 constexpr std::int64_t kChannelsPerLoad = 8;
 
 /// What adds the products. The arithmetic decides, when an engine is built or loaded.
@@ -33,6 +34,18 @@ struct SumOrder {
   std::int64_t chain_length = 256;
 
   bool operator==(const SumOrder&) const = default;
+};
+
+/// The one size of a scan's groups that the kernels take.
+constexpr std::int64_t kScanGroup = 16;
+
+/// Of a running sum or product of floats.
+struct ScanOrder {
+  /// If not 0, this many terms make a run, this many runs a group, and this many groups a tile. Each is scanned on its
+  /// own, and then combined with the last result of the one before it. Otherwise there is one chain.
+  std::int64_t group = 0;
+  /// They are counted from the end of the row, so that the first of each kind may be short.
+  bool from_end = false;
 };
 
 /// Of attention.
@@ -58,6 +71,7 @@ struct AttentionOrder {
 /// What canonicalisation writes into nodes.
 struct Numerics {
   SumOrder products{};
+  ScanOrder scans{};
   /// For heads of up to 32, up to 128, and more.
   AttentionOrder narrow_attention{}, attention{}, wide_attention{};
   /// Up to this many channels are too few to be a tap of their own, and fewer make a thin group.

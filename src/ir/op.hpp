@@ -29,6 +29,9 @@ enum class Op : std::uint8_t {
   reduce,      // x; fn
   scan,        // x; fn
   sort,        // x
+  suppress,    // boxes, scores, most, overlap threshold, score threshold
+  pool_bins,   // x, images, bins; fn
+  fft,         // x
   matmul,      // a, b
   conv,        // x, filter; exprs: the padding before each spatial axis
   attention,   // q, k, v, and more as in ir/attention.hpp

@@ -197,13 +197,45 @@ Id Builder::reduce(Fn fn, Id x, Ints axes, std::optional<DType> dtype) {
               .attributes = attr::Reduce{axes}});
 }
 
-Id Builder::scan(Fn fn, Id x) {
-  return add({.op = Op::scan, .dtype = dtype(x), .shape = shape(x), .inputs = {x}, .fn = fn});
+Id Builder::scan(Fn fn, Id x, bool from_end) {
+  // The order is given here, since front ends already compute what depends on no input.
+  attr::Scan scan;
+  if (is_float(dtype(x)) && (fn == Fn::add || fn == Fn::mul))
+    scan.order = {numerics_of(kNumericsVersion).scans.group, from_end};
+  return add({.op = Op::scan, .dtype = dtype(x), .shape = shape(x), .inputs = {x}, .fn = fn, .attributes = scan});
 }
 
-Id Builder::sort(Id x, bool descending) {
+Id Builder::sort(Id x, bool descending, const std::optional<Expr>& count) {
+  check_axis(0, rank(x));
+  Shape sizes = shape(x);
+  if (count) sizes.back() = *count;
   return add(
-      {.op = Op::sort, .dtype = DType::i64, .shape = shape(x), .inputs = {x}, .attributes = attr::Sort{descending}});
+      {.op = Op::sort, .dtype = DType::i64, .shape = sizes, .inputs = {x}, .attributes = attr::Sort{descending}});
+}
+
+Id Builder::suppress(Id boxes, Id scores, Id most, Id overlap_threshold, Id score_threshold, const Expr& width) {
+  check_axis(2, rank(scores));
+  return add({.op = Op::suppress,
+              .dtype = DType::i64,
+              .shape = {shape(scores)[0], shape(scores)[1], width},
+              .inputs = {boxes, scores, most, overlap_threshold, score_threshold}});
+}
+
+Id Builder::pool_bins(Fn fn, Id x, Id images, Id bins, std::int64_t height, std::int64_t width) {
+  check_axis(3, rank(x));
+  check_axis(2, rank(bins));
+  return add({.op = Op::pool_bins,
+              .dtype = dtype(x),
+              .shape = {shape(bins)[0], height, width, shape(x)[3]},
+              .inputs = {x, images, bins},
+              .fn = fn});
+}
+
+Id Builder::fft(Id x, bool inverse) {
+  check_axis(1, rank(x));
+  Shape sizes = shape(x);
+  sizes[sizes.size() - 2] = 2;
+  return add({.op = Op::fft, .dtype = dtype(x), .shape = sizes, .inputs = {x}, .attributes = attr::Fft{inverse}});
 }
 
 Id Builder::matmul(Id a, Id b) {

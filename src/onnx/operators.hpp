@@ -42,6 +42,7 @@ std::string_view reason_for_refusal(std::string_view domain, std::string_view ty
 // One for each file in operators/.
 void add_attention(OperatorTable& table);
 void add_control(OperatorTable& table);
+void add_detection(OperatorTable& table);
 void add_elementwise(OperatorTable& table);
 void add_group_query_attention(OperatorTable& table);
 void add_indexing(OperatorTable& table);

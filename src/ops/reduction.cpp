@@ -87,13 +87,12 @@ Value position_of(Fn fn, Value x, std::int64_t axis, bool last) {
 }
 
 Value cumulative(Fn fn, Value x, std::int64_t axis, bool exclusive, bool reverse) {
-  if (reverse) {
-    const Value y = flip(cumulative(fn, flip(x, axis), axis, exclusive), axis);
-    // Padding at the end comes first in this chain, and would turn a sum of -0 into +0.
-    return fn == Fn::add && is_float(x.dtype()) ? y + 0 : y;
-  }
-  if (exclusive) x = pad_axis(x, axis, 1, -1, fn == Fn::mul ? 1 : 0);
-  return move_axis(x.sibling(x.builder().scan(fn, move_axis(x, axis, -1).id())), -1, axis);
+  Value rows = move_axis(reverse ? flip(x, axis) : x, axis, -1);
+  if (exclusive) rows = pad_axis(rows, -1, 1, -1, fn == Fn::mul ? 1 : 0);
+  // Padding at the end comes first in a reversed row. It must not move the groups, nor turn a sum of -0 into +0.
+  const Value y = move_axis(x.sibling(x.builder().scan(fn, rows.id(), reverse)), -1, axis);
+  if (!reverse) return y;
+  return fn == Fn::add && is_float(x.dtype()) ? flip(y, axis) + 0 : flip(y, axis);
 }
 
 Value cumulative_log_sum_exp(Value x, std::int64_t axis) {
@@ -116,7 +115,7 @@ Value sort_order(Value x, std::int64_t axis, bool descending) {
 
 TopK top_k(Value x, const Expr& k, std::int64_t axis, bool largest) {
   x.builder().require_nonnegative(x.size(axis) - k, "k is larger than the axis");
-  const Value indices = narrow(sort_order(x, axis, largest), axis, 0, k);
+  const Value indices = move_axis(x.sibling(x.builder().sort(move_axis(x, axis, -1).id(), largest, k)), -1, axis);
   return {take_along(x, indices, axis), indices};
 }
 

@@ -8,7 +8,6 @@
 #include "ops/layout.hpp"
 #include "ops/linear.hpp"
 #include "ops/reduction.hpp"
-#include "ops/sizes.hpp"
 
 namespace isobit::ops {
 namespace {
@@ -90,24 +89,14 @@ Value edge(const Regions& regions, int which) {
   return widen(pick(regions.boxes, 1, which)) * regions.scale;
 }
 
-/// The samples of each region along one axis, in the shape [regions, bins, samples].
-struct RoiSamples {
-  Value position, used;
-  Value count;  // [regions, 1, 1]
-};
-
-RoiSamples roi_samples(const Regions& regions, int first_edge, std::int64_t bins, const RoiSampling& how) {
-  Builder& builder = regions.boxes.builder();
-  const Value start = with_trailing_axes(edge(regions, first_edge), 2) - (how.half_pixel ? 0.5 : 0);
-  const Value length = with_trailing_axes(edge(regions, first_edge + 2) - edge(regions, first_edge), 2);
-  const Value bin = (how.half_pixel ? length : maximum(length, 1)) / positive(bins, "the number of bins");
-  const Value count = how.samples > 0 ? full(builder, bin.dtype(), bin.shape(), how.samples) : map(Fn::ceil, {bin});
-  const Expr most = how.samples > 0 ? how.samples
-                                    : to_size(maximum(reduce(Fn::max, cast(count, DType::i64), {0}), 1),
-                                              "samples per bin", {1, 1 << 16});
-  const Value sample = cast(iota(builder, most), bin.dtype());
-  return {start + cast(iota(builder, bins, 1), bin.dtype()) * bin + (sample + 0.5) * bin / count, less(sample, count),
-          count};
+/// Along one axis: the start of each region, the size of its bins, and their number of samples.
+Value roi_bins(const Regions& regions, int first_edge, std::int64_t bins, const RoiSampling& how) {
+  const Value start = edge(regions, first_edge) - (how.half_pixel ? 0.5 : 0);
+  const Value length = edge(regions, first_edge + 2) - edge(regions, first_edge);
+  const Value size = (how.half_pixel ? length : maximum(length, 1)) / positive(bins, "the number of bins");
+  const Value samples =
+      how.samples > 0 ? full(size.builder(), size.dtype(), size.shape(), how.samples) : map(Fn::ceil, {size});
+  return stack({start, size, samples}, 1);
 }
 
 /// Whether each position of an axis lies in each bin: [regions, bins, size].
@@ -161,27 +150,11 @@ Value affine_grid(Value theta, const Shape& space, bool align_corners) {
 Value roi_align(Value x, const Regions& regions, const RoiSampling& how) {
   x.expect_rank(4, 4);
   return rounded_once(x, [&](Value v) {
-    // The samples have the shape [regions, rows, samples, columns, samples].
-    const RoiSamples down = roi_samples(regions, 1, regions.height, how);
-    const RoiSamples across = roi_samples(regions, 0, regions.width, how);
-    const auto rows = [](Value y) { return with_trailing_axes(y, 2); };
-    const auto columns = [](Value y) { return unsqueeze(y, {1, 2}); };
-    const auto near = [](Value position, const Expr& size) {
-      return less_equal(-1, position) & less_equal(position, size);
-    };
-    const auto taps = [](Value position, const Expr& size) { return linear_taps(clamp(position, 0, size - 1)); };
-    const Values terms =
-        weighted_neighbours(move_axis(v, 1, -1), {with_trailing_axes(regions.images, 4)},
-                            {taps(rows(down.position), x.size(2)), taps(columns(across.position), x.size(3))});
-    const Fn fn = how.largest ? Fn::max : Fn::add;
-    Value samples =
-        select(unsqueeze(rows(near(down.position, x.size(2))) & columns(near(across.position, x.size(3))), {-1}),
-               fold(fn, terms), 0);
-    samples = select(unsqueeze(rows(down.used) & columns(across.used), {-1}), samples, how.largest ? -kInfinity : 0);
-    // One axis at a time, so that the unused samples that larger regions cause only trail each sum.
-    const Value total = squeeze(reduce(fn, reduce(fn, samples, {4}), {2}), {2, 4});
-    const Value count = unsqueeze(maximum(down.count, 0) * maximum(across.count, 0), {-1});
-    return move_axis(select(equal(count, 0), 0, how.largest ? total : total / count), -1, 1);
+    const Value bins = stack({roi_bins(regions, 1, regions.height, how), roi_bins(regions, 0, regions.width, how)}, 1);
+    const ir::Id pooled = x.builder().pool_bins(how.largest ? Fn::max : Fn::add, move_axis(v, 1, -1).id(),
+                                                cast(regions.images, DType::i64).id(), cast(bins, v.dtype()).id(),
+                                                regions.height, regions.width);
+    return move_axis(x.sibling(pooled), -1, 1);
   });
 }
 

@@ -27,7 +27,7 @@ struct Regions {
   double scale = 1;  // of the boxes
 };
 struct RoiSampling {
-  /// Per bin and axis. 0: as many as the bin is large, which splits the run.
+  /// Per bin and axis. 0: as many as the bin is large.
   std::int64_t samples = 0;
   bool half_pixel = true;
   /// In place of the mean: the largest of the weighted neighbours of any sample.

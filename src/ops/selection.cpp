@@ -47,27 +47,6 @@ Value lexicographic_order(Value rows) {
   return repeat(rows.builder(), rows.size(1), {iota(rows.builder(), rows.size(0))}, by_column).state[0];
 }
 
-/// Boxes as their low and high corners, each with two coordinates in the last axis.
-struct Boxes {
-  Value low, high;
-};
-
-Value area(Value sides) { return pick(sides, -1, 0) * pick(sides, -1, 1); }
-
-Value intersection_over_union(const Boxes& a, const Boxes& b) {
-  const Value shared = area(maximum(minimum(a.high, b.high) - maximum(a.low, b.low), 0));
-  return shared / (area(a.high - a.low) + area(b.high - b.low) - shared);
-}
-
-Boxes corners_of(Value boxes, bool centred) {
-  const Value first = narrow(boxes, -1, 0, 2);
-  const Value second = narrow(boxes, -1, 2, 2);
-  return centred ? Boxes{first - second / 2, first + second / 2}
-                 : Boxes{minimum(first, second), maximum(first, second)};
-}
-
-Value any(Value mask) { return reduce(Fn::max, mask, axis_range(0, mask.rank())); }
-
 }  // namespace
 
 Value nonzero(Value x) {
@@ -105,42 +84,14 @@ Unique unique(Value x, std::int64_t axis, bool sorted) {
   return {take(x, first, axis), first, inverse, counts};
 }
 
-Value non_max_suppression(Value boxes, Value scores, const Suppression& how) {
-  boxes.expect_rank(3, 3);
-  scores.expect_rank(3, 3);
-  Builder& builder = boxes.builder();
-  const KeepFloat32 exact(builder);
-  builder.require_equal(boxes.size(0), scores.size(0), "the boxes and the scores differ in batch size");
-  builder.require_equal(boxes.size(1), scores.size(2), "the boxes and the scores differ in number");
-  scores = widen(scores);
-
-  // Only the boxes above the threshold take part, best first.
-  const Value eligible = how.score_threshold ? less(widen(*how.score_threshold), scores) : !map(Fn::is_nan, {scores});
-  const Value per_class = sum(cast(eligible, DType::i64), {2});
-  const Expr candidates = measured_count(maximum(reduce(Fn::max, per_class, {0, 1}), 0), scores.size(2));
-  const Value order = narrow(sort_order(select(eligible, -scores, std::numeric_limits<double>::quiet_NaN()), 2, false),
-                             2, 0, candidates);
-  const Value ranked = gather(widen(boxes), {positions(order, 0), order});
-  const Value open = less(positions(order, 2), per_class);
-
-  // Each iteration keeps the best open box of every class.
-  const auto keep_best = [&](Body& body, Value, const Values& state) {
-    const Value all = body.capture(ranked);
-    const Value rank = positions(state[0], 2);
-    const Value best = reduce(Fn::min, select(state[0], rank, state[0].size(2)), {2});
-    const Value best_box = gather(all, {positions(best, 0), positions(best, 1), best});
-    const Value overlap = intersection_over_union(corners_of(all, how.centred), corners_of(best_box, how.centred));
-    const Value still_open = state[0] & less(best, rank) & !less(widen(body.capture(how.overlap_threshold)), overlap);
-    return Step{.state = {still_open, state[1] | equal(rank, best)}, .proceed = any(still_open)};
-  };
-  const Value kept =
-      loop(any(open), how.most_per_class, {open, full(builder, DType::boolean, open.shape(), 0)}, keep_best).state[1];
-
-  const std::optional<Shape> limit = known_integers(how.most_per_class);
-  const Expr most = limit ? min(max(limit->front(), 0), scores.size(2)) : scores.size(2);
-  const Value flat = true_positions(kept, scores.size(0) * scores.size(1) * most);
-  const Values place = coordinates(flat, kept.shape());
-  return stack({place[0], place[1], gather(order, place)}, 1);
+Runs enumerate_runs(Value lengths, const Expr& most) {
+  Builder& builder = lengths.builder();
+  const Value ends = cumulative(Fn::add, lengths, 0);
+  const Expr count = measured_count(sum(lengths, {0}), most);
+  const Value ending =
+      scatter(full(builder, DType::i64, {count}, 0), {ends}, full(builder, DType::i64, ends.shape(), 1), Fn::add);
+  const Value run = cumulative(Fn::add, ending, 0);
+  return {run, iota(builder, count) - gather(ends - lengths, {run})};
 }
 
 }  // namespace isobit::ops

@@ -19,15 +19,11 @@ struct Unique {
 /// The distinct slices along `axis`, in ascending order or in that of their first occurrence. All NaNs are equal.
 Unique unique(Value x, std::int64_t axis, bool sorted);
 
-struct Suppression {
-  /// Scalars.
-  Value most_per_class, overlap_threshold;
-  OptionalValue score_threshold{};
-  /// A box is its centre and its size, and not two opposite corners.
-  bool centred = false;
+struct Runs {
+  Value run, place;
 };
-/// Rows of (sample, class, box) for boxes[batch, count, 4] and scores[batch, classes, count], best box first within
-/// a class. A box is dropped if its intersection over union with a better one that is kept exceeds the threshold.
-Value non_max_suppression(Value boxes, Value scores, const Suppression& how);
+/// For runs of the int64 `lengths` that follow each other: which one each element is in, and its place there.
+/// There are at most `most` elements.
+Runs enumerate_runs(Value lengths, const Expr& most);
 
 }  // namespace isobit::ops

@@ -3,9 +3,7 @@
 #include <numbers>
 
 #include "base/errors.hpp"
-#include "ops/indexing.hpp"
 #include "ops/layout.hpp"
-#include "ops/reduction.hpp"
 
 namespace isobit::ops {
 namespace {
@@ -22,7 +20,7 @@ Value dft(Value x, std::int64_t axis, const Expr& length, bool inverse, bool one
   Builder& builder = x.builder();
   const int along = x.axis(axis);
   if (along == x.rank() - 1) reject("the last axis holds the real and imaginary parts, and cannot be transformed");
-  const bool is_complex = in_range(x.fixed_size(-1), 1, 2, "the size of a signal's last axis") == 2;
+  in_range(x.fixed_size(-1), 1, 2, "the size of a signal's last axis");
   const bool real_result = inverse && one_sided;
   const Expr half = floordiv(length, 2) + 1;
   const Expr terms = min(x.size(along), real_result ? half : length);
@@ -31,17 +29,9 @@ Value dft(Value x, std::int64_t axis, const Expr& length, bool inverse, bool one
   // Each frequency but the first and the middle one also stands for its mirror image.
   if (real_result) signal = select(equal(term, 0) | equal(term * 2, length), signal, signal * 2);
 
-  const Value angles = reals_below(builder, length) * (inverse ? kTurn : -kTurn) / length;
-  const Value phase = iota(builder, one_sided && !inverse ? half : length, 1) * term % length;
-  const Value cosines = gather(map(Fn::cos, {angles}), {phase});
-  const Value sines = gather(map(Fn::sin, {angles}), {phase});
-  const Value real = narrow(signal, -2, 0, 1);
-  Values parts{real * cosines, real * sines};
-  if (is_complex) parts = {parts[0] - narrow(signal, -2, 1, 1) * sines, parts[1] + narrow(signal, -2, 1, 1) * cosines};
-  if (real_result) parts.pop_back();
-  for (Value& part : parts) part = sum(part, {-1});
-  const Value result = concat(parts, -1);
-  return move_axis(cast(inverse ? result / length : result, x.dtype()), -2, along);
+  Value result = x.sibling(builder.fft(pad_axis(signal, -1, 0, length - terms, 0).id(), inverse));
+  if (one_sided) result = inverse ? narrow(result, -2, 0, 1) : narrow(result, -1, 0, min(half, length));
+  return move_axis(cast(inverse ? result / length : result, x.dtype()), -1, along);
 }
 
 Value stft(Value x, std::int64_t step, const Expr& length, const OptionalValue& window, bool one_sided) {

@@ -5,7 +5,7 @@
 
 namespace isobit::ops {
 
-/// Pads or crops `axis` to `length` and transforms it, by direct sums in float64. With `one_sided`, a transform gives
+/// Pads or crops `axis` to `length` and transforms it, in float64. With `one_sided`, a transform gives
 /// only the first length / 2 + 1 frequencies, and an inverse takes only those and gives a real signal.
 Value dft(Value x, std::int64_t axis, const Expr& length, bool inverse, bool one_sided);
 /// The transforms [batch, frames, frequencies, 2] of the frames of x[batch, samples, 1 or 2].

@@ -226,7 +226,11 @@ Array Interpreter::compute(Id id, const Arrays& in) {
     case Op::scatter: return scatter(in[0], in[1], std::span(in).subspan(2), node.fn, rounds);
     case Op::reduce: return reduce(node.fn, in[0], node.as<ir::attr::Reduce>().axes, node.dtype);
     case Op::scan: return scan(node.fn, in[0]);
-    case Op::sort: return sort(in[0], node.as<ir::attr::Sort>().descending);
+    case Op::sort:
+      return dense(sliced(sort(in[0], node.as<ir::attr::Sort>().descending), shape.size() - 1, 0, shape.back()));
+    case Op::suppress: return suppress(in, shape, rounds);
+    case Op::pool_bins: return pool_bins(node.fn, in, shape);
+    case Op::fft: return fft(in[0], node.as<ir::attr::Fft>().inverse);
     case Op::matmul: return matmul(in[0], in[1]);
     case Op::conv: return conv(in[0], in[1], geometry_of(node), values, shape);
     case Op::attention: return attention(in, node.as<ir::attr::Attention>());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
+#include <numbers>
 #include <numeric>
 #include <utility>
 
@@ -169,6 +171,27 @@ Array sort(const Array& x, bool descending) {
     std::stable_sort(order, order + length, [&](Cell i, Cell j) {
       return descending ? is_less(keys[j], keys[i]) : is_less(keys[i], keys[j]);
     });
+  }
+  return result;
+}
+
+Array fft(const Array& x, bool inverse) {
+  const Array rows = dense(x);
+  Ints shape = x.shape;
+  const std::int64_t length = shape.back(), parts = std::exchange(shape[shape.size() - 2], 2);
+  Array result = Array::allocate(x.dtype, shape);
+  std::vector<std::complex<double>> roots(length);
+  const double step = (inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(length);
+  for (std::int64_t i = 0; i < length; ++i) roots[i] = std::polar(1.0, step * static_cast<double>(i));
+  for (std::int64_t row = 0; row * parts * length < x.elements(); ++row) {
+    const Cell* terms = rows.cells + row * parts * length;
+    for (std::int64_t frequency = 0; frequency < length; ++frequency) {
+      std::complex<double> sum;
+      for (std::int64_t i = 0, phase = 0; i < length; ++i, phase = (phase + frequency) % length)
+        sum += roots[phase] * std::complex(real_of(terms[i]), parts == 2 ? real_of(terms[length + i]) : 0);
+      result.cells[2 * row * length + frequency] = cell_of(sum.real());
+      result.cells[(2 * row + 1) * length + frequency] = cell_of(sum.imag());
+    }
   }
   return result;
 }

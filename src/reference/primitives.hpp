@@ -19,6 +19,10 @@ Array scatter(const Array& data, const Array& updates, std::span<const Array> in
 Array reduce(ir::Fn fn, const Array& x, const Ints& axes, DType dtype);
 Array scan(ir::Fn fn, const Array& x);
 Array sort(const Array& x, bool descending);
+/// With `round_each`, overlaps are found in float32.
+Array suppress(const Arrays& operands, const Ints& shape, bool round_each);
+Array pool_bins(ir::Fn fn, const Arrays& operands, const Ints& shape);
+Array fft(const Array& x, bool inverse);
 
 Array matmul(const Array& a, const Array& b);
 Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry, const Ints& padding,

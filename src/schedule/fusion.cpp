@@ -125,6 +125,9 @@ class Fuser {
       case Op::conv: return place_conv(id);
       case Op::scan: return place_whole(id, Kind::scan);
       case Op::sort: return place_whole(id, Kind::sort);
+      case Op::suppress: return place_whole(id, Kind::suppress);
+      case Op::pool_bins: return place_whole(id, Kind::pool_bins);
+      case Op::fft: return place_whole(id, Kind::fft);
       case Op::scatter: return place_whole(id, Kind::scatter);
       case Op::measure: return place_whole(id, Kind::measure);
       case Op::control: return place_whole(id, Kind::control);

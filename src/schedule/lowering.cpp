@@ -52,15 +52,7 @@ class Lowerer {
     for (int group = static_cast<int>(fusion_.groups.size()) - 1; group >= 0; --group) lower_group(group);
     std::ranges::reverse(plan_.kernels);
     move_invariants_first(plan_, {kernel_varies_.rbegin(), kernel_varies_.rend()});
-    for (int step = 0; step < std::ssize(plan_.kernels); ++step) {
-      for (const int id : plan_.kernels[step].buffers) {
-        Buffer& buffer = plan_.buffers[id];
-        if (buffer.first < 0) buffer.first = step;
-        // The next turn reads again what an invariant kernel leaves for the others.
-        const bool lasts = buffer.first < plan_.invariant_kernels && step >= plan_.invariant_kernels;
-        buffer.last = lasts ? static_cast<int>(plan_.kernels.size()) - 1 : step;
-      }
-    }
+    find_lifetimes(plan_);
     return std::move(plan_);
   }
 
@@ -212,18 +204,43 @@ class Lowerer {
     for (const Id input : node.inputs) kernel.buffers.push_back(buffer_of(ir::base_of(graph_, input)));
     if (ir::is_on_host(node.op)) return describe_host_step(kernel, id);
     kernel.buffers.push_back(buffer_of(id));
-    const DType dtype = graph_[node.inputs[0]].dtype;
+    describe_algorithm(kernel, node);
+  }
+
+  void describe_algorithm(Kernel& kernel, const Node& node) const {
+    const Node& x = graph_[node.inputs[0]];
     const std::span shape(node.shape);
-    if (node.op == Op::scatter) {
-      const std::size_t indexed = node.inputs.size() - 2;
-      kernel.work = Scatter{dtype, node.fn};
-      kernel.extents = {product(graph_[node.inputs[2]].shape), product(shape.subspan(indexed))};
-      kernel.extents.insert(kernel.extents.end(), shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(indexed));
-      return;
+    const auto rows = [&](std::size_t axes) {
+      return Shape{product(shape.first(shape.size() - axes)), x.shape.back()};
+    };
+    switch (node.op) {
+      case Op::scan:
+        kernel.work = Scan{x.dtype, node.fn, node.as<ir::attr::Scan>().order};
+        kernel.extents = rows(1);
+        return;
+      case Op::sort:
+        kernel.work = Sort{x.dtype, node.as<ir::attr::Sort>().descending, shape.back()};
+        kernel.extents = rows(1);
+        return;
+      case Op::suppress:
+        kernel.work = Suppress{};
+        kernel.extents = {shape[0], shape[1], x.shape[1], shape[2]};
+        return;
+      case Op::pool_bins:
+        kernel.work = PoolBins{x.dtype, node.fn, x.shape[0], x.shape[1], x.shape[2]};
+        kernel.extents = node.shape;
+        return;
+      case Op::fft:
+        kernel.work = Fft{x.shape[x.rank() - 2] == 2, node.as<ir::attr::Fft>().inverse};
+        kernel.extents = rows(2);
+        return;
+      default: {
+        const std::span indexed = shape.first(node.inputs.size() - 2);
+        kernel.work = Scatter{x.dtype, node.fn};
+        kernel.extents = {product(graph_[node.inputs[2]].shape), product(shape.subspan(indexed.size()))};
+        kernel.extents.insert(kernel.extents.end(), indexed.begin(), indexed.end());
+      }
     }
-    kernel.extents = {product(shape.first(shape.size() - 1)), shape.back()};
-    if (node.op == Op::scan) kernel.work = Scan{dtype, node.fn};
-    if (node.op == Op::sort) kernel.work = Sort{dtype, node.as<ir::attr::Sort>().descending};
   }
 
   void describe_program(Kernel& kernel, int position) {

@@ -5,6 +5,7 @@
 
 #include "canonical/attention_mask.hpp"
 #include "ir/attention.hpp"
+#include "math/ranking.hpp"
 #include "schedule/attention_mask.hpp"
 #include "schedule/program_writer.hpp"
 
@@ -45,9 +46,12 @@ class Preparer {
         if (!leading_strides(b_, layouts_, node.inputs[0], node.inputs.size() - 1))
           node.inputs[0] = b_.copy(node.inputs[0]);
         break;
+      case Op::sort:
+      case Op::suppress: return ranking(std::move(node));
       case Op::scatter:
       case Op::scan:
-      case Op::sort:
+      case Op::pool_bins:
+      case Op::fft:
       case Op::measure:
       case Op::control:
       case Op::plugin:
@@ -62,6 +66,14 @@ class Preparer {
   Id dense(Id x) {
     const Index index = index_variables(b_.shape(x));
     return layouts_.offset_in_base(x, index) == flatten(index, b_.shape(x)) ? x : b_.copy(x);
+  }
+
+  Id ranking(Node node) {
+    const bool is_sort = node.op == Op::sort;
+    b_.require_nonnegative(math::kLongestRanking - 1 - b_.shape(node.inputs[is_sort ? 0 : 1]).back(),
+                           "2^31 elements or more are sorted together");
+    for (Id& input : node.inputs) input = dense(is_sort || !is_half(b_.dtype(input)) ? input : widened(input));
+    return b_.add(std::move(node));
   }
 
   static bool is_tensor_core_sum(const Node& node) {

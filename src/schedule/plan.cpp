@@ -10,8 +10,9 @@ namespace isobit::schedule {
 using Kind = Instruction::Kind;
 
 std::string_view name_of(Kernel::Kind kind) {
-  static constexpr std::array<std::string_view, 10> kNames{
-      "pointwise", "reduction", "contraction", "attention", "scan", "sort", "scatter", "measure", "control", "plugin"};
+  static constexpr std::array<std::string_view, 13> kNames{
+      "pointwise", "reduction", "contraction", "attention", "scan",    "sort",  "suppress",
+      "pool_bins", "fft",       "scatter",     "measure",   "control", "plugin"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
@@ -24,6 +25,19 @@ std::span<const Shape> argument_shapes(const Kernel& kernel) {
   if (kernel.is<Control>()) return kernel.as<Control>().argument_shapes;
   if (kernel.is<PluginStep>()) return kernel.as<PluginStep>().argument_shapes;
   return {};
+}
+
+void find_lifetimes(Plan& plan) {
+  for (Buffer& buffer : plan.buffers) buffer.first = buffer.last = -1;
+  for (int step = 0; step < std::ssize(plan.kernels); ++step) {
+    for (const int id : plan.kernels[step].buffers) {
+      Buffer& buffer = plan.buffers[id];
+      if (buffer.first < 0) buffer.first = step;
+      // The next turn reads again what an invariant kernel leaves for the others.
+      const bool lasts = buffer.first < plan.invariant_kernels && step >= plan.invariant_kernels;
+      buffer.last = lasts ? static_cast<int>(plan.kernels.size()) - 1 : step;
+    }
+  }
 }
 
 std::string shape_text(const Kernel& kernel, std::span<const std::int64_t> symbols) {

@@ -105,16 +105,45 @@ struct Pointwise {};
 /// The same, but what does not vary with the last index runs once for all its values.
 struct Reduction {};
 
-/// Extents: rows, length. Buffers: x, result.
+/// Extents: rows, length. Buffers: x, result. schedule/stages.hpp describes the stages, here and below.
 struct Scan {
+  enum class Stage : std::uint8_t { whole, tile_totals, tiles };
+
   DType dtype;
   ir::Fn fn;
+  ir::ScanOrder order{};
+  Stage stage = Stage::whole;
+};
+
+/// Extents: rows, length. Buffers: x, and the first `wanted` positions of each row.
+struct Sort {
+  enum class Stage : std::uint8_t { whole, select_in_pieces, select, count_digits, move_by_digit };
+
+  DType dtype;
+  bool descending;
+  Expr wanted;
+  Stage stage = Stage::whole;
+  Expr pieces = 1;
+  int digit = 0;
+};
+
+/// Extents: batch, rows, boxes, the width of the result. Buffers: the operands, with floats in float32, then the
+/// result.
+struct Suppress {};
+
+/// Extents: those of the result. Buffers: x, images, bins, result.
+struct PoolBins {
+  DType dtype;
+  ir::Fn fn;
+  Expr images, rows, columns;  // of x
 };
 
 /// Extents: rows, length. Buffers: x, result.
-struct Sort {
-  DType dtype;
-  bool descending;
+struct Fft {
+  enum class Stage : std::uint8_t { whole, tables, rows };
+
+  bool is_complex, inverse;
+  Stage stage = Stage::whole;
 };
 
 /// Extents: updates, run length, then the indexed sizes. Buffers: data, updates, indices…, result.
@@ -160,13 +189,18 @@ struct Kernel {
     attention,
     scan,
     sort,
+    suppress,
+    pool_bins,
+    fft,
     scatter,
     measure,
     control,
     plugin
   };
 
-  std::variant<Pointwise, Reduction, Contraction, Attention, Scan, Sort, Scatter, Measure, Control, PluginStep> work;
+  std::variant<Pointwise, Reduction, Contraction, Attention, Scan, Sort, Suppress, PoolBins, Fft, Scatter, Measure,
+               Control, PluginStep>
+      work;
   /// The plan's buffers, by slot.
   std::vector<int> buffers;
   /// The range of each index, outermost first. A product or an attention has a batch, rows and columns.
@@ -220,6 +254,9 @@ struct Plan {
   /// Of a loop's body: this many kernels, the first ones, give the same in each turn that has the same sizes.
   int invariant_kernels = 0;
 };
+
+/// Sets each buffer's `first` and `last` from the kernels.
+void find_lifetimes(Plan& plan);
 
 /// The buffers, and each kernel with its program.
 std::string to_string(const Plan& plan);

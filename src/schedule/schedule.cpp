@@ -7,7 +7,9 @@
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/repeats.hpp"
+#include "schedule/scatters.hpp"
 #include "schedule/siblings.hpp"
+#include "schedule/stages.hpp"
 #include "schedule/untangle.hpp"
 
 namespace isobit::schedule {
@@ -45,6 +47,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
                              {"repeats", repeats, folds},
                              {"siblings", merge_sibling_products, merges},
                              {"carried_casts", carry_casts},
+                             {"scatters", with_sorted_scatters, traits.works_in_stages},
                              {"scramble", scramble, seed.has_value()},
                              {"untangle", untangle_views},
                              {"operands", operands},
@@ -57,6 +60,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
     return plan_graph(std::move(ready.graph), ready.turns, options, {});
   };
   Plan plan = lower(graph, layouts, fuse(graph, layouts, traits, turns, seed), turns, plan_body);
+  if (traits.works_in_stages) plan = in_stages(std::move(plan));
   if (dump.is_enabled()) dump.write("plan.txt", to_string(plan));
   return plan;
 }

@@ -31,6 +31,9 @@ struct Traits {
   bool float32_attention = false;
   /// Whether each row of attention's q, k and v must take whole vectors of 16 bytes, filled up with zeros.
   bool aligns_heads = false;
+  /// Whether threads cannot all wait for each other within a kernel. Long scans, sorts and transforms then take several
+  /// kernels, and a scatter gets its updates sorted by one index that is not negative.
+  bool works_in_stages = false;
 
   [[nodiscard]] std::int64_t panel_width_for(const Expr& columns) const {
     const std::int64_t count = columns.constant().value_or(0);

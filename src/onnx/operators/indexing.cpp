@@ -47,18 +47,6 @@ Values unique(const Call& c) {
   return {found.values, found.first, found.inverse, found.counts};
 }
 
-Value non_max_suppression(const Call& c) {
-  const auto scalar = [&](std::size_t position) {
-    return c.has_input(position) && c.input(position).shape() != Shape{0}
-               ? OptionalValue(reshape(c.input(position), {}))
-               : std::nullopt;
-  };
-  const auto zero = [&](DType dtype) { return ops::full(c.builder(), dtype, {}, 0); };
-  return ops::non_max_suppression(c.input(0), c.input(1),
-                                  {scalar(2).value_or(zero(DType::i64)), scalar(3).value_or(zero(DType::f32)),
-                                   scalar(4), c.flag("center_point_box")});
-}
-
 Value one_hot(const Call& c) {
   return select(ops::one_hot(c.input(0), c.size(1), c.integer("axis", -1)), pick(c.input(2), 0, 1),
                 pick(c.input(2), 0, 0));
@@ -89,7 +77,6 @@ void add_indexing(OperatorTable& table) {
   table.add(
       "Compress", [](const Call& c) { return compress(along_axis_or_flat(c), c.input(1), c.integer("axis", 0)); },
       kSplitsRun);
-  table.add("NonMaxSuppression", non_max_suppression, kSplitsRun);
   table.add("NonZero", [](const Call& c) { return nonzero(c.input()); }, kSplitsRun);
   table.add("Unique", unique, kSplitsRun);
 }

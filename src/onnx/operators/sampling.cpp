@@ -136,7 +136,7 @@ void add_sampling(OperatorTable& table) {
   table.add("GridSample", grid_sample, "Up to 4 spatial axes.");
   table.add("MaxRoiPool", max_roi_pool);
   table.add("Resize", resize, "Constant `scales`.");
-  table.add("RoiAlign", roi_align, "A `sampling_ratio` of 0 splits the run.");
+  table.add("RoiAlign", roi_align, "At most 65,536 samples along each axis of a bin.");
   table.add("Upsample", upsample, "Constant `scales`.");
 }
 

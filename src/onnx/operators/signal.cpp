@@ -39,7 +39,7 @@ Value mel_weight_matrix(const Call& c) {
 
 void add_signal(OperatorTable& table) {
   table.add("BlackmanWindow", [](const Call& c) { return window(c, {0.42, -0.5, 0.08}); });
-  table.add("DFT", dft, "Constant `axis`. Direct sums in float64: n² operations for a length of n.");
+  table.add("DFT", dft, "Constant `axis`. An FFT of any length, in float64.");
   table.add("HammingWindow", hamming_window);
   table.add("HannWindow", [](const Call& c) { return window(c, {0.5, -0.5}); });
   table.add("MelWeightMatrix", mel_weight_matrix);

@@ -162,6 +162,7 @@ narrow.txt
 arithmetic.txt
 repeats.txt
 carried_casts.txt
+scatters.txt
 scramble.txt
 untangle.txt
 operands.txt

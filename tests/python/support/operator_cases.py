@@ -376,6 +376,19 @@ def non_max_suppression(g):
     ]
 
 
+@case(paddable="w")
+def long_scans(g):
+    x = g.Reshape(g.x("n", "w", 500, low=-0.1, high=0.1), [0, -1])
+    return [g.CumSum(x, 1), g.CumSum(x, 1, reverse=1), g.CumSum(g.x("n", "w", 3), 1, exclusive=1, reverse=1)]
+
+
+@case(discrete=True)
+def long_sorts(g):
+    x = g.Reshape(g.x("n", "w", 400), [0, -1])
+    few, order = g.several(2, "TopK", x, [70]), g.several(2, "TopK", x, g.size(x, 1), largest=0)[1]
+    return [*few, order, g.ScatterElements(x, g.Div(order, 3), x, axis=1, reduction="max")]
+
+
 @case()
 def branches(g):
     x = g.x("n", "w")

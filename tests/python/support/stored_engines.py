@@ -115,6 +115,21 @@ def primitives():
     return g.model(**outputs)
 
 
+def algorithms():
+    """Scans over several tiles, suppression, pooled regions, and both kinds of transform."""
+    g = Graph()
+    rows, image = g.input("rows", ["count", 300]), g.input("image", [2, 3, 12, 10])
+    long = g.Reshape(g.Tile(rows, [1, 4]), [-1])
+    outputs = {f"scanned{back}": g.CumSum(long, np.array(0), reverse=back) for back in (0, 1)}
+    boxes, scores = g.Reshape(rows, [1, -1, 4]), g.Reshape(g.Slice(long, [0], [750]), [1, 2, -1])
+    outputs["kept"] = g.NonMaxSuppression(boxes, scores, [40], np.float32([0.25]), np.float32([0.5]))
+    regions = g.Mul(g.Abs(g.Slice(rows, [0, 0], [2, 4])), np.float32([2, 2, 9, 9]))
+    for mode in ("avg", "max"):
+        outputs[mode] = g.RoiAlign(image, regions, [1, 0], output_height=2, output_width=3, mode=mode)
+    signal = g.Reshape(rows, [0, -1, 2])
+    return g.model(**outputs, forward=g.DFT(signal, np.array(128)), inverse=g.DFT(signal, inverse=1))
+
+
 def products():
     """Each order of sums in docs/numerics.md, with more terms than one block has."""
     g = Graph()
@@ -186,6 +201,7 @@ BUILDS = {
     "": build_fields,
     "_functions": lambda: on_cpu(functions()),
     "_primitives": lambda: on_cpu(primitives()),
+    "_algorithms": lambda: on_cpu(algorithms()),
     "_float32": lambda: on_cpu(products()),
     "_fp16_ieee": lambda: on_cpu(products(), precision="fp16"),
     "_fp16_sm_90": lambda: on_cpu(products(), precision="fp16", emulate="sm_90"),
