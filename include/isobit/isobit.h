@@ -50,7 +50,7 @@ ISOBIT_C_API void isobit_options_destroy(isobit_options* options);
 ///
 ///   building and loading: target, arithmetic, cache, use_cache, device, threads, nvrtc*, plugins* (a shared library)
 ///   building only:        precision, emulate, tune, schedule_seed, workspace, engine_cache_size, all_outputs,
-///                         check_indices, outputs*, keep_fp32*
+///                         check_indices, outputs*, keep_fp32*, overridable*
 ///   loading only:         strict
 ///
 /// Those with a star are lists, to which each call adds a value. An option for one of the two fails in the other.
@@ -120,6 +120,9 @@ ISOBIT_C_RESULT isobit_context_bind(isobit_context* context, const char* name, c
 ISOBIT_C_RESULT isobit_context_bind_output(isobit_context* context, const char* name, const isobit_tensor* tensor);
 /// Detaches every tensor.
 ISOBIT_C_RESULT isobit_context_unbind(isobit_context* context);
+/// For the random operators of later runs: one seed, from which each sample gets its own, or one for each sample.
+/// At first the seed is 0. On a GPU, the first run with other seeds waits for its stream, so it cannot be captured.
+ISOBIT_C_RESULT isobit_context_set_seeds(isobit_context* context, const uint64_t* seeds, size_t count);
 /// Writes an output's sizes for the bound inputs, or upper bounds where they depend on values. `rank` is the room in
 /// `shape`, and must be the output's.
 ISOBIT_C_RESULT isobit_context_output_shape(isobit_context* context, const char* name, size_t rank, int64_t* shape);

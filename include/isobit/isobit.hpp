@@ -87,6 +87,8 @@ struct BuildOptions {
   /// An index that is out of range fails the run, instead of being clamped or dropped. The host then waits for each
   /// check.
   bool check_indices = false;
+  /// Names of initializers to take as inputs. They come after the model's own inputs, and every run must give them.
+  std::vector<std::string> overridable{};
 };
 
 struct LoadOptions {
@@ -118,7 +120,7 @@ struct PluginInfo {
 struct TensorInfo {
   std::string name;
   DType dtype;
-  /// -1 where a size varies between runs.
+  /// -1 where a size varies between runs. If an output's rank depends on sizes, this is its shape at large ones.
   std::vector<std::int64_t> shape;
 };
 
@@ -141,6 +143,9 @@ class ISOBIT_API Context {
   void bind_output(std::string_view name, const Tensor& tensor);
   /// Detaches every tensor.
   void unbind();
+  /// For the random operators of later runs: one seed, from which each sample gets its own, or one for each sample.
+  /// At first the seed is 0. On a GPU, the first run with other seeds waits for its stream, so it cannot be captured.
+  void set_seeds(std::span<const std::uint64_t> seeds);
   /// The shape that an output will have for the bound inputs; an upper bound where it depends on their values.
   [[nodiscard]] std::vector<std::int64_t> output_shape(std::string_view name);
 

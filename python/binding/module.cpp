@@ -127,6 +127,7 @@ void bind_options(nb::module_& module) {
       .def_rw("schedule_seed", &BuildOptions::schedule_seed)
       .def_rw("keep_fp32", &BuildOptions::keep_fp32)
       .def_rw("check_indices", &BuildOptions::check_indices)
+      .def_rw("overridable", &BuildOptions::overridable)
       .def_rw("calibrate", &BuildOptions::calibrate)
       .def_rw("engine_cache_size", &BuildOptions::engine_cache_size)
       .def_rw("workspace", &BuildOptions::workspace);
@@ -137,6 +138,7 @@ void bind_engine(nb::module_& module) {
       .def("bind", &Context::bind)
       .def("bind_output", &Context::bind_output)
       .def("unbind", &Context::unbind)
+      .def("set_seeds", [](Context& self, const std::vector<std::uint64_t>& seeds) { self.set_seeds(seeds); })
       .def("output", &Context::output)
       .def("output_shape", &Context::output_shape)
       .def(

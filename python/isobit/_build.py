@@ -36,6 +36,7 @@ def build(
     threads: int | None = None,
     progress: Progress | None = None,
     check_indices: bool = False,
+    overridable: Iterable[str] | None = None,
 ) -> Engine:
     """Compiles an ONNX model. Only `precision`, `keep_fp32`, `calibrate` and the arithmetic change its results' bits.
 
@@ -61,6 +62,7 @@ def build(
         threads: CPU threads for building and running; all by default.
         progress: Called with (stage, done, total). An exception from it ends the build.
         check_indices: An index that is out of range fails the run, instead of being clamped or dropped.
+        overridable: Names of initializers to take as inputs, after the model's own. Every run must give them.
     """
     plugins = _plugins.listed(plugins)
     options = _core.BuildOptions()
@@ -75,6 +77,7 @@ def build(
     options.tune = _options.choice("tune", tune, _core.Tune)
     options.keep_fp32 = _options.names("keep_fp32", keep_fp32)
     options.check_indices = bool(check_indices)
+    options.overridable = _options.names("overridable", overridable)
     options.calibrate = _options.samples(calibrate)
     if schedule_seed is not None:
         options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)

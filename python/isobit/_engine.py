@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class TensorInfo(NamedTuple):
     dtype: str
     """NumPy's name for the type: "float32", "bfloat16", "bool"."""
     shape: tuple[int, ...]
-    """-1 where a size varies between runs."""
+    """-1 where a size varies between runs. If an output's rank depends on sizes, this is its shape at large ones."""
 
 
 class _Contexts(threading.local):
@@ -72,7 +72,12 @@ class Engine:
         return self._engine.fingerprint
 
     def run(
-        self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None, stream: Any = None
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        seed: int | Iterable[int] | None = None,
     ) -> dict[str, Any]:
         """Returns every output by name: on the GPU if an input is there, and as PyTorch tensors if an input is one.
 
@@ -82,6 +87,7 @@ class Engine:
             inputs: NumPy arrays or DLPack tensors, by name.
             out: Contiguous tensors to write outputs into, by name.
             stream: A CUDA stream or its handle. By default PyTorch's current one for its tensors, else the default one.
+            seed: For random operators: one seed, from which each sample gets its own, or one for each. By default 0.
         """
         out = {} if out is None else out
         self._check_names(inputs, self._inputs, "input")
@@ -89,7 +95,7 @@ class Engine:
         handle = self._stream_for(stream, [*inputs.values(), *out.values()])
         as_torch = any(map(_tensors.is_torch, inputs.values()))
         sources, targets = self._views(inputs, "input", handle), self._views(out, "output", handle)
-        with self._bound(sources, handle) as context:
+        with self._bound(sources, handle, seed) as context:
             for name, tensor in targets.items():
                 context.bind_output(name, tensor)
             context.enqueue(handle, any(tensor.on_gpu for tensor in sources.values()))
@@ -150,7 +156,8 @@ class Engine:
             raise Error(f"the {role}s are of type {type(given).__name__}; pass a dict with keys from {list(known)}")
         for name in given:
             if name not in known:
-                raise Error(f"the engine has no {role} {name!r}; its {role}s are {list(known)}")
+                advice = ". To replace an initializer, build with overridable=[name]" if role == "input" else ""
+                raise Error(f"the engine has no {role} {name!r}; its {role}s are {list(known)}{advice}")
 
     def _stream_for(self, stream: Any, values: list[Any]) -> int:
         if stream is not None:
@@ -169,8 +176,11 @@ class Engine:
         return views
 
     @contextmanager
-    def _bound(self, tensors: Mapping[str, _core.Tensor], stream: int) -> Iterator[_core.Context]:
+    def _bound(
+        self, tensors: Mapping[str, _core.Tensor], stream: int, seed: int | Iterable[int] | None = None
+    ) -> Iterator[_core.Context]:
         context = self._contexts.get(self._engine, stream)
+        context.set_seeds([0] if seed is None else _options.seeds(seed))
         try:
             for name, tensor in tensors.items():
                 context.bind(name, tensor)

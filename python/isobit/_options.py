@@ -47,6 +47,11 @@ def names(argument: str, value: Iterable[str] | None) -> list[str]:
     return [text(argument, name) for name in (value if _is_collection(value) else [value])]
 
 
+def seeds(seed: int | Iterable[int]) -> list[int]:
+    listed = seed if isinstance(seed, Iterable) and getattr(seed, "ndim", 1) else [seed]
+    return [integer("seed", each, bits=64) for each in listed]
+
+
 def profiles(shapes: Profile | Sequence[Profile] | None) -> list[dict[str, _core.ShapeRange]]:
     if shapes is None:
         return []

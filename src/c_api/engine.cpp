@@ -155,6 +155,10 @@ isobit_error* isobit_context_unbind(isobit_context* context) {
   return guarded([&] { required(context, "context")->context.unbind(); });
 }
 
+isobit_error* isobit_context_set_seeds(isobit_context* context, const uint64_t* seeds, size_t count) {
+  return guarded([&] { required(context, "context")->context.set_seeds({required(seeds, "seeds"), count}); });
+}
+
 isobit_error* isobit_context_output_shape(isobit_context* context, const char* name, size_t rank, int64_t* shape) {
   return guarded([&] {
     const std::vector<std::int64_t> sizes = required(context, "context")->context.output_shape(required(name, "name"));

@@ -63,6 +63,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"all_outputs", false, [](isobit_options& o, Value v) { o.build.all_outputs = v.flag(); }},
     {"check_indices", false, [](isobit_options& o, Value v) { o.build.check_indices = v.flag(); }},
     {"outputs", false, [](isobit_options& o, Value v) { o.build.outputs.emplace_back(v.text); }},
+    {"overridable", false, [](isobit_options& o, Value v) { o.build.overridable.emplace_back(v.text); }},
     {"keep_fp32", false, [](isobit_options& o, Value v) { o.build.keep_fp32.emplace_back(v.text); }},
 });
 // clang-format on

@@ -1,12 +1,14 @@
 #include "engine/assemble.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <set>
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
 #include "engine/cache.hpp"
 #include "engine/state.hpp"
+#include "ir/variants.hpp"
 #include "schedule/memory.hpp"
 #include "schedule/schedule.hpp"
 
@@ -25,7 +27,7 @@ std::vector<TensorInfo> describe_ports(const std::vector<schedule::PortPlan>& po
 schedule::Plan interface_of(const ir::Graph& graph) {
   schedule::Plan interface;
   interface.symbols = graph.symbols;
-  for (const ir::Port& port : graph.inputs)
+  for (const ir::Port& port : ir::visible_inputs(graph))
     interface.inputs.push_back({port.name, graph[port.id].dtype, graph[port.id].shape, -1});
   for (const ir::Port& port : graph.outputs)
     interface.outputs.push_back({port.name, graph[port.id].dtype, graph[port.id].shape, -1});
@@ -47,10 +49,12 @@ void check_workspace(const schedule::Plan& plan, Profile profile, std::size_t wo
   }
 }
 
-/// Throws unless `given` holds each plugin that the graph calls, in the version that it was built with.
-std::vector<PluginInfo> needed_plugins(const ir::Graph& graph, const Plugins& given) {
+/// Throws unless `given` holds each plugin that the module calls, in the version that it was built with.
+std::vector<PluginInfo> needed_plugins(const Module& module, const Plugins& given) {
   std::set<std::pair<std::string, std::string>> called;
-  for (const auto& call : ir::plugin_calls(graph)) called.emplace(call->name, call->version);
+  for (const ir::Graph* graph : ir::graphs_of(module)) {
+    for (const auto& call : ir::plugin_calls(*graph)) called.emplace(call->name, call->version);
+  }
   std::vector<PluginInfo> needed;
   std::vector<std::string> missing;
   for (const auto& [name, version] : called) {
@@ -67,10 +71,17 @@ std::vector<PluginInfo> needed_plugins(const ir::Graph& graph, const Plugins& gi
 }
 
 std::string fingerprint_of(const Module& module) {
-  const bool arithmetic_matters = module.settings.arithmetic != kIeee && canonical::uses_tensor_cores(module.graph);
+  const bool arithmetic_matters = module.settings.arithmetic != kIeee && uses_tensor_cores(module);
+  const auto hash_of = [&](const ir::Graph* graph) {
+    std::string text = canonical::structural_hash(*graph, module.own_outputs).hex();
+    for (const auto& [nonnegative, message] : graph->requirements) {
+      if (message == ir::kGuard) text += to_string(nonnegative);
+    }
+    return text;
+  };
   return hash_text(format("{} {} {}", module.settings.numerics_version,
                           arithmetic_matters ? module.settings.arithmetic : kIeee,
-                          canonical::structural_hash(module.graph, module.own_outputs).hex()))
+                          join(ir::graphs_of(module), " ", hash_of)))
       .hex();
 }
 
@@ -83,62 +94,113 @@ void share_equal(std::vector<Tensor>& tensors, std::map<Hash, Tensor>& earlier) 
   }
 }
 
-/// A profile whose shapes the model refuses keeps the graph of them all, so that only a run at such a shape fails.
-ir::Graph narrow_further(const ir::Graph& graph, const Profile& profile, const canonical::Evaluator& evaluate) {
-  try {
-    return canonical::fold_constants(narrow_to_profiles(graph, {profile}), evaluate);
-  } catch (const Error&) {
-    return graph;
-  }
-}
+struct Scheduled {
+  std::shared_ptr<schedule::Plan> plan;
+  std::size_t profile, variant;
+};
 
-using Plans = std::vector<std::shared_ptr<schedule::Plan>>;
+using Plans = std::vector<Scheduled>;
 
-/// A plan for each profile, with their weights in common. Sets `state.interface`, and moves the graph's weights into
-/// `state.weights`. A CPU engine keeps only their packed form where it can.
-Plans schedule_module(Engine::State& state, const Processor& processor, const Host& host, const Observer& observer) {
-  Module& module = state.module;
-  const bool has_several = module.profiles.size() > 1;
-  const canonical::Evaluator evaluate = host.evaluator();
-  std::map<Hash, Tensor> computed;
-  const canonical::Evaluator pack = [&](const ir::Graph& packing) {
-    std::vector<Tensor> packed = evaluate(packing);
-    if (has_several) share_equal(packed, computed);
-    if (!processor.target) state.weights.learn(packing, packed);
-    return packed;
-  };
-  ir::Graph graph = narrow_to_profiles(module.graph, module.profiles);
-  state.weights.take_from(module.graph);
-  const schedule::Traits traits = processor.target ? cuda::kTraits : cpu::traits_of(host.isa());
-  const auto narrowed = [&](ir::Graph g) { return canonical::fold_constants(std::move(g), evaluate); };
-  const auto arithmetic = [&](ir::Graph g) {
-    if (canonical::has_open_heads(g)) {
-      tell(observer, Severity::note,
-           "The size of an attention's heads is open, so each run chooses a kernel for it and stores the whole mask. "
-           "Fix that size in shapes to make it fast.");
+/// Makes a plan for each variant and profile, with their weights in common. Sets the state's ports, and moves the
+/// graphs' weights into `state.weights`. A CPU engine keeps only their packed form where it can.
+class Scheduler {
+ public:
+  Scheduler(Engine::State& state, const Processor& processor, const Host& host, const Observer& observer)
+      : state_(state),
+        module_(state.module),
+        host_(host),
+        observer_(observer),
+        is_on_cpu_(!processor.target),
+        traits_(processor.target ? cuda::kTraits : cpu::traits_of(host.isa())) {}
+
+  Plans run() && {
+    std::exception_ptr refusal;
+    const std::vector<ir::Graph*> graphs = ir::graphs_of(module_);
+    for (std::size_t variant = 0; variant < graphs.size(); ++variant) {
+      std::optional<ir::Graph> narrowed;
+      try {
+        narrowed = narrow_to_profiles(*graphs[variant], module_.profiles);
+      } catch (const Error&) {
+        if (!refusal) refusal = std::current_exception();
+      }
+      state_.weights.take_from(*graphs[variant]);
+      if (narrowed) add_plans(with_arithmetic(std::move(*narrowed)), variant);
     }
-    return canonical::apply_arithmetic(std::move(g), module.settings.arithmetic != kIeee, traits.float32_attention,
-                                       ir::numerics_of(module.settings.numerics_version));
-  };
-  graph = ir::run_passes(std::move(graph), {{"narrow", narrowed}, {"arithmetic", arithmetic}}, host.dump());
-  state.interface = interface_of(graph);
+    if (plans_.empty()) std::rethrow_exception(refusal);
+    return std::move(plans_);
+  }
 
-  std::vector<ir::Graph> graphs;
-  for (std::size_t i = 0; has_several && i < module.profiles.size(); ++i)
-    graphs.push_back(narrow_further(graph, module.profiles[i], pack));
-  if (!has_several) graphs.push_back(std::move(graph));
-  graph = {};
-  Plans plans;
-  for (ir::Graph& each : graphs)
-    plans.push_back(std::make_shared<schedule::Plan>(
-        schedule::make_plan(std::move(each), {traits, module.seed, pack}, host.dump())));
-  return plans;
-}
+ private:
+  [[nodiscard]] ir::Graph with_arithmetic(ir::Graph graph) const {
+    const auto narrowed = [&](ir::Graph g) { return canonical::fold_constants(std::move(g), host_.evaluator()); };
+    const auto arithmetic = [&](ir::Graph g) {
+      if (canonical::has_open_heads(g)) {
+        tell(observer_, Severity::note,
+             "The size of an attention's heads is open, so each run chooses a kernel for it and stores the whole mask. "
+             "Fix that size in shapes to make it fast.");
+      }
+      return canonical::apply_arithmetic(std::move(g), module_.settings.arithmetic != kIeee, traits_.float32_attention,
+                                         ir::numerics_of(module_.settings.numerics_version));
+    };
+    return ir::run_passes(std::move(graph), {{"narrow", narrowed}, {"arithmetic", arithmetic}}, host_.dump());
+  }
+
+  void add_ports(const schedule::Plan& interface) {
+    const std::vector<TensorInfo> outputs = describe_ports(interface.outputs);
+    if (plans_.empty()) {
+      state_.interface = interface;
+      state_.inputs = describe_ports(interface.inputs);
+      state_.outputs = outputs;
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      Ints& shape = state_.outputs[i].shape;
+      for (std::size_t axis = 0; shape.size() == outputs[i].shape.size() && axis < shape.size(); ++axis) {
+        if (shape[axis] != outputs[i].shape[axis]) shape[axis] = -1;
+      }
+    }
+  }
+
+  void add_plans(ir::Graph graph, std::size_t variant) {
+    add_ports(interface_of(graph));
+    const canonical::Evaluator pack = [this](const ir::Graph& packing) {
+      std::vector<Tensor> packed = host_.evaluator()(packing);
+      if (module_.profiles.size() > 1 || !module_.variants.empty()) share_equal(packed, packed_);
+      if (is_on_cpu_) state_.weights.learn(packing, packed);
+      return packed;
+    };
+    std::map<std::size_t, ir::Graph> by_profile;
+    for (std::size_t i = 0; module_.profiles.size() > 1 && i < module_.profiles.size(); ++i) {
+      try {
+        by_profile[i] = canonical::fold_constants(narrow_to_profiles(graph, {module_.profiles[i]}), pack);
+      } catch (const Error&) {
+        // A profile that the model refuses keeps the graph of them all, so that only a run at such a shape fails.
+        if (guards_may_hold(graph, module_.profiles[i])) by_profile[i] = graph;
+      }
+    }
+    if (module_.profiles.size() <= 1 || (by_profile.empty() && plans_.empty())) by_profile[0] = std::move(graph);
+    graph = {};
+    for (auto& [profile, each] : by_profile) {
+      schedule::Plan plan = schedule::make_plan(std::move(each), {traits_, module_.seed, pack}, host_.dump());
+      plans_.push_back({std::make_shared<schedule::Plan>(std::move(plan)), profile, variant});
+    }
+  }
+
+  Engine::State& state_;
+  Module& module_;
+  const Host& host_;
+  const Observer& observer_;
+  bool is_on_cpu_;
+  schedule::Traits traits_;
+  std::map<Hash, Tensor> packed_;
+  Plans plans_;
+};
 
 std::size_t weight_bytes(const Plans& plans) {
   std::set<std::pair<const void*, std::size_t>> counted;
   std::size_t bytes = 0;
-  for (std::vector<std::shared_ptr<const schedule::Plan>> pending(plans.begin(), plans.end()); !pending.empty();) {
+  std::vector<std::shared_ptr<const schedule::Plan>> pending;
+  for (const Scheduled& each : plans) pending.push_back(each.plan);
+  while (!pending.empty()) {
     const auto plan = pending.back();
     pending.pop_back();
     for (const schedule::Buffer& buffer : plan->buffers) {
@@ -167,23 +229,21 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   auto state = std::make_shared<Engine::State>(Engine::State{.module = std::move(module), .opened_with = options});
   state->opened_with.observer = {};
   const Module& kept = state->module;
-  state->plugins = needed_plugins(kept.graph, options.plugins);
+  state->plugins = needed_plugins(kept, options.plugins);
   state->fingerprint = fingerprint_of(kept);
   state->target = processor.name();
   state->obstacle_note = processor.obstacle_note();
 
   if (observer.progress) observer.progress("scheduling", 0, 1);
-  const Plans plans = schedule_module(*state, processor, host, observer);
+  const Plans plans = Scheduler(*state, processor, host, observer).run();
   std::vector<TypicalSizes> typical;
-  for (std::size_t i = 0; i < plans.size(); ++i) {
-    const Profile profile = kept.profiles.empty() ? Profile() : kept.profiles[i];
-    check_workspace(*plans[i], profile, kept.workspace);
-    typical.push_back(typical_sizes(*plans[i], profile));
+  for (const Scheduled& each : plans) {
+    const Profile profile = kept.profiles.empty() ? Profile() : kept.profiles[each.profile];
+    check_workspace(*each.plan, profile, kept.workspace);
+    typical.push_back(typical_sizes(*each.plan, profile));
   }
   if (observer.progress) observer.progress("scheduling", 1, 1);
   state->weight_bytes = weight_bytes(plans);
-  state->inputs = describe_ports(state->interface.inputs);
-  state->outputs = describe_ports(state->interface.outputs);
 
   if (processor.target) {
     if (std::ranges::any_of(typical, &TypicalSizes::guessed))
@@ -197,15 +257,21 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   }
   Uploads uploads;
   for (std::size_t i = 0; i < plans.size(); ++i) {
-    state->plans.push_back(
-        {typical[i], CompiledPlan(plans[i], *state->backend, typical[i].valid ? typical[i].symbols : Ints{},
-                                  options.plugins, &uploads)});
+    state->plans.push_back({typical[i],
+                            CompiledPlan(plans[i].plan, *state->backend, typical[i].valid ? typical[i].symbols : Ints{},
+                                         options.plugins, &uploads),
+                            plans[i].profile, plans[i].variant});
   }
   if (processor.target) {
-    for (const auto& plan : plans) drop_host_constants(*plan);
+    for (const Scheduled& each : plans) drop_host_constants(*each.plan);
   }
   state->module.artifacts = cache.finish(observer);
   return Engine(std::move(state));
+}
+
+bool uses_tensor_cores(const Module& module) {
+  return std::ranges::any_of(ir::graphs_of(module),
+                             [](const ir::Graph* graph) { return canonical::uses_tensor_cores(*graph); });
 }
 
 Engine assemble_on_cpu(ir::Graph graph, std::string_view arithmetic, const Host& host, const Plugins& plugins) {

@@ -9,6 +9,9 @@ namespace isobit::engine {
 /// Of `options`, the target, the arithmetic and the threads are already in the other arguments.
 Engine assemble(Module module, const Processor& processor, const Host& host, const LoadOptions& options, Tune tune);
 
+/// Whether the arithmetic changes a bit of any variant.
+bool uses_tensor_cores(const Module& module);
+
 /// An engine for a canonical graph on the CPU, with no cache. The arithmetic is kIeee or kEmulated.
 Engine assemble_on_cpu(ir::Graph graph, std::string_view arithmetic, const Host& host, const Plugins& plugins = {});
 

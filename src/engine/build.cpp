@@ -6,6 +6,8 @@
 #include "engine/assemble.hpp"
 #include "engine/calibrate.hpp"
 #include "engine/graph_cache.hpp"
+#include "engine/profiles.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit {
 namespace engine {
@@ -45,10 +47,34 @@ LoadOptions load_options(const BuildOptions& options) {
 }
 
 void canonicalise(ir::Model& model, const Host& host, const BuildOptions& options) {
-  model.graph =
-      options.calibrate.empty()
-          ? canonical::canonicalise(std::move(model.graph), options.precision, host.evaluator(), nullptr, host.dump())
-          : canonicalise_with_samples(std::move(model.graph), host, options, model.notes.emplace_back());
+  for (ir::Graph* graph : ir::graphs_of(model)) {
+    BuildOptions own = options;
+    std::erase_if(own.calibrate, [&](const Sample& sample) { return !ir::guards_hold(*graph, sample); });
+    if (own.calibrate.empty() && !options.calibrate.empty()) {
+      model.notes.emplace_back(
+          "The model has a variant for sizes that no sample has, and that one is not calibrated. Add a sample for each "
+          "rank that its tensors can have, or rule such sizes out in shapes.");
+    }
+    *graph = own.calibrate.empty()
+                 ? canonical::canonicalise(std::move(*graph), options.precision, host.evaluator(), nullptr, host.dump())
+                 : canonicalise_with_samples(std::move(*graph), host, own, model.notes.emplace_back());
+  }
+}
+
+ir::Model read_model(const Source& source, const BuildOptions& options) {
+  ir::Model model = source.read({.outputs = options.outputs,
+                                 .all_outputs = options.all_outputs,
+                                 .keep_fp32 = options.keep_fp32,
+                                 .plugins = options.plugins,
+                                 .profiles = input_ranges(options.shapes),
+                                 .check_indices = options.check_indices,
+                                 .overridable = options.overridable,
+                                 .takes_seeds = true});
+  for (const std::string& name : options.overridable) {
+    if (std::ranges::count(model.graph.inputs, name, &ir::Port::name) == 0)
+      fail("overridable names '{}', which is no initializer of an ONNX model's main graph. Check the spelling.", name);
+  }
+  return model;
 }
 
 /// The model with its canonical graph, from the cache if it is there.
@@ -62,16 +88,11 @@ ir::Model canonical_model(const Source& source, const Host& host, const BuildOpt
   const bool hashes_bytes = cache.is_enabled() && source.hash && options.plugins.empty();
   const Hash bytes = hashes_bytes ? source.hash(*host.pool()) : Hash();
   if (hashes_bytes) {
-    if (std::optional<ir::Model> found = cache.find(cache.key_of(bytes))) return reused(std::move(*found));
+    // Profiles that the stored graph refuses may make the reader give it other inputs.
+    std::optional<ir::Model> found = cache.find(cache.key_of(bytes));
+    if (found && declares(found->graph, options.shapes)) return reused(std::move(*found));
   }
-  ir::Model model = source.read({{},
-                                 options.outputs,
-                                 options.all_outputs,
-                                 options.keep_fp32,
-                                 options.plugins,
-                                 input_ranks(options.shapes),
-                                 {},
-                                 options.check_indices});
+  ir::Model model = read_model(source, options);
   Hash key;
   // The file may have been replaced since it was hashed.
   if (hashes_bytes && model.self_contained && source.hash(*host.pool()) == bytes) {
@@ -109,6 +130,7 @@ Engine build(const Source& source, const BuildOptions& options) {
   for (const std::string& note : model.notes) tell(observer, Severity::note, note);
   module.own_outputs = model.own_outputs;
   module.graph = std::move(model.graph);
+  module.variants = std::move(model.variants);
   if (observer.progress) observer.progress("reading the model", 1, 1);
   if (processor.target && options.precision == Precision::model && has_float32_products(module.graph)) {
     tell(observer, Severity::note,

@@ -3,7 +3,9 @@
 #include <unordered_map>
 
 #include "base/text.hpp"
+#include "engine/seeds.hpp"
 #include "engine/state.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit {
 namespace {
@@ -84,7 +86,8 @@ struct Context::State {
       : engine(std::move(shared)),
         backend(*engine->backend),
         workspace(std::make_shared<engine::Workspace>(backend, engine->module.workspace, engine->reserved_bytes())),
-        inputs(engine->inputs.size()),
+        tensors(engine->inputs.size() + 1),
+        inputs(std::span(tensors).first(engine->inputs.size())),
         outputs(engine->outputs.size()) {
     const schedule::Plan& interface = engine->interface;
     runners.reserve(engine->plans.size());
@@ -95,7 +98,12 @@ struct Context::State {
           {.info = &engine->inputs[i], .is_input = true, .expected_bytes = expected_bytes(interface.inputs[i])});
       input_positions.emplace(engine->inputs[i].name, i);
     }
-    const std::vector<Ints> measured = engine::axes_from_data(interface);
+    std::vector<Ints> measured = engine::axes_from_data(interface);
+    for (const engine::ProfilePlan& plan : engine->plans) {
+      sizes.resize(std::max(sizes.size(), plan.compiled.plan->symbols.size()));
+      const std::vector<Ints> own = engine::axes_from_data(*plan.compiled.plan);
+      for (std::size_t i = 0; i < own.size(); ++i) measured[i].insert(measured[i].end(), own[i].begin(), own[i].end());
+    }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const auto namesake = input_positions.find(engine->outputs[i].name);
       ports.push_back({.info = &engine->outputs[i],
@@ -107,7 +115,10 @@ struct Context::State {
     }
   }
 
-  engine::Runner& runner() { return runners[profile]; }
+  engine::Runner& runner() { return runners[chosen]; }
+  /// The inputs, and the seeds if the chosen plan takes them.
+  std::span<Tensor> arguments() { return std::span(tensors).first(engine->plans[chosen].compiled.plan->inputs.size()); }
+  bool takes_seeds() { return arguments().size() > inputs.size(); }
   Port& output_port(std::size_t position) { return ports[inputs.size() + position]; }
 
   [[nodiscard]] std::size_t output_named(std::string_view name) const {
@@ -133,7 +144,8 @@ struct Context::State {
       fail("{} '{}' has the type {}, and the engine takes {}. Convert it to {}.", role, declared.name,
            name_of(tensor.dtype), name_of(declared.dtype), name_of(declared.dtype));
     }
-    if (tensor.shape.size() != declared.shape.size()) {
+    // The run checks an output's rank, if that depends on the variant.
+    if (tensor.shape.size() != declared.shape.size() && (port.is_input || engine->module.variants.empty())) {
       fail("{} '{}' has the shape {}, and the engine takes {}. Pass a tensor with {} axes.", role, declared.name,
            to_string(tensor.shape), to_string(declared.shape, engine->interface.symbols), declared.shape.size());
     }
@@ -149,8 +161,39 @@ struct Context::State {
         fail("input '{}' is missing. Pass all of: {}.", ports[i].info->name, names_of(engine->inputs));
       inputs[i] = ports[i].bound;
     }
-    profile = engine::choose_profile(engine->interface, engine->module.profiles, inputs);
-    runner().set_shapes(inputs);
+    chosen = choose_plan();
+    seeds.describe(tensors.back());
+    runner().set_shapes(arguments());
+  }
+
+  /// If no variant is meant for the inputs, one of them, which then refuses them.
+  std::size_t choose_plan() {
+    const std::size_t profile = engine::choose_profile(engine->interface, engine->module.profiles, inputs);
+    if (engine->module.variants.empty() && engine->plans.size() >= engine->module.profiles.size()) return profile;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      for (std::size_t axis = 0; axis < inputs[i].shape.size(); ++axis) {
+        if (const Atom* symbol = engine->interface.inputs[i].shape[axis].variable())
+          sizes[symbol->id] = inputs[i].shape[axis];
+      }
+    }
+    for (std::size_t i = 0; i < engine->plans.size(); ++i) {
+      const engine::ProfilePlan& plan = engine->plans[i];
+      if (plan.profile == profile && ir::guards_hold(plan.compiled.plan->requirements, sizes)) return i;
+    }
+    const auto any = std::ranges::find(engine->plans, profile, &engine::ProfilePlan::profile);
+    if (any == engine->plans.end()) fail("the model cannot take the shapes of profile {}. Pass others.", profile);
+    return any - engine->plans.begin();
+  }
+
+  void check_seeds() {
+    const std::int64_t count = tensors.back().shape[0];
+    const auto counts_samples = [&](const Ints& shape) { return !shape.empty() && shape[0] == count; };
+    if (count == 1 || std::ranges::any_of(inputs, counts_samples, &Tensor::shape)) return;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (counts_samples(runner().output_shape(i))) return;
+    }
+    fail("there are {} seeds, and no input or output has that many samples. Pass one seed, or one for each sample.",
+         count);
   }
 
   void check_outputs() {
@@ -193,6 +236,7 @@ struct Context::State {
       workspace->release();
       std::ranges::for_each(outputs, release);
       for (Port& port : ports) port.staging.release();
+      seeds.release();
     }
     last_stream = stream;
   }
@@ -203,6 +247,10 @@ struct Context::State {
     check_inputs();
     check_outputs();
     move_to(stream);
+    if (takes_seeds()) {
+      check_seeds();
+      seeds.place(tensors.back(), backend, stream);
+    }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       Port& port = output_port(i);
       release(port.result);
@@ -233,8 +281,8 @@ struct Context::State {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (output_port(i).depends_on_data) release(outputs[i]);
     }
-    runner().set_shapes(inputs);
-    runner().run(inputs, outputs, stream, kernel_times);
+    runner().set_shapes(arguments());
+    runner().run(arguments(), outputs, stream, kernel_times);
   }
 
   /// Brings an output to where the caller wants it.
@@ -265,14 +313,19 @@ struct Context::State {
   std::shared_ptr<const Engine::State> engine;
   const schedule::Backend& backend;
   std::shared_ptr<engine::Workspace> workspace;
-  /// By profile, and the one that the inputs chose.
+  /// By plan, and the one that the inputs chose.
   std::vector<engine::Runner> runners;
-  std::size_t profile = 0;
+  std::size_t chosen = 0;
   /// The inputs, then the outputs.
   std::vector<Port> ports;
   std::unordered_map<std::string_view, std::size_t> input_positions, output_positions;
-  /// As the runner sees them.
-  std::vector<Tensor> inputs, outputs;
+  /// As the runner sees them. `tensors` holds the inputs and then the seeds.
+  std::vector<Tensor> tensors;
+  std::span<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  engine::Seeds seeds;
+  /// By symbol, for the variants' guards.
+  Ints sizes;
   std::vector<Extent> extents;
   std::optional<Stream> last_stream;
   bool has_outputs = false, is_running = false;
@@ -297,8 +350,10 @@ void Context::bind(std::string_view name, const Tensor& tensor) {
   if (const auto input = state_->input_positions.find(name); input != state_->input_positions.end())
     return state_->bind(state_->ports[input->second], engine.interface.inputs[input->second], tensor);
   if (!state_->output_positions.contains(name)) {
-    fail("'{}' is neither an input nor an output. The inputs are {}, and the outputs are {}.", name,
-         names_of(engine.inputs), names_of(engine.outputs));
+    fail(
+        "'{}' is neither an input nor an output. The inputs are {}, and the outputs are {}. An initializer is an "
+        "input only if the build names it in overridable.",
+        name, names_of(engine.inputs), names_of(engine.outputs));
   }
   bind_output(name, tensor);
 }
@@ -317,6 +372,11 @@ void Context::unbind() {
   std::ranges::for_each(state_->inputs, release);
 }
 
+void Context::set_seeds(std::span<const std::uint64_t> seeds) {
+  const Running running(state_->is_running);
+  state_->seeds.assign(seeds);
+}
+
 std::vector<std::int64_t> Context::output_shape(std::string_view name) {
   const Running running(state_->is_running);
   state_->check_inputs();
@@ -327,7 +387,7 @@ void Context::enqueue(Stream stream, Memory fresh) {
   State& state = *state_;
   const Running running(state.is_running);
   bool on_host = state.prepare(stream, fresh);
-  state.runner().run(state.inputs, state.outputs, stream);
+  state.runner().run(state.arguments(), state.outputs, stream);
   for (std::size_t i = 0; i < state.outputs.size(); ++i) {
     if (state.output_port(i).is_repeated) continue;
     state.deliver(i, stream, fresh);
@@ -371,7 +431,7 @@ std::vector<double> Context::time_kernels() {
   std::vector<double> times;
   for (const engine::ProfilePlan& plan : state_->engine->plans) {
     const std::size_t end = times.size() + plan.compiled.plan->kernels.size();
-    if (&plan == &state_->engine->plans[state_->profile]) times.insert(times.end(), measured.begin(), measured.end());
+    if (&plan == &state_->engine->plans[state_->chosen]) times.insert(times.end(), measured.begin(), measured.end());
     times.resize(end);
   }
   return times;

@@ -94,7 +94,7 @@ std::string host_configuration(const Kernel& kernel, const Ints& symbols) {
                 std::ssize(body.kernels) - body.invariant_kernels);
 }
 
-Json describe_kernel(const engine::ProfilePlan& owner, std::size_t profile, int step) {
+Json describe_kernel(const engine::ProfilePlan& owner, int step) {
   const Plan& plan = *owner.compiled.plan;
   const Kernel& kernel = plan.kernels[step];
   const Ints& symbols = owner.typical.symbols;
@@ -103,7 +103,8 @@ Json describe_kernel(const engine::ProfilePlan& owner, std::size_t profile, int 
   const auto describe_origin = [&](int origin) {
     return Json{{"name", plan.origins[origin].name}, {"type", plan.origins[origin].type}};
   };
-  return {{"profile", profile},
+  return {{"profile", owner.profile},
+          {"variant", owner.variant},
           {"kind", name_of(kernel.kind())},
           {"config", configuration},
           {"shape", schedule::shape_text(kernel, symbols)},
@@ -135,10 +136,9 @@ std::string Engine::describe() const {
   static constexpr std::array<std::string_view, 3> kPrecisions{"model", "fp16", "bf16"};
   const Plan& interface = state_->interface;
   Json kernels = Json::array();
-  for (std::size_t profile = 0; profile < state_->plans.size(); ++profile) {
-    const engine::ProfilePlan& plan = state_->plans[profile];
+  for (const engine::ProfilePlan& plan : state_->plans) {
     for (int step = 0; step < std::ssize(plan.compiled.plan->kernels); ++step)
-      kernels.push_back(describe_kernel(plan, profile, step));
+      kernels.push_back(describe_kernel(plan, step));
   }
   const auto describe_plugin = [](const PluginInfo& plugin) {
     return Json{{"name", plugin.name}, {"version", plugin.version}};

@@ -3,12 +3,15 @@
 #include "base/file.hpp"
 #include "engine/processor.hpp"
 #include "engine/state.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit {
 
-ir::Graph Engine::State::canonical_graph() const {
+std::vector<ir::Graph> Engine::State::canonical_graphs() const {
   const engine::Host host(1);
-  return weights.restore(module.graph, host.evaluator());
+  std::vector<ir::Graph> graphs;
+  for (const ir::Graph* graph : ir::graphs_of(module)) graphs.push_back(weights.restore(*graph, host.evaluator()));
+  return graphs;
 }
 
 std::int64_t Engine::State::reserved_bytes() const {
@@ -29,13 +32,13 @@ const std::string& Engine::fingerprint() const { return state_->fingerprint; }
 const std::vector<PluginInfo>& Engine::plugins() const { return state_->plugins; }
 
 void Engine::save(const std::filesystem::path& path) const {
-  const ir::Graph graph = state_->canonical_graph();
-  write_atomically(path, engine::Encoded(state_->module, graph).pieces(), Durability::power_loss);
+  const std::vector<ir::Graph> graphs = state_->canonical_graphs();
+  write_atomically(path, engine::Encoded(state_->module, graphs).pieces(), Durability::power_loss);
 }
 
 std::string Engine::serialize() const {
-  const ir::Graph graph = state_->canonical_graph();
-  const engine::Encoded encoded(state_->module, graph);
+  const std::vector<ir::Graph> graphs = state_->canonical_graphs();
+  const engine::Encoded encoded(state_->module, graphs);
   std::string bytes;
   bytes.reserve(encoded.size());
   for (const std::string_view piece : encoded.pieces()) bytes += piece;

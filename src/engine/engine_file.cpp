@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "engine/graph_format.hpp"
 #include "engine/wire.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit::engine {
 namespace {
@@ -30,7 +31,7 @@ struct Header {
 static_assert(std::endian::native == std::endian::little && sizeof(Header) == 32);
 
 /// settings.cpp has the message's other fields.
-enum ModuleField : std::uint8_t { kGraph = 1, kOwnOutputs, kProfile = 5, kSeed, kWorkspace, kArtifact };
+enum ModuleField : std::uint8_t { kGraph = 1, kOwnOutputs, kProfile = 5, kSeed, kWorkspace, kArtifact, kVariant = 13 };
 enum RangeField : std::uint8_t { kName = 1, kMin, kOpt, kMax };
 enum ArtifactField : std::uint8_t { kHigh = 1, kLow, kValue };
 
@@ -83,6 +84,10 @@ Module decode_module(pbf_reader message, WeightReader& weights) {
   while (message.next()) {
     switch (message.tag_and_type()) {
       case text_field(kGraph): module.graph = decode_graph(message.get_string(), weights); break;
+      case text_field(kVariant):
+        weights.share_repeats();
+        module.variants.push_back(decode_graph(message.get_string(), weights));
+        break;
       case number_field(kOwnOutputs): module.own_outputs = message.get_uint64(); break;
       case text_field(kProfile): module.profiles.push_back(decode_profile(message.get_message())); break;
       case number_field(kSeed): module.seed = message.get_uint64(); break;
@@ -92,16 +97,21 @@ Module decode_module(pbf_reader message, WeightReader& weights) {
     }
   }
   if (module.own_outputs > module.graph.outputs.size()) fail("its settings are malformed");
+  for (const ir::Graph* graph : ir::graphs_of(module)) {
+    if (!ir::fits_among_variants(*graph, module.graph)) fail("its inputs or outputs are malformed");
+  }
   return module;
 }
 
 }  // namespace
 
-Encoded::Encoded(const Module& module, const ir::Graph& graph) {
-  std::vector<std::string_view> weights;
+Encoded::Encoded(const Module& module, std::span<const ir::Graph> graphs) {
+  WeightWriter weights;
   std::string message;
   pbf_writer writer(message);
-  writer.add_message(kGraph, encode_graph(graph, weights));
+  writer.add_message(kGraph, encode_graph(graphs[0], weights));
+  weights.share_repeats();
+  for (const ir::Graph& variant : graphs.subspan(1)) writer.add_message(kVariant, encode_graph(variant, weights));
   writer.add_uint64(kOwnOutputs, module.own_outputs);
   for (const Profile& profile : module.profiles) writer.add_message(kProfile, encode_profile(profile));
   if (module.seed) writer.add_uint64(kSeed, *module.seed);
@@ -121,7 +131,7 @@ Encoded::Encoded(const Module& module, const ir::Graph& graph) {
     size_ += piece.size();
   };
   append(head_);
-  for (const std::string_view constant : weights) {
+  for (const std::string_view constant : weights.pieces()) {
     append(padding_after(size_));
     append(constant);
   }

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,13 +28,15 @@ struct Module {
   std::size_t workspace = 0;
   /// Tuning results and compiled code. They only save time.
   std::map<Hash, std::string> artifacts{};
+  /// As in ir::Model.
+  std::vector<ir::Graph> variants{};
 };
 
-/// A file as pieces that refer to `head` and to the graph, so that weights are not copied.
+/// A file as pieces that refer to `head` and to the graphs, so that weights are not copied.
 class Encoded {
  public:
-  /// `graph` stands in for the module's.
-  Encoded(const Module& module, const ir::Graph& graph);
+  /// `graphs` stand in for the module's graph and its variants.
+  Encoded(const Module& module, std::span<const ir::Graph> graphs);
   Encoded(const Encoded&) = delete;
   Encoded& operator=(const Encoded&) = delete;
   ~Encoded() = default;

@@ -1,5 +1,7 @@
 #include "engine/front_ends.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
@@ -28,12 +30,18 @@ Reader reader_of_bytes(std::string_view bytes, const std::filesystem::path& fold
   };
 }
 
-std::map<std::string, std::size_t> input_ranks(const std::vector<Profile>& profiles) {
-  std::map<std::string, std::size_t> ranks;
+std::vector<ir::InputRanges> input_ranges(const std::vector<Profile>& profiles) {
+  std::vector<ir::InputRanges> all;
   for (const Profile& profile : profiles) {
-    for (const auto& [name, range] : profile) ranks.emplace(name, range.opt.size());
+    ir::InputRanges& ranges = all.emplace_back();
+    for (const auto& [name, range] : profile) {
+      std::vector<Bounds>& axes = ranges[name] = std::vector<Bounds>(range.opt.size(), {0, kLargestSize});
+      // A range that is malformed is reported later, beside the model's shape.
+      for (std::size_t axis = 0; axis < std::min({axes.size(), range.min.size(), range.max.size()}); ++axis)
+        axes[axis] = {range.min[axis], range.max[axis]};
+    }
   }
-  return ranks;
+  return all;
 }
 
 }  // namespace isobit::engine

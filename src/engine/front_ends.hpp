@@ -19,7 +19,7 @@ Reader reader_of_file(const std::filesystem::path& path);
 /// An ONNX model. The bytes must outlive the reader. It may have external data only if `folder` is given.
 Reader reader_of_bytes(std::string_view bytes, const std::filesystem::path& folder = {});
 
-/// For ReadOptions::input_ranks.
-std::map<std::string, std::size_t> input_ranks(const std::vector<Profile>& profiles);
+/// For ReadOptions::profiles.
+std::vector<ir::InputRanges> input_ranges(const std::vector<Profile>& profiles);
 
 }  // namespace isobit::engine

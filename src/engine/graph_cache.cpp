@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "engine/assemble.hpp"
 #include "engine/graph_format.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit::engine {
 namespace {
@@ -101,9 +102,11 @@ GraphCache::GraphCache(const BuildOptions& options, const Host& host) : options_
 Hash GraphCache::key_of(const Hash& bytes) const { return hash_text(listed({"bytes", bytes.hex(), settings_.hex()})); }
 
 Hash GraphCache::key_of(const ir::Model& model) const {
-  std::vector<std::string_view> weights;  // The message holds their hashes.
-  return hash_text(listed({"graph", encode_graph(model.graph, weights), std::to_string(model.own_outputs),
-                           listed(model.notes), settings_.hex()}));
+  WeightWriter weights;  // The message holds their hashes.
+  std::vector<std::string> graphs;
+  for (const ir::Graph* graph : ir::graphs_of(model)) graphs.push_back(encode_graph(*graph, weights));
+  return hash_text(
+      listed({"graph", listed(graphs), std::to_string(model.own_outputs), listed(model.notes), settings_.hex()}));
 }
 
 // An entry is an engine file. Its one artifact has the entry's key, which shows that it has the right name, and holds
@@ -114,7 +117,8 @@ std::optional<ir::Model> GraphCache::find(const Hash& key) const {
     const MappedFile file(shelf_->path_of(key));
     Module module = decode(file.bytes(), "the entry", host_.pool().get(), file.forgetter());
     if (!module.artifacts.contains(key)) fail("it has another's name");
-    return ir::Model{std::move(module.graph), module.own_outputs, unlisted(module.artifacts[key])};
+    return ir::Model{std::move(module.graph), module.own_outputs, unlisted(module.artifacts[key]), false,
+                     std::move(module.variants)};
   } catch (const Error&) {
     tell(options_.observer, Severity::note,
          format("The cache entry '{}' cannot be read, and is built again.", shelf_->path_of(key).string()));
@@ -124,8 +128,9 @@ std::optional<ir::Model> GraphCache::find(const Hash& key) const {
 
 void GraphCache::store(const Hash& key, const ir::Model& canonical) const {
   if (!shelf_) return;
-  const Encoded file({.own_outputs = canonical.own_outputs, .artifacts = {{key, listed(canonical.notes)}}},
-                     canonical.graph);
+  std::vector<ir::Graph> graphs;
+  for (const ir::Graph* graph : ir::graphs_of(canonical)) graphs.push_back(*graph);
+  const Encoded file({.own_outputs = canonical.own_outputs, .artifacts = {{key, listed(canonical.notes)}}}, graphs);
   if (file.size() > shelf_->most_bytes()) {
     return tell(options_.observer, Severity::note,
                 format("The engine is not cached, as it takes {} bytes and engine_cache_size is {}.", file.size(),

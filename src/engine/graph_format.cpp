@@ -115,7 +115,7 @@ class ExprReader {
   std::size_t symbols_;
 };
 
-void encode_node(pbf_writer writer, const Node& node, std::vector<std::string_view>& weights) {
+void encode_node(pbf_writer writer, const Node& node, WeightWriter& weights) {
   writer.add_string(kOp, std::string(name_of(node.op)));
   writer.add_sint64(kType, static_cast<std::int64_t>(node.dtype));
   writer.add_string(kFn, std::string(name_of(node.fn)));
@@ -136,7 +136,7 @@ void encode_node(pbf_writer writer, const Node& node, std::vector<std::string_vi
   }
   if (node.op != ir::Op::constant) return;
   writer.add_bytes(kDataHash, reinterpret_cast<const char*>(&node.data_hash), sizeof node.data_hash);
-  weights.emplace_back(node.data.as<char>(), node.data.bytes());
+  weights.add(node);
 }
 
 void take_weights(Node& node, std::string_view hash, WeightReader& weights) {
@@ -196,7 +196,17 @@ std::string_view padding_after(std::size_t size) {
   return {kZeros.data(), (kZeros.size() - size % kZeros.size()) % kZeros.size()};
 }
 
+void WeightWriter::add(const Node& constant) {
+  if (hashes_.insert(constant.data_hash).second || !shares_)
+    pieces_.emplace_back(constant.data.as<char>(), constant.data.bytes());
+}
+
 Tensor WeightReader::next(DType dtype, const Ints& shape, const Hash& hash) {
+  if (const auto earlier = by_hash_.find(hash); shares_ && earlier != by_hash_.end()) {
+    const Tensor shared{.data = earlier->second.data, .dtype = dtype, .shape = shape, .owner = earlier->second.owner};
+    expect(shared.bytes() == earlier->second.bytes());
+    return shared;
+  }
   const std::string_view padding = padding_after(position_);
   const std::size_t bytes = Tensor{.dtype = dtype, .shape = shape}.bytes();
   const std::string_view rest = file_.substr(position_);
@@ -204,6 +214,7 @@ Tensor WeightReader::next(DType dtype, const Ints& shape, const Hash& hash) {
   if (!rest.starts_with(padding)) fail("it has stray bytes between its weights");
   constants_.push_back({Tensor::allocate(dtype, shape), rest.substr(padding.size(), bytes), hash});
   position_ += padding.size() + bytes;
+  by_hash_.emplace(hash, constants_.back().tensor);
   return constants_.back().tensor;
 }
 
@@ -218,7 +229,7 @@ void WeightReader::finish(ThreadPool* pool, const CopiedBytes& copied) const {
   for (std::int64_t index = 0; index < std::ssize(constants_); ++index) take(index, 0);
 }
 
-std::string encode_graph(const ir::Graph& graph, std::vector<std::string_view>& weights) {
+std::string encode_graph(const ir::Graph& graph, WeightWriter& weights) {
   ir::check_symbols(graph);  // What could not be read must not be written.
   std::string bytes;
   pbf_writer writer(bytes);

@@ -14,7 +14,7 @@ Engine load_from(std::string_view bytes, std::string_view name, const LoadOption
   const Processor processor = find_processor(options.target, options.device);
   std::string& arithmetic = module.settings.arithmetic;
   if (!options.arithmetic.empty()) arithmetic = options.arithmetic;
-  const bool matters = !options.arithmetic.empty() || canonical::uses_tensor_cores(module.graph);
+  const bool matters = !options.arithmetic.empty() || uses_tensor_cores(module);
   if (!matters) arithmetic = processor.own_arithmetic();
   if (!processor.can_follow(arithmetic)) {
     fail(

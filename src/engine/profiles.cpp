@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit::engine {
 namespace {
@@ -40,7 +41,7 @@ std::map<int, Bounds> bounds_in(const ir::Graph& graph, const Profile& profile) 
     const auto port = std::ranges::find(graph.inputs, name, &ir::Port::name);
     if (port == graph.inputs.end()) {
       fail("shapes names '{}', which is not an input. The model's inputs are: {}.", name,
-           join(graph.inputs, ", ", [](const ir::Port& input) { return input.name; }));
+           join(ir::visible_inputs(graph), ", ", [](const ir::Port& input) { return input.name; }));
     }
     const Shape& shape = graph[port->id].shape;
     check_range(name, range, shape, graph.symbols);
@@ -104,6 +105,28 @@ ir::Graph narrow_to_profiles(const ir::Graph& graph, const std::vector<Profile>&
   } catch (const Error& error) {
     fail("the model cannot take the sizes in shapes: {}. Give sizes that it can.", error.what());
   }
+}
+
+bool declares(const ir::Graph& graph, const std::vector<Profile>& profiles) {
+  try {
+    for (const Profile& profile : profiles) bounds_in(graph, profile);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool guards_may_hold(const ir::Graph& variant, const Profile& profile) {
+  const auto is_guard = [](const ir::Requirement& requirement) { return requirement.message == ir::kGuard; };
+  if (std::ranges::none_of(variant.requirements, is_guard) || !declares(variant, {profile})) return true;
+  const std::map<int, Bounds> bounds = bounds_in(variant, profile);
+  const auto narrowed = [&](const Atom& symbol) -> std::optional<Expr> {
+    if (const auto found = bounds.find(symbol.id); found != bounds.end()) return Expr::symbol(symbol.id, found->second);
+    return std::nullopt;
+  };
+  return std::ranges::all_of(variant.requirements, [&](const ir::Requirement& requirement) {
+    return !is_guard(requirement) || requirement.nonnegative.substitute(narrowed).bounds().high >= 0;
+  });
 }
 
 TypicalSizes typical_sizes(const schedule::Plan& plan, const Profile& profile) {

@@ -13,6 +13,11 @@ namespace isobit::engine {
 /// Bounds each symbol by what the profiles allow, and replaces it by a number where they allow only one.
 ir::Graph narrow_to_profiles(const ir::Graph& graph, const std::vector<Profile>& profiles);
 
+/// Whether each profile names inputs of the graph, and gives them sizes that their declarations allow.
+bool declares(const ir::Graph& graph, const std::vector<Profile>& profiles);
+/// False if the profile has no shapes for which a variant is meant.
+bool guards_may_hold(const ir::Graph& variant, const Profile& profile);
+
 struct TypicalSizes {
   /// By symbol: the profile's `opt`, or else a guess.
   Ints symbols;

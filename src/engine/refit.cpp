@@ -2,6 +2,7 @@
 #include "base/text.hpp"
 #include "engine/build.hpp"
 #include "engine/state.hpp"
+#include "ir/variants.hpp"
 
 namespace isobit {
 namespace engine {
@@ -13,7 +14,7 @@ std::string signature(const ir::Graph& graph, std::size_t own_outputs) {
     return format("'{}' {}[{}]", port.name, name_of(graph[port.id].dtype), join(graph[port.id].shape, ", ", size));
   };
   const auto output = [&](const ir::Port& port) { return format("'{}' {}", port.name, name_of(graph[port.id].dtype)); };
-  return format("({}) -> ({})", join(graph.inputs, ", ", input),
+  return format("({}) -> ({})", join(ir::visible_inputs(graph), ", ", input),
                 join(std::span(graph.outputs).first(own_outputs), ", ", output));
 }
 

@@ -89,7 +89,7 @@ void Runner::set_shapes(std::span<const Tensor> inputs) {
       if (symbols_[symbol->id] >= 0 && symbols_[symbol->id] != size) {
         fail(
             "input '{}' has the shape {}, but its dimension '{}' is {} in another place. Give a shared dimension one "
-            "size.",
+            "size, or build with shapes that give each its own.",
             port.name, to_string(inputs[i].shape), plan_.symbols[symbol->id], symbols_[symbol->id]);
       }
       symbols_[symbol->id] = size;

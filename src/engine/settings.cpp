@@ -12,7 +12,14 @@ using wire::number_field;
 using wire::text_field;
 
 /// engine_file.cpp has the message's other fields.
-enum Field : std::uint8_t { kPrecision = 3, kArithmetic = 4, kKeepFp32 = 9, kCalibrated = 10, kCheckIndices = 11 };
+enum Field : std::uint8_t {
+  kPrecision = 3,
+  kArithmetic = 4,
+  kKeepFp32 = 9,
+  kCalibrated = 10,
+  kCheckIndices = 11,
+  kOverridable = 12
+};
 
 }  // namespace
 
@@ -20,14 +27,16 @@ Settings settings_of(const BuildOptions& options) {
   return {.precision = options.precision,
           .keep_fp32 = options.keep_fp32,
           .calibrated = !options.calibrate.empty(),
-          .check_indices = options.check_indices};
+          .check_indices = options.check_indices,
+          .overridable = options.overridable};
 }
 
 BuildOptions options_for(const Settings& settings) {
   return {.precision = settings.precision,
           .arithmetic = settings.arithmetic,
           .keep_fp32 = settings.keep_fp32,
-          .check_indices = settings.check_indices};
+          .check_indices = settings.check_indices,
+          .overridable = settings.overridable};
 }
 
 std::string encode_settings(const Settings& settings) {
@@ -38,6 +47,7 @@ std::string encode_settings(const Settings& settings) {
   for (const std::string& name : settings.keep_fp32) writer.add_string(kKeepFp32, name);
   writer.add_bool(kCalibrated, settings.calibrated);
   writer.add_bool(kCheckIndices, settings.check_indices);
+  for (const std::string& name : settings.overridable) writer.add_string(kOverridable, name);
   return message;
 }
 
@@ -50,6 +60,7 @@ Settings decode_settings(std::string_view message, int numerics_version) {
       case text_field(kKeepFp32): settings.keep_fp32.push_back(reader.get_string()); break;
       case number_field(kCalibrated): settings.calibrated = reader.get_uint64() != 0; break;
       case number_field(kCheckIndices): settings.check_indices = reader.get_uint64() != 0; break;
+      case text_field(kOverridable): settings.overridable.push_back(reader.get_string()); break;
       default: reader.skip();
     }
   }

@@ -20,6 +20,7 @@ struct Settings {
   std::vector<std::string> keep_fp32{};
   bool calibrated = false;
   bool check_indices = false;
+  std::vector<std::string> overridable{};
 };
 
 /// All but the arithmetic.

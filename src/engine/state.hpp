@@ -14,6 +14,9 @@ namespace engine {
 struct ProfilePlan {
   TypicalSizes typical;
   CompiledPlan compiled;
+  std::size_t profile = 0;
+  /// Its graph's position in ir::graphs_of(module).
+  std::size_t variant = 0;
 };
 
 }  // namespace engine
@@ -27,20 +30,21 @@ struct Engine::State {
   std::vector<PluginInfo> plugins{};
   std::string target{}, fingerprint{};
   std::vector<TensorInfo> inputs{}, outputs{};
-  /// The ports and the symbols, with sizes that hold for every profile. It has no kernels.
+  /// The ports and the symbols, with sizes that hold for every profile. It has no kernels and no seeds, and the outputs
+  /// of the first variant.
   schedule::Plan interface{};
   /// For the error of an engine that cannot run here.
   std::string obstacle_note{};
   std::unique_ptr<schedule::Backend> backend{};
-  /// By profile; one if there is none.
+  /// One for each variant and profile that go together. Without profiles, one for each variant.
   std::vector<engine::ProfilePlan> plans{};
   /// Of the plans' constants, each counted once.
   std::size_t weight_bytes = 0;
 
   /// The bytes of the largest arena that is laid out at a profile's bounds.
   [[nodiscard]] std::int64_t reserved_bytes() const;
-  /// The module's graph with all its constants. It may have to unpack them.
-  [[nodiscard]] ir::Graph canonical_graph() const;
+  /// The module's graphs with all their constants. It may have to unpack them.
+  [[nodiscard]] std::vector<ir::Graph> canonical_graphs() const;
 };
 
 }  // namespace isobit

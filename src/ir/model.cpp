@@ -6,6 +6,13 @@
 
 namespace isobit::ir {
 
+std::optional<std::size_t> ReadOptions::rank_of(const std::string& input) const {
+  for (const InputRanges& profile : profiles) {
+    if (const auto found = profile.find(input); found != profile.end()) return found->second.size();
+  }
+  return std::nullopt;
+}
+
 Fp32Choice::Fp32Choice(const std::vector<std::string>& entries) {
   for (const std::string& entry : entries) matched_[entry] = false;
 }

@@ -20,6 +20,13 @@ class Plugin;
 
 namespace isobit::ir {
 
+/// A shape profile: by input name, the range of each axis.
+using InputRanges = std::map<std::string, std::vector<Bounds>>;
+
+/// The name of a graph's last input, if that is the uint64 vector of a run's seeds. No model's input can have it, as it
+/// is not UTF-8.
+constexpr std::string_view kSeeds = "\xffseeds";
+
 struct ReadOptions {
   /// Where the model's other files lie. Empty: none is allowed.
   std::filesystem::path folder{};
@@ -30,12 +37,19 @@ struct ReadOptions {
   /// Names or operator types of nodes that the precision setting leaves in float32. Each must match a node.
   std::vector<std::string> keep_fp32{};
   std::vector<std::shared_ptr<const Plugin>> plugins{};
-  /// By name, for the inputs that have a shape profile. A format that stores no shapes needs them.
-  std::map<std::string, std::size_t> input_ranks{};
+  /// A reader uses them only for what it could not read otherwise.
+  std::vector<InputRanges> profiles{};
   /// Told of the parts of the model's bytes whose weights have been copied. May be empty.
   CopiedBytes copied{};
   /// For Builder::check_indices.
   bool check_indices = false;
+  /// Names of weights that become inputs. A reader ignores those that it does not have.
+  std::vector<std::string> overridable{};
+  /// Whether random operators read the input kSeeds. Otherwise their seed is 0.
+  bool takes_seeds = false;
+
+  /// That which a profile gives an input.
+  [[nodiscard]] std::optional<std::size_t> rank_of(const std::string& input) const;
 };
 
 struct Model {
@@ -44,8 +58,10 @@ struct Model {
   std::size_t own_outputs = 0;
   /// What the user should know, though it is no error.
   std::vector<std::string> notes{};
-  /// It needed no other file, so that the cache can recognise it without reading it.
+  /// It depends on no other file and on no profile, so that the cache can recognise it without reading it.
   bool self_contained = false;
+  /// The other graphs, with the same ports, if ranks depend on sizes. See ir/variants.hpp.
+  std::vector<Graph> variants{};
 };
 
 /// Decides ReadOptions::keep_fp32 for each node of a model.

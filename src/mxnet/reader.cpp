@@ -51,8 +51,7 @@ void expect_weights(const Symbol& symbol, const Weights& weights, const ir::Read
     if (role != Role::layer && role != Role::per_channel) continue;
     for (std::size_t position = 1; position < node.inputs.size(); ++position) {
       const Node& operand = symbol.nodes[node.inputs[position].node];
-      if (!operand.is_variable() || weights.contains(operand.name) || options.input_ranks.contains(operand.name))
-        continue;
+      if (!operand.is_variable() || weights.contains(operand.name) || options.rank_of(operand.name)) continue;
       fail(
           "there is no weight '{}' for the node '{}' ({}). Put NAME-0000.params beside NAME-symbol.json, both written "
           "by export() or save_checkpoint().",
@@ -105,9 +104,8 @@ class Translation {
   Value make_variable(const std::string& name, InputHint hint) {
     if (const auto weight = weights_.find(name); weight != weights_.end())
       return {builder_, builder_.constant(weight->second.load())};
-    const auto rank = options_.input_ranks.find(name);
-    if (rank != options_.input_ranks.end() && (!hint.shape || hint.shape->size() != rank->second))
-      hint.shape = Ints(rank->second, -1);
+    const auto rank = options_.rank_of(name);
+    if (rank && (!hint.shape || hint.shape->size() != *rank)) hint.shape = Ints(*rank, -1);
     if (!hint.shape) fail("the symbol does not tell how many axes the input '{}' has. Give its shape in shapes.", name);
     Shape shape;
     for (const std::int64_t size : *hint.shape)

@@ -99,13 +99,14 @@ Tensor Call::constant(std::size_t position) const {
                                      node_.inputs[position]);
   const ir::Graph upstream = builder().extract({input(position).id()});
   if (upstream.inputs.empty())
-    fail("{}, but it depends on a dynamic size. Export the model with that size fixed.", problem);
+    fail("{}, but it depends on a dynamic size. Build with shapes that fix that size.", problem);
   std::vector<std::string> names;
   names.reserve(upstream.inputs.size());
   for (const ir::Port& port : upstream.inputs) names.push_back(port.name);
-  throw StructuralInputs(format("{}, but it depends on the inputs '{}'. Store it in the model as an initializer.",
-                                problem, join(names, "', '")),
-                         names);
+  throw StructuralInputs(
+      format("{}, but it depends on the inputs '{}'. Use isobit.onnx_backend, which builds when their values arrive.",
+             problem, join(names, "', '")),
+      names);
 }
 
 Ints Call::constant_integers(std::size_t position) const {

@@ -30,9 +30,7 @@ std::string OperatorTable::to_markdown() const {
 const OperatorTable& operators() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
-    for (const auto add : {add_attention, add_control, add_detection, add_elementwise, add_group_query_attention,
-                           add_indexing, add_layers, add_layout, add_microsoft, add_quantisation, add_recurrent,
-                           add_reductions, add_sampling, add_sequences, add_signal}) {
+    for (const auto add : {add_attention, add_control, add_detection, add_elementwise, add_group_query_attention, add_indexing, add_layers, add_layout, add_microsoft, add_quantisation, add_random, add_recurrent, add_reductions, add_sampling, add_sequences, add_signal}) {
       add(table);
     }
     return table;
@@ -47,9 +45,9 @@ std::string qualified_name(std::string_view domain, std::string_view type) {
 std::string_view reason_for_refusal(std::string_view domain, std::string_view type) {
   if (domain == "ai.onnx.ml") return "classical machine learning is out of scope";
   if (domain.ends_with(".training")) return "training is out of scope";
+  if (domain == "com.microsoft.nchwc")
+    return "ONNX Runtime saved it for one processor; use the file that it was made from";
   if (!domain.empty()) return "";
-  if (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial")
-    return "randomness is out of scope; pass the random numbers as an input";
   if (type.starts_with("String") || type == "RegexFullMatch" || type == "TfIdfVectorizer")
     return "text processing is out of scope";
   if (type == "ImageDecoder") return "image decoding is out of scope; pass the pixels as an input";

@@ -39,6 +39,9 @@ std::string qualified_name(std::string_view domain, std::string_view type);
 /// Why an unknown operator is left out on purpose, or nothing.
 std::string_view reason_for_refusal(std::string_view domain, std::string_view type);
 
+/// Whether a node of this type may draw random numbers.
+bool is_random(const proto::Node& node);
+
 // One for each file in operators/.
 void add_attention(OperatorTable& table);
 void add_control(OperatorTable& table);
@@ -50,6 +53,7 @@ void add_layers(OperatorTable& table);
 void add_layout(OperatorTable& table);
 void add_microsoft(OperatorTable& table);
 void add_quantisation(OperatorTable& table);
+void add_random(OperatorTable& table);
 void add_recurrent(OperatorTable& table);
 void add_reductions(OperatorTable& table);
 void add_sampling(OperatorTable& table);

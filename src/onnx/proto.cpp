@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "ir/graph.hpp"
+#include "onnx/node_order.hpp"
 
 namespace isobit::onnx::proto {
 namespace {
@@ -239,6 +240,7 @@ Graph read_graph(Reader reader, Tally& tally, int depth) {
       default: reader.skip();
     }
   }
+  sort_nodes(graph.nodes);
   return graph;
 }
 
@@ -259,6 +261,7 @@ Function read_function(Reader reader, Tally& tally) {
       default: reader.skip();
     }
   }
+  sort_nodes(function.nodes);
   return function;
 }
 

@@ -1,11 +1,14 @@
 #include "onnx/reader.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
 #include "onnx/custom.hpp"
+#include "onnx/inputs.hpp"
 #include "onnx/operators.hpp"
 
 namespace isobit::onnx {
@@ -58,33 +61,6 @@ class UnknownOperators {
   std::map<std::string, std::string> found_;
 };
 
-void define_inputs(Scope& scope, const proto::Graph& graph) {
-  ir::Builder& builder = scope.builder();
-  std::map<std::string_view, Expr> named;
-  const auto size_of = [&](const proto::Dimension& dimension, const std::string& own_name) -> Expr {
-    if (dimension.size >= 0) return ops::in_range(dimension.size, 0, kLargestSize, "a dimension");
-    if (dimension.name.empty() || dimension.name == "?" || dimension.name == "None")
-      return builder.new_symbol(own_name);
-    if (!named.contains(dimension.name)) named[dimension.name] = builder.new_symbol(valid_utf8(dimension.name));
-    return named[dimension.name];
-  };
-  for (const proto::ValueInfo& input : graph.inputs) {
-    if (scope.has(input.name)) continue;
-    const std::string name = valid_utf8(input.name);
-    try {
-      if (!input.is_tensor) fail("it is not a tensor. Export the model with tensors as inputs.");
-      const DType dtype = to_dtype(input.type);
-      if (!input.shape) fail("its rank is unknown. Give it a shape in the model; the sizes may be names.");
-      Shape shape;
-      for (const proto::Dimension& dimension : *input.shape)
-        shape.push_back(size_of(dimension, format("{}[{}]", name, shape.size())));
-      scope.define(input.name, Value(builder, builder.input(name, dtype, shape)));
-    } catch (Error& error) {
-      rethrow_at(format("input '{}'", name), error);
-    }
-  }
-}
-
 [[noreturn]] void refuse_output(std::string_view name) {
   fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name);
 }
@@ -107,39 +83,120 @@ void add_outputs(Scope& scope, const proto::Graph& graph, const ir::ReadOptions&
   ir::add_extra_outputs(scope.builder(), names, options);
 }
 
-ir::Model translate(const proto::Model& model, const ir::ReadOptions& options) {
-  Translation translation(model, options);
-  UnknownOperators(translation, model.graph).expect_none();
-  if (const auto opset = model.opsets.find(""); opset != model.opsets.end() && opset->second > kNewestOpset) {
-    translation.notes.insert(
-        format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second, kNewestOpset));
-  }
-
-  for (const proto::ValueInfo& output : model.graph.outputs) {
-    if (!output.is_tensor) refuse_output(output.name);
-  }
-
-  ir::Builder builder;
-  builder.check_indices(options.check_indices);
-  const Attributes no_arguments;
-  Scope scope(translation, builder, model.opsets, no_arguments);
-  scope.define_initializers(model.graph);
-  define_inputs(scope, model.graph);
-  scope.translate(model.graph.nodes);
-  add_outputs(scope, model.graph, options);
-  translation.fp32.expect_all_matched();
-  return {std::move(builder).finish(),
-          model.graph.outputs.size(),
-          {translation.notes.begin(), translation.notes.end()},
-          !translation.tensors.used_files()};
+std::int64_t count_host_steps(const std::vector<ir::Graph>& graphs) {
+  std::int64_t count = 0;
+  for (const ir::Graph& graph : graphs) count += std::ranges::count_if(graph.nodes, ir::is_on_host, &ir::Node::op);
+  return count;
 }
+
+/// Most models are read once or twice. The weights are loaded only once.
+class ModelReader {
+ public:
+  ModelReader(const proto::Model& model, const ir::ReadOptions& options)
+      : model_(model), options_(options), translation_(model, options), inputs_(model.graph, options) {}
+
+  ir::Model run() && {
+    UnknownOperators(translation_, model_.graph).expect_none();
+    for (const proto::ValueInfo& output : model_.graph.outputs) {
+      if (!output.is_tensor) refuse_output(output.name);
+    }
+    std::vector<ir::Graph> graphs = read_as_open_as_possible();
+    translation_.fp32.expect_all_matched();
+    if (const auto opset = model_.opsets.find(""); opset != model_.opsets.end() && opset->second > kNewestOpset) {
+      notes_.insert(format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second,
+                           kNewestOpset));
+    }
+    if (graphs.size() > 1)
+      notes_.insert(format("the model's structure depends on sizes, so it is built in {} variants", graphs.size()));
+    ir::Model model{std::move(graphs[0]),
+                    model_.graph.outputs.size(),
+                    {notes_.begin(), notes_.end()},
+                    !translation_.tensors.used_files() && !follows_profiles_ && !inputs_.profiles_split_a_name()};
+    std::move(graphs.begin() + 1, graphs.end(), std::back_inserter(model.variants));
+    return model;
+  }
+
+ private:
+  std::vector<ir::Graph> read_as_open_as_possible() {
+    std::vector<ir::Graph> graphs;
+    try {
+      graphs = read_variants(inputs_.by_name(), {});
+    } catch (const Error&) {
+      const std::set<FixedSizes> all = inputs_.fixed_by_profiles();
+      if (all.empty() || all.contains({})) throw;
+      follows_profiles_ = true;
+      for (const FixedSizes& fixed : all)
+        std::ranges::move(read_variants(inputs_.by_name(), fixed), std::back_inserter(graphs));
+      return graphs;
+    }
+    return with_unrelated_axes_apart(std::move(graphs));
+  }
+
+  /// `named` stays if the other reading would be slower to run.
+  std::vector<ir::Graph> with_unrelated_axes_apart(std::vector<ir::Graph> named) {
+    if (inputs_.apart() == inputs_.by_name()) return named;
+    try {
+      const AxisGroups related = inputs_.related_in(read_variants(inputs_.apart(), {}));
+      follows_profiles_ = follows_profiles_ || related != inputs_.by_name();
+      const AxisGroups groups = inputs_.under_profiles(related);
+      if (groups == inputs_.by_name()) return named;
+      std::vector<ir::Graph> graphs = read_variants(groups, {});
+      if (graphs.size() <= named.size() && count_host_steps(graphs) <= count_host_steps(named)) return graphs;
+    } catch (const Error&) {
+      return named;  // The model needs its names.
+    }
+    return named;
+  }
+
+  std::vector<ir::Graph> read_variants(const AxisGroups& groups, const FixedSizes& fixed) {
+    const auto find = [&](bool allows_dead_branches) {
+      translation_.allows_dead_branches = allows_dead_branches;
+      translation_.met_dead_branch = false;
+      return find_variants(inputs_.symbol_bounds(groups),
+                           [&](Questions& questions) { return read_graph(groups, fixed, questions); });
+    };
+    try {
+      return find(false);
+    } catch (const Error&) {
+      if (!translation_.met_dead_branch) throw;
+      return find(true);
+    }
+  }
+
+  ir::Graph read_graph(const AxisGroups& groups, const FixedSizes& fixed, Questions& questions) {
+    translation_.questions = &questions;
+    translation_.notes.clear();
+    translation_.expanded_nodes = 0;
+    ir::Builder builder;
+    builder.check_indices(options_.check_indices);
+    const Attributes no_arguments;
+    Scope scope(translation_, builder, model_.opsets, no_arguments);
+    scope.define_initializers(model_.graph);
+    const std::vector<Expr> guards = inputs_.define(scope, groups, fixed);
+    scope.translate(model_.graph.nodes, names_of(model_.graph.outputs));
+    add_outputs(scope, model_.graph, options_);
+    notes_.merge(translation_.notes);
+    follows_profiles_ = follows_profiles_ || !questions.asked().empty();
+    ir::Graph graph = std::move(builder).finish();
+    add_guards(graph, guards);
+    return graph;
+  }
+
+  const proto::Model& model_;
+  const ir::ReadOptions& options_;
+  Translation translation_;
+  Inputs inputs_;
+  std::set<std::string> notes_;
+  /// Whether other profiles might give other graphs.
+  bool follows_profiles_ = false;
+};
 
 }  // namespace
 
 ir::Model read(std::string_view bytes, const ir::ReadOptions& options) {
   const IeeeMode ieee;
   try {
-    return translate(proto::parse(bytes), options);
+    return ModelReader(proto::parse(bytes), options).run();
   } catch (const Rejection& error) {
     fail("{}. Check the model with onnx.checker, or export it again.", valid_utf8(error.what()));
   } catch (Error& error) {

@@ -7,8 +7,8 @@
 
 namespace isobit::onnx {
 
-/// An input that has an initializer is a constant. The result does not refer to `bytes`. Throws Error on a model that
-/// is damaged or out of scope, whatever its bytes.
+/// An input that has an initializer is a constant, unless it is overridable. The result does not refer to `bytes`.
+/// Throws Error on a model that is damaged or out of scope, whatever its bytes.
 ir::Model read(std::string_view bytes, const ir::ReadOptions& options);
 
 }  // namespace isobit::onnx

@@ -1,15 +1,20 @@
 #include "onnx/scope.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "onnx/call.hpp"
 #include "onnx/custom.hpp"
+#include "onnx/node_order.hpp"
 #include "onnx/operators.hpp"
 #include "ops/layout.hpp"
 #include "ops/sizes.hpp"
 
 namespace isobit::onnx {
 namespace {
+
+constexpr std::int64_t kMostSeeds = std::int64_t{1} << 31;
 
 std::string name_of(const proto::Node& node) {
   return valid_utf8(!node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0]);
@@ -54,8 +59,17 @@ Item with_each_tensor(Item item, const std::function<ops::Value(ops::Value)>& ch
   return item;
 }
 
+proto::Names names_of(const std::vector<proto::ValueInfo>& values) {
+  proto::Names names;
+  for (const proto::ValueInfo& value : values) names.push_back(value.name);
+  return names;
+}
+
 Translation::Translation(const proto::Model& model, const ir::ReadOptions& options)
-    : tensors(options.folder, options.copied), fp32(options.keep_fp32), plugins(options.plugins) {
+    : tensors(options.folder, options.copied),
+      fp32(options.keep_fp32),
+      plugins(options.plugins),
+      takes_seeds(options.takes_seeds) {
   for (const proto::Function& function : model.functions)
     functions[{function.domain, function.name, function.overload}] = &function;
   std::map<const proto::Function*, double> known;
@@ -87,15 +101,18 @@ const proto::Function* Translation::function_of(const proto::Node& node) const {
 Scope::Scope(Translation& translation, ir::Builder& builder, const proto::Opsets& opsets, const Attributes& arguments)
     : translation_(translation), builder_(builder), opsets_(opsets), arguments_(arguments) {}
 
-Scope::Scope(Scope& parent, ops::Body* body)
+Scope::Scope(Scope& parent, ops::Body* body, ops::OptionalValue turn)
     : translation_(parent.translation_),
       builder_(body != nullptr ? body->builder() : parent.builder_),
       opsets_(parent.opsets_),
       arguments_(parent.arguments_),
       parent_(&parent),
+      depth_(parent.depth_ + 1),
+      turn_(turn),
       body_(body) {}
 
 void Scope::define(std::string_view name, Item item) {
+  initializers_.erase(name);
   if (!name.empty() && !items_.emplace(name, std::move(item)).second) reject("the name '{}' is defined twice", name);
 }
 
@@ -106,7 +123,8 @@ void Scope::define_initializers(const proto::Graph& graph) {
 bool Scope::has(std::string_view name) const { return items_.contains(name) || initializers_.contains(name); }
 
 bool Scope::is_initializer(std::string_view name) const {
-  return has(name) ? initializers_.contains(name) : parent_ != nullptr && parent_->is_initializer(name);
+  return has(name) ? initializers_.contains(name)
+                   : parent_ != nullptr && !is_function_ && parent_->is_initializer(name);
 }
 
 Item Scope::find(std::string_view name) {
@@ -115,19 +133,68 @@ Item Scope::find(std::string_view name) {
   if (const auto found = initializers_.find(name); found != initializers_.end()) {
     return items_[name] = translation_.tensors.load(builder_, *found->second);
   }
-  if (parent_ == nullptr) reject("'{}' is not an input, an initializer or the output of an earlier node", name);
+  if (parent_ == nullptr || is_function_)
+    reject("'{}' is not an input, an initializer or the output of a node that can come first", name);
   Item item = parent_->find(name);
   if (body_ != nullptr) return with_each_tensor(std::move(item), [&](ops::Value x) { return body_->capture(x); });
   return is_inlined_ ? with_each_tensor(std::move(item), ops::inlined_capture) : item;
 }
 
-void Scope::translate(const std::vector<proto::Node>& nodes) {
+std::optional<Expr> Scope::outermost(const Expr& size) const {
+  const std::optional<Expr> outer = body_ != nullptr ? body_->outside(size) : size;
+  return outer && parent_ != nullptr ? parent_->outermost(*outer) : outer;
+}
+
+bool Scope::decide(const Expr& condition, const std::string& otherwise) {
+  if (const std::optional<std::int64_t> known = condition.constant()) return *known != 0;
+  const bool holds = translation_.questions->ask(condition, outermost(condition));
+  builder_.require_nonnegative(holds ? condition - 1 : -condition, otherwise);
+  return holds;
+}
+
+ops::Generator Scope::outer_generator() {
+  if (parent_ != nullptr) {
+    const ops::Generator outer = parent_->generator();
+    return body_ != nullptr ? ops::Generator{body_->capture(outer.seeds), body_->capture(outer.stream)} : outer;
+  }
+  if (!seeds_ && translation_.takes_seeds) {
+    const Expr count = builder_.new_symbol("seeds", {1, kMostSeeds});
+    seeds_.emplace(builder_, builder_.input(std::string(ir::kSeeds), DType::u64, {count}));
+  }
+  return {seeds_.value_or(ops::full(builder_, DType::u64, {1}, 0)), ops::full(builder_, DType::u64, {}, 0)};
+}
+
+/// Nodes with graphs of their own count too, as those may hold random ones.
+std::int64_t Scope::number_among_random_nodes() {
+  if (random_nodes_.empty()) {
+    for (const std::size_t position : proto::order_from_outputs(*nodes_, outputs_)) {
+      const proto::Node& node = (*nodes_)[position];
+      const auto may_be_graph = [](const proto::Attribute& a) { return a.graph || !a.reference.empty(); };
+      if (is_random(node) || translation_.function_of(node) != nullptr ||
+          std::ranges::any_of(node.attributes, may_be_graph))
+        random_nodes_.emplace(&node, std::ssize(random_nodes_));
+    }
+  }
+  return random_nodes_.at(current_);
+}
+
+ops::Generator Scope::generator() {
+  ops::Generator generator = outer_generator();
+  if (turn_) generator.stream = substream(generator.stream, *turn_);
+  if (current_ != nullptr) generator.stream = substream(generator.stream, number_among_random_nodes());
+  return generator;
+}
+
+void Scope::translate(const std::vector<proto::Node>& nodes, const proto::Names& outputs) {
+  nodes_ = &nodes;
+  outputs_ = outputs;
   if (nodes.empty()) ++translation_.expanded_nodes;
   for (const proto::Node& node : nodes) translation_.expanded_nodes += weight_of(node);
   kExpandedNodeLimit.check(translation_.expanded_nodes);
-  kNestingLimit.check(translation_.depth++);
+  kNestingLimit.check(depth_);
   const bool inherited_fp32 = builder_.keeps_fp32();
   for (const proto::Node& node : nodes) {
+    current_ = &node;
     const ir::Origin origin{name_of(node), valid_utf8(node.type)};
     builder_.begin_origin(origin, translation_.fp32.keeps(origin) || inherited_fp32);
     try {
@@ -137,7 +204,6 @@ void Scope::translate(const std::vector<proto::Node>& nodes) {
     }
   }
   builder_.keep_fp32(inherited_fp32);
-  --translation_.depth;
 }
 
 Items Scope::run(const proto::Graph& graph, const Items& inputs) {
@@ -145,14 +211,14 @@ Items Scope::run(const proto::Graph& graph, const Items& inputs) {
     reject("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
   define_initializers(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].name, inputs[i]);
-  translate(graph.nodes);
+  translate(graph.nodes, names_of(graph.outputs));
   Items outputs;
   for (const proto::ValueInfo& output : graph.outputs) outputs.push_back(find(output.name));
   return outputs;
 }
 
-Items Scope::run_inlined(const proto::Graph& graph, const Items& inputs) {
-  Scope inside(*this, nullptr);
+Items Scope::run_inlined(const proto::Graph& graph, const Items& inputs, ops::OptionalValue turn) {
+  Scope inside(*this, nullptr, turn);
   inside.is_inlined_ = true;
   return inside.run(graph, inputs);
 }
@@ -179,8 +245,10 @@ void Scope::translate(const proto::Node& node) {
     outputs = call(*function, inputs, attributes_of(node));
   } else {
     const auto opset = opsets_.find(node.domain);
-    if (opset == opsets_.end()) reject("the model imports no opset of the domain '{}'", node.domain);
-    const Call call(*this, node, opset->second, std::move(inputs), attributes_of(node));
+    if (opset == opsets_.end() && node.domain.empty())
+      translation_.notes.insert("the model imports no opset of the default domain, so it is read as the newest");
+    const Call call(*this, node, opset != opsets_.end() ? opset->second : kNewestOpset, std::move(inputs),
+                    attributes_of(node));
     outputs = operators().find(node.domain, node.type)->translate(call);
     call.expect_attributes_read();
     call.expect_inputs_read();
@@ -201,9 +269,12 @@ Items Scope::call(const proto::Function& function, const Items& inputs, Attribut
   proto::Opsets opsets = function.opsets;
   opsets.insert(opsets_.begin(), opsets_.end());
   Scope inside(translation_, builder_, opsets, arguments);
+  inside.parent_ = this;
+  inside.is_function_ = true;
+  inside.depth_ = depth_ + 1;
   for (std::size_t i = 0; i < function.inputs.size(); ++i)
     inside.define(function.inputs[i], i < inputs.size() ? inputs[i] : Item());
-  inside.translate(function.nodes);
+  inside.translate(function.nodes, function.outputs);
   Items outputs;
   for (const std::string_view name : function.outputs) outputs.push_back(inside.find(name));
   return outputs;

@@ -11,7 +11,9 @@
 #include "ir/model.hpp"
 #include "onnx/proto.hpp"
 #include "onnx/tensors.hpp"
+#include "onnx/variants.hpp"
 #include "ops/control.hpp"
+#include "ops/random.hpp"
 
 namespace isobit::onnx {
 
@@ -41,6 +43,8 @@ Item with_each_tensor(Item item, const std::function<ops::Value(ops::Value)>& ch
 
 using Attributes = std::map<std::string_view, const proto::Attribute*>;
 
+proto::Names names_of(const std::vector<proto::ValueInfo>& values);
+
 /// What all scopes of one model share.
 struct Translation {
   Translation(const proto::Model& model, const ir::ReadOptions& options);
@@ -52,10 +56,16 @@ struct Translation {
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const proto::Function*> functions;
   ir::Fp32Choice fp32;
   std::vector<std::shared_ptr<const Plugin>> plugins;
+  bool takes_seeds;
+  /// Whether a branch that does not fit its operands fails the runs that take it, rather than the reading.
+  bool allows_dead_branches = false;
+  bool met_dead_branch = false;
+
+  /// A model may be read several times. These belong to the current time.
+  Questions* questions = nullptr;
   std::set<std::string> notes;
   /// Functions and loops can make a small file expand without end.
   double expanded_nodes = 0;
-  int depth = 0;
 
  private:
   /// What `nodes` will expand to if each subgraph is read once. `known` has the answers for functions.
@@ -65,10 +75,11 @@ struct Translation {
 
 class Scope {
  public:
-  /// Of the main graph or of a function's body, which see no outer names.
+  /// Of the main graph.
   Scope(Translation& translation, ir::Builder& builder, const proto::Opsets& opsets, const Attributes& arguments);
-  /// Of a subgraph. It is built into `body`, or inline if that is null.
-  Scope(Scope& parent, ops::Body* body);
+  /// Of a subgraph. It is built into `body`, or inline if that is null. One that is repeated has the number of its
+  /// `turn`.
+  Scope(Scope& parent, ops::Body* body, ops::OptionalValue turn = {});
 
   [[nodiscard]] Translation& translation() const { return translation_; }
   [[nodiscard]] ir::Builder& builder() const { return builder_; }
@@ -81,22 +92,39 @@ class Scope {
   [[nodiscard]] bool is_initializer(std::string_view name) const;
   Item find(std::string_view name);
 
-  void translate(const std::vector<proto::Node>& nodes);
+  /// The value of a condition on sizes, 1 or 0, in the variant that is being read. A run that reaches this place with
+  /// the other value fails, and says `otherwise`.
+  bool decide(const Expr& condition, const std::string& otherwise);
+  /// For the node that is being translated.
+  ops::Generator generator();
+
+  void translate(const std::vector<proto::Node>& nodes, const proto::Names& outputs);
   /// Translates a whole subgraph on these inputs.
   Items run(const proto::Graph& graph, const Items& inputs);
   /// Translates the body of a branch or a loop into this scope's own graph.
-  Items run_inlined(const proto::Graph& graph, const Items& inputs);
+  Items run_inlined(const proto::Graph& graph, const Items& inputs, ops::OptionalValue turn = {});
 
  private:
   void translate(const proto::Node& node);
   Items call(const proto::Function& function, const Items& inputs, Attributes arguments);
   [[nodiscard]] Attributes attributes_of(const proto::Node& node) const;
+  [[nodiscard]] std::optional<Expr> outermost(const Expr& size) const;
+  ops::Generator outer_generator();
+  std::int64_t number_among_random_nodes();
 
   Translation& translation_;
   ir::Builder& builder_;
   const proto::Opsets& opsets_;
   const Attributes& arguments_;  // of the function that this scope is in
+  /// The scope whose node holds or calls this one. A function does not see its names.
   Scope* parent_ = nullptr;
+  bool is_function_ = false;
+  int depth_ = 0;
+  ops::OptionalValue turn_, seeds_;
+  const std::vector<proto::Node>* nodes_ = nullptr;
+  const proto::Node* current_ = nullptr;
+  proto::Names outputs_;
+  std::unordered_map<const proto::Node*, std::int64_t> random_nodes_;
   ops::Body* body_ = nullptr;
   bool is_inlined_ = false;
   std::unordered_map<std::string_view, Item> items_;

@@ -53,7 +53,9 @@ std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::
   std::unique_ptr<MappedFile>& file = files_[location->second];
   if (!file) file = std::make_unique<MappedFile>(locate_beside_model(folder_, location->second, "the external data"));
   const std::size_t offset = number_in(tensor, "offset", 0);
-  const std::size_t length = number_in(tensor, "length", size);
+  // Some writers give a length of 0 where they mean none.
+  const std::size_t given = number_in(tensor, "length", 0);
+  const std::size_t length = given != 0 ? given : size;
   if (offset > file->bytes().size() || length > file->bytes().size() - offset) {
     fail("the file '{}' ends before the tensor '{}' does. Export or download it again.", location->second, tensor.name);
   }
@@ -62,6 +64,8 @@ std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::
 
 Tensor TensorLoader::decode(const proto::Tensor& tensor) {
   const Tensor wanted{.dtype = to_dtype(tensor.type), .shape = tensor.shape};
+  // The file of an empty tensor may be missing, as downloads skip it.
+  if (tensor.is_external && wanted.bytes() == 0) return Tensor::allocate(wanted.dtype, wanted.shape);
   const std::optional<std::string_view> raw = tensor.is_external ? external_bytes(tensor, wanted.bytes()) : tensor.raw;
   const bool listed_as_reals = is_float(wanted.dtype) && !is_half(wanted.dtype);
   const std::size_t found =
@@ -92,7 +96,13 @@ Tensor TensorLoader::decode(const proto::Tensor& tensor) {
 }
 
 ops::Value TensorLoader::load(ir::Builder& builder, const proto::Tensor& tensor) {
-  if (!tensor.indices) return {builder, builder.constant(decode(tensor))};
+  if (const auto earlier = loaded_.find(&tensor); earlier != loaded_.end())
+    return {builder, builder.add(earlier->second)};
+  if (!tensor.indices) {
+    const ops::Value constant(builder, builder.constant(decode(tensor)));
+    loaded_.emplace(&tensor, constant.node());
+    return constant;
+  }
   const ops::Value values = load(builder, *tensor.values);
   const ops::Value indices = load(builder, *tensor.indices);
   const ops::Value zeros = ops::full(builder, values.dtype(), to_shape(tensor.shape), 0);

@@ -23,7 +23,7 @@ class TensorLoader {
 
   [[nodiscard]] bool used_files() const { return !files_.empty(); }
 
-  /// Copies the elements, once it has found that they are all there.
+  /// Copies the elements, once it has found that they are all there. All graphs share one copy.
   ops::Value load(ir::Builder& builder, const proto::Tensor& tensor);
 
  private:
@@ -33,6 +33,7 @@ class TensorLoader {
   std::filesystem::path folder_;
   CopiedBytes copied_;
   std::map<std::string_view, std::unique_ptr<MappedFile>> files_;
+  std::map<const proto::Tensor*, ir::Node> loaded_;
 };
 
 }  // namespace isobit::onnx

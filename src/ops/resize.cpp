@@ -44,9 +44,9 @@ Value source_positions(Builder& builder, const ResizedAxis& target, const Expr& 
 /// The factor by which nearest-neighbour resampling just repeats each element, if it does.
 std::optional<std::int64_t> whole_factor(const ResizedAxis& target, const Expr& input, const Resampling& how) {
   const bool to_closest = how.rounding == Rounding::half_down || how.rounding == Rounding::half_up;
-  const bool repeats = how.alignment <= Alignment::centres_symmetric
-                           ? to_closest
-                           : how.alignment == Alignment::origins && how.rounding == Rounding::down;
+  const bool rounds_down = how.rounding == Rounding::down || how.rounding == Rounding::up_if_shrinking;
+  const bool repeats =
+      how.alignment <= Alignment::centres_symmetric ? to_closest : how.alignment == Alignment::origins && rounds_down;
   const Expr factor = floordiv(target.scale.numerator, target.scale.denominator);
   const bool whole = factor * target.scale.denominator == target.scale.numerator && factor * input == target.size;
   return repeats && whole ? factor.constant() : std::nullopt;
@@ -55,7 +55,12 @@ std::optional<std::int64_t> whole_factor(const ResizedAxis& target, const Expr& 
 /// A gather clamps an index at the end, but would wrap a negative one.
 Value index_at(Value position) { return cast(maximum(position, 0), DType::i64); }
 
-Value nearest(Value position, Rounding rounding) {
+Value nearest(Value position, Rounding rounding, const Ratio& scale) {
+  if (rounding == Rounding::up_if_shrinking) {
+    const Expr shrinks = is_positive(scale.denominator - scale.numerator);
+    if (shrinks.constant()) return nearest(position, shrinks == 1 ? Rounding::up : Rounding::down, scale);
+    return select(full(position.builder(), DType::boolean, {}, shrinks), map(Fn::ceil, {position}), floor(position));
+  }
   if (rounding == Rounding::half_down) return map(Fn::ceil, {position - 0.5});
   if (rounding == Rounding::half_up) return floor(position + 0.5);
   return map(rounding == Rounding::down ? Fn::floor : Fn::ceil, {position});
@@ -91,7 +96,7 @@ Value resize_axis(Value x, const ResizedAxis& target, const Resampling& how) {
   if (const std::optional<std::int64_t> factor = copies ? whole_factor(target, input, how) : std::nullopt)
     return repeat_each(x, target.axis, *factor);
   const Value position = source_positions(x.builder(), target, input, how.alignment);
-  return copies ? take(x, index_at(nearest(position, how.rounding)), target.axis)
+  return copies ? take(x, index_at(nearest(position, how.rounding, target.scale)), target.axis)
                 : interpolate(x, target, position, how);
 }
 
@@ -107,6 +112,37 @@ Ratio simplest_ratio(float scale) {
     bottom_before = std::exchange(bottom, whole * bottom + bottom_before);
     if (static_cast<float>(static_cast<double>(top) / static_cast<double>(bottom)) == scale) return {top, bottom};
   }
+}
+
+std::vector<Ratio> simplest_ratios(Value scales, const std::string& name) {
+  // The terms of convergents grow at least as Fibonacci's numbers do, so this many reach float32's precision.
+  constexpr int kMostConvergents = 24;
+  constexpr Bounds kTerms{1, 1 << 27};
+  Builder& builder = scales.builder();
+  const KeepFloat32 inside(builder);
+  const Value wanted = cast(scales, DType::f32);
+  const Value zero = full(builder, DType::f64, scales.shape(), 0);
+  Value top = zero + 1, bottom = zero, top_before = zero, bottom_before = top;
+  Value numerators = zero, denominators = zero;
+  Value rest = cast(wanted, DType::f64);
+  for (int i = 0; i < kMostConvergents; ++i) {
+    const Value whole = floor(rest);
+    top_before = std::exchange(top, whole * top + top_before);
+    bottom_before = std::exchange(bottom, whole * bottom + bottom_before);
+    const Value is_first_fit = equal(denominators, 0) & equal(cast(top / bottom, DType::f32), wanted);
+    numerators = select(is_first_fit, top, numerators);
+    denominators = select(is_first_fit, bottom, denominators);
+    rest = 1 / (rest - whole);
+  }
+  std::vector<Ratio> ratios;
+  for (std::int64_t i = 0; i < in_range(scales.fixed_size(0), 0, ir::kHighestRank, "the number of scales"); ++i) {
+    const auto term = [&](Value terms, std::string_view which) {
+      return builder.measure(cast(pick(terms, 0, i), DType::i64).id(), format("the {} of {}[{}]", which, name, i),
+                             kTerms);
+    };
+    ratios.push_back({term(numerators, "numerator"), term(denominators, "denominator")});
+  }
+  return ratios;
 }
 
 void keep_aspect_ratio(Value x, std::vector<ResizedAxis>& axes, bool largest) {

@@ -1,6 +1,7 @@
 // Resampling to another size, one axis after the other.
 #pragma once
 
+#include <string>
 #include <utility>
 
 #include "ops/value.hpp"
@@ -15,6 +16,8 @@ struct Ratio {
 };
 /// The simplest fraction that rounds to this float32: 7/10 for 0.7f.
 Ratio simplest_ratio(float scale);
+/// The same for each element of a float vector that only a run knows. They are measured, which splits the run.
+std::vector<Ratio> simplest_ratios(Value scales, const std::string& name);
 
 struct ResizedAxis {
   int axis;
@@ -38,7 +41,7 @@ struct Resampling {
     origins,            // i / scale
     crop,               // evenly over a region; positions outside the input give `outside`
   };
-  enum class Rounding : std::uint8_t { half_down, half_up, down, up };
+  enum class Rounding : std::uint8_t { half_down, half_up, down, up, up_if_shrinking };
 
   Interpolation interpolation = Interpolation::nearest;
   Alignment alignment = Alignment::centres;

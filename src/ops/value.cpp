@@ -9,7 +9,7 @@ int Value::axis(std::int64_t axis) const { return axis_among(axis, rank()); }
 
 std::int64_t Value::fixed_size(std::int64_t axis) const {
   if (const std::optional<std::int64_t> fixed = size(axis).constant()) return *fixed;
-  fail("axis {} of the shape {} must have a fixed size. Export the model without making that axis dynamic.", axis,
+  fail("axis {} of the shape {} must have a fixed size. Build with shapes that fix it.", axis,
        to_string(shape(), builder_->symbols()));
 }
 

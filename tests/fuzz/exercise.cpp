@@ -39,7 +39,10 @@ void run_once(const Engine& engine) {
   }
   // A small graph can need much memory, as a convolution with vast padding does. A sanitizer would take that for a
   // fault.
-  engine::Runner(engine.state().plans[0].compiled, *engine.state().backend, kWorkspace).call(inputs, nullptr);
+  const engine::CompiledPlan& compiled = engine.state().plans[0].compiled;
+  if (compiled.plan->inputs.size() > inputs.size())
+    set_integer(inputs.emplace_back(Tensor::allocate(DType::u64, {1})), 0, 0);
+  engine::Runner(compiled, *engine.state().backend, kWorkspace).call(inputs, nullptr);
   context.enqueue();
 }
 

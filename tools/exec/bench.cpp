@@ -15,7 +15,7 @@ double milliseconds_since(Clock::time_point start, Clock::time_point now = Clock
 
 }  // namespace
 
-Bench::Bench(const Engine& engine, std::span<const Tensor> inputs, int device)
+Bench::Bench(const Engine& engine, std::span<const Tensor> inputs, int device, std::uint64_t seed)
     : context_(engine.create_context()), backend_(*engine.state().backend) {
   if (backend_.memory() == Memory::cuda) {
     device_ = std::make_shared<const cuda::Device>(device);
@@ -26,6 +26,7 @@ Bench::Bench(const Engine& engine, std::span<const Tensor> inputs, int device)
     std::copy_n(inputs[i].as<char>(), inputs[i].bytes(), input.host.as<char>());
     context_.bind(engine.inputs()[i].name, input.device);
   }
+  context_.set_seeds({&seed, 1});
   upload();
   // The same inputs give the same shapes, also where those depend on data.
   context_.enqueue(stream_.get(), backend_.memory());

@@ -29,7 +29,7 @@ struct Trace {
 class Bench {
  public:
   /// `inputs` are on the host, in the engine's order. It runs them once. `device` is the number of the engine's GPU.
-  Bench(const Engine& engine, std::span<const Tensor> inputs, int device);
+  Bench(const Engine& engine, std::span<const Tensor> inputs, int device, std::uint64_t seed);
 
   /// Goes on until it has both the runs, at least one, and the time. On a GPU it queues a run while one is under way.
   Trace repeat(int least_runs, double least_ms, bool includes_transfers);

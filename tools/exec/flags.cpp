@@ -82,6 +82,7 @@ void declare(CLI::App& app, Flags& flags, Texts& texts) {
   Schedule& schedule = flags.schedule;
   app.add_option("--shapes", texts.shapes, "The shapes to run; also those to build for, if there are no others");
   app.add_option("--loadInputs", texts.inputs, "Files of raw elements, as x:x.bin,y:y.bin; random by default");
+  app.add_option("--seed", flags.seed, "The seed of random operators (0)");
   app.add_option("--iterations", schedule.iterations, "The least number of timed runs (10)")
       ->check(CLI::PositiveNumber);
   app.add_option("--duration", schedule.seconds, "The least seconds of timed runs (3)")->check(CLI::NonNegativeNumber);

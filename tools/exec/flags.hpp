@@ -29,6 +29,7 @@ struct Flags {
   /// For the runs.
   Shapes shapes;
   std::map<std::string, std::string> input_files;
+  std::uint64_t seed = 0;
   Schedule schedule;
   bool skip_inference = false, dump_profile = false, dump_output = false, verbose = false;
   std::string export_times, export_output;

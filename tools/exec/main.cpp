@@ -103,7 +103,7 @@ void run(const Engine& engine, const Flags& flags) {
     print('I', format("Input {}: {} {}, {}", name, name_of(inputs[i].dtype), to_string(inputs[i].shape),
                       flags.input_files.contains(name) ? "from " + flags.input_files.at(name) : "random"));
   }
-  Bench bench(engine, inputs, flags.build.device);
+  Bench bench(engine, inputs, flags.build.device, flags.seed);
   const Schedule& schedule = flags.schedule;
   // At least the run that makes the CUDA graph.
   const Trace warm_up = bench.repeat(1, schedule.warm_up_ms, schedule.includes_transfers);

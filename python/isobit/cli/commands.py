@@ -23,7 +23,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 InputFiles = Annotated[
     list[str] | None, typer.Option("--inputs", metavar="FILE", help="FILE.npz or NAME=FILE.npy. Random by default.")
 ]
-Seed = Annotated[int, typer.Option(min=0, help="The seed of random inputs.")]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of random inputs and random operators.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -73,7 +73,7 @@ def run(
     """Run a model or an engine once, and print a digest of each output's bits."""
     destinations.expect("--save", save, *files.SUFFIXES)
     engine, given = _engine_and_inputs(options, inputs, seed)
-    outputs = engine.run(given)
+    outputs = engine.run(given, seed=seed)
     if save and save.suffix.lower() in files.SUFFIXES:
         files.write_results(save, {"isobit": [outputs]})
     elif save:

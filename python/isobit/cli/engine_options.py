@@ -31,6 +31,7 @@ _MODEL_ONLY = (
     "calibrate",
     "workspace",
     "check_indices",
+    "overridable",
 )
 _SECONDS_BETWEEN_LINES = 5
 
@@ -62,6 +63,7 @@ class EngineOptions:
     ] = None
     workspace: Annotated[str | None, _option("The most memory for inner tensors, such as 512M.", metavar="SIZE")] = None
     check_indices: Annotated[bool | None, _option("Fail on an index that is out of range.", "--check-indices")] = None
+    overridable: Annotated[list[str] | None, _option("An initializer to take as an input.", metavar="NAME")] = None
     plugins: Annotated[list[Path] | None, _option("A shared library of plugins.", metavar="FILE")] = None
     engine_cache_size: Annotated[str | None, _option("The most that engines take in the cache.", metavar="SIZE")] = None
     cache: Annotated[Path | None, _option("The cache folder.")] = None

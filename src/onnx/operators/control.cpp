@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/limits.hpp"
+#include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
@@ -24,19 +25,49 @@ std::optional<std::int64_t> known_scalar(Value x) {
   return known ? known->front().constant() : std::nullopt;
 }
 
+const proto::Graph& side_of(const Call& c, bool condition) {
+  return c.graph(condition ? "then_branch" : "else_branch");
+}
+
+Items inlined_branch(const Call& c, bool condition) {
+  Items results = c.scope().run_inlined(side_of(c, condition), {});
+  for (Item& item : results) item = with_each_tensor(std::move(item), ops::inlined_result);
+  return results;
+}
+
 Items branch(const Call& c) {
-  const proto::Graph& if_true = c.graph("then_branch");
-  const proto::Graph& if_false = c.graph("else_branch");
-  if (const std::optional<std::int64_t> known = known_scalar(c.input())) {
-    Items results = c.scope().run_inlined(*known != 0 ? if_true : if_false, {});
-    for (Item& item : results) item = with_each_tensor(std::move(item), ops::inlined_result);
-    return results;
-  }
-  const auto build = [&c](const proto::Graph& graph) {
-    return [&c, &graph](ops::Body& body) { return tensors_of(Scope(c.scope(), &body).run(graph, {})); };
+  c.ignore({"then_branch", "else_branch"});
+  const std::optional<Shape> known = known_elements(reshape(c.input(), {}));
+  if (known && known->front().constant()) return inlined_branch(c, known->front() != 0);
+  std::optional<bool> dead;
+  const auto build = [&](bool condition) {
+    return [&c, &dead, condition](ops::Body& body) {
+      try {
+        return tensors_of(Scope(c.scope(), &body).run(side_of(c, condition), {}));
+      } catch (const Rejection&) {
+        dead = condition;
+        throw;
+      }
+    };
   };
-  const Values results = ops::branch(c.input(), build(if_true), build(if_false));
-  return {results.begin(), results.end()};
+  try {
+    const Values results = ops::branch(c.input(), build(true), build(false));
+    return {results.begin(), results.end()};
+  } catch (const Error& error) {
+    Translation& translation = c.scope().translation();
+    if (known) {
+      const std::string otherwise = "the sizes choose a branch that does not fit the rest of the model";
+      return inlined_branch(c, c.scope().decide(known->front(), otherwise));
+    }
+    translation.met_dead_branch = translation.met_dead_branch || dead;
+    if (!dead || !translation.allows_dead_branches) throw;
+    // As in a model that serves two sample rates, built for the length of one.
+    const std::string problem = valid_utf8(error.what());
+    const Expr taken = c.sizes(c.input(), {0, 1}).at(0);
+    c.builder().require_equal(taken, *dead ? 0 : 1, "the inputs choose a branch that cannot run: " + problem);
+    c.note("a run fails if it takes the branch with " + problem);
+    return inlined_branch(c, !*dead);
+  }
 }
 
 /// A Loop node. Its body takes the iteration, the condition and the carried values, and returns the condition, the
@@ -61,7 +92,8 @@ class Loop {
  private:
   Items run_body(ops::Body* body, Value iteration, Items carried) const {
     carried.insert(carried.begin(), {iteration, ops::full(iteration.builder(), DType::boolean, {}, 1)});
-    return body != nullptr ? Scope(c_.scope(), body).run(body_, carried) : c_.scope().run_inlined(body_, carried);
+    return body != nullptr ? Scope(c_.scope(), body, iteration).run(body_, carried)
+                           : c_.scope().run_inlined(body_, carried, iteration);
   }
 
   [[nodiscard]] std::optional<Items> unrolled() const {
@@ -157,7 +189,7 @@ Values scan_rows(const Call& c, Scope& outer, const Values& inputs) {
                     Items arguments(state.begin(), state.end());
                     for (auto input = rows; input != inputs.end(); ++input)
                       arguments.emplace_back(take(body.capture(*input), iteration, 0));
-                    const Values results = tensors_of(Scope(outer, &body).run(c.graph("body"), arguments));
+                    const Values results = tensors_of(Scope(outer, &body, iteration).run(c.graph("body"), arguments));
                     if (results.size() < state.size()) reject("the scan's body has too few outputs");
                     const auto slices = results.begin() + std::ssize(state);
                     return ops::Step{.state = {results.begin(), slices}, .slices = {slices, results.end()}};
@@ -181,7 +213,7 @@ Values batched_scan(const Call& c) {
       const Value row = take(body.capture(input), sample, 0);
       rows.push_back(entry(c.integers("directions"), std::ssize(rows) - states) != 0 ? flip(row, 0) : row);
     }
-    Scope inside(c.scope(), &body);
+    Scope inside(c.scope(), &body, sample);
     return ops::Step{.slices = scan_rows(c, inside, rows)};
   };
   return ops::repeat(c.builder(), c.input(1).size(0), {}, one_sample).slices;
@@ -208,8 +240,10 @@ Values scan(const Call& c) {
 }  // namespace
 
 void add_control(OperatorTable& table) {
-  table.add("If", branch,
-            "Inlined if the condition is known. Otherwise the results are tensors, of the same rank in both branches.");
+  table.add(
+      "If", branch,
+      "Inlined if the condition is known. If it depends on data, the results are tensors of the same rank in both "
+      "branches; if on sizes, they may make [variants](#ranks-that-depend-on-sizes).");
   table.add(
       "Loop", [](const Call& c) { return Loop(c).translate(); },
       "Carried tensors may change their sizes, but not their rank. A run fails if collected ones change their shape.");

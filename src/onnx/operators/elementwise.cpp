@@ -62,15 +62,6 @@ Value prelu(const Call& c) {
   return leaky_relu(x, per_channel ? with_trailing_axes(slope, x.rank() - 2) : slope);
 }
 
-Values dropout(const Call& c) {
-  c.ignore({"seed", "ratio", "is_test"});
-  if (c.has_input(2) && c.constant_integer(2) != 0 &&
-      !(c.has_input(1) && c.constant_reals(1) == std::vector<double>{0})) {
-    fail("dropout in training mode is random, and randomness is out of scope. Export the model in evaluation mode.");
-  }
-  return {c.input(), ops::full(c.builder(), c.opset() < 10 ? c.input().dtype() : DType::boolean, c.input().shape(), 1)};
-}
-
 void add_arithmetic(OperatorTable& table) {
   table.add("Abs", unary<Fn::abs>);
   table.add("Add", binary<Fn::add>);
@@ -116,7 +107,6 @@ void add_functions(OperatorTable& table) {
 
 void add_activations(OperatorTable& table) {
   table.add("Celu", [](const Call& c) { return celu(c.input(), c.real("alpha", 1)); });
-  table.add("Dropout", dropout, "Training mode only with a ratio of 0.");
   table.add("Elu", [](const Call& c) { return elu(c.input(), c.real("alpha", 1)); });
   table.add("GeGLU", [](const Call& c) {
     return rounded_once(c.input(0), [&](Value gate) { return ops::map(gelu_form(c), {gate}) * c.input(1); });

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
+#include "ops/sizes.hpp"
 
 namespace isobit::onnx {
 namespace {
@@ -79,12 +80,11 @@ Value squeeze(const Call& c) {
   Ints axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Expr& size = x.size(axis);
-    if (size == 1) {
+    const Expr is_one = 1 - ops::is_positive(size - 1) - ops::is_positive(1 - size);
+    if (c.scope().decide(is_one,
+                         "whether a size is 1 decides the rank of a Squeeze without axes, and the other rank is "
+                         "not supported here"))
       axes.push_back(axis);
-    } else {
-      c.builder().require_nonnegative(max(size - 2, -size),
-                                      "a dynamic size is 1, which would change the rank of a Squeeze without axes");
-    }
   }
   return ops::squeeze(x, axes);
 }
@@ -200,7 +200,9 @@ void add_layout(OperatorTable& table) {
   table.add("SpaceToDepth",
             [](const Call& c) { return space_to_depth(c.input(), c.integer("blocksize"), block_order(c)); });
   table.add("Split", split);
-  table.add("Squeeze", squeeze, "Constant `axes`. Without them, a run fails if a dynamic size is 1.");
+  table.add(
+      "Squeeze", squeeze,
+      "Constant `axes`. Without them, each dynamic size that may be 1 makes [variants](#ranks-that-depend-on-sizes).");
   table.add("Tile", [](const Call& c) { return tile(c.input(), c.sizes(1)); });
   table.add("Transpose", transpose);
   table.add("Trilu", [](const Call& c) {

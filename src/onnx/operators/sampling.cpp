@@ -1,5 +1,8 @@
 #include "ops/sampling.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/errors.hpp"
 #include "onnx/operators.hpp"
 #include "onnx/operators/windows.hpp"
@@ -22,11 +25,32 @@ Interpolation interpolation_of(const Call& c, Interpolation usual) {
                                           {"bicubic", cubic}});
 }
 
-std::vector<ops::ResizedAxis> by_scales(Value x, const Ints& axes, const std::vector<double>& scales) {
+/// Only part of a joined list may depend on sizes or inputs.
+std::vector<ops::Ratio> ratios_of(Value scales) {
+  std::vector<ops::Ratio> ratios;
+  if (const std::optional<Tensor> known = evaluate_constant(scales)) {
+    for (std::int64_t i = 0; i < known->elements(); ++i)
+      ratios.push_back(ops::simplest_ratio(static_cast<float>(real_at(*known, i))));
+    return ratios;
+  }
+  scales.expect_rank(1, 1);
+  const ir::Node& node = scales.node();
+  const auto is_whole = [&](ir::Id part) { return scales.sibling(part).shape() == scales.shape(); };
+  if (node.op != ir::Op::concat || scales.fixed_size(0) > std::int64_t{ir::kHighestRank} ||
+      std::ranges::any_of(node.inputs, is_whole))
+    return ops::simplest_ratios(scales, "scales");
+  for (const ir::Id part : node.inputs) std::ranges::copy(ratios_of(scales.sibling(part)), std::back_inserter(ratios));
+  return ratios;
+}
+
+std::vector<ops::ResizedAxis> by_scales(const Call& c, const Ints& axes, std::size_t position) {
+  const Value x = c.input();
+  std::vector<ops::Ratio> scales = c.has("scales") ? std::vector<ops::Ratio>() : ratios_of(c.input(position));
+  for (const double scale : c.reals("scales")) scales.push_back(ops::simplest_ratio(static_cast<float>(scale)));
   if (scales.size() != axes.size()) reject("there are {} scales for {} axes", scales.size(), axes.size());
   std::vector<ops::ResizedAxis> targets;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const ops::Ratio scale = ops::simplest_ratio(static_cast<float>(scales[i]));
+    const ops::Ratio& scale = scales[i];
     targets.push_back({x.axis(axes[i]), floordiv(x.size(axes[i]) * scale.numerator, scale.denominator), scale});
   }
   return targets;
@@ -43,17 +67,8 @@ std::vector<ops::ResizedAxis> by_sizes(Value x, const Ints& axes, const Shape& s
 
 /// Upsample, and Resize in opset 10.
 Value upsample(const Call& c) {
-  Value x = c.input();
-  const auto targets =
-      by_scales(x, ops::axis_range(0, x.rank()), c.has("scales") ? c.reals("scales") : c.constant_reals(1));
-  ops::Resampling how{.interpolation = interpolation_of(c, Interpolation::nearest), .alignment = Alignment::origins};
-  if (how.interpolation != Interpolation::nearest) return resize(x, targets, how);
-  for (const ops::ResizedAxis& target : targets) {
-    const bool shrinks = !(target.scale.numerator - target.scale.denominator).is_nonnegative();
-    how.rounding = shrinks ? Rounding::up : Rounding::down;
-    x = resize(x, {target}, how);
-  }
-  return x;
+  return resize(c.input(), by_scales(c, ops::axis_range(0, c.input().rank()), 1),
+                {interpolation_of(c, Interpolation::nearest), Alignment::origins, Rounding::up_if_shrinking});
 }
 
 ops::Resampling resampling_of(const Call& c) {
@@ -81,8 +96,7 @@ Value resize(const Call& c) {
   const Value x = c.input();
   const Ints axes = c.integers("axes", ops::axis_range(0, x.rank()));
   const bool sized = c.has_input(3) && c.input(3).shape() != Shape{0};
-  std::vector<ops::ResizedAxis> targets =
-      sized ? by_sizes(x, axes, c.sizes(3)) : by_scales(x, axes, c.constant_reals(2));
+  std::vector<ops::ResizedAxis> targets = sized ? by_sizes(x, axes, c.sizes(3)) : by_scales(c, axes, 2);
   const auto largest = c.choice<std::optional<bool>>(
       "keep_aspect_ratio_policy", {{"stretch", std::nullopt}, {"not_larger", false}, {"not_smaller", true}});
   if (sized && largest) keep_aspect_ratio(x, targets, *largest);
@@ -135,9 +149,9 @@ void add_sampling(OperatorTable& table) {
   table.add("DeformConv", deform_conv, "Up to 4 spatial axes.");
   table.add("GridSample", grid_sample, "Up to 4 spatial axes.");
   table.add("MaxRoiPool", max_roi_pool);
-  table.add("Resize", resize, "Constant `scales`.");
+  table.add("Resize", resize, "`scales` that are not constant split the run.");
   table.add("RoiAlign", roi_align, "At most 65,536 samples along each axis of a bin.");
-  table.add("Upsample", upsample, "Constant `scales`.");
+  table.add("Upsample", upsample, "As Resize.");
 }
 
 }  // namespace isobit::onnx

@@ -90,7 +90,7 @@ Items map(const Call& c) {
       if (sequence != nullptr && sequence->as_list().size() != count) reject("the sequences differ in length");
       if (sequence != nullptr) argument = Value(sequence->tensors[i]);
     }
-    const Items made = Scope(c.scope(), nullptr).run(body, arguments);
+    const Items made = Scope(c.scope(), nullptr, ops::full(c.builder(), DType::i64, {}, i)).run(body, arguments);
     for (std::size_t k = 0; k < made.size(); ++k) std::get<Sequence>(results[k]).tensors.push_back(as_tensor(made[k]));
   }
   return results;

@@ -40,8 +40,9 @@ TYPES = {
     for name in ["FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL"]
     + [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 }
-REFUSED_OPERATORS = re.compile(r"Random.*|Bernoulli|Multinomial|TfIdfVectorizer|ImageDecoder")
-RANDOM_DROPOUT = re.compile(r"test_training_dropout(?!_zero_ratio).*")
+REFUSED_OPERATORS = re.compile(r"TfIdfVectorizer|ImageDecoder")
+# These expect the numbers of NumPy's generator, so only their types and shapes count.
+RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio)).*")
 
 
 def model_of(case):
@@ -68,7 +69,6 @@ def is_in_scope(case):
         all(info.type.tensor_type.elem_type in TYPES for info in [*graph.input, *graph.output])
         and not any(node.domain.endswith((".ml", ".training")) for node in graph.node)
         and not any(REFUSED_OPERATORS.fullmatch(node.op_type) for node in graph.node)
-        and not RANDOM_DROPOUT.fullmatch(case.name)
     )
 
 
@@ -95,6 +95,8 @@ def test_node(name, target):
     for inputs, outputs in data_of(case):
         for actual, expected in zip(prepared.run(inputs), outputs, strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if RANDOM.fullmatch(name):
+                continue
             if expected.dtype.kind in "iub":
                 np.testing.assert_array_equal(actual, expected)
             else:
@@ -105,6 +107,5 @@ def test_node(name, target):
 
 def test_every_other_case_is_refused_with_a_reason():
     for name in CASES.keys() - IN_SCOPE:
-        inputs = data_of(CASES[name])[0][0] if RANDOM_DROPOUT.fullmatch(name) else []
         with pytest.raises(isobit.Error, match=r"out of scope|not a tensor"):
-            onnx_backend.run_model(model_of(CASES[name]), inputs)
+            onnx_backend.run_model(model_of(CASES[name]), [])

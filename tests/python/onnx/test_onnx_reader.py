@@ -35,6 +35,17 @@ def test_external_data_at_an_offset(tmp_path):
     np.testing.assert_array_equal(engine.run({"x": X})["y"], 2 * X)
 
 
+def test_external_data_with_a_length_of_0(tmp_path):
+    (tmp_path / "w.bin").write_bytes(X.tobytes())
+    path = with_weights_in(tmp_path, "w.bin", length=0)
+    np.testing.assert_array_equal(isobit.build(path, target="cpu").run({"x": X})["y"], 2 * X)
+
+    model = onnx.load(with_weights_in(tmp_path, "missing.bin", length=0), load_external_data=False)
+    model.graph.initializer[0].dims.insert(0, 0)
+    path.write_bytes(model.SerializeToString())
+    assert isobit.build(path, target="cpu").run({"x": X})["y"].shape == (0, 3)
+
+
 def test_external_data_in_a_hugging_face_cache(tmp_path):
     repository = tmp_path / "models--some--name"
     path = with_weights_in(repository / "snapshots" / "abc" / "onnx", "w.bin")

@@ -2,21 +2,13 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import isobit
 from graphs import Graph
+from onnx_text import from_peer
 from operator_cases import CASES, SIZES, assert_close, make
-
-
-def from_peer(model, inputs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-    return {output.name: result for output, result in zip(model.graph.output, results, strict=True)}
 
 
 @pytest.mark.parametrize("name", CASES)

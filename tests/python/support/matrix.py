@@ -56,6 +56,8 @@ class Subject:
     """Tensors that may be extra outputs."""
     samples_per_row: int | None = None
     """For a subject that is slow to run."""
+    same_fingerprint: bool = True
+    """False if `shapes` decides which variants it has."""
 
 
 class MismatchError(AssertionError):
@@ -88,7 +90,7 @@ class Row:
     def __init__(self, subject, columns, seed):
         self.subject, self.model, self.samples = subject, onnx.ModelProto(), subject.samples
         self.model.CopyFrom(subject.model)
-        self.options, self.environment, self.restorers, self.is_same_file = {}, {}, [], True
+        self.options, self.environment, self.restorers, self.is_same_file = {}, {}, [], subject.same_fingerprint
         self.home = random.Random(seed).choice(subject.samples)
         for column in columns:
             self.random = random.Random(f"{seed}/{column}")
