@@ -147,7 +147,10 @@ void bind_check(nb::module_& module) {
       .def_prop_ro("outputs", [](const Model& self) { return names_of(self.own_outputs()); })
       .def_prop_ro("tensors", [](const Model& self) { return names_of(self.tensors()); });
   nb::class_<Checker>(module, "Checker")
-      .def(nb::init<std::shared_ptr<const Model>, const check::Tensors&, int>())
+      .def("__init__",
+           [](Checker* self, const Model& model, const check::Tensors& inputs, int threads) {
+             new (self) Checker(std::make_shared<const Model>(model.for_inputs(inputs)), inputs, threads);
+           })
       .def("check", &run_check, arg("outputs"), arg("shown"), arg("precision"), arg("accumulation"), arg("brief"),
            arg("progress").none())
       .def(

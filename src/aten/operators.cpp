@@ -31,8 +31,8 @@ std::vector<std::string> OperatorTable::names() const {
 const OperatorTable& operators() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
-    for (const auto add : {add_arithmetic, add_functions, add_indexing, add_layers, add_layout, add_recurrent,
-                           add_reductions, add_sampling})
+    for (const auto add : {add_arithmetic, add_functions, add_indexing, add_layers, add_layout, add_random,
+                           add_recurrent, add_reductions, add_sampling})
       add(table);
     return table;
   }();

@@ -31,6 +31,7 @@ void add_functions(OperatorTable& table);
 void add_indexing(OperatorTable& table);
 void add_layers(OperatorTable& table);
 void add_layout(OperatorTable& table);
+void add_random(OperatorTable& table);
 void add_recurrent(OperatorTable& table);
 void add_reductions(OperatorTable& table);
 void add_sampling(OperatorTable& table);

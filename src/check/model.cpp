@@ -5,6 +5,7 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "engine/front_ends.hpp"
+#include "ir/variants.hpp"
 #include "onnx/proto.hpp"
 
 namespace isobit::check {
@@ -29,16 +30,27 @@ Model Model::from_bytes(std::string_view bytes) {
   return {engine::reader_of_bytes(bytes)({.all_outputs = true}), bytes};
 }
 
-Model::Model(ir::Model model, std::string_view bytes) : model_(std::move(model)), tensors_(model_.graph.outputs) {
-  std::map<std::string, std::size_t> places;
+Model::Model(ir::Model model, std::string_view bytes) : model_(std::move(model)) {
   for (const onnx::proto::Node& node : onnx_nodes(bytes)) {
     for (const std::string_view output : node.outputs) {
       producers_[valid_utf8(output)] = {valid_utf8(node.name.empty() ? node.outputs[0] : node.name),
                                         valid_utf8(node.type)};
-      places.emplace(valid_utf8(output), places.size());
+      places_.emplace(valid_utf8(output), places_.size());
     }
   }
-  std::ranges::stable_sort(tensors_, {}, [&](const ir::Port& port) { return std::pair(port.id, places[port.name]); });
+  order_tensors();
+}
+
+Model Model::for_inputs(const std::map<std::string, Tensor>& inputs) const {
+  Model chosen = *this;
+  chosen.model_.graph = ir::variant_for(model_, inputs);
+  chosen.order_tensors();
+  return chosen;
+}
+
+void Model::order_tensors() {
+  tensors_ = model_.graph.outputs;
+  std::ranges::stable_sort(tensors_, {}, [&](const ir::Port& port) { return std::pair(port.id, places_[port.name]); });
 }
 
 ir::Origin Model::producer(const ir::Port& tensor) const {

@@ -14,6 +14,9 @@ class Model {
   static Model from_file(const std::filesystem::path& path);
   static Model from_bytes(std::string_view bytes);
 
+  /// The variant that a run on these inputs takes.
+  [[nodiscard]] Model for_inputs(const std::map<std::string, Tensor>& inputs) const;
+
   [[nodiscard]] const ir::Graph& graph() const { return model_.graph; }
   /// The model's own outputs are the first of the graph's.
   [[nodiscard]] std::span<const ir::Port> own_outputs() const {
@@ -28,10 +31,13 @@ class Model {
 
  private:
   Model(ir::Model model, std::string_view bytes);
+  void order_tensors();
 
   ir::Model model_;
   std::vector<ir::Port> tensors_;
   std::map<std::string, ir::Origin> producers_;
+  /// By tensor, in the order of the nodes.
+  std::map<std::string, std::size_t> places_;
 };
 
 }  // namespace isobit::check

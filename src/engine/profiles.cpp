@@ -22,8 +22,8 @@ void check_range(const std::string& name, const ShapeRange& range, const Shape& 
     }
     if (!fits) {
       fail(
-          "shapes gives input '{}' the shape {}, but the model declares {}. Match its rank and its fixed sizes, or "
-          "export it with dynamic axes.",
+          "shapes gives input '{}' the shape {}, but the model declares {}. Match its rank and its fixed sizes: this "
+          "file takes no others.",
           name, to_string(*sizes), to_string(shape, symbols));
     }
   }

@@ -81,7 +81,7 @@ void Runner::set_shapes(std::span<const Tensor> inputs) {
       const Bounds allowed = port.shape[axis].bounds();
       if (size < allowed.low || size > allowed.high) {
         fail(
-            "input '{}' has the shape {}, and the engine takes {}. Pass that shape, or build for this one from a model "
+            "input '{}' has the shape {}, and the engine takes {}. Pass that shape, or build for this one from a file "
             "with dynamic axes.",
             port.name, to_string(inputs[i].shape), to_string(port.shape, plan_.symbols));
       }

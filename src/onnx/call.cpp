@@ -103,10 +103,10 @@ Tensor Call::constant(std::size_t position) const {
   std::vector<std::string> names;
   names.reserve(upstream.inputs.size());
   for (const ir::Port& port : upstream.inputs) names.push_back(port.name);
-  throw StructuralInputs(
-      format("{}, but it depends on the inputs '{}'. Use isobit.onnx_backend, which builds when their values arrive.",
-             problem, join(names, "', '")),
-      names);
+  throw StructuralInputs(format("{}, but it depends on the inputs '{}'. Use isobit.onnx_backend, which builds when "
+                                "their values arrive, or store them as initializers.",
+                                problem, join(names, "', '")),
+                         names);
 }
 
 Ints Call::constant_integers(std::size_t position) const {
@@ -218,17 +218,15 @@ void Call::expect_attributes_read() const {
   for (const auto& [name, attribute] : attributes_) {
     // Tools mark nodes with attributes whose names start with an underscore.
     if (read_.contains(name) || name.starts_with('_')) continue;
-    fail(
-        "the attribute '{}' is not supported in opset {}. Convert the model to opset 17 with onnx.version_converter, "
-        "or export it without that feature.",
-        name, opset_);
+    fail("the attribute '{}' is not supported in opset {}. Convert the model to opset 17 with onnx.version_converter.",
+         name, opset_);
   }
 }
 
 void Call::expect_inputs_read() const {
   for (std::size_t position = inputs_asked_for_; position < inputs_.size(); ++position) {
     if (!has_input(position)) continue;
-    fail("its input {}, '{}', is not supported in opset {}. Export the model without it.", position,
+    fail("its input {}, '{}', is not supported in opset {}. Use a file of this model without it.", position,
          node_.inputs[position], opset_);
   }
 }

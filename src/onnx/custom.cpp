@@ -21,7 +21,7 @@ ir::Attribute value_of(const proto::Attribute& attribute, Scope& scope) {
   if (!attribute.strings.empty()) return one_or_all<std::string>(attribute.strings, attribute.is_list);
   if (!attribute.integers.empty() || attribute.is_list)
     return one_or_all<std::int64_t>(attribute.integers, attribute.is_list);
-  fail("a plugin cannot take the attribute '{}'. Export it as numbers, strings or one dense tensor.", attribute.name);
+  fail("a plugin cannot take the attribute '{}'. Plugins take numbers, strings or one dense tensor.", attribute.name);
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ Items call_plugin(const Plugin& plugin, Scope& scope, Items inputs, const Attrib
   std::vector<ir::TensorType> types;
   for (const Item& input : inputs) {
     if (std::holds_alternative<std::monostate>(input))
-      fail("a plugin's node may leave out only its last inputs. Export it with an empty tensor in the gap.");
+      fail("a plugin's node may leave out only its last inputs. Put an empty tensor in the gap.");
     const Value value = as_tensor(input);
     arguments.push_back(value.id());
     types.push_back({value.dtype(), value.shape()});

@@ -91,7 +91,11 @@ Inputs::Inputs(const proto::Graph& graph, const ir::ReadOptions& options) : prof
   }
 
   std::map<std::string_view, std::vector<std::vector<std::size_t>>> groups;
-  for (const proto::ValueInfo& input : inputs_) {
+  for (proto::ValueInfo& input : inputs_) {
+    if (const auto rank = input.shape ? std::nullopt : options.rank_of(valid_utf8(input.name))) {
+      input.shape.emplace(*rank);
+      follows_profiles_ = true;
+    }
     for (std::size_t position = 0; input.shape && position < input.shape->size(); ++position) {
       const auto& [size, name] = (*input.shape)[position];
       if (size >= 0) continue;
@@ -107,7 +111,7 @@ Inputs::Inputs(const proto::Graph& graph, const ir::ReadOptions& options) : prof
       std::vector<std::size_t>& group = fitting == named.end() ? named.emplace_back() : *fitting;
       group.push_back(axis);
       by_name_[axis] = group[0];
-      profiles_split_a_name_ = profiles_split_a_name_ || named.size() > 1;
+      follows_profiles_ = follows_profiles_ || named.size() > 1;
     }
   }
 }
@@ -231,7 +235,7 @@ std::vector<Expr> Inputs::define(Scope& scope, const AxisGroups& groups, const F
     try {
       if (!input.is_tensor) fail("it is not a tensor, and isobit takes only tensors. Use another file of this model.");
       const DType dtype = to_dtype(input.type);
-      if (!input.shape) fail("its rank is unknown. Give it a shape in the model; the sizes may be names.");
+      if (!input.shape) fail("its rank is unknown. Build with shapes that give it one.");
       Shape declared;
       Shape assumed;
       for (const proto::Dimension& dimension : *input.shape) {

@@ -19,7 +19,8 @@ class Inputs {
 
   /// Axes with one name are a group, unless a profile gives them ranges that exclude each other.
   [[nodiscard]] const AxisGroups& by_name() const { return by_name_; }
-  [[nodiscard]] bool profiles_split_a_name() const { return profiles_split_a_name_; }
+  /// Whether a profile split a name, or gave an input its rank.
+  [[nodiscard]] bool follows_profiles() const { return follows_profiles_; }
   /// Each axis by itself. A name on many axes, as on a decoder's caches, is surely meant, and stays.
   [[nodiscard]] AxisGroups apart() const;
   /// Joins again the axes of one name that `graphs`, which were read with apart(), broadcast or require to be equal.
@@ -50,7 +51,7 @@ class Inputs {
   std::vector<proto::ValueInfo> inputs_;
   std::vector<OpenAxis> axes_;
   AxisGroups by_name_;
-  bool profiles_split_a_name_ = false;
+  bool follows_profiles_ = false;
 };
 
 }  // namespace isobit::onnx

@@ -35,7 +35,7 @@ constexpr std::uint32_t fixed32(std::uint32_t field) { return protozero::tag_and
 constexpr std::uint32_t fixed64(std::uint32_t field) { return protozero::tag_and_type(field, Wire::fixed64); }
 
 [[noreturn]] void damaged(std::string_view reason) {
-  fail("this is not an ONNX model, or it is damaged: {}. Export or download it again.", reason);
+  fail("this is not an ONNX model, or it is damaged: {}. Download or export it again.", reason);
 }
 
 std::string_view text(Reader& reader) {

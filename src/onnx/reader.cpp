@@ -43,8 +43,8 @@ class UnknownOperators {
   void expect_none() const {
     if (found_.empty()) return;
     fail(
-        "the model has operators that isobit does not support: {}. Export it without them, define them as functions "
-        "in the model, or pass plugins for them; docs/operators.md lists the supported ones.",
+        "the model has operators that isobit does not support: {}. Use a file of this model without them, such as one "
+        "that was not optimised or quantised, or pass plugins for them; docs/operators.md lists the supported ones.",
         join(found_, ", ", [](const auto& entry) { return entry.first + entry.second; }));
   }
 
@@ -62,7 +62,7 @@ class UnknownOperators {
 };
 
 [[noreturn]] void refuse_output(std::string_view name) {
-  fail("the output '{}' is not a tensor. Export the model with tensors as outputs.", name);
+  fail("the output '{}' is not a tensor. Use a file of this model whose outputs are tensors.", name);
 }
 
 void add_outputs(Scope& scope, const proto::Graph& graph, const ir::ReadOptions& options) {
@@ -111,7 +111,7 @@ class ModelReader {
     ir::Model model{std::move(graphs[0]),
                     model_.graph.outputs.size(),
                     {notes_.begin(), notes_.end()},
-                    !translation_.tensors.used_files() && !follows_profiles_ && !inputs_.profiles_split_a_name()};
+                    !translation_.tensors.used_files() && !follows_profiles_ && !inputs_.follows_profiles()};
     std::move(graphs.begin() + 1, graphs.end(), std::back_inserter(model.variants));
     return model;
   }
@@ -198,7 +198,8 @@ ir::Model read(std::string_view bytes, const ir::ReadOptions& options) {
   try {
     return ModelReader(proto::parse(bytes), options).run();
   } catch (const Rejection& error) {
-    fail("{}. Check the model with onnx.checker, or export it again.", valid_utf8(error.what()));
+    fail("{}. Check the model with onnx.checker, and download or export it again if it is damaged.",
+         valid_utf8(error.what()));
   } catch (Error& error) {
     error = Error(valid_utf8(error.what()));
     throw;

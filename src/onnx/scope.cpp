@@ -32,28 +32,50 @@ double weight_of(const proto::Node& node) {
 
 }  // namespace
 
+bool Sequence::is_ragged() const {
+  if (ragged || tensors.empty()) return ragged.has_value();
+  const Shape first = stacked ? stacked->sizes(1, stacked->rank()) : tensors[0].shape();
+  return std::ranges::any_of(tensors, [&](ops::Value x) { return x.shape() != first; });
+}
+
 const ops::Values& Sequence::as_list() const {
-  if (!is_list()) fail("the sequence's length is not fixed. Export the model with fixed sizes and trip counts.");
+  if (!is_list()) fail("the sequence's length is not fixed. Build with shapes that fix it, if it follows from sizes.");
   return tensors;
 }
 
 ops::Value Sequence::as_stack() const {
-  if (carried_as != nullptr)
-    fail("a loop of unknown length may only append to a sequence. Export the model with a fixed trip count.");
+  if (carried_as != nullptr) refuse_reading_a_carried_sequence();
+  if (ragged) return stack(as_ragged());
   if (!stacked) return stack(tensors, 0);
   return tensors.empty() ? *stacked : ops::concat({*stacked, stack(tensors, 0)}, 0);
+}
+
+ops::Ragged Sequence::as_ragged(int leading) const {
+  if (carried_as != nullptr) refuse_reading_a_carried_sequence();
+  if (is_list()) return ragged_of(tensors, leading);
+  const ops::Ragged front = ragged ? *ragged : ragged_of_slices(*stacked, leading);
+  return tensors.empty() ? front : joined(front, ragged_of(tensors, front.leading));
+}
+
+void refuse_reading_a_carried_sequence() {
+  fail(
+      "a loop of unknown length may only append to a sequence. Build with shapes that fix its length, if that follows "
+      "from sizes.");
 }
 
 ops::Value as_tensor(const Item& item) {
   if (const auto* value = std::get_if<ops::Value>(&item)) return *value;
   if (std::holds_alternative<std::monostate>(item)) reject("a tensor is missing");
-  fail("a sequence stands where only a tensor is supported. Join it with ConcatFromSequence first.");
+  fail("a sequence stands where only a tensor is supported. Use another file of this model.");
 }
 
 Item with_each_tensor(Item item, const std::function<ops::Value(ops::Value)>& change) {
   if (auto* value = std::get_if<ops::Value>(&item)) *value = change(*value);
   if (auto* sequence = std::get_if<Sequence>(&item)) {
     if (sequence->stacked) sequence->stacked = change(*sequence->stacked);
+    if (std::optional<ops::Ragged>& ragged = sequence->ragged) {
+      for (ops::Value* part : {&ragged->elements, &ragged->shapes, &ragged->shared}) *part = change(*part);
+    }
     for (ops::Value& value : sequence->tensors) value = change(value);
   }
   return item;
@@ -134,7 +156,7 @@ Item Scope::find(std::string_view name) {
     return items_[name] = translation_.tensors.load(builder_, *found->second);
   }
   if (parent_ == nullptr || is_function_)
-    reject("'{}' is not an input, an initializer or the output of a node that can come first", name);
+    reject("'{}' is not an input, an initializer or the output of an earlier node", name);
   Item item = parent_->find(name);
   if (body_ != nullptr) return with_each_tensor(std::move(item), [&](ops::Value x) { return body_->capture(x); });
   return is_inlined_ ? with_each_tensor(std::move(item), ops::inlined_capture) : item;
@@ -256,7 +278,8 @@ void Scope::translate(const proto::Node& node) {
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
     if (i >= outputs.size())
-      fail("its output {}, '{}', is not supported. Export the model for inference, without it.", i, node.outputs[i]);
+      fail("its output {}, '{}', is not supported. Use a file of this model that is meant for inference.", i,
+           node.outputs[i]);
     if (auto* value = std::get_if<ops::Value>(&outputs[i])) *value = fold_sizes(*value);
     define(node.outputs[i], std::move(outputs[i]));
   }

@@ -13,24 +13,33 @@
 #include "onnx/tensors.hpp"
 #include "onnx/variants.hpp"
 #include "ops/control.hpp"
+#include "ops/ragged.hpp"
 #include "ops/random.hpp"
 
 namespace isobit::onnx {
 
-/// A list of tensors. If its length is not known when the model is read, they all have one shape.
+/// A list of tensors. If its length is not known when the model is read, they all have one rank.
 struct Sequence {
   /// In a loop's body: the identity of the carried sequence whose elements, which cannot be read, come first.
   const void* carried_as = nullptr;
-  /// The next elements, along the first axis.
+  /// The next elements: along the first axis if they have one shape, and otherwise ragged. At most one of the two is
+  /// set.
   ops::OptionalValue stacked{};
+  std::optional<ops::Ragged> ragged{};
   /// The last elements.
   ops::Values tensors{};
 
-  [[nodiscard]] bool is_list() const { return carried_as == nullptr && !stacked; }
+  [[nodiscard]] bool is_list() const { return carried_as == nullptr && !stacked && !ragged; }
+  /// Whether its elements may differ in shape.
+  [[nodiscard]] bool is_ragged() const;
   /// All elements. These throw if the sequence does not have that form.
   [[nodiscard]] const ops::Values& as_list() const;
   [[nodiscard]] ops::Value as_stack() const;
+  /// One that is ragged already keeps its leading axis.
+  [[nodiscard]] ops::Ragged as_ragged(int leading = 0) const;
 };
+
+[[noreturn]] void refuse_reading_a_carried_sequence();
 
 /// What a name stands for. An optional is its content, or nothing.
 using Item = std::variant<std::monostate, ops::Value, Sequence>;

@@ -39,7 +39,8 @@ DType to_dtype(std::int64_t type) {
                      : type < 16 ? "complex numbers"
                                  : "floats below 16 bits and integers below 8";
   fail(
-      "the element type {} is not supported: {} are out of scope. Export the model with integers, bool or floats of 16 "
+      "the element type {} is not supported: {} are out of scope. Use a file of this model with integers, bool or "
+      "floats of 16 "
       "bits or more.",
       type, kind);
 }
@@ -57,7 +58,7 @@ std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::
   const std::size_t given = number_in(tensor, "length", 0);
   const std::size_t length = given != 0 ? given : size;
   if (offset > file->bytes().size() || length > file->bytes().size() - offset) {
-    fail("the file '{}' ends before the tensor '{}' does. Export or download it again.", location->second, tensor.name);
+    fail("the file '{}' ends before the tensor '{}' does. Download or export it again.", location->second, tensor.name);
   }
   return file->bytes().substr(offset, length);
 }

@@ -56,7 +56,7 @@ bool find_varying(const Values& before, const Values& after, std::vector<std::ve
   bool found = false;
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (before[i].rank() != after[i].rank()) {
-      fail("a loop changes a value from {} to {} axes. Export the model so that the rank stays fixed.",
+      fail("a loop changes a value from {} to {} axes. That is not supported: use another file of this model.",
            before[i].rank(), after[i].rank());
     }
     for (int axis = 0; axis < before[i].rank(); ++axis) {
@@ -286,8 +286,8 @@ Values branch(Value condition, const std::function<Values(Body&)>& if_true,
   for (std::size_t i = 0; i < first_results.size(); ++i) {
     if (first_results[i].rank() != second_results[i].rank()) {
       fail(
-          "a result has {} axes in one branch and {} in the other. Export the model with fixed sizes where the "
-          "condition tests them.",
+          "a result has {} axes in one branch and {} in the other. That is not supported where data decides: use "
+          "another file of this model.",
           first_results[i].rank(), second_results[i].rank());
     }
     std::vector<std::optional<Expr>>& sizes = known.emplace_back(outside_sizes(first, first_results[i].shape()));

@@ -108,6 +108,10 @@ class Assembly:
                 arguments.append(self._permuted(self._value(node), order))
                 if key != steps.key(node):
                     part.before.append((key, inverse(order), steps.key(node)))
+        for seeds in (steps.by_node[node].seeds for node in nodes):
+            if seeds is not None:
+                part.inputs.append(seeds)
+                arguments.append(self.graph.call_function(aten.randint.default, (2**62, [1]), {"device": self._device}))
         # A size that no input has comes as that of a tensor without elements. So does the device, if there is no input.
         sizes: list[Term] = [("variable", variable) for variable in self._missing_variables(part, inside)]
         for size in sizes if sizes or arguments else [0]:

@@ -46,7 +46,8 @@ def _tensors_of(node: fx.Node) -> list[torch.Tensor]:
 
 class Partition:
     def __init__(self, graph: fx.Graph, sizes: Sizes, device: torch.device, settings: Settings) -> None:
-        self.graph, self.sizes, self.steps = graph, sizes, Steps(sizes)
+        self.graph, self.sizes = graph, sizes
+        self.steps = Steps(sizes, draws_random_numbers=settings.require_full_compilation)
         self.mutated = {node.args[0] for node in graph.nodes if is_write(node)}
         self.weights = {node for node in graph.find_nodes(op="get_attr") if is_tensor(node)} - self.mutated
         self.reasons: dict[fx.Node, Reason] = {}
@@ -118,7 +119,7 @@ class Partition:
             step = self.steps.by_node[node]
             whole = [node, *filter(is_item, node.users)]
             varying = [operand for operand in step.operands if operand not in constant and not is_float(operand)]
-            if not varying and step.plugin_call is None:
+            if not varying and step.plugin_call is None and step.seeds is None:
                 constant.update(whole)
                 self.floating.update(whole)
                 continue

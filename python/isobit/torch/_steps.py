@@ -14,6 +14,7 @@ from isobit.torch._sizes import NoTermError, Sizes, Term, variables_in
 
 _UNUSED = -1
 _DTYPES = {"float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"}
+_RANDOM = {"bernoulli", "rand", "rand_like", "randn", "randn_like"}
 # The name of each in src/aten/call.cpp, and a second operand where it has none.
 _FLOAT_OPERATIONS: dict[Any, tuple[Any, ...]] = {
     operator.add: ("+",),
@@ -61,13 +62,15 @@ class Step:
     results: list[int]
     plugin_call: str | None
     keep_fp32: bool = False
+    seeds: int | None = None
+    """The key of a random operator's seed, which is one more input of its engine."""
 
 
 class Steps:
     """Gives each tensor a key, and each node that an engine might run a step."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes = sizes
+    def __init__(self, sizes: Sizes, *, draws_random_numbers: bool) -> None:
+        self.sizes, self._draws_random_numbers = sizes, draws_random_numbers
         self.by_node: dict[fx.Node, Step] = {}
         self._keys: dict[object, int] = {}
         self.types: dict[int, tuple[str, list[Term]]] = {}
@@ -101,8 +104,11 @@ class Steps:
             if not is_tensor(node):
                 raise NoTermError("it gives something other than tensors")
             results = [self._key(node, value)]
-        self.by_node[node] = Step(op, arguments, operands, results, call)
-        return self.by_node[node]
+        step = self.by_node[node] = Step(op, arguments, operands, results, call)
+        if self._draws_random_numbers and op.partition(".")[0] in _RANDOM:
+            step.seeds = self.new_key("int64", [1])
+            step.arguments.append(("seeds", ("tensor", step.seeds), False))
+        return step
 
     def float_formula(self, node: fx.Node) -> Term | None:
         """Of a float that follows from sizes. The engine computes it, and so treats it as it would at fixed sizes."""
@@ -133,7 +139,9 @@ class Steps:
     def append(self, program: _core.AtenProgram, nodes: Iterable[fx.Node]) -> None:
         for node in nodes:
             step = self.by_node[node]
-            self.declare(program, [*map(self.key, step.operands), *step.results])
+            self.declare(
+                program, [*map(self.key, step.operands), *step.results, _UNUSED if step.seeds is None else step.seeds]
+            )
             program.add_step(node.name, step.op, step.arguments, step.results, step.plugin_call, step.keep_fp32)
 
     def declare(self, program: _core.AtenProgram, keys: Iterable[int]) -> None:

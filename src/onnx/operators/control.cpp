@@ -1,9 +1,6 @@
 #include "ops/control.hpp"
 
-#include <algorithm>
-
 #include "base/errors.hpp"
-#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
 #include "ops/indexing.hpp"
@@ -12,17 +9,10 @@
 namespace isobit::onnx {
 namespace {
 
-constexpr std::int64_t kMostUnrolled = 1 << 12;
-
 Values tensors_of(const Items& items) {
   Values values;
   for (const Item& item : items) values.push_back(as_tensor(item));
   return values;
-}
-
-std::optional<std::int64_t> known_scalar(Value x) {
-  const std::optional<Shape> known = known_elements(reshape(x, {}));
-  return known ? known->front().constant() : std::nullopt;
 }
 
 const proto::Graph& side_of(const Call& c, bool condition) {
@@ -70,113 +60,6 @@ Items branch(const Call& c) {
   }
 }
 
-/// A Loop node. Its body takes the iteration, the condition and the carried values, and returns the condition, the
-/// carried values and the slices to stack.
-class Loop {
- public:
-  explicit Loop(const Call& c) : c_(c), body_(c.graph("body")) {
-    if (!c.has_input(0) && !c.has_input(1))
-      reject("the loop has neither a trip count nor a condition, and would never end");
-    if (c.items().size() > 2) carried_.assign(c.items().begin() + 2, c.items().end());
-    if (body_.outputs.size() <= carried_.size()) reject("the loop's body has too few outputs");
-  }
-
-  /// Sequences and optionals exist only while the model is read, so a loop that carries them is unrolled if it can be.
-  [[nodiscard]] Items translate() const {
-    const bool only_tensors =
-        std::ranges::all_of(carried_, [](const Item& item) { return std::holds_alternative<Value>(item); });
-    if (std::optional<Items> results = only_tensors ? std::nullopt : unrolled()) return *results;
-    return rolled();
-  }
-
- private:
-  Items run_body(ops::Body* body, Value iteration, Items carried) const {
-    carried.insert(carried.begin(), {iteration, ops::full(iteration.builder(), DType::boolean, {}, 1)});
-    return body != nullptr ? Scope(c_.scope(), body, iteration).run(body_, carried)
-                           : c_.scope().run_inlined(body_, carried, iteration);
-  }
-
-  [[nodiscard]] std::optional<Items> unrolled() const {
-    const std::int64_t count = c_.has_input(0) ? known_scalar(c_.input(0)).value_or(0) : 0;
-    if (count < 1 || count > kMostUnrolled) return std::nullopt;
-    OptionalValue proceed = c_.optional_input(1);
-    Items carried = carried_;
-    std::vector<Values> slices(body_.outputs.size() - 1 - carried.size());
-    const double& expanded = c_.scope().translation().expanded_nodes;
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (proceed && known_scalar(*proceed) != 1) return std::nullopt;
-      const double before = expanded;
-      for (Item& item : carried) {
-        if (auto* value = std::get_if<Value>(&item)) *value = inlined_parameter(inlined_result(*value));
-      }
-      const Items results = run_body(nullptr, inlined_parameter(ops::full(c_.builder(), DType::i64, {}, i)), carried);
-      if (proceed) proceed = as_tensor(results[0]);
-      // Looking ahead refuses nested loops at once, and not after all the work that the limit allows.
-      if (!proceed || known_scalar(*proceed) == 1)
-        kExpandedNodeLimit.check(before + (expanded - before) * static_cast<double>(count - i));
-      std::copy_n(results.begin() + 1, carried.size(), carried.begin());
-      for (std::size_t k = 0; k < slices.size(); ++k) slices[k].push_back(as_tensor(results[1 + carried.size() + k]));
-    }
-    for (const Values& parts : slices) carried.emplace_back(stack(parts, 0));
-    for (Item& item : carried) item = with_each_tensor(std::move(item), ops::inlined_result);
-    return carried;
-  }
-
-  /// What the body appends to a carried sequence becomes one more slice.
-  ops::Step step(ops::Body& body, Value iteration, const Values& state) const {
-    Items inputs;
-    auto next = state.begin();
-    for (const Item& item : carried_) {
-      inputs.push_back(std::holds_alternative<Value>(item) ? Item(*next++) : Item(Sequence{.carried_as = &item}));
-    }
-    const Items results = run_body(&body, iteration, inputs);
-    ops::Step made;
-    if (c_.has_input(1)) made.proceed = as_tensor(results[0]);
-    for (std::size_t i = 0; i < carried_.size(); ++i) {
-      const auto* sequence = std::get_if<Sequence>(&results[1 + i]);
-      if (std::holds_alternative<Value>(carried_[i])) {
-        made.state.push_back(as_tensor(results[1 + i]));
-      } else if (sequence != nullptr && sequence->carried_as == &carried_[i] && !sequence->tensors.empty()) {
-        made.slices.push_back(stack(sequence->tensors, 0));
-      } else {
-        fail("a loop of unknown length may only append to a sequence. Export the model with a fixed trip count.");
-      }
-    }
-    for (std::size_t i = 1 + carried_.size(); i < results.size(); ++i) made.slices.push_back(as_tensor(results[i]));
-    return made;
-  }
-
-  [[nodiscard]] Items rolled() const {
-    Values start;
-    for (const Item& item : carried_) {
-      if (!std::holds_alternative<Sequence>(item)) start.push_back(as_tensor(item));
-    }
-    const ops::Step done = ops::loop(
-        c_.optional_input(1).value_or(ops::full(c_.builder(), DType::boolean, {}, 1)), c_.optional_input(0), start,
-        [this](ops::Body& body, Value iteration, const Values& state) { return step(body, iteration, state); });
-    Items results;
-    auto state = done.state.begin();
-    auto slice = done.slices.begin();
-    for (const Item& item : carried_) {
-      const auto* before = std::get_if<Sequence>(&item);
-      if (before == nullptr) {
-        results.emplace_back(*state++);
-        continue;
-      }
-      const Value appended = reshape_axes(*slice++, 0, 2, {-1});
-      results.emplace_back(Sequence{.stacked = before->is_list() && before->tensors.empty()
-                                                   ? appended
-                                                   : ops::concat({before->as_stack(), appended}, 0)});
-    }
-    results.insert(results.end(), slice, done.slices.end());
-    return results;
-  }
-
-  const Call& c_;
-  const proto::Graph& body_;
-  Items carried_;
-};
-
 /// Runs a Scan's body over the first axis of the scanned inputs, which follow the state. `outer` is where they live.
 Values scan_rows(const Call& c, Scope& outer, const Values& inputs) {
   const std::int64_t scanned = ops::in_range(c.integer("num_scan_inputs"), 1, std::ssize(inputs), "num_scan_inputs");
@@ -204,7 +87,8 @@ std::int64_t entry(const Ints& list, std::int64_t position) {
 
 /// In opset 8 every input has a batch axis, and each sample is scanned on its own.
 Values batched_scan(const Call& c) {
-  if (c.has_input(0)) fail("sequence_lens is not supported. Convert the model to opset 9 or later.");
+  if (c.has_input(0))
+    fail("sequence_lens is not supported. Convert the model to opset 9 or later with onnx.version_converter.");
   const Values inputs = c.inputs(1);
   const std::int64_t states = std::ssize(inputs) - ops::positive(c.integer("num_scan_inputs"), "num_scan_inputs");
   const auto one_sample = [&](ops::Body& body, Value sample, const Values&) {
@@ -244,9 +128,6 @@ void add_control(OperatorTable& table) {
       "If", branch,
       "Inlined if the condition is known. If it depends on data, the results are tensors of the same rank in both "
       "branches; if on sizes, they may make [variants](#ranks-that-depend-on-sizes).");
-  table.add(
-      "Loop", [](const Call& c) { return Loop(c).translate(); },
-      "Carried tensors may change their sizes, but not their rank. A run fails if collected ones change their shape.");
   table.add("Scan", scan, "No `sequence_lens` (opset 8).");
 }
 

@@ -4,6 +4,7 @@
 #include "ops/attention.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
+#include "ops/normalisation.hpp"
 
 namespace isobit::onnx {
 namespace {
@@ -20,6 +21,9 @@ enum Input : std::uint8_t {
   kSines,
   kPositions,
   kBias,
+  kSinks,
+  kQueryNorm = 14,
+  kKeyNorm,
 };
 
 /// q, k and v with their heads apart.
@@ -40,15 +44,28 @@ void rotate(const Call& c, Value& q, Value& k, Value past) {
   for (Value* x : {&q, &k}) *x = rotate_pairs(*x, table(kCosines), table(kSines), c.flag("rotary_interleaved"));
 }
 
+/// A sink is the score of one more key, without a value, that every query sees.
+Value with_sinks(const Call& c, Value& k, Value& v, Value bias) {
+  for (Value* x : {&k, &v}) *x = pad_axis(*x, 2, 1, 0, 0);
+  const Value padded = pad_axis(bias, -1, 1, 0, 0);
+  if (!c.has_input(kSinks)) return padded;
+  return select(equal(ops::iota(c.builder(), k.size(2)), 0), with_trailing_axes(c.input(kSinks), 2), padded);
+}
+
 Values group_query_attention(const Call& c) {
   c.ignore({"rotary_interleaved", "qk_norm_epsilon"});
-  if (c.integer("smooth_softmax", 0) > 0 || c.flag("sliding_window_cache") || c.flag("qk_output") ||
-      c.text("k_quant_type", "NONE") != "NONE" || c.text("v_quant_type", "NONE") != "NONE") {
+  if (c.flag("sliding_window_cache") || c.flag("qk_output") || c.text("k_quant_type", "NONE") != "NONE" ||
+      c.text("v_quant_type", "NONE") != "NONE") {
     fail(
-        "smooth softmax, a windowed or quantised cache and the scores as an output are not supported. Export the model "
-        "without them.");
+        "a windowed or quantised cache and the scores as an output are not supported. Use a file of this model without "
+        "them.");
   }
   Values parts = operands_of(c);
+  if (c.has_input(kQueryNorm)) {
+    const double epsilon = c.real("qk_norm_epsilon", 1e-6F);
+    parts[0] = rms_norm(parts[0], {-1}, c.input(kQueryNorm), c.real("q_norm_epsilon", epsilon));
+    parts[1] = rms_norm(parts[1], {-1}, c.input(kKeyNorm), c.real("k_norm_epsilon", epsilon));
+  }
   const Value lengths = reshape(cast(c.input(kLastPositions), DType::i64), {-1}) + 1;
   // A first prompt is padded at its end.
   const Value past = maximum(lengths - parts[0].size(2), 0);
@@ -69,8 +86,11 @@ Values group_query_attention(const Call& c) {
   Value bias = ops::mask_to_bias(allowed, parts[0].dtype());
   if (const OptionalValue given = c.optional_input(kBias))
     bias = select(allowed, pad_axis(*given, -1, 0, keys - given->size(-1), 0), -ops::kInfinity);
+  Value k = parts[1];
+  Value v = parts[2];
+  if (c.integer("smooth_softmax", 0) > 0 || c.has_input(kSinks)) bias = with_sinks(c, k, v, bias);
   const double scale = c.real("scale", 0);
-  const ops::Attention made = ops::attention(parts[0], parts[1], parts[2],
+  const ops::Attention made = ops::attention(parts[0], k, v,
                                              {.scale = scale != 0 ? std::optional(scale) : std::nullopt,
                                               .cap = c.real("softcap", 0),
                                               .bias = bias,
@@ -82,7 +102,7 @@ Values group_query_attention(const Call& c) {
 
 void add_group_query_attention(OperatorTable& table) {
   table.add("com.microsoft.GroupQueryAttention", group_query_attention,
-            "No head sinks, smooth softmax, norms of q and k, or windowed or quantised cache.");
+            "No windowed or quantised cache, and no `query_seqlens`.");
 }
 
 }  // namespace isobit::onnx

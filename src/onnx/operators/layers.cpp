@@ -35,11 +35,21 @@ Value grouped_matmul(const Call& c) {
                              c.optional_input(3));
 }
 
+/// A filter that is computed may have open sizes, which `kernel_shape` then fixes.
+Value filter_of(const Call& c) {
+  const Value filter = c.input(1);
+  const Shape taps = to_shape(c.integers("kernel_shape"));
+  if (std::ssize(taps) + 2 != filter.rank() || static_sizes(filter.sizes(2, filter.rank()))) return filter;
+  for (int axis = 2; axis < filter.rank(); ++axis)
+    c.builder().require_equal(filter.size(axis), taps[axis - 2], "the filter does not have the sizes in kernel_shape");
+  return reshape(filter, ops::joined(filter.sizes(0, 2), taps));
+}
+
 Value conv_transpose(const Call& c) {
   ops::TransposedSize size{c.integers("output_padding"), c.integers("output_shape")};
   if (size.space.size() > 2 && std::ssize(size.space) == c.input().rank())
     size.space.erase(size.space.begin(), size.space.begin() + 2);
-  return ops::conv_transpose(c.input(0), c.input(1), c.optional_input(2), window_of(c), c.integer("group", 1), size);
+  return ops::conv_transpose(c.input(0), filter_of(c), c.optional_input(2), window_of(c), c.integer("group", 1), size);
 }
 
 Value col2im(const Call& c) {
@@ -129,7 +139,7 @@ ops::Window window_of(const Call& c) {
   if (pads.size() % 2 != 0) reject("there is an odd number of pads");
   const bool unpadded = c.text("auto_pad", "") == "VALID";
   if (unpadded && pads != Ints(pads.size(), 0))
-    fail("auto_pad is VALID, but pads asks for padding. Export the model with only one of the two.");
+    fail("auto_pad is VALID, but pads asks for padding. Remove one of the two attributes from the node.");
   const auto middle = pads.begin() + std::ssize(pads) / 2;
   return {
       .size = c.integers("kernel_shape"),
@@ -155,10 +165,10 @@ void add_layers(OperatorTable& table) {
   table.add(
       "Conv",
       [](const Call& c) {
-        return conv(c.input(0), c.input(1), c.optional_input(2), window_of(c), c.integer("group", 1));
+        return conv(c.input(0), filter_of(c), c.optional_input(2), window_of(c), c.integer("group", 1));
       },
-      "The filter's shape is fixed.");
-  table.add("ConvTranspose", conv_transpose, "The filter's shape is fixed.");
+      "The filter's shape is fixed, or given by `kernel_shape`.");
+  table.add("ConvTranspose", conv_transpose, "The filter's shape is fixed, or given by `kernel_shape`.");
 
   table.add("AveragePool",
             [](const Call& c) { return average_pool(c.input(), window_of(c), c.flag("count_include_pad")); });

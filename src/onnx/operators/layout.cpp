@@ -5,7 +5,9 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "onnx/axes.hpp"
 #include "onnx/operators.hpp"
+#include "ops/indexing.hpp"
 #include "ops/sizes.hpp"
 
 namespace isobit::onnx {
@@ -20,7 +22,8 @@ Value constant(const Call& c) {
   if (c.has("value_int")) return {builder, builder.integer(DType::i64, c.integer("value_int"))};
   if (c.has("value_float")) return {builder, builder.scalar(DType::f32, c.real("value_float"))};
   if (c.has("value_ints")) return ops::size_vector(builder, to_shape(c.integers("value_ints")));
-  if (!c.has("value_floats")) fail("it holds no numbers, and strings are out of scope. Export the model without them.");
+  if (!c.has("value_floats"))
+    fail("it holds no numbers, and strings are out of scope. Use a file of this model that takes and gives numbers.");
   const std::vector<double> reals = c.reals("value_floats");
   const Tensor tensor = Tensor::allocate(DType::f32, {std::ssize(reals)});
   for (std::int64_t i = 0; i < std::ssize(reals); ++i) set_real(tensor, i, reals[i]);
@@ -75,8 +78,8 @@ Value flatten(const Call& c) {
 
 Value squeeze(const Call& c) {
   const Value x = c.input();
-  if (const std::optional<Ints> axes = c.integers_from("axes", 1); axes && !axes->empty())
-    return ops::squeeze(x, *axes);
+  if (const Ints axes = c.integers("axes"); !axes.empty()) return ops::squeeze(x, axes);
+  if (c.has_input(1) && product(c.input(1).shape()) != 0) return along_given_axes(c, 1, x.rank(), ops::squeeze);
   Ints axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Expr& size = x.size(axis);
@@ -90,7 +93,10 @@ Value squeeze(const Call& c) {
 }
 
 Value unsqueeze(const Call& c) {
-  return ops::unsqueeze(c.input(), c.has("axes") ? c.integers("axes") : c.constant_integers(1));
+  if (c.has("axes")) return ops::unsqueeze(c.input(), c.integers("axes"));
+  const std::int64_t count =
+      ops::in_range(ops::reshape(c.input(1), {-1}).fixed_size(0), 0, ir::kHighestRank, "the number of axes");
+  return along_given_axes(c, 1, c.input().rank() + static_cast<int>(count), ops::unsqueeze);
 }
 
 Value transpose(const Call& c) {
@@ -99,15 +105,31 @@ Value transpose(const Call& c) {
   return permute(c.input(), c.integers("perm", reversed));
 }
 
+/// Whether only a run knows input 3, the axes of a Slice or a Pad. Its other lists then get an entry for every axis.
+bool has_open_axes(const Call& c) {
+  if (!c.has_input(3)) return false;
+  const std::optional<Shape> known = known_elements(c.input(3));
+  return !known || !static_sizes(*known);
+}
+
+Value for_every_axis(const Call& c, Value entries, std::int64_t otherwise) {
+  const Value all = ops::full(c.builder(), DType::i64, {c.input().rank()}, otherwise);
+  return ops::scatter(all, {cast(c.input(3), DType::i64)}, cast(entries, DType::i64));
+}
+
 Value slice(const Call& c) {
-  const auto positions = [&](std::string_view attribute, std::size_t position) {
+  const std::optional<Ints> given_steps = c.integers_from("steps", 4);
+  const bool is_open = has_open_axes(c) && (!given_steps || *given_steps == Ints(given_steps->size(), 1));
+  const auto positions = [&](std::string_view attribute, std::size_t position, std::int64_t otherwise) {
     if (c.has(attribute)) return to_shape(c.integers(attribute));
-    return c.sizes(c.input(position), kSigned, Call::Outside::clamp);
+    const Value given = is_open ? for_every_axis(c, c.input(position), otherwise) : c.input(position);
+    return c.sizes(given, kSigned, Call::Outside::clamp);
   };
-  const Shape starts = positions("starts", 1);
-  const Shape ends = positions("ends", 2);
-  const Ints axes = c.integers_from("axes", 3).value_or(ops::axis_range(0, static_cast<int>(starts.size())));
-  const Ints steps = c.integers_from("steps", 4).value_or(Ints(starts.size(), 1));
+  const Shape starts = positions("starts", 1, 0);
+  const Shape ends = positions("ends", 2, kLargestSize);
+  const Ints leading = ops::axis_range(0, static_cast<int>(starts.size()));
+  const Ints axes = is_open ? leading : c.integers_from("axes", 3).value_or(leading);
+  const Ints steps = is_open || !given_steps ? Ints(starts.size(), 1) : *given_steps;
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
     reject("starts, ends, axes and steps differ in length");
   }
@@ -127,8 +149,15 @@ Values split(const Call& c) {
 Value pad(const Call& c) {
   using ops::Border;
   const Value x = c.input();
-  const Shape amounts = c.has("pads") ? to_shape(c.integers("pads")) : c.sizes(1, kSigned);
-  const Ints axes = c.integers_from("axes", 3).value_or(ops::axis_range(0, x.rank()));
+  Shape amounts = to_shape(c.integers("pads"));
+  Ints axes = ops::axis_range(0, x.rank());
+  if (has_open_axes(c)) {
+    for (const Value side : split_evenly(c.input(1), 0, 2))
+      amounts = ops::joined(amounts, c.sizes(for_every_axis(c, side, 0), kSigned));
+  } else {
+    if (!c.has("pads")) amounts = c.sizes(1, kSigned);
+    axes = c.integers_from("axes", 3).value_or(axes);
+  }
   if (amounts.size() != 2 * axes.size()) reject("there are {} pads for {} axes", amounts.size(), axes.size());
   Shape before(x.rank());
   Shape after(x.rank());
@@ -191,24 +220,23 @@ void add_layout(OperatorTable& table) {
   table.add("EyeLike", eye_like);
   table.add("Flatten", flatten);
   table.add("Identity", [](const Call& c) { return Items{c.item(0)}; });
-  table.add("Pad", pad, "Constant `axes`.");
+  table.add("Pad", pad);
   table.add("Range", range);
   table.add("Reshape", reshape);
   table.add("Shape", shape);
   table.add("Size", [](const Call& c) { return ops::full(c.builder(), DType::i64, {}, product(c.input().shape())); });
-  table.add("Slice", slice, "Constant `axes` and `steps`.");
+  table.add("Slice", slice, "Constant `steps`, and constant `axes` unless the steps are 1.");
   table.add("SpaceToDepth",
             [](const Call& c) { return space_to_depth(c.input(), c.integer("blocksize"), block_order(c)); });
   table.add("Split", split);
-  table.add(
-      "Squeeze", squeeze,
-      "Constant `axes`. Without them, each dynamic size that may be 1 makes [variants](#ranks-that-depend-on-sizes).");
+  table.add("Squeeze", squeeze,
+            "Without `axes`, each dynamic size that may be 1 makes [variants](#ranks-that-depend-on-sizes).");
   table.add("Tile", [](const Call& c) { return tile(c.input(), c.sizes(1)); });
   table.add("Transpose", transpose);
   table.add("Trilu", [](const Call& c) {
     return triangle(c.input(), c.flag("upper", true), c.has_input(1) ? ops::Operand(ops::reshape(c.input(1), {})) : 0);
   });
-  table.add("Unsqueeze", unsqueeze, "Constant `axes`.");
+  table.add("Unsqueeze", unsqueeze);
 }
 
 }  // namespace isobit::onnx

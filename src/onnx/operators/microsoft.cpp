@@ -65,13 +65,22 @@ Values attention(const Call& c) {
   return outputs;
 }
 
+/// q, k or v. Several may be packed in one input of the shape [batch, length, heads, which, size].
+Value unpacked(const Call& c, int which) {
+  for (const int packed : {0, 1}) {
+    if (which >= packed && c.input(packed).rank() == 5)
+      return reshape_axes(pick(c.input(packed), 3, which - packed), 2, 4, {-1});
+  }
+  return c.input(which);
+}
+
 Values multi_head_attention(const Call& c) {
   if (c.has_input(8) || c.has_input(9))
     fail("shared cache buffers are not supported. Use the model as it was before ONNX Runtime optimised it.");
   Values parts;
   Expr bias_start;
-  for (std::size_t i = 0; i < 3; ++i) {
-    Value part = c.input(i);
+  for (int i = 0; i < 3; ++i) {
+    Value part = unpacked(c, i);
     if (i == 0 || part.rank() != 4) {
       if (c.has_input(3)) part = part + narrow(c.input(3), 0, bias_start, part.size(-1));
       bias_start = bias_start + part.size(-1);
@@ -143,11 +152,14 @@ void add_microsoft(OperatorTable& table) {
             [](const Call& c) { return ops::map(Fn::gelu_tanh, {plus_input(c, c.input(), 1)}); });
   table.add("com.microsoft.FusedMatMul", fused_matmul);
   table.add("com.microsoft.Gelu", [](const Call& c) { return ops::map(Fn::gelu, {c.input()}); });
+  table.add("com.microsoft.GemmFastGelu",
+            [](const Call& c) { return ops::map(Fn::gelu_tanh, {plus_input(c, matmul(c.input(0), c.input(1)), 2)}); });
   table.add("com.microsoft.MultiHeadAttention", multi_head_attention,
-            "No packed inputs or shared cache buffer. `unidirectional` needs one query, or a new key for each.");
+            "No shared cache buffer. `unidirectional` needs one query, or a new key for each.");
   table.add("com.microsoft.QuickGelu", [](const Call& c) { return swish(c.input(), c.real("alpha", 1.702F)); });
   table.add("com.microsoft.SkipLayerNormalization", skip_layer_norm);
   table.add("com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_norm);
+  table.add("com.microsoft.TransposeMatMul", fused_matmul);
 }
 
 }  // namespace isobit::onnx

@@ -1,11 +1,11 @@
+#include "base/errors.hpp"
+#include "onnx/axes.hpp"
 #include "onnx/operators.hpp"
 #include "ops/layout.hpp"
 #include "ops/reduction.hpp"
 
 namespace isobit::onnx {
 namespace {
-
-constexpr std::string_view kConstantAxes = "Constant `axes`.";
 
 template <Fn Function>
 Value combined(Value x, const Ints& axes) {
@@ -19,10 +19,13 @@ Value norm(Value x, const Ints& axes) {
 
 template <Value (*Formula)(Value, const Ints&)>
 Value reduction(const Call& c) {
-  Ints axes = c.integers_from("axes", 1).value_or(Ints{});
-  if (!c.flag("noop_with_empty_axes") && axes.empty()) axes = ops::axis_range(0, c.input().rank());
-  const Value result = Formula(c.input(), axes);
-  return c.flag("keepdims", true) ? result : squeeze(result, axes);
+  const auto over = [&](Value x, Ints axes) {
+    if (!c.flag("noop_with_empty_axes") && axes.empty()) axes = ops::axis_range(0, x.rank());
+    const Value result = Formula(x, axes);
+    return c.flag("keepdims", true) ? result : squeeze(result, axes);
+  };
+  if (c.has("axes") || !c.has_input(1)) return over(c.input(), c.integers("axes"));
+  return along_given_axes(c, 1, c.input().rank(), over);
 }
 
 template <Fn Function>
@@ -34,7 +37,10 @@ Value position(const Call& c) {
 
 template <Fn Function>
 Value cumulative(const Call& c) {
-  return ops::cumulative(Function, c.input(), c.constant_integer(1), c.flag("exclusive"), c.flag("reverse"));
+  return along_given_axes(c, 1, c.input().rank(), [&](Value x, const Ints& axes) {
+    if (axes.size() != 1) reject("there must be one axis, and there are {}", axes.size());
+    return ops::cumulative(Function, x, axes[0], c.flag("exclusive"), c.flag("reverse"));
+  });
 }
 
 /// Before opset 13, these operators work on all axes from `axis` on.
@@ -70,22 +76,22 @@ Values cross_entropy(const Call& c) {
 void add_reductions(OperatorTable& table) {
   table.add("ArgMax", position<Fn::max>);
   table.add("ArgMin", position<Fn::min>);
-  table.add("CumProd", cumulative<Fn::mul>, "Constant `axis`.");
-  table.add("CumSum", cumulative<Fn::add>, "Constant `axis`.");
+  table.add("CumProd", cumulative<Fn::mul>);
+  table.add("CumSum", cumulative<Fn::add>);
   table.add("Hardmax", along_axis<ops::hardmax>);
   table.add("LogCumSumExp", [](const Call& c) { return cumulative_log_sum_exp(c.input(), c.integer("axis", 0)); });
   table.add("LogSoftmax", along_axis<ops::log_softmax>);
   table.add("NegativeLogLikelihoodLoss", [](const Call& c) { return loss(c, c.input()); });
-  table.add("ReduceL1", reduction<norm<1>>, kConstantAxes);
-  table.add("ReduceL2", reduction<norm<2>>, kConstantAxes);
-  table.add("ReduceLogSum", reduction<ops::log_sum>, kConstantAxes);
-  table.add("ReduceLogSumExp", reduction<ops::log_sum_exp>, kConstantAxes);
-  table.add("ReduceMax", reduction<combined<Fn::max>>, kConstantAxes);
-  table.add("ReduceMean", reduction<ops::mean>, kConstantAxes);
-  table.add("ReduceMin", reduction<combined<Fn::min>>, kConstantAxes);
-  table.add("ReduceProd", reduction<combined<Fn::mul>>, kConstantAxes);
-  table.add("ReduceSum", reduction<ops::sum>, kConstantAxes);
-  table.add("ReduceSumSquare", reduction<ops::sum_of_squares>, kConstantAxes);
+  table.add("ReduceL1", reduction<norm<1>>);
+  table.add("ReduceL2", reduction<norm<2>>);
+  table.add("ReduceLogSum", reduction<ops::log_sum>);
+  table.add("ReduceLogSumExp", reduction<ops::log_sum_exp>);
+  table.add("ReduceMax", reduction<combined<Fn::max>>);
+  table.add("ReduceMean", reduction<ops::mean>);
+  table.add("ReduceMin", reduction<combined<Fn::min>>);
+  table.add("ReduceProd", reduction<combined<Fn::mul>>);
+  table.add("ReduceSum", reduction<ops::sum>);
+  table.add("ReduceSumSquare", reduction<ops::sum_of_squares>);
   table.add("Softmax", along_axis<ops::softmax>);
   table.add("SoftmaxCrossEntropyLoss", cross_entropy);
   table.add("TopK", top_k, "Always sorted.");

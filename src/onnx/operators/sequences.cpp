@@ -9,6 +9,7 @@ namespace isobit::onnx {
 namespace {
 
 constexpr std::int64_t kMostParts = 1 << 16;
+constexpr std::int64_t kMostMeasuredParts = 1 << 12;
 
 /// The position that an input names, from the front. It may be at most `last`.
 std::int64_t position_in(const Call& c, std::size_t input, const Values& tensors, std::int64_t last) {
@@ -20,8 +21,10 @@ std::int64_t position_in(const Call& c, std::size_t input, const Values& tensors
 Value element(const Call& c) {
   const Sequence& sequence = c.sequence();
   const std::optional<Shape> known = known_elements(c.input(1));
-  if (!sequence.is_list() || !known || !static_sizes(*known))
-    return take(sequence.as_stack(), reshape(c.input(1), {}), 0);
+  if (!sequence.is_list() || !known || !static_sizes(*known)) {
+    return sequence.is_ragged() ? tensor_at(sequence.as_ragged(), c.input(1))
+                                : take(sequence.as_stack(), reshape(c.input(1), {}), 0);
+  }
   return sequence.tensors[position_in(c, 1, sequence.tensors, std::ssize(sequence.tensors) - 1)];
 }
 
@@ -45,20 +48,33 @@ Items erase(const Call& c) {
 Value length(const Call& c) {
   const Sequence& sequence = c.sequence();
   return ops::full(c.builder(), DType::i64, {},
-                   sequence.is_list() ? std::ssize(sequence.tensors) : sequence.as_stack().size(0));
+                   sequence.is_list() ? std::ssize(sequence.tensors) : sequence.as_ragged().count());
 }
 
 Items split(const Call& c) {
   const Value x = c.input();
   const int axis = x.axis(c.integer("axis", 0));
   const bool drops_axis = !c.flag("keepdims", true) && !c.has_input(1);
-  if (c.has_input(1) && c.input(1).rank() > 0) return {Sequence{.tensors = ops::split(x, axis, c.sizes(1))}};
-  const Expr each = c.has_input(1) ? c.size(1) : 1;
+  Expr each = 1;
+  if (c.has_input(1) && c.input(1).rank() > 0) {
+    const Value lengths = c.input(1);
+    if (known_elements(lengths)) return {Sequence{.tensors = ops::split(x, axis, c.sizes(1))}};
+    const double same = ir::uniform_value(c.builder(), lengths.id()).value_or(0);
+    if (lengths.size(0).constant() && *lengths.size(0).constant() <= kMostMeasuredParts)
+      return {Sequence{.tensors = ops::split(x, axis, c.sizes(1))}};
+    if (!(same >= 1 && same <= kLargestSize)) return {Sequence{.ragged = split_ragged(x, axis, lengths)}};
+    each = static_cast<std::int64_t>(same);
+    c.builder().require_equal(each * lengths.size(0), x.size(axis), "the parts of a split do not add up to its axis");
+  } else if (c.has_input(1)) {
+    each = c.size(1);
+  }
   c.builder().require_nonnegative(each - 1, "the parts of a split are empty");
   const std::optional<std::int64_t> count = ceildiv(x.size(axis), each).constant();
   if (!count || *count > kMostParts) {
-    c.builder().require_nonnegative(-mod(x.size(axis), each),
-                                    "the last part is shorter, which needs an axis of fixed size");
+    if (mod(x.size(axis), each) != 0 && !(c.has_input(1) && c.input(1).rank() > 0)) {
+      const Value starts = ops::iota(c.builder(), ceildiv(x.size(axis), each)) * each;
+      return {Sequence{.ragged = split_ragged(x, axis, minimum(x.size(axis) - starts, each))}};
+    }
     const Value parts = drops_axis ? x : reshape_axes(x, axis, axis + 1, {floordiv(x.size(axis), each), each});
     return {Sequence{.stacked = move_axis(parts, axis, 0)}};
   }
@@ -73,6 +89,7 @@ Value join(const Call& c) {
   const std::int64_t axis = c.integer("axis");
   const bool new_axis = c.flag("new_axis");
   if (sequence.is_list()) return new_axis ? stack(sequence.tensors, axis) : concat(sequence.tensors, axis);
+  if (sequence.is_ragged() && !new_axis) return concat(sequence.as_ragged(), axis);
   const Value all = sequence.as_stack();
   if (new_axis) return move_axis(all, 0, axis);
   const int along = ops::axis_among(axis, all.rank() - 1);
@@ -107,7 +124,8 @@ void add_sequences(OperatorTable& table) {
   table.add("OptionalGetElement", [](const Call& c) { return Items{c.item(0)}; });
   table.add("OptionalHasElement",
             [](const Call& c) { return ops::full(c.builder(), DType::boolean, {}, c.has_input(0) ? 1 : 0); });
-  table.add("SequenceAt", element, "A position that is not constant needs tensors of one shape.");
+  table.add("SequenceAt", element,
+            "A position that is not constant needs tensors of one rank, and splits the run if their sizes differ.");
   table.add("SequenceConstruct", [](const Call& c) { return Items{Sequence{.tensors = c.inputs()}}; });
   table.add("SequenceEmpty", [](const Call& c) {
     c.ignore({"dtype"});
@@ -117,7 +135,7 @@ void add_sequences(OperatorTable& table) {
   table.add("SequenceInsert", insert, "At the end, or at a constant `position` in a sequence of fixed length.");
   table.add("SequenceLength", length);
   table.add("SequenceMap", map, "Sequences of fixed length.");
-  table.add("SplitToSequence", split, "A dynamic number of parts needs parts of one size.");
+  table.add("SplitToSequence", split);
 }
 
 }  // namespace isobit::onnx

@@ -9,14 +9,14 @@ from isobit import onnx_backend
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
-def sum_over_given_axes(name="axes"):
+def slice_with_given_steps(name="steps"):
     g = Graph()
-    return g.model(y=g.ReduceSum(g.input("x", [2, 3]), g.input(name, [1], np.int64), keepdims=0))
+    return g.model(y=g.Slice(g.input("x", [2, 3]), [0], [3], [1], g.input(name, [1], np.int64)))
 
 
 def test_a_structural_input_is_an_error_in_a_plain_build():
-    with pytest.raises(isobit.Error, match=r"ReduceSum.*'axes'.*initializer"):
-        isobit.build(sum_over_given_axes(), target="cpu")
+    with pytest.raises(isobit.Error, match=r"Slice.*'steps'.*onnx_backend"):
+        isobit.build(slice_with_given_steps(), target="cpu")
 
 
 def test_a_malformed_model_gets_its_place_and_one_remedy():
@@ -29,11 +29,11 @@ def test_a_malformed_model_gets_its_place_and_one_remedy():
         isobit.build(model, target="cpu")
 
 
-@pytest.mark.parametrize("name", ["axes", 'depends on the inputs ["x"]\n'])
+@pytest.mark.parametrize("name", ["steps", 'depends on the inputs ["x"]\n'])
 def test_the_backend_builds_again_when_a_structural_input_changes(name):
-    prepared = onnx_backend.prepare(sum_over_given_axes(name))
-    for axis in (0, 1, 0):
-        np.testing.assert_array_equal(prepared.run([X, np.array([axis])])["y"], X.sum(axis))
+    prepared = onnx_backend.prepare(slice_with_given_steps(name))
+    for step in (1, 2, 1):
+        np.testing.assert_array_equal(prepared.run([X, np.array([step])])["y"], X[:, ::step])
 
 
 def test_a_single_node(target):
@@ -44,5 +44,5 @@ def test_a_single_node(target):
 
 @pytest.mark.parametrize("inputs", [[X], {"x": X}])
 def test_missing_inputs_are_named(inputs):
-    with pytest.raises(isobit.Error, match="axes"):
-        onnx_backend.run_model(sum_over_given_axes(), inputs)
+    with pytest.raises(isobit.Error, match="steps"):
+        onnx_backend.run_model(slice_with_given_steps(), inputs)

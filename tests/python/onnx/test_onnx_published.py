@@ -84,6 +84,11 @@ def test_a_profile_of_one_input_still_bounds_its_namesakes():
     assert [port.shape for port in engine.inputs] == [(2, 5, 4), (2, 5, 4), (2, 5)]
 
 
+def test_shapes_give_an_input_its_rank():
+    model = model_of("(float[] x) => (float[] y)", "y = Softmax(x)")
+    assert_like_peer(model, [{"x": normal(2, 3)}], "cpu", shapes={"x": [(1, 3), (2, 3), (4, 3)]})
+
+
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_an_initializer_is_overridden_on_request(is_listed, target):
     model = dense()

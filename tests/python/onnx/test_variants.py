@@ -57,6 +57,11 @@ def test_variants_are_cached_refitted_and_calibrated(tmp_path):
             assert_same_bits(engine.run(inputs), first.run(inputs))
 
 
+@pytest.mark.parametrize("inputs", BATCHES[:2])
+def test_a_check_takes_the_variant_of_its_inputs(inputs):
+    assert isobit.check(squeezed_product(), inputs).passed
+
+
 def test_a_squeeze_without_axes(target):
     model = model_of("(float[n, 1, t, 4] x) => (float[] y)", "s = Squeeze(x)  y = Softmax <axis = 0> (s)")
     samples = [{"x": normal(n, 1, t, 4)} for n in (2, 1, 0) for t in (1, 5)]
@@ -115,6 +120,16 @@ def test_shapes_fix_a_filter_that_is_an_input(target):
         isobit.build(model, target=target)
 
 
-def test_shapes_fix_axes_that_come_from_a_size(target):
-    model = model_of("(float[2, 3, 4] x, float[k] like) => (float[] y)", "axis = Shape(like)  y = Unsqueeze(x, axis)")
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+def test_kernel_shape_fixes_a_filter_that_is_an_input(operator, target):
+    body = f"y = {operator} <kernel_shape = [3, 2]> (x, w)"
+    model = model_of("(float[n, 2, 9, 9] x, float[2, 2, a, b] w) => (float[] y)", body)
+    engine = assert_like_peer(model, [{"x": normal(2, 2, 9, 9), "w": normal(2, 2, 3, 2)}], target)
+    with pytest.raises(isobit.Error, match="kernel_shape"):
+        engine.run({"x": normal(2, 2, 9, 9), "w": normal(2, 2, 2, 3)})
+
+
+def test_shapes_fix_a_step_that_comes_from_a_size(target):
+    body = "step = Shape(like)  y = Slice(x, zero, end, last, step)"
+    model = model_of("(float[2, 3, 4] x, float[k] like) => (float[] y)", body, zero=[0], end=[4], last=[2])
     assert_like_peer(model, [{"x": normal(2, 3, 4), "like": normal(2)}], target, shapes={"like": (2,)})

@@ -106,9 +106,8 @@ def test_a_loop_collects_only_tensors_of_one_shape(form, target):
 
 
 @pytest.mark.parametrize("columns", [0, 2])
-def test_a_dynamic_number_of_parts_needs_parts_of_one_size(columns, target):
+def test_the_last_of_a_dynamic_number_of_parts_may_be_shorter(columns, target):
     text = "g (float[a, b] x) => (int64 y) <int64 two = {2}> { s = SplitToSequence(x, two)  y = SequenceLength(s) }"
     engine = isobit.build(parsed(text), target=target, tune="none")
     assert engine.run({"x": np.zeros((4, columns), np.float32)})["y"] == 2
-    with pytest.raises(isobit.Error, match="the last part is shorter"):
-        engine.run({"x": np.zeros((3, columns), np.float32)})
+    assert engine.run({"x": np.zeros((5, columns), np.float32)})["y"] == 3

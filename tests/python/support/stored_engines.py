@@ -190,6 +190,15 @@ def build_patches():
     return on_cpu(model, shapes={"image": INPUTS["image"].shape})
 
 
+def build_variants():
+    """Its two variants share a weight, and it has seeds and an initializer as inputs."""
+    g = Graph()
+    rows = g.MatMul(g.input("rows", ["count", 300]), g.weights(300, 2, fan_in=300))
+    g.constants.append(numpy_helper.from_array(np.float32([[0]] * 5), "column"))
+    noise = g.Add(g.RandomNormalLike(rows), g.RandomUniformLike("column"))
+    return on_cpu(g.model(y=g.Squeeze(rows), noise=noise), overridable=["column"])
+
+
 def gpu_code():
     g = Graph()
     return g.model(y=g.Relu(g.input("reals", [256])))
@@ -208,6 +217,7 @@ BUILDS = {
     "_bf16_sm_90": lambda: on_cpu(products(), precision="bf16", emulate="sm_90"),
     "_loops": lambda: on_cpu(loops(), precision="fp16", emulate="sm_90"),
     "_patches": build_patches,
+    "_variants": build_variants,
     "_gpu_code": lambda: isobit.build(gpu_code(), target="sm_90", tune="none"),
 }
 

@@ -108,6 +108,20 @@ def test_random_numbers_are_drawn_in_the_order_of_the_module():
     assert_close(*results)
 
 
+def test_a_fully_compiled_module_draws_its_own_numbers_from_pytorch_s_seed(target):
+    def function(x):
+        uniform = torch.rand_like(x) + torch.rand(x.shape, device=x.device)
+        return uniform, torch.randn_like(x) - torch.randn(x.shape, device=x.device), torch.bernoulli(x + 0.25)
+
+    x = torch.zeros(100, 200, device=target)
+    compiled = compile_for(function, x, require_full_compilation=True)
+    first, again, other = ((torch.manual_seed(seed), compiled(x))[1] for seed in (0, 0, 1))
+    assert all(map(torch.equal, first, again))
+    assert not any(map(torch.equal, [*other, *compiled(x)], [*first, *other]))
+    moments = [moment.item() for y in first for moment in (y.mean(), y.var())]
+    assert moments == pytest.approx([1, 1 / 6, 0, 2, 1 / 4, 3 / 16], abs=0.05)
+
+
 def test_settings_are_checked():
     module, x = nn.Linear(8, 8), normal(2, 8)
     for settings, message in [
