@@ -16,7 +16,8 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
   set_property(SOURCE src/cpu/access.cpp src/cpu/contraction.cpp src/cpu/epilogue.cpp src/cpu/grid.cpp
                       src/cpu/float32_attention.cpp src/cpu/hopper_attention.cpp src/cpu/pixel_table.cpp
                       src/cpu/tile_program.cpp src/cpu/detection.cpp src/cpu/fft.cpp src/cpu/scan.cpp
-                      src/cpu/scatter.cpp src/cpu/sort.cpp PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize)
+                      src/cpu/scatter.cpp src/cpu/sort.cpp src/cpu/float64_product.cpp
+               PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize)
 endif()
 
 # Every weight is hashed, and a check runs the reference many times.

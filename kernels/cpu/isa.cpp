@@ -2,6 +2,7 @@
 #include "cpu/isa.hpp"
 
 #include "cpu/copy.hpp"
+#include "cpu/float64_product.hpp"
 #include "cpu/hopper.hpp"
 #include "cpu/multiply.hpp"
 #include "cpu/softmax.hpp"
@@ -35,7 +36,9 @@ extern constexpr Isa ISOBIT_ISA{
     .minimum = merge_tiles<Least>,
     .maximum = merge_tiles<Greatest>,
     .copy = copy_plane,
+    .gather = gather_plane,
     .multiply = multiply<>,
+    .grow_trees = grow_trees,
     .softmax = softmax,
     .accumulate_like_hopper = accumulate_like_hopper,
 };

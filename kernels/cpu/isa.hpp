@@ -40,6 +40,13 @@ struct Steps {
   std::int64_t row, column;
 };
 
+/// Element (row, column) lies at starts[row] + offsets[column], or nowhere if either is kNowhere.
+struct Places {
+  static constexpr std::int64_t kNowhere = INT64_MIN;
+
+  std::int64_t *starts, *offsets;
+};
+
 /// A block of a product: result[row][column] = Σ over taps, then channels.
 struct ProductBlock {
   const void* const* a;  // [tap][row]: the adjacent channels
@@ -89,6 +96,19 @@ struct ProductWork {
   std::int64_t upcoming_bytes;
 };
 
+/// The next terms of a block of a float64 product, whose sums are balanced trees. A leaf is a subtree of kLeaf terms.
+/// Each sum has one unfinished subtree for each bit that is set in the number of its leaves so far.
+struct TreeBlock {
+  static constexpr std::int64_t kLeaf = 8, kRows = 32, kColumns = 128, kTerms = 64;
+  /// The gaps keep rows from sharing cache sets.
+  static constexpr std::int64_t kTermPitch = kTerms + 8, kRowPitch = kColumns + 8, kLevelPitch = kRows * kRowPitch + 8;
+
+  const double* a;   // [row][term]
+  const double* b;   // [term][column]
+  double* subtrees;  // [bit][row][column]
+  std::int64_t rows, columns, earlier_leaves, leaves;
+};
+
 /// Rows of q kᵀ. The stride is the number of keys, rounded up to whole vectors.
 struct Scores {
   float* data;
@@ -117,8 +137,11 @@ struct Isa {
   TreeLoop (*tree)(ir::Fn fn, DType dtype, bool along_rows);
   ExtremeLoop minimum, maximum;
   void (*copy)(float* to, Steps to_steps, const float* from, Steps from_steps, std::int64_t rows, std::int64_t columns);
+  /// Writes rows × columns elements densely, but passes over those that lie nowhere.
+  void (*gather)(float* to, const float* from, Places places, std::int64_t rows, std::int64_t columns);
   /// float32 operands, summed in chains of FMAs.
   void (*multiply)(const ProductBlock&, const ProductWork&);
+  void (*grow_trees)(const TreeBlock&);
   /// Replaces scores by attention's weights.
   void (*softmax)(const Scores&);
   /// 16-bit operands, added to what `result` holds as Hopper's tensor cores do.

@@ -20,6 +20,30 @@ Access::Access(const schedule::Instruction& instruction, TileAxes axes) {
   grids_.emplace_back(instruction.offset, axes);
   for (const Expr& guard : instruction.guards) grids_.emplace_back(guard, axes);
   affine_along_rows_ = std::ranges::all_of(grids_, &Grid::is_affine_along_rows);
+  has_places_ = offset().has_rows_alike() && std::none_of(grids_.begin() + 1, grids_.end(), [](const Grid& guard) {
+                  return guard.uses_rows() && guard.uses_columns();
+                });
+}
+
+Places Access::places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch) const {
+  auto* memory = scratch.get<std::int64_t>(2 * (tile.rows + tile.columns));
+  const Places places{memory, memory + tile.rows};
+  std::int64_t* values = places.offsets + tile.columns;
+  const auto rule_out = [&](std::int64_t* list, std::int64_t count, std::int64_t first) {
+    for (std::int64_t i = 0; i < count; ++i) list[i] = first + values[i] < 0 ? Places::kNowhere : list[i];
+  };
+  offset().row_starts(tile, symbols, places.starts);
+  offset().column_offsets(tile, 0, symbols, places.offsets);
+  for (const Grid& guard : std::span(grids_).subspan(1)) {
+    if (guard.uses_columns()) {
+      guard.column_offsets(tile, 0, symbols, values);
+      rule_out(places.offsets, tile.columns, guard.plane(tile, symbols).first);
+    } else {
+      guard.row_starts(tile, symbols, values);
+      rule_out(places.starts, tile.rows, 0);
+    }
+  }
+  return places;
 }
 
 Access::Coverage Access::coverage(const Tile& tile, std::span<const std::int64_t> symbols) const {

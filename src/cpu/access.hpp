@@ -25,6 +25,12 @@ class Access {
   enum class Coverage : std::uint8_t { none, some, all };
   [[nodiscard]] Coverage coverage(const Tile& tile, std::span<const std::int64_t> symbols) const;
 
+  [[nodiscard]] bool is_affine_along_rows() const { return affine_along_rows_; }
+  /// Whether the rows are alike, and each guard rules out whole rows or whole columns.
+  [[nodiscard]] bool has_places() const { return has_places_; }
+  /// Elements for which a guard fails lie nowhere.
+  [[nodiscard]] Places places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch) const;
+
   /// Visits the elements for which the guards hold. `extra`, if not null, adds an offset to each row, or with
   /// `extra_per_column` to each element.
   template <class Visit>
@@ -39,7 +45,7 @@ class Access {
 
   /// The offset, then the guards.
   std::vector<Grid> grids_;
-  bool affine_along_rows_;
+  bool affine_along_rows_, has_places_;
 };
 
 /// The guards of a program that change along just one axis of a tile. Cutting the tile where they do leaves pieces

@@ -3,53 +3,12 @@
 #include <bit>
 
 #include "cpu/tile_program.hpp"
+#include "cpu/tiling.hpp"
 
 namespace isobit::cpu {
 namespace {
 
 using schedule::Instruction;
-
-/// Numbers the tiles of an index space, the last index fastest.
-class Tiling {
- public:
-  Tiling(std::span<const Expr> extents, std::span<const std::int64_t> symbols)
-      : rank_(static_cast<int>(extents.size())) {
-    for (int i = 0; i < rank_; ++i) extents_[i] = extents[i].evaluate(symbols);
-    steps_.fill(1);
-  }
-
-  [[nodiscard]] std::int64_t extent(int index) const { return index < 0 ? 1 : extents_[index]; }
-
-  /// Tiles take up to `most` values of an index. Returns how many they do take.
-  std::int64_t cut(int index, std::int64_t most) {
-    if (index < 0 || extents_[index] == 0) return 1;
-    return steps_[index] = std::min(most, extents_[index]);
-  }
-
-  [[nodiscard]] std::int64_t count() const {
-    std::int64_t count = 1;
-    for (int i = 0; i < rank_; ++i) count *= ceil_div(extents_[i], steps_[i]);
-    return count;
-  }
-
-  [[nodiscard]] Tile start_of(std::int64_t number) const {
-    Tile tile;
-    for (int i = rank_ - 1; i >= 0; --i) {
-      const std::int64_t tiles = ceil_div(extents_[i], steps_[i]);
-      tile.index[i] = number % tiles * steps_[i];
-      number /= tiles;
-    }
-    return tile;
-  }
-
-  [[nodiscard]] std::int64_t length(const Tile& tile, int index) const {
-    return index < 0 ? 1 : std::min(steps_[index], extents_[index] - tile.index[index]);
-  }
-
- private:
-  int rank_;
-  decltype(Tile::index) extents_{}, steps_{};
-};
 
 /// The last index runs along the columns, unless it is very short. The rows take the index along which a load is
 /// adjacent, if that is another one: a transposition then reads and writes whole cache lines.
@@ -70,10 +29,12 @@ TileAxes pointwise_axes(const schedule::Kernel& kernel) {
   return {last - 1, last};
 }
 
-/// Whether the columns of some access are not adjacent.
+/// Whether the columns of some access are not adjacent, or it is a gather, whose rows may share their indices.
 bool transposes(const schedule::Kernel& kernel, TileAxes axes) {
   return std::ranges::any_of(kernel.program, [&](const Instruction& instruction) {
-    return instruction.offset.uses_index(axes.column) && instruction.offset.stride_of(axes.column) != Expr(1);
+    if (!instruction.offset.uses_index(axes.column))
+      return instruction.kind == Instruction::Kind::load && !instruction.operands.empty();
+    return instruction.offset.stride_of(axes.column) != Expr(1);
   });
 }
 
@@ -230,6 +191,7 @@ std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const 
   return std::make_unique<Pointwise>(kernel, options);
 }
 std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options) {
+  if (std::unique_ptr<Kernel> product = prepare_float64_product(kernel, options)) return product;
   return std::make_unique<Reduction>(kernel, options);
 }
 

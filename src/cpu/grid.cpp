@@ -90,7 +90,8 @@ Formula::Formula(const Expr& expr) {
   if (has_rest_) rest_ = Expr(std::move(rest));
 }
 
-Grid::Grid(const Expr& expr, TileAxes axes) : whole_(expr), first_(expr), axes_(axes) {
+Grid::Grid(const Expr& expr, TileAxes axes)
+    : whole_(expr), first_(expr), uses_rows_(expr.uses_index(axes.row)), axes_(axes) {
   for (const Expr::Term& term : expr.terms()) {
     const Expr single(std::vector<Expr::Term>{term});
     if (single.uses_index(axes.column)) column_part_ = column_part_ + single;
@@ -103,6 +104,18 @@ Grid::Grid(const Expr& expr, TileAxes axes) : whole_(expr), first_(expr), axes_(
   has_column_step_ = column_step.has_value();
   row_step_ = Formula(row_step.value_or(0));
   column_step_ = Formula(column_step.value_or(0));
+  if (!has_column_step_) tabulate_columns();
+}
+
+void Grid::tabulate_columns() {
+  constexpr std::int64_t kMostColumns = 2048;
+  std::int64_t count = kMostColumns;
+  column_part_.for_each_variable([&](const Atom& variable) {
+    const bool is_column = variable.kind == Atom::Kind::index && variable.id == axes_.column;
+    count = is_column ? std::clamp<std::int64_t>(variable.bounds.high + 1, 0, count) : 0;
+  });
+  by_column_.resize(count);
+  Tracer({}, {}, axes_.column).write(column_part_, count, by_column_.data());
 }
 
 void Grid::row_starts(const Tile& tile, std::span<const std::int64_t> symbols, std::int64_t* starts) const {
@@ -113,10 +126,21 @@ void Grid::row_starts(const Tile& tile, std::span<const std::int64_t> symbols, s
 
 void Grid::column_offsets(const Tile& tile, std::int64_t row, std::span<const std::int64_t> symbols,
                           std::int64_t* offsets) const {
+  const std::int64_t columns = tile.columns;
+  if (has_column_step_) {
+    const std::int64_t step = column_step(tile, symbols);
+    for (std::int64_t column = 0; column < columns; ++column) offsets[column] = column * step;
+    return;
+  }
   Tile::Index index = tile.index;
   if (row > 0) index[axes_.row] += row;
-  Tracer(symbols, index, axes_.column).write(column_part_, tile.columns, offsets);
-  for (std::int64_t column = tile.columns - 1; column >= 0; --column) offsets[column] -= offsets[0];
+  if (index[axes_.column] + tile.columns <= std::ssize(by_column_)) {
+    std::copy_n(by_column_.begin() + index[axes_.column], tile.columns, offsets);
+  } else {
+    Tracer(symbols, index, axes_.column).write(column_part_, tile.columns, offsets);
+  }
+  const std::int64_t first = offsets[0];
+  for (std::int64_t column = 0; column < columns; ++column) offsets[column] -= first;
 }
 
 }  // namespace isobit::cpu

@@ -54,6 +54,9 @@ class Grid {
   /// Whether the columns lie at the same distances from the start of each row.
   [[nodiscard]] bool has_rows_alike() const { return rows_alike_; }
 
+  [[nodiscard]] bool uses_rows() const { return uses_rows_; }
+  [[nodiscard]] bool uses_columns() const { return !column_part_.terms().empty(); }
+
   struct Plane {
     std::int64_t first;
     Steps steps;
@@ -73,9 +76,13 @@ class Grid {
                       std::int64_t* offsets) const;
 
  private:
+  void tabulate_columns();
+
   Expr whole_, column_part_;
+  /// The column part at the first columns, if it is not straight and depends on nothing else.
+  std::vector<std::int64_t> by_column_;
   Formula first_, row_step_, column_step_;
-  bool rows_alike_, has_row_step_ = false, has_column_step_ = false;
+  bool uses_rows_, rows_alike_, has_row_step_ = false, has_column_step_ = false;
   TileAxes axes_;
 };
 

@@ -65,6 +65,8 @@ struct KernelOptions {
 /// The result refers to `kernel`.
 std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options);
+/// Null unless the reduction multiplies float64 matrices.
+std::unique_ptr<Kernel> prepare_float64_product(const schedule::Kernel& kernel, const KernelOptions& options);
 /// `weights` is the packed operand if that is a constant, and otherwise empty.
 std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
                                             const Tensor& weights);

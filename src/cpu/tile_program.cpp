@@ -23,9 +23,41 @@ const char* element(const Rows& rows, std::int64_t row, std::int64_t column, std
   return static_cast<const char*>(rows.data) + (row * rows.stride + column) * size;
 }
 
+template <class Distance>
+void shift(std::int64_t* places, std::int64_t count, const Distance& distance) {
+  for (std::int64_t i = 0; i < count; ++i) places[i] += places[i] == Places::kNowhere ? 0 : distance(i);
+}
+
+/// As Isa::gather, for elements of any size. `extra`, if it has data, is added to each one's place.
+template <std::int64_t kSize>
+void gather_each(char* to, const void* from, Places places, Rows extra, const Tile& tile) {
+  const std::int64_t columns = tile.columns;
+  for (std::int64_t row = 0; row < tile.rows; ++row, to += columns * kSize) {
+    const std::int64_t start = places.starts[row];
+    const auto* added = static_cast<const std::int64_t*>(extra.data) + row * extra.stride;
+    for (std::int64_t i = 0; start != Places::kNowhere && i < columns; ++i) {
+      if (places.offsets[i] == Places::kNowhere) continue;
+      const std::int64_t place = start + places.offsets[i] + (added == nullptr ? 0 : added[i]);
+      std::memcpy(to + i * kSize, static_cast<const char*>(from) + place * kSize, kSize);
+    }
+  }
+}
+
 bool is_extreme(const Instruction& instruction) {
   return instruction.kind == Instruction::Kind::map && instruction.dtype == DType::f32 &&
          (instruction.fn == Fn::min || instruction.fn == Fn::max);
+}
+
+/// A literal is spread over a row once, and a position in every tile.
+schedule::Program with_literal_positions(schedule::Program program) {
+  for (Instruction& instruction : program) {
+    const std::optional<std::int64_t> value = instruction.offset.constant();
+    if (instruction.kind != Instruction::Kind::position || !value) continue;
+    instruction.kind = Instruction::Kind::literal;
+    instruction.value = Tensor::allocate(DType::i64, {});
+    set_integer(instruction.value, 0, *value);
+  }
+  return program;
 }
 
 /// Makes each tree of minima, or of maxima, one instruction with many operands. Their order does not matter.
@@ -65,7 +97,7 @@ struct TileProgram::Frame {
 TileProgram::TileProgram(const schedule::Kernel& kernel, const std::vector<int>& roots, TileAxes axes,
                          const KernelOptions& options)
     : options_(options), axes_(axes) {
-  const schedule::Program program = with_flat_extremes(kernel.program);
+  const schedule::Program program = with_flat_extremes(with_literal_positions(kernel.program));
   const std::vector<bool> needed = schedule::needed_for(program, roots);
   const std::vector<std::uint32_t> masks = schedule::index_masks(kernel);
   std::vector<int> step_of(program.size(), -1);
@@ -192,10 +224,11 @@ Rows TileProgram::load(const Step& step, const Frame& frame) const {
   const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
   const Grid& offset = step.access->offset();
   if (coverage == Coverage::none) return {std::memset(frame.target, 0, tile.columns * size), 0};
-  const bool is_plain = coverage == Coverage::all && step.operands.empty();
-  if (is_plain && offset.is_affine()) {
+  const Step* index = step.operands.empty() ? nullptr : &frame.steps[step.operands[0]];
+  const Rows* extra = index == nullptr ? nullptr : &frame.values[step.operands[0]];
+  if (coverage == Coverage::all && offset.is_affine() && (index == nullptr || (!index->by_row && !index->by_column))) {
     const auto [first, steps] = offset.plane(tile, frame.invocation.symbols);
-    memory += first * stored;
+    memory += (first + (extra == nullptr ? 0 : *static_cast<const std::int64_t*>(extra->data))) * stored;
     if (step.dtype == compute_type(step.dtype) && (steps.column == 1 || tile.columns == 1)) return {memory, steps.row};
     if (step.dtype == DType::f32) {
       options_.isa.copy(reinterpret_cast<float*>(frame.target), {tile.columns, 1},
@@ -207,30 +240,43 @@ Rows TileProgram::load(const Step& step, const Frame& frame) const {
     }
     return {frame.target, tile.columns};
   }
-  if (is_plain && step.dtype == DType::f32 && offset.has_rows_alike() && !offset.is_affine_along_rows())
-    return gather(step, frame);
   if (coverage != Coverage::all) std::memset(frame.target, 0, tile.rows * tile.columns * size);
-  const Rows* extra = step.operands.empty() ? nullptr : &frame.values[step.operands[0]];
+  if (gather(step, frame)) return {frame.target, tile.columns};
   step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, extra,
-                            extra != nullptr && frame.steps[step.operands[0]].by_column, [&](const Run& run) {
+                            index != nullptr && index->by_column, [&](const Run& run) {
                               step.load(frame.target + (run.row * tile.columns + run.begin) * size,
                                         memory + run.offset * stored, run.step, run.end - run.begin);
                             });
   return {frame.target, tile.columns};
 }
 
-Rows TileProgram::gather(const Step& step, const Frame& frame) {
+/// Loads elements whose runs would be short. Returns whether it did.
+bool TileProgram::gather(const Step& step, const Frame& frame) const {
   const Tile& tile = frame.tile;
-  auto* starts = frame.worker.offsets.get<std::int64_t>(tile.rows + tile.columns);
-  std::int64_t* offsets = starts + tile.rows;
-  step.access->offset().row_starts(tile, frame.invocation.symbols, starts);
-  step.access->offset().column_offsets(tile, 0, frame.invocation.symbols, offsets);
-  const auto* memory = static_cast<const float*>(frame.invocation.slots[step.source]);
-  auto* values = reinterpret_cast<float*>(frame.target);
-  for (std::int64_t row = 0; row < tile.rows; ++row) {
-    for (std::int64_t column = 0; column < tile.columns; ++column) *values++ = memory[starts[row] + offsets[column]];
+  const Step* index = step.operands.empty() ? nullptr : &frame.steps[step.operands[0]];
+  const bool by_row = index != nullptr && index->by_row, by_column = index != nullptr && index->by_column;
+  if (!step.access->has_places() || step.dtype != compute_type(step.dtype) ||
+      (step.access->is_affine_along_rows() && !by_column))
+    return false;
+  const Places places = step.access->places(tile, frame.invocation.symbols, frame.worker.offsets);
+  const Rows extra = index == nullptr ? Rows{} : frame.values[step.operands[0]];
+  const auto* added = static_cast<const std::int64_t*>(extra.data);
+  if (by_column && !by_row) {
+    shift(places.offsets, tile.columns, [&](std::int64_t column) { return added[column]; });
+  } else if (index != nullptr && !by_column) {
+    shift(places.starts, tile.rows, [&](std::int64_t row) { return added[row * extra.stride]; });
   }
-  return {frame.target, tile.columns};
+  const void* memory = frame.invocation.slots[step.source];
+  const Rows each = by_row && by_column ? extra : Rows{};
+  if (step.dtype != DType::f32) {
+    gather_each<8>(frame.target, memory, places, each, tile);
+  } else if (each.data != nullptr || tile.rows == 1) {
+    gather_each<4>(frame.target, memory, places, each, tile);
+  } else {
+    options_.isa.gather(reinterpret_cast<float*>(frame.target), static_cast<const float*>(memory), places, tile.rows,
+                        tile.columns);
+  }
+  return true;
 }
 
 void TileProgram::store(const Step& step, const Frame& frame) const {
@@ -270,7 +316,7 @@ void* TileProgram::dense_target(const Step& step, int value, const Frame& frame)
   return is_dense ? static_cast<float*>(frame.invocation.slots[step.source]) + first : nullptr;
 }
 
-Rows TileProgram::choose(const Step& step, const Frame& frame) {
+Rows TileProgram::choose(const Step& step, const Frame& frame) const {
   const Tile& tile = frame.tile;
   const std::int64_t size = value_size(step.dtype);
   const Rows& inside = frame.values[step.operands[0]];
@@ -285,6 +331,14 @@ Rows TileProgram::choose(const Step& step, const Frame& frame) {
   };
   for (std::int64_t row = 0; row < tile.rows; ++row) copy(usual, row, 0, tile.columns);
   if (coverage != Coverage::some) return {frame.target, tile.columns};
+  if (size == sizeof(float) && step.access->has_places() && !step.access->is_affine_along_rows()) {
+    const Places places = step.access->places(tile, frame.invocation.symbols, frame.worker.offsets);
+    shift(places.starts, tile.rows, [&](std::int64_t row) { return row * inside.stride; });
+    shift(places.offsets, tile.columns, [](std::int64_t column) { return column; });
+    options_.isa.gather(reinterpret_cast<float*>(frame.target), static_cast<const float*>(inside.data), places,
+                        tile.rows, tile.columns);
+    return {frame.target, tile.columns};
+  }
   step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false,
                             [&](const Run& run) { copy(inside, run.row, run.begin, run.end); });
   return {frame.target, tile.columns};

@@ -52,10 +52,10 @@ class TileProgram {
   void assign_registers();
 
   [[nodiscard]] Rows load(const Step& step, const Frame& frame) const;
-  static Rows gather(const Step& step, const Frame& frame);
+  [[nodiscard]] bool gather(const Step& step, const Frame& frame) const;
   void store(const Step& step, const Frame& frame) const;
   static void* dense_target(const Step& step, int value, const Frame& frame);
-  static Rows choose(const Step& step, const Frame& frame);
+  [[nodiscard]] Rows choose(const Step& step, const Frame& frame) const;
   static Rows position(const Step& step, const Frame& frame);
 
   KernelOptions options_;

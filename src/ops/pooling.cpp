@@ -15,6 +15,25 @@ std::vector<Sweep> sweeps_of(Value x, const Window& window) {
   return sweeps_over(x.sizes(2, x.rank()), window);
 }
 
+/// Combines each window, as `dtype`. A window of more than `most_at_once` takes one axis at a time from the last, which
+/// is the order of a reduction anyway, and lets neighbouring windows share their rows.
+Value combine_windows(Fn fn, Value x, const std::vector<Sweep>& sweeps, double fill, DType dtype, double most_at_once) {
+  const Ints taps = tap_axes(sweeps.size());
+  const auto combine = [&](const std::vector<Sweep>& chosen) {
+    return squeeze(reduce(fn, unfold(x, chosen, fill), taps, dtype), taps);
+  };
+  double terms = 1;
+  for (const Sweep& sweep : sweeps) terms *= static_cast<double>(sweep.size);
+  if (terms <= most_at_once) return combine(sweeps);
+  for (std::size_t axis = sweeps.size(); axis-- > 0;) {
+    std::vector<Sweep> along_one;
+    for (const Expr& size : x.sizes(2, x.rank())) along_one.push_back({1, 1, 1, 0, 0, size});
+    along_one[axis] = sweeps[axis];
+    x = combine(along_one);
+  }
+  return x;
+}
+
 /// How many elements each window averages.
 Value window_counts(Value x, std::vector<Sweep> sweeps, bool count_padding) {
   Shape counted{1, 1};
@@ -28,8 +47,8 @@ Value window_counts(Value x, std::vector<Sweep> sweeps, bool count_padding) {
 }  // namespace
 
 Value max_pool(Value x, const Window& window) {
-  const Ints taps = tap_axes(window.size.size());
-  return squeeze(reduce(Fn::max, unfold(x, sweeps_of(x, window), -kInfinity), taps), taps);
+  constexpr double kMostAtOnce = 32;
+  return combine_windows(Fn::max, x, sweeps_of(x, window), -kInfinity, x.dtype(), kMostAtOnce);
 }
 
 Value max_pool_positions(Value x, const Window& window, bool column_major) {
@@ -51,14 +70,16 @@ Value max_pool_positions(Value x, const Window& window, bool column_major) {
 
 Value average_pool(Value x, const Window& window, bool count_padding) {
   const std::vector<Sweep> sweeps = sweeps_of(x, window);
-  const Ints taps = tap_axes(sweeps.size());
-  const Value windows = unfold(x, sweeps, 0);
+  // The 7 × 7 at the end of a classifier has one window, and so nothing to share.
+  constexpr double kMostAtOnce = 49;
+  const Value total = combine_windows(Fn::add, x, sweeps, 0, compute_type(x.dtype()), kMostAtOnce);
   const bool padded =
       std::ranges::any_of(sweeps, [](const Sweep& sweep) { return sweep.before != 0 || sweep.after != 0; });
   // Both spellings divide the same sum by the same number.
-  if (!window.round_up && (count_padding || !padded)) return squeeze(mean(windows, taps), taps);
-  const Value total = reduce(Fn::add, windows, taps, compute_type(x.dtype()));
-  return squeeze(map(Fn::div, {total, cast(window_counts(x, sweeps, count_padding), total.dtype())}, x.dtype()), taps);
+  if (!window.round_up && (count_padding || !padded))
+    return map(Fn::div, {total, product(to_shape(window.size))}, x.dtype());
+  const Value counts = squeeze(window_counts(x, sweeps, count_padding), tap_axes(sweeps.size()));
+  return map(Fn::div, {total, cast(counts, total.dtype())}, x.dtype());
 }
 
 Value norm_pool(Value x, const Window& window, std::int64_t p) {

@@ -93,10 +93,12 @@ std::vector<bool> needed_for(const Program& program, const std::vector<int>& roo
 
 bool reduces_adjacent_elements(const Kernel& kernel) {
   const int position = static_cast<int>(kernel.extents.size()) - 1;
+  if (position == 0) return true;
+  // A load that all of that axis shares, as one factor of a product does, suits either way.
   for (const Instruction& instruction : kernel.program) {
-    if (instruction.kind == Kind::load && instruction.offset.uses_index(position)) {
-      return position == 0 || instruction.offset.stride_of(position - 1) != Expr(1);
-    }
+    const Expr& offset = instruction.offset;
+    if (instruction.kind == Kind::load && offset.uses_index(position) && offset.uses_index(position - 1))
+      return offset.stride_of(position - 1) != Expr(1);
   }
   return true;
 }

@@ -1,4 +1,4 @@
-"""Sorts, scans, scatters and transforms, at lengths around those where a kernel changes its method."""
+"""Sorts, scans, scatters, transforms and long sums, at lengths around those where a kernel changes its method."""
 
 import functools
 
@@ -154,3 +154,36 @@ def test_a_transform_of_any_length(rows, length, target):
         np.testing.assert_allclose(actual[name], np.stack([y.real, y.imag], -1), 0, 1e-14 * np.abs(y).max())
     if target != "cpu":
         assert_same_bits(actual, transforms("cpu").run({"x": x}))
+
+
+def tree_sum(terms):
+    """Along the last axis, as docs/numerics.md has it."""
+    while terms.shape[-1] > 1:
+        terms = np.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, terms.shape[-1] % 2)])
+        terms = terms[..., ::2] + terms[..., 1::2]
+    return terms.sum(-1) + 0
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_a_float64_product_is_a_balanced_tree(seed, target):
+    g = Graph(dtype=np.float64)
+    y = g.Add(g.MatMul(g.input("a", [2, "m", "k"]), g.input("b", [2, "k", "n"])), 1.0)
+    engine = build(g.model(y=y), target, schedule_seed=seed)
+    for m, k, n in [(1, 1, 1), (3, 0, 2), (35, 7, 131), (5, 64, 9), (33, 203, 17)]:
+        a, b = (seeded.normal("factor", shape).astype(np.float64) / 3 for shape in [(2, m, k), (2, k, n)])
+        expected = tree_sum(a[:, :, None] * b.transpose(0, 2, 1)[:, None]) + 1
+        assert_same_bits(engine.run({"a": a, "b": b})["y"], expected, f"{m} x {k} x {n}")
+
+
+def test_a_large_window_is_pooled_in_the_order_of_a_reduction(target):
+    g = Graph(opset=19)
+    x, window = g.input("x", [1, 3, "h", "w"]), {"kernel_shape": [7, 9], "strides": [2, 1], "pads": [3, 4, 3, 4]}
+    model = g.model(largest=g.MaxPool(x, **window), mean=g.AveragePool(x, count_include_pad=1, **window))
+    image = seeded.normal("image", (1, 3, 11, 21))
+
+    def windows(fill):
+        padded = np.pad(image, [(0, 0), (0, 0), (3, 3), (4, 4)], constant_values=fill)
+        return np.lib.stride_tricks.sliding_window_view(padded, (7, 9), (2, 3))[:, :, ::2]
+
+    expected = {"largest": windows(-np.inf).max((4, 5)), "mean": tree_sum(tree_sum(windows(0))) / np.float32(63)}
+    assert_same_bits(build(model, target).run({"x": image}), expected)

@@ -56,7 +56,7 @@ def test_regions_of_very_different_sizes(channels, samples, mode, target):
     boxes = boxes_in(45, 20) - 5
     boxes[:3] = [[-50, -70, 200, 100], [0, 0, 41, 30], [90, 90, 95, 95]]
     inputs = {"x": seeded.normal("x", (2, channels, 30, 41)), "boxes": boxes, "images": np.arange(20) % 2}
-    engine = isobit.build(model, target=target)
+    engine = isobit.build(model, target=target, tune="none")
     y = engine.run(inputs)["y"]
     np.testing.assert_allclose(y, peer(model, inputs), atol=2e-5)
     np.testing.assert_allclose(y, reference(model, inputs)["y"], atol=2e-5)

@@ -390,6 +390,16 @@ def long_sorts(g):
 
 
 @case()
+def channel_shuffles(g):
+    x = g.Transpose(g.x("n", "h", "w", 42), perm=[0, 3, 1, 2])
+    for _ in range(2):
+        kept, changed = g.several(2, "Split", x, axis=1, num_outputs=2)
+        halves = g.Reshape(g.Concat(kept, g.Sin(changed), axis=1), [0, 2, 21, -1])
+        x = g.Reshape(g.Transpose(halves, perm=[0, 2, 1, 3]), g.Shape(x))
+    return [g.Transpose(x, perm=[0, 2, 3, 1]), g.Gather(g.x("h", 300), g.x(50, high=300, dtype=np.int64), axis=1)]
+
+
+@case()
 def branches(g):
     x = g.x("n", "w")
     shorter = parser.parse_graph(f"a () => (float[?, ?] t, float[?, ?] u) {{ t = Neg({x})  u = ReduceMax({x}) }}")
