@@ -28,6 +28,17 @@ Value true_positions(Value mask, const Expr& most) {
   return scatter(full(mask.builder(), DType::i64, {count}, 0), {target}, positions(mask, 0));
 }
 
+/// For each position below `count`, how many of the ascending `marks` are at most that.
+Value count_up_to(Value marks, const Expr& count) {
+  // Comparing each position with a few marks takes one kernel, and marking and scanning takes several.
+  constexpr std::int64_t kFew = 128;
+  Builder& builder = marks.builder();
+  if (marks.size(0).bounds().high <= kFew)
+    return squeeze(sum(cast(less_equal(marks, iota(builder, count, 1)), DType::i64), {1}), {1});
+  const Value ones = full(builder, DType::i64, marks.shape(), 1);
+  return cumulative(Fn::add, scatter(full(builder, DType::i64, {count}, 0), {marks}, ones, Fn::add), 0);
+}
+
 Values coordinates(Value flat, const Shape& shape) {
   Values all;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
@@ -88,9 +99,7 @@ Runs enumerate_runs(Value lengths, const Expr& most) {
   Builder& builder = lengths.builder();
   const Value ends = cumulative(Fn::add, lengths, 0);
   const Expr count = measured_count(sum(lengths, {0}), most);
-  const Value ending =
-      scatter(full(builder, DType::i64, {count}, 0), {ends}, full(builder, DType::i64, ends.shape(), 1), Fn::add);
-  const Value run = cumulative(Fn::add, ending, 0);
+  const Value run = count_up_to(ends, count);
   return {run, iota(builder, count) - gather(ends - lengths, {run})};
 }
 
