@@ -75,7 +75,7 @@ bool is_random(const proto::Node& node) {
 void add_random(OperatorTable& table) {
   table.add("Bernoulli", bernoulli);
   table.add("Dropout", dropout);
-  table.add("Multinomial", multinomial);
+  table.add("Multinomial", multinomial, "Up to 2²⁴ classes.");
   table.add("RandomNormal", of_shape<normal>);
   table.add("RandomNormalLike", like_input<normal>);
   table.add("RandomUniform", of_shape<uniform>);

@@ -31,7 +31,7 @@ def test_the_bits_are_the_documented_ones(target):
     seed, stream = 2**64 - 5, split_mix(0, 0)
     y = drawn(model_of("() => (float[2, 3] y)", "y = RandomUniform <shape = [2, 3]> ()"), target, seed=seed)["y"]
     for (row, column), value in np.ndenumerate(y):
-        word = split_mix(split_mix(split_mix(seed + row * INCREMENT, 0), stream), column)
+        word = split_mix(split_mix(seed + row * INCREMENT, stream), column)
         assert value == (word >> 40) / 2**24
 
 
