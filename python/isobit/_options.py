@@ -48,7 +48,7 @@ def names(argument: str, value: Iterable[str] | None) -> list[str]:
 
 
 def seeds(seed: int | Iterable[int]) -> list[int]:
-    listed = seed if isinstance(seed, Iterable) and getattr(seed, "ndim", 1) else [seed]
+    listed = seed if isinstance(seed, Iterable) and getattr(seed, "shape", None) != () else [seed]
     return [integer("seed", each, bits=64) for each in listed]
 
 

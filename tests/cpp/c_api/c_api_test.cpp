@@ -49,6 +49,27 @@ class CApi : public testing::Test {
   isobit_context* context = nullptr;
 };
 
+TEST_F(CApi, TakesSeeds) {
+  ASSERT_EQ(message_of(isobit_load(ISOBIT_SOURCE_DIR "/tests/data/engine_format_2_variants.isobit", options, &engine)),
+            "");
+  ASSERT_EQ(message_of(isobit_context_create(engine, &context)), "");
+  const std::array<std::int64_t, 2> rows{5, 300}, column{5, 1};
+  for (const auto& [name, shape] : {std::pair{"rows", &rows}, {"column", &column}}) {
+    const isobit_tensor input{pixels.data(), ISOBIT_FLOAT32, ISOBIT_HOST, shape->size(), shape->data()};
+    ASSERT_EQ(message_of(isobit_context_bind(context, name, &input)), "");
+  }
+  const auto last_noise = [&](const std::vector<std::uint64_t>& seeds) {
+    isobit_tensor noise{};
+    EXPECT_EQ(message_of(isobit_context_set_seeds(context, seeds.data(), seeds.size())), "");
+    EXPECT_EQ(message_of(isobit_context_enqueue(context, nullptr)), "");
+    EXPECT_EQ(message_of(isobit_context_output(context, "noise", &noise)), "");
+    return static_cast<const float*>(noise.data)[9];
+  };
+  EXPECT_NE(last_noise({1}), last_noise({2}));
+  EXPECT_EQ(last_noise({1, 2, 3, 4, 5}), last_noise({9, 9, 9, 9, 5}));
+  EXPECT_TRUE(says(isobit_context_set_seeds(context, nullptr, 1), "seeds"));
+}
+
 TEST_F(CApi, BuildsAndRunsAsCppDoes) {
   ASSERT_EQ(message_of(isobit_options_set(options, "precision", "fp16")), "");
   ASSERT_EQ(message_of(isobit_options_set(options, "keep_fp32", "Gemm")), "");

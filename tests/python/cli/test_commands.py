@@ -57,6 +57,13 @@ def test_random_inputs_take_the_profile_and_say_so():
     assert "random" in result.stderr
 
 
+def test_the_seed_of_random_operators():
+    g = graphs.Graph()
+    onnx.save(g.model(y=g.RandomNormalLike(g.input("x", ["n", 8]))), "noise.onnx")
+    command("run noise.onnx --inputs inputs.npz --seed 7 --save y.npy")
+    assert_same_bits(np.load("y.npy"), isobit.build("noise.onnx", target="cpu").run({"x": X}, seed=7)["y"])
+
+
 def test_inspect():
     line = "inspect dense.onnx --target cpu --shapes x=2x8 --shapes x=4x8,5x8,6x8"
     engine = isobit.build("dense.onnx", target="cpu", shapes=[{"x": (2, 8)}, {"x": [(4, 8), (5, 8), (6, 8)]}])
