@@ -83,7 +83,7 @@ def _suppression(size: int) -> Job:
     """One class of 80 has candidates."""
     scores = seeded.uniform("scores", (1, 80, 84 * size), 0, 0.04)
     scores[0, 0] *= 25
-    limits = {"most": [300], "overlap": np.float32([0.5]), "least": np.float32([0.05])}
+    limits = {"most": [300], "overlap": np.array([0.5], "f"), "least": np.array([0.05], "f")}
     inputs = {"boxes": _boxes(84 * size, 640, 10, 60)[None], "scores": scores}
     return _job("y = NonMaxSuppression(boxes, scores, most, overlap, least)", inputs, open_axis=1, **limits)
 
@@ -124,7 +124,7 @@ def _group_norm(size: int) -> Job:
     nodes = """a = Conv(x, w) groups = Reshape(a, split) normal = InstanceNormalization(groups, ones, zeros)
         shape = Shape(a) b = Reshape(normal, shape) c = Mul(b, gain) gate = Sigmoid(c)
         d = Mul(c, gate) y = Conv(d, w)"""
-    weights = {
+    weights: dict[str, Any] = {
         "w": _normal(64, 64, 1, 1),
         "gain": _normal(64, 1, 1),
         "ones": np.ones(32, "f"),
@@ -152,7 +152,7 @@ _RESIZES = {
     "cubic": 'y = Resize<mode="cubic">(x, "", double)',
     "antialias": 'y = Resize<mode="linear", antialias=1>(x, "", half)',
 }
-_SCALES = {name: np.float32([1, 1, x, x]) for name, x in {"double": 2, "uneven": 1.5, "half": 0.5}.items()}
+_SCALES = {name: np.array([1, 1, x, x], "f") for name, x in {"double": 2, "uneven": 1.5, "half": 0.5}.items()}
 _add("resize_", _on_image, _RESIZES, 32, 80, **_SCALES)
 
 _POOLS = {
@@ -165,6 +165,18 @@ _POOLS = {
     "global": "y = GlobalAveragePool(x)",
 }
 _add("pool_", _on_image, _POOLS, 64, 80)
+
+# In a network the pixels have the layout that convolutions give them.
+_IN_NETWORK = "a = Conv(x, widen) {} y = Conv(b, narrow)"
+_add(
+    "inner_pool_",
+    _on_image,
+    {name: _IN_NETWORK.format("b" + _POOLS[name][1:-3] + "(a)") for name in ("max", "max_9", "average")},
+    16,
+    80,
+    widen=_normal(64, 16, 1, 1),
+    narrow=_normal(16, 64, 1, 1),
+)
 
 _IMAGE_ROWS = {
     "shuffle": "a = Reshape(x, split) b = Transpose<perm=[0,2,1,3]>(a) s = Shape(x) y = Reshape(b, s)",
@@ -216,8 +228,8 @@ ROWS |= {"grid_sample": functools.partial(_grid_sample, 32, 80), "warp": functoo
 
 
 def _product(dtype: type, size: int) -> Job:
-    a, b = ((x * 9).astype(dtype) for x in (_normal(26 * size, 256), _normal(256, 256)))
-    return _job("y = MatMul(a, b)", {"a": a}, b=b)
+    inputs: dict[str, Array] = {"a": (_normal(26 * size, 256) * 9).astype(dtype)}
+    return _job("y = MatMul(a, b)", inputs, b=(_normal(256, 256) * 9).astype(dtype))
 
 
 ROWS |= {f"matmul_{dtype.__name__}": functools.partial(_product, dtype) for dtype in (np.float64, np.int32)}

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/control.hpp"
+#include "ops/detection.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
 #include "ops/resize.hpp"

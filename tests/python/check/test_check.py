@@ -319,6 +319,17 @@ def test_a_fast_fourier_transform_is_rounding(operator, length, signal):
     assert check(model, inputs, {"y": all_tensors(model, inputs)["y"] * (1 + 10 * error)}).verdict == "wrong"
 
 
+@pytest.mark.parametrize(("samples", "mode"), [(0, "avg"), (1, "avg"), (2, "max")])
+def test_another_roi_align_is_rounding(samples, mode):
+    g = Graph()
+    operands = g.input("x", [1, 4, 50, 60]), g.input("boxes", [30, 4]), np.zeros(30, np.int64)
+    model = g.model(y=g.RoiAlign(*operands, output_height=5, output_width=3, sampling_ratio=samples, mode=mode))
+    boxes = seeded.uniform("boxes", (30, 4), 0, 24) + np.float32([0, 0, 25, 25])
+    inputs = {"x": seeded.normal("x", (1, 4, 50, 60)), "boxes": boxes}
+    assert_matches(model, inputs, "onnxruntime", threads=1)
+    assert check(model, inputs, {"y": all_tensors(model, inputs)["y"] * 1.001}).verdict == "wrong"
+
+
 @pytest.mark.parametrize("scale", [0.01, 0.1, 3])
 def test_an_erf_that_is_accurate_only_beside_one_is_rounding(scale):
     """Abramowitz and Stegun's 7.1.26 in float32, as in OpenVINO."""

@@ -117,3 +117,14 @@ def test_tensors_after_a_changed_count_are_still_judged():
     tensors = {"compress2_out": inputs["x"][1:] * np.float32(1.7)}
     assert check(model, inputs, tensors | {"y": -tensors["compress2_out"]}).verdict == "rounding"
     assert check(model, inputs, tensors | {"y": tensors["compress2_out"]}).node == "neg3"
+
+
+def test_an_overlap_that_rounds_to_the_threshold_is_a_near_tie():
+    """7 / 10 is above float32's 0.7, but is not once it is rounded."""
+    g = Graph()
+    boxes, scores = g.input("boxes", [1, 3, 4]), g.input("scores", [1, 1, 3])
+    model = g.model(kept=g.NonMaxSuppression(boxes, scores, [3], np.float32([0.7])))
+    inputs = {"boxes": np.float32([[[0, 0, 1, 10], [0, 0, 1, 7], [0, 1, 1, 10]]]), "scores": np.float32([[[3, 2, 1]]])}
+    assert run(model, inputs, "model")["kept"][:, 2].tolist() == [0, 1]
+    assert check(model, inputs, precision="model").verdict == "rounding"
+    assert check(model, inputs, {"kept": np.int64([[0, 0, 0], [0, 0, 2]])}, "model").verdict == "wrong"

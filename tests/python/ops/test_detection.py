@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 import isobit
+import matrix
 from benchmarks import seeded
 from bits import assert_same_bits, reference
 from custom_nodes import Graph
@@ -81,6 +82,28 @@ def detections(corners, scores, most, options):
     return len(rows), np.array(rows + [[0] * 6] * (most - len(rows)))
 
 
+def efficient_nms(inputs, most, options):
+    g = Graph()
+    operands = [g.input(name, ["batch" if len(x) == 2 else 1, "count", *x.shape[2:]]) for name, x in inputs.items()]
+    limits = {"max_output_boxes": most, "iou_threshold": 0.3, "score_threshold": 0.6, "plugin_version": "1"}
+    results = g.custom("TRT::EfficientNMS_TRT", *operands, results=4, **limits, **options)
+    model = g.model(**dict(zip(("count", "boxes_out", "scores_out", "classes"), results, strict=True)))
+    model.opset_import.append(helper.make_opsetid("TRT", 1))
+    return model
+
+
+@pytest.mark.parametrize("setting", matrix.FLOAT32_SETTINGS, ids=str)
+def test_efficient_nms_keeps_the_contract(setting, target):
+    samples = [
+        matrix.Sample(str(n), {"boxes": boxes_in(25, 2, n), "scores": seeded.normal("scores", (2, n, 3))})
+        for n in (40, 1, 0)
+    ]
+    subject = matrix.Subject(
+        "efficient_nms", efficient_nms(samples[0].inputs, 12, {"score_activation": 1}), samples, []
+    )
+    matrix.check(subject, setting, target, matrix.deal(f"efficient_nms/{setting}", target))
+
+
 @pytest.mark.parametrize(
     ("box_shape", "most", "has_anchors", "options"),
     [
@@ -95,13 +118,7 @@ def test_efficient_nms(box_shape, most, has_anchors, options, target):
     inputs = {"boxes": boxes_in(25, 2, 40, *box_shape), "scores": seeded.normal("scores", (2, 40, 3))}
     if has_anchors:
         inputs |= {"boxes": inputs["boxes"] / 50, "anchors": boxes_in(25, 1, 40)}
-    g = Graph()
-    operands = [g.input(name, ["batch" if len(x) == 2 else 1, "count", *x.shape[2:]]) for name, x in inputs.items()]
-    limits = {"max_output_boxes": most, "iou_threshold": 0.3, "score_threshold": 0.6, "plugin_version": "1"}
-    results = g.custom("TRT::EfficientNMS_TRT", *operands, results=4, **limits, **options)
-    model = g.model(**dict(zip(("count", "boxes_out", "scores_out", "classes"), results, strict=True)))
-    model.opset_import.append(helper.make_opsetid("TRT", 1))
-    outputs = isobit.build(model, target=target, tune="none").run(inputs)
+    outputs = isobit.build(efficient_nms(inputs, most, options), target=target, tune="none").run(inputs)
 
     boxes = np.broadcast_to(inputs["boxes"].reshape(2, 40, -1, 4), (2, 40, 3, 4))
     first, second = boxes[..., :2], boxes[..., 2:]
