@@ -164,7 +164,7 @@ class HopperProduct {
         if constexpr (Problem::kRank == 0) {
           load_box(slice, a, barrier, channel, row, origin.batch);
         } else {
-          load_pixels<Problem::kRank>(slice, a, barrier, channel, pixel.image, pixel.at, distance.items);
+          load_pixels<Problem::kRank>(slice, a, barrier, channel, pixel.image + origin.batch, pixel.at, distance.items);
         }
       });
     }

@@ -10,18 +10,32 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
+Id count_of(Builder& b, Id x, const Ints& axes, DType dtype) {
+  Expr terms = 1;
+  for (const std::int64_t axis : axes) terms = terms * b.shape(x)[axis];
+  return b.cast(b.sizes({terms}, {}), dtype);
+}
+
+/// Each row along the last of the axes is centred on its own mean first, so that one pass over x finds everything.
 Id lower_layer_norm(Builder& b, const Node& node) {
   const DType wide = compute_type(node.dtype);
   const auto& [axes, epsilon] = node.as<ir::attr::LayerNorm>();
-  Expr terms = 1;
-  for (const std::int64_t axis : axes) terms = terms * node.shape[axis];
-  const Id count = b.cast(b.sizes({terms}, {}), wide);
-  const auto mean = [&](Id x) {
-    return b.map(Fn::div, {b.reduce(Fn::add, x, node.as<ir::attr::LayerNorm>().axes, wide), count});
-  };
-
-  const Id centred = b.map(Fn::sub, {node.inputs[0], mean(node.inputs[0])}, wide);
-  const Id variance = b.map(Fn::add, {mean(b.map(Fn::mul, {centred, centred})), b.scalar(wide, epsilon)});
+  const Id x = node.inputs[0];
+  const Ints row(axes.end() - (axes.empty() ? 0 : 1), axes.end());
+  const Id length = count_of(b, x, row, wide);
+  const Id row_sum = b.reduce(Fn::add, x, row, wide);
+  const Id row_mean = b.map(Fn::div, {row_sum, length});
+  Id centred = b.map(Fn::sub, {x, row_mean}, wide);
+  Id squares = b.reduce(Fn::add, b.map(Fn::mul, {centred, centred}), row, wide);
+  const Id count = count_of(b, x, axes, wide);
+  if (axes.size() > 1) {
+    const Ints others(axes.begin(), axes.end() - 1);
+    const Id mean = b.map(Fn::div, {b.reduce(Fn::add, row_sum, others), count});
+    const Id distance = b.map(Fn::sub, {row_mean, mean});
+    squares = b.reduce(Fn::add, b.map(Fn::fma, {b.map(Fn::mul, {distance, length}), distance, squares}), others);
+    centred = b.map(Fn::sub, {x, mean}, wide);
+  }
+  const Id variance = b.map(Fn::add, {b.map(Fn::div, {squares, count}), b.scalar(wide, epsilon)});
   const Id inverse = b.map(Fn::div, {b.scalar(wide, 1), b.map(Fn::sqrt, {variance})});
   if (node.inputs.size() == 1) return b.map(Fn::mul, {centred, inverse}, node.dtype);
   const Id normal = b.map(Fn::mul, {centred, inverse});

@@ -50,14 +50,14 @@ struct Configuration {
 };
 
 constexpr int kBarrierBytes = 16;
-constexpr int kLargestHalo = 64;
 
 /// The left operand as TMA takes it, but for its box; nothing if TMA cannot.
 std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
   const Contraction& product = kernel.as<Contraction>();
   const int rank = static_cast<int>(product.taps.size());
   const std::optional<Expr> batch_stride = product.a.offset.stride_of(kBatchIndex);
-  if (!batch_stride || rank > 3 || (rank > 0 && kernel.extents[kBatchIndex] != 1) || product.channels.bounds().low < 1)
+  const bool has_groups = rank > 0 && kernel.extents[kBatchIndex] != 1;
+  if (!batch_stride || rank > 3 || (has_groups && product.images != 1) || product.channels.bounds().low < 1)
     return std::nullopt;
   TensorMapSpec map{.slot = product.a.slot,
                     .offset = product.a.offset.with_index(kBatchIndex, 0),
@@ -84,25 +84,45 @@ std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
     }
     reachable = reachable && stride <= 8 && (product.taps[axis] - 1) * product.dilations[axis] < reach;
   }
-  add_axis(product.images, product.a.strides[0]);
-  if (rank == 0) add_axis(kernel.extents[kBatchIndex], *batch_stride);
+  if (!has_groups) add_axis(product.images, product.a.strides[0]);
+  if (rank == 0 || has_groups) add_axis(kernel.extents[kBatchIndex], *batch_stride);
   return reachable ? std::optional(map) : std::nullopt;
 }
 
+/// The same convolution of one image, whose outermost axis runs over the images. That leaves TMA's axis of images to
+/// the groups, so it gives zeros after a group's last channel.
+schedule::Kernel with_images_as_axis(schedule::Kernel kernel) {
+  auto& product = std::get<Contraction>(kernel.work);
+  for (Shape* space : {&product.in_space, &product.out_space}) space->insert(space->begin(), product.images);
+  for (Shape* shape : {&product.padding, &product.a.strides}) shape->insert(shape->begin(), 0);
+  for (Ints* steps : {&product.taps, &product.strides, &product.dilations}) steps->insert(steps->begin(), 1);
+  product.images = 1;
+  return kernel;
+}
+
+/// How many neighbouring taps of a filter's row can share one strip of pixels.
+int sharing_taps(const Task& task) {
+  constexpr int kMostTaps = 7;
+  constexpr std::int64_t kMostTerms = 1024, kLargestHalo = 64;
+  const Contraction& product = task.kernel.as<Contraction>();
+  if (product.taps.empty() || product.strides.back() != 1 || !product.channels.constant()) return 1;
+  for (int taps = kMostTaps; taps > 1; --taps) {
+    const std::int64_t halo = (taps - 1) * product.dilations.back();
+    if (product.taps.back() % taps == 0 && taps * product.channels.bounds().high <= kMostTerms &&
+        halo <= kLargestHalo && task.estimate(product.out_space.back()) >= 3.0 * static_cast<double>(halo))
+      return taps;
+  }
+  return 1;
+}
+
 /// The same convolution with more pixels at the end of each line, which it does not store. The rows of a tile then
-/// read consecutive pixels at every tap, also across lines, so the taps of a filter's row can share one strip of them.
-/// Nothing if it has no such taps, or if their pixels are few.
-std::shared_ptr<const schedule::Kernel> with_halo(const Task& task) {
-  Contraction product = task.kernel.as<Contraction>();
-  if (product.taps.empty() || product.taps.back() == 1 || product.strides.back() != 1 || !product.channels.constant())
-    return nullptr;
+/// read consecutive pixels at each of `taps` neighbouring taps, also across lines.
+schedule::Kernel with_halo(schedule::Kernel kernel, int taps) {
+  auto& product = std::get<Contraction>(kernel.work);
   const Expr width = product.out_space.back();
-  const std::int64_t halo = (product.taps.back() - 1) * product.dilations.back();
-  if (halo > kLargestHalo || task.estimate(width) < 4.0 * static_cast<double>(halo)) return nullptr;
+  const std::int64_t halo = (taps - 1) * product.dilations.back();
   product.out_space.back() = width + halo;
-  schedule::Kernel kernel = task.kernel;
   kernel.extents[kRowIndex] = product.images * isobit::product(product.out_space);
-  kernel.work = product;
   const Expr row = Expr::index(kRowIndex, kernel.extents[kRowIndex]);
   const Expr line = floordiv(row, width + halo);
   const Expr position = row - line * (width + halo);
@@ -112,7 +132,7 @@ std::shared_ptr<const schedule::Kernel> with_halo(const Task& task) {
     for (Expr& guard : instruction.guards) guard = guard.with_index(kRowIndex, stored_row);
     if (instruction.kind == schedule::Instruction::Kind::store) instruction.guards.push_back(width - 1 - position);
   }
-  return std::make_shared<const schedule::Kernel>(std::move(kernel));
+  return kernel;
 }
 
 TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& config) {
@@ -219,12 +239,13 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
 /// A slice holds one tap's channels, or 64 of them.
 int slice_depth(double channels) { return channels <= 16 ? 16 : channels <= 32 ? 32 : 64; }
 
-/// With `haloed`, the result of with_halo, taps share their pixels.
-void add_candidates(const Task& whole, const std::shared_ptr<const schedule::Kernel>& haloed,
+/// `form` is the task's kernel, rearranged. For several `sharing_taps` it has their halo.
+void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing_taps,
                     std::vector<Candidate>& candidates) {
   constexpr int kMostStages = 16;
-  constexpr double kMostSharingTerms = 1024;
-  const Task task{whole.plan, haloed ? *haloed : whole.kernel, whole.target, whole.typical};
+  const bool haloed = sharing_taps > 1;
+  const auto kernel = std::make_shared<const schedule::Kernel>(form);
+  const Task task{whole.plan, *kernel, whole.target, whole.typical};
   const std::optional<TensorMapSpec> input = input_map(task.kernel);
   if (!input) return;
   const Contraction& product = task.kernel.as<Contraction>();
@@ -237,8 +258,8 @@ void add_candidates(const Task& whole, const std::shared_ptr<const schedule::Ker
     const double waves = std::ceil(tiles / task.target.multiprocessors);
     config.single_wave = waves == 1;
     if (haloed) {
-      if (config.tile.rows < 64 || channels * static_cast<double>(product.taps.back()) > kMostSharingTerms) return;
-      config.sharing_taps = static_cast<int>(product.taps.back());
+      if (config.tile.rows < 64) return;
+      config.sharing_taps = sharing_taps;
       config.tap_distance = static_cast<int>(product.dilations.back());
       config.slices = config.sharing_taps * static_cast<int>(std::ceil(channels / depth));
     }
@@ -253,7 +274,7 @@ void add_candidates(const Task& whole, const std::shared_ptr<const schedule::Ker
                                  config.tile.name(), haloed ? " from strips" : "", config.stages, config.slices,
                                  config.teams, config.cluster, config.resident),
                           cost_of(task, config, slices, tiles),
-                          [task, config, input, haloed] { return generate(task, config, *input); }});
+                          [task, config, input, kernel] { return generate(task, config, *input); }});
   };
   for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
        columns += 32) {
@@ -280,8 +301,10 @@ void add_candidates(const Task& whole, const std::shared_ptr<const schedule::Ker
 std::vector<Candidate> wgmma_candidates(const Task& task) {
   std::vector<Candidate> candidates;
   if (!task.target.has_wgmma()) return candidates;
-  add_candidates(task, nullptr, candidates);
-  if (const std::shared_ptr<const schedule::Kernel> haloed = with_halo(task)) add_candidates(task, haloed, candidates);
+  const bool has_groups = !task.kernel.as<Contraction>().taps.empty() && task.kernel.extents[kBatchIndex] != 1;
+  const schedule::Kernel form = has_groups ? with_images_as_axis(task.kernel) : task.kernel;
+  add_candidates(task, form, 1, candidates);
+  if (const int taps = sharing_taps(task); taps > 1) add_candidates(task, with_halo(form, taps), taps, candidates);
   return candidates;
 }
 

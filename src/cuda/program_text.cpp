@@ -11,6 +11,18 @@ using ir::Fn;
 using schedule::Instruction;
 using Kind = Instruction::Kind;
 
+namespace {
+
+/// Whether a gather's offset is certainly a multiple of `factor`.
+bool is_multiple(const schedule::Program& program, int position, int factor) {
+  const Instruction& instruction = program[position];
+  if (instruction.kind == Kind::position) return schedule::is_multiple(instruction.offset, factor);
+  return instruction.kind == Kind::map && instruction.fn == Fn::fma &&
+         is_multiple(program, instruction.operands[1], factor) && is_multiple(program, instruction.operands[2], factor);
+}
+
+}  // namespace
+
 ProgramText::ProgramText(Source& source, const schedule::Kernel& kernel, std::vector<int> roots, int vector_index,
                          int lanes)
     : source_(source),
@@ -19,6 +31,7 @@ ProgramText::ProgramText(Source& source, const schedule::Kernel& kernel, std::ve
       lanes_(lanes),
       lane_index_(static_cast<int>(kernel.extents.size())),
       extent_(kernel.extents[vector_index]),
+      index_masks_(schedule::index_masks(kernel)),
       has_unrounded_(program_.size()) {
   const std::vector<bool> needed = schedule::needed_for(program_, roots);
   for (int i = 0; i < std::ssize(program_); ++i) {
@@ -82,6 +95,15 @@ ProgramText::Access ProgramText::access_of(const Instruction& instruction) const
   return access;
 }
 
+int ProgramText::sharing_lanes(const Access& access) const {
+  if (std::ranges::any_of(access.guards, [&](const Expr& guard) { return guard.uses_index(lane_index_); })) return 1;
+  for (int run = lanes_ / 2; run > 1; run /= 2) {
+    const Expr lane = Expr::index(lane_index_, lanes_ / run) * run + Expr::index(lane_index_ + 1, run);
+    if (!access.offset.with_index(lane_index_, lane).uses_index(lane_index_ + 1)) return run;
+  }
+  return 1;
+}
+
 std::string ProgramText::arguments(const Instruction& instruction, const Access& access, const std::string& extra) {
   return format("buffers[{}], {}{}, {}", instruction.slot, source_.text(access.offset), extra,
                 source_.condition(access.guards));
@@ -109,9 +131,16 @@ std::string ProgramText::load(int position) {
   Access access = access_of(instruction);
   const std::string single = format("Packed<{}, 1>", element_name(instruction.dtype));
   if (!instruction.operands.empty()) {
+    const int gathered = instruction.operands[0];
+    const std::string extra = format(" + Index(v{})", gathered);
+    // Every lane then asks for the same vector, which the compiler loads once.
+    if (access.packed && (index_masks_[gathered] >> vector_index_ & 1U) == 0 &&
+        is_multiple(program_, gathered, lanes_)) {
+      return format("Packed<{}, {}>::load({})[i{}]", element_name(instruction.dtype), lanes_,
+                    arguments(instruction, access, extra), lane_index_);
+    }
     if (access.packed) access.offset = access.offset + Expr::index(lane_index_, lanes_);
-    return format("{}::load({})[0]", single,
-                  arguments(instruction, access, format(" + Index(v{})", instruction.operands[0])));
+    return format("{}::load({})[0]", single, arguments(instruction, access, extra));
   }
   const int words = static_cast<int>(
       ceil_div(static_cast<std::int64_t>(size_of(instruction.dtype)) * (access.packed ? lanes_ : 1), 4));
@@ -122,10 +151,11 @@ std::string ProgramText::load(int position) {
     fetch_ += format("fetched.r{} = {}::load({});\n", position, type, arguments(instruction, access));
     return access.packed ? format("fetched.r{}[i{}]", position, lane_index_) : format("fetched.r{}[0]", position);
   }
-  members_ += format("{} r{}[{}];\n", single, position, lanes_);
-  fetch_ += each_lane(
-      format("fetched.r{}[i{}] = {}::load({});\n", position, lane_index_, single, arguments(instruction, access)));
-  return format("fetched.r{}[i{}][0]", position, lane_index_);
+  const int run = sharing_lanes(access);
+  members_ += format("{} r{}[{}];\n", single, position, lanes_ / run);
+  fetch_ += each_lane(format("if (i{0} % {1} == 0) fetched.r{2}[i{0} / {1}] = {3}::load({4});\n", lane_index_, run,
+                             position, single, arguments(instruction, access)));
+  return format("fetched.r{}[i{} / {}][0]", position, lane_index_, run);
 }
 
 std::string ProgramText::map(int position) {

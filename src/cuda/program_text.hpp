@@ -42,6 +42,8 @@ class ProgramText {
   [[nodiscard]] Expr lane_position() const;
   [[nodiscard]] Expr in_lanes(const Expr& expr) const;
   [[nodiscard]] Access access_of(const schedule::Instruction& instruction) const;
+  /// How many neighbouring lanes read the same element, as those of one group of channels do.
+  [[nodiscard]] int sharing_lanes(const Access& access) const;
   std::string arguments(const schedule::Instruction& instruction, const Access& access, const std::string& extra = "");
   [[nodiscard]] std::string each_lane(const std::string& body) const;
   std::string value(int position);
@@ -53,6 +55,7 @@ class ProgramText {
   const schedule::Program& program_;
   int vector_index_, lanes_, lane_index_;
   Expr extent_;
+  std::vector<std::uint32_t> index_masks_;
   std::string members_, fetch_, finish_, declarations_, body_, stores_;
   /// By instruction: whether u<n> exists, a value that rounds to v<n>.
   std::vector<bool> has_unrounded_;

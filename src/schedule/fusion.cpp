@@ -28,6 +28,8 @@ struct Readers {
   bool repeat_elements = false;
   bool need_memory = false;
   bool only_reduce = true;
+  /// One of them is a reduction, or a map that only reductions read.
+  bool some_reduce = false;
   /// One of them is attention's bias or its survey.
   bool mask = false;
 };
@@ -88,12 +90,14 @@ class Fuser {
                       .need_memory = reads_memory(node, i),
                       .only_reduce = node.op == Op::reduce && !is_unrolled(graph_, node),
                       .mask = node.op == Op::attention ? i >= 3 : is_part_of_mask(id)};
+        added.some_reduce = added.only_reduce || (node.op == Op::map && readers_[id].only_reduce);
         if (ir::is_view(node.op)) added = readers_[id];
         Readers& readers = readers_[node.inputs[i]];
         readers.count += added.count;
         readers.repeat_elements |= added.repeat_elements || node.op == Op::broadcast || node.op == Op::window;
         readers.need_memory |= added.need_memory;
         readers.only_reduce &= added.only_reduce;
+        readers.some_reduce |= added.some_reduce;
         readers.mask |= added.mask;
       }
     }
@@ -221,6 +225,9 @@ class Fuser {
     // The reduction can compute it as it reads, which saves storing one more tensor or a wider one.
     if (readers_[id].only_reduce && readers_[id].count == 1 && !narrows && groups_[group].kind != Kind::reduction)
       return false;
+    // And each reader can widen a narrow tensor again, for less than it costs to store the wide one.
+    const bool widens = node.is(ir::Fn::cast) && size_of(node.dtype) > size_of(graph_[node.inputs[0]].dtype);
+    if (widens && readers_[id].some_reduce && groups_[group].kind != Kind::reduction) return false;
     if (index != nullptr) make_member(id, group, *index);
     return index != nullptr;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/text.hpp"
 #include "ir/broadcasting.hpp"
@@ -29,6 +30,22 @@ Ints reshaped_order(const Ints& order, const Shape& from, const Shape& to) {
   }
   Ints result = row_major(static_cast<int>(to.size()));
   std::ranges::stable_sort(result, {}, [&](std::int64_t axis) { return keys[axis]; });
+  return result;
+}
+
+/// The axes of the indices take the place of the outermost axis that they index, so a resized image keeps its layout.
+Ints gathered_order(const Ints& order, const Node& gather) {
+  const std::int64_t indexed = std::ssize(gather.inputs) - 1;
+  const std::int64_t index_rank = gather.rank() - (std::ssize(order) - indexed);
+  Ints result;
+  bool placed = false;
+  for (const std::int64_t axis : order) {
+    if (axis >= indexed) {
+      result.push_back(axis - indexed + index_rank);
+    } else if (!std::exchange(placed, true)) {
+      for (std::int64_t i = 0; i < index_rank; ++i) result.push_back(i);
+    }
+  }
   return result;
 }
 
@@ -145,6 +162,9 @@ typename Layouts<Nodes>::Preference Layouts<Nodes>::prefer(const Node& node) con
         if (preferences_[input].strength > best.strength) best = preferences_[input];
       }
       return best;
+    case Op::gather:
+      if (first.strength >= 0) best.order = gathered_order(first.order, node);
+      [[fallthrough]];
     default:
       // Steps on constants do not count. Folding removes them after the operands of products have relied on the
       // layouts.

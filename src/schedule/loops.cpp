@@ -10,6 +10,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
+constexpr std::int64_t kFullVector = 64;
+
 std::vector<Expr*> positions_in(Kernel& kernel) {
   std::vector<Expr*> positions;
   for (Instruction& instruction : kernel.program) {
@@ -85,6 +87,21 @@ bool merge(Kernel& kernel, int outer, int inner) {
   return true;
 }
 
+/// The same where only `leader` does. The other positions take the index apart again.
+bool merge_for(const Expr& leader, Kernel& kernel, int outer, int inner) {
+  const Expr size = kernel.extents[inner];
+  const std::optional<Expr> stride = leader.stride_of(inner);
+  if (!stride || *stride != 1 || leader.stride_of(outer) != size) return false;
+  Index values = index_variables(kernel.extents);
+  kernel.extents[inner] = size * kernel.extents[outer];
+  kernel.extents[outer] = 1;
+  const Expr flat = Expr::index(inner, kernel.extents[inner]);
+  values[outer] = floordiv(flat, size);
+  values[inner] = mod(flat, size);
+  for (Expr* position : positions_in(kernel)) *position = with_indices(*position, values);
+  return true;
+}
+
 }  // namespace
 
 void simplify_loops(Kernel& kernel) {
@@ -102,6 +119,10 @@ void simplify_loops(Kernel& kernel) {
       ++i;
     }
   }
+  // The channels of a group norm's group are too few to fill a vector.
+  if (reduces && order.size() > 1 && kernel.extents[order.back()].constant().value_or(kFullVector) < kFullVector &&
+      merge_for(leading_offset(kernel), kernel, static_cast<int>(order.end()[-2]), static_cast<int>(order.back())))
+    order.erase(order.end() - 2);
   if (order.empty()) order.push_back(-1);
   if (reduces) order.push_back(kept);
   renumber(kernel, order);

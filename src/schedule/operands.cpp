@@ -1,13 +1,12 @@
 #include "schedule/operands.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "canonical/attention_mask.hpp"
 #include "ir/attention.hpp"
 #include "math/ranking.hpp"
 #include "schedule/attention_mask.hpp"
-#include "schedule/program_writer.hpp"
+#include "schedule/reductions.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -19,9 +18,10 @@ using ir::Node;
 using ir::Op;
 
 constexpr std::int64_t kHalvesIn16Bytes = 8;
-/// The most terms that one kernel reduces: along one axis, and along several.
-constexpr std::int64_t kLongestRow = 1 << 16;
-constexpr std::int64_t kLongestArea = 2048;
+/// Of a convolution that a scalar program spells out.
+constexpr std::int64_t kMostTerms = 49;
+/// In each of its groups.
+constexpr std::int64_t kMostThinFilters = 8;
 
 /// The stride of an index in `offset`, if that is the same everywhere.
 std::optional<Expr> uniform_stride(const Expr& offset, int index) {
@@ -41,7 +41,7 @@ class Preparer {
       case Op::matmul: return matmul(std::move(node));
       case Op::conv: return conv(std::move(node));
       case Op::attention: return attention(std::move(node));
-      case Op::reduce: return reduce(node);
+      case Op::reduce: return add_reduction(b_, layouts_, node, traits_);
       case Op::gather:
         if (!leading_strides(b_, layouts_, node.inputs[0], node.inputs.size() - 1))
           node.inputs[0] = b_.copy(node.inputs[0]);
@@ -147,6 +147,41 @@ class Preparer {
     return b_.reshape(b_.add(std::move(node)), result);
   }
 
+  /// Filters lie innermost, so that a vector of results loads a vector of weights.
+  Id unrolled_conv(Node node) {
+    const Ints order = ir::moved_axis(node.rank(), 0, node.rank() - 1);
+    node.inputs[1] = b_.permute(b_.copy(b_.permute(node.inputs[1], order)), ir::inverse_order(order));
+    return b_.add(std::move(node));
+  }
+
+  /// A product's tiles would be nearly empty.
+  [[nodiscard]] bool has_thin_groups(const Node& conv) const {
+    const Shape& filter = b_.shape(conv.inputs[1]);
+    const std::int64_t groups = conv.as<ir::attr::Conv>().groups;
+    const std::int64_t terms = product(std::span(filter).subspan(1)).bounds().high;
+    return !traits_.depthwise_products && !is_tensor_core_sum(conv) && groups > 1 && terms > 0 && terms <= kMostTerms &&
+           filter[0].bounds().high <= kMostThinFilters * groups && conv.shape.size() < ir::kHighestRank;
+  }
+
+  /// A depthwise convolution over one more axis, the channels of a group, has the same terms in the same order.
+  Id as_depthwise(Node node) {
+    const Shape result = node.shape;
+    const int last = node.rank() - 1;
+    auto& geometry = node.as<ir::attr::Conv>();
+    Shape filter = b_.shape(node.inputs[1]);
+    Shape split = b_.shape(node.inputs[0]);
+    split.back() = geometry.groups;
+    split.push_back(filter.back());
+    filter.emplace_back(1);
+    const Id x = b_.reshape(with_adjacent_channels(node.inputs[0], 1, 1), split);
+    node.inputs = {b_.permute(x, ir::moved_axis(last + 2, last + 1, last)), b_.reshape(node.inputs[1], filter)};
+    node.shape.insert(node.shape.end() - 1, 1);
+    node.exprs.emplace_back(0);
+    geometry.strides.push_back(1);
+    geometry.dilations.push_back(1);
+    return b_.reshape(unrolled_conv(std::move(node)), result);
+  }
+
   Id conv(Node node) {
     const Id filter = node.inputs[1];
     const Shape shape = b_.shape(filter);
@@ -154,11 +189,10 @@ class Preparer {
     const ir::ConvGeometry geometry = ir::geometry_of(node);
     const bool depthwise = is_depthwise_product(node, shape, traits_);
     if (!depthwise && is_unrolled(b_, node)) {
-      const Ints order = ir::moved_axis(node.rank(), 0, last);
-      node.inputs = {with_adjacent_channels(node.inputs[0], 1, 1),
-                     b_.permute(b_.copy(b_.permute(filter, order)), ir::inverse_order(order))};
-      return b_.add(std::move(node));
+      node.inputs[0] = with_adjacent_channels(node.inputs[0], 1, 1);
+      return unrolled_conv(std::move(node));
     }
+    if (has_thin_groups(node)) return as_depthwise(std::move(node));
     const Expr taps = product(std::span(shape).subspan(1, last - 1));
     const bool same_space = std::equal(node.shape.begin(), node.shape.end() - 1, b_.shape(node.inputs[0]).begin());
     const bool unmoved = std::ranges::count(geometry.strides, 1) == last - 1 && geometry.padding == Shape(last - 1, 0);
@@ -176,9 +210,9 @@ class Preparer {
     return b_.add(std::move(node));
   }
 
-  /// A part of a bias that lies transposed is stored again.
+  /// A part of a bias that lies transposed is stored again. So is a mask of keys that each score would have to look up.
   Id with_adjacent_keys(Id x) {
-    if (!canonical::spans_queries_and_keys(b_[x])) return x;
+    if (!canonical::spans_queries_and_keys(b_[x])) return b_[ir::base_of(b_, x)].op == Op::gather ? b_.copy(x) : x;
     const std::optional<Expr> stride =
         uniform_stride(layouts_.offset_in_base(x, index_variables(b_.shape(x))), b_.rank(x) - 1);
     return stride && (*stride == 0 || *stride == 1 || !stride->constant()) ? x : b_.copy(x);
@@ -222,57 +256,6 @@ class Preparer {
     return b_.reshape(b_.add(std::move(node)), result);
   }
 
-  static DType partial_type(const Node& reduction) {
-    return is_float(reduction.dtype) ? compute_type(reduction.dtype) : reduction.dtype;
-  }
-
-  /// Aligned pieces whose length is a power of two are whole subtrees of the sum.
-  Id reduce_in_pieces(const Node& node, int axis) {
-    constexpr std::int64_t kPiece = 1024;
-    const Id x = node.inputs[0];
-    Shape shape = b_.shape(x);
-    Shape after(shape.size(), 0);
-    const Expr pieces = ceildiv(shape[axis], kPiece);
-    after[axis] = pieces * kPiece - shape[axis];
-    const Id padded = b_.pad(x, Shape(shape.size(), 0), after, b_.constant(identity_of(node.fn, b_.dtype(x))));
-    Shape split = shape;
-    split[axis] = kPiece;
-    split.insert(split.begin() + axis, pieces);
-    const Id partial = b_.reduce(node.fn, b_.reshape(padded, split), {axis + 1}, partial_type(node));
-    shape[axis] = pieces;
-    Node rest = node;
-    rest.inputs = {b_.reshape(partial, shape)};
-    return reduce(rest);
-  }
-
-  /// One kernel takes several axes by padding the inner ones to powers of two, which needs their sizes now.
-  Id reduce(const Node& node) {
-    constexpr double kMostPadding = 3;
-    const Id x = node.inputs[0];
-    Ints axes = node.as<ir::attr::Reduce>().axes;
-    std::erase_if(axes, [&](std::int64_t axis) { return b_.shape(x)[axis] == 1; });
-    if (axes.empty()) {
-      const bool float_sum = node.fn == Fn::add && is_float(node.dtype);
-      return float_sum ? b_.map(Fn::add, {x, b_.scalar(b_.dtype(x), 0)}, node.dtype) : b_.cast(x, node.dtype);
-    }
-    // A kernel divides only its results among blocks and threads, so a long sum needs partial results.
-    Expr terms = 1;
-    for (const std::int64_t axis : axes) terms = terms * b_.shape(x)[axis];
-    if (axes.size() == 1 && terms.constant().value_or(0) > kLongestRow)
-      return reduce_in_pieces(node, static_cast<int>(axes[0]));
-    double padding = terms.bounds().high > kLongestArea ? 2 * kMostPadding : 1;
-    for (std::size_t i = axes.size() - 1; i > 0; --i) {
-      const auto size = static_cast<std::uint64_t>(b_.shape(x)[axes[i]].constant().value_or(0));
-      padding *= size == 0 ? 2 * kMostPadding : static_cast<double>(std::bit_ceil(size)) / static_cast<double>(size);
-      if (padding <= (traits_.pads_reductions || is_unrolled(b_, node) ? kMostPadding : 1)) continue;
-      const auto inner = axes.begin() + static_cast<std::ptrdiff_t>(i);
-      Node outer = node;
-      outer.inputs = {b_.reduce(node.fn, x, {inner, axes.end()}, partial_type(node))};
-      return reduce(outer);
-    }
-    return b_.reduce(node.fn, x, axes, node.dtype);
-  }
-
   Builder& b_;
   const Traits& traits_;
   Layouts<Builder> layouts_;
@@ -295,7 +278,6 @@ bool is_depthwise_product(const Node& conv, const Shape& filter, const Traits& t
 
 template <class Nodes>
 bool is_unrolled(const Nodes& nodes, const Node& node) {
-  constexpr std::int64_t kMostTerms = 49;
   const auto is_few = [](const Expr& terms, std::int64_t most) {
     return terms.constant() && terms != 0 && terms.bounds().high <= most;
   };
@@ -342,6 +324,7 @@ std::optional<Shape> leading_strides(const Nodes& nodes, Layouts<Nodes>& layouts
 }
 
 template bool is_unrolled(const ir::Graph&, const Node&);
+template bool is_unrolled(const Builder&, const Node&);
 template std::optional<Operand> strided_operand(const ir::Graph&, Layouts<ir::Graph>&, Id, std::int64_t);
 template std::optional<Shape> leading_strides(const ir::Graph&, Layouts<ir::Graph>&, Id, std::size_t);
 

@@ -15,6 +15,35 @@ using ir::Node;
 using ir::Op;
 using Kind = Instruction::Kind;
 
+namespace {
+
+/// A map of positions and small integers, as a position. That simplifies, and a GPU computes it in 32 bits.
+std::optional<Expr> as_position(const Program& program, Fn fn, const std::vector<int>& operands) {
+  constexpr std::int64_t kLargestLiteral = 1 << 24;
+  constexpr std::int64_t kMostComplexity = 16;
+  std::vector<Expr> values;
+  for (const int operand : operands) {
+    const Instruction& given = program[operand];
+    if (given.dtype != DType::i64 || (given.kind != Kind::position && given.kind != Kind::literal)) return std::nullopt;
+    const Expr value = given.kind == Kind::position ? given.offset : Expr(integer_at(given.value, 0));
+    const std::int64_t limit = value.constant() ? kLargestLiteral : kLargestSize;
+    if (value.bounds().low < -limit || value.bounds().high > limit || value.complexity() > kMostComplexity)
+      return std::nullopt;
+    values.push_back(value);
+  }
+  switch (fn) {
+    case Fn::add: return values[0] + values[1];
+    case Fn::sub: return values[0] - values[1];
+    case Fn::neg: return -values[0];
+    case Fn::abs: return max(values[0], -values[0]);
+    case Fn::min: return min(values[0], values[1]);
+    case Fn::max: return max(values[0], values[1]);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
 Tensor identity_of(Fn fn, DType dtype) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   Tensor value = Tensor::allocate(dtype, {});
@@ -70,6 +99,9 @@ int ProgramWriter::position(const Expr& value) {
 }
 
 int ProgramWriter::map(Fn fn, DType dtype, std::vector<int> operands) {
+  if (dtype == DType::i64) {
+    if (const std::optional<Expr> value = as_position(kernel_.program, fn, operands)) return position(*value);
+  }
   return append({.kind = Kind::map, .dtype = dtype, .fn = fn, .operands = std::move(operands)});
 }
 

@@ -110,8 +110,11 @@ class Merger {
     return next;
   }
 
-  /// Such a map could join a separate product's epilogue, but not a merged one's.
+  /// Such a map could join a separate product's epilogue, but not a merged one's. That saves nothing if the product
+  /// must be stored anyway, as it must for the slices of a rotary embedding.
   [[nodiscard]] bool feeds_a_map(Id id) const {
+    if (std::ranges::any_of(readers_[id], [&](Id reader) { return reader >= 0 && graph_[reader].op == Op::slice; }))
+      return false;
     return std::ranges::any_of(readers_[id], [&](Id reader) {
       return reader < 0 || graph_[reader].op == Op::map || (ir::is_view(graph_[reader].op) && feeds_a_map(reader));
     });

@@ -61,6 +61,8 @@ def describe(arguments: Any) -> Any:
 
 def choose_device(module: Any, arguments: Any, setting: str | None) -> torch.device:
     """The one that is asked for; or a GPU, if an example or a weight is on one."""
+    if arguments is None and isinstance(module, torch.export.ExportedProgram):
+        arguments = module.example_inputs
     tensors = [leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)] + _weights(module)
     device = torch.device(setting or next((x.device for x in tensors if x.device.type != "cpu"), "cpu"))
     if device.type not in ("cpu", "cuda"):

@@ -30,6 +30,8 @@ WGMMA_FORMS = [
     (Case(conv, (2, 32, 9, 20, 31), 32, (3, 3, 3), pad=1), STRIPS),
     (Case(conv, (2, 72, 70, 67), 40, (2, 3), stride=(2, 1), dilation=(1, 3), pad=(0, 1, 2, 4)), STRIPS[:1]),
     (Case(conv, (5, 64, 3001), 32, (5,), pad=2), STRIPS[:1]),
+    (Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3), [r"wgmma \S+ in \S+,", "from strips"]),
+    (Case(conv, (3, 96, 50), 96, (12,), pad=6, group=2), [r"wgmma \S+ in \S+,", "from strips"]),
 ]
 
 

@@ -191,6 +191,23 @@ def layer_norm(rows, width):
     return g.model(y=g.LayerNormalization(x, g.weights(width), g.weights(width)))
 
 
+def group_norm(shape, groups, exported=False):
+    """Behind a convolution, so that channels lie innermost. Exporters write it as an instance norm of merged axes."""
+    g = Graph(opset=21)
+    channels, ones = shape[1], [1] * (len(shape) - 2)
+    x = g.Conv(g.input("x", shape), g.weights(channels, channels, *ones, fan_in=channels), g.weights(channels))
+    if not exported:
+        return g.model(y=g.GroupNormalization(x, g.weights(channels), g.weights(channels), num_groups=groups))
+    normal = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), g.weights(groups), g.weights(groups))
+    return g.model(y=g.Reshape(normal, g.Shape(x)))
+
+
+def resize(shape, scale):
+    g = Graph(opset=19)
+    x = g.Conv(g.input("x", shape), g.weights(shape[1], shape[1], 1, 1, fan_in=shape[1]))
+    return g.model(y=g.Resize(x, None, np.float32([1, 1, scale, scale]), mode="linear"))
+
+
 def pool(operator, shape, size, stride, pad):
     g = Graph()
     axes = len(shape) - 2
@@ -252,6 +269,8 @@ CASES = [
     Case(conv, (1, 3, 4, 16, 12), 24, (2, 4, 4), stride=(2, 4, 4)),
     Case(conv, (2, 10, 5, 6, 7), 9, (3, 3, 3), stride=(1, 2, 1), pad=1),
     Case(conv, (1, 16, 4, 5, 6), 16, (3, 1, 3), pad=1, dilation=(1, 1, 2), group=4),
+    Case(conv, (2, 32, 9, 12), 32, (3, 3), pad=1, group=8),
+    Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3),
     Case(attention, 1, 1, 1, 1, 16),
     Case(attention, 2, 3, 7, 7, 8),
     Case(attention, 1, 2, 197, 197, 64),
@@ -283,6 +302,10 @@ CASES = [
     Case(layer_norm, 5, 7),
     Case(layer_norm, 9, 768),
     Case(layer_norm, 2, 5003),
+    Case(group_norm, (2, 24, 9, 13), 4),
+    Case(group_norm, (1, 16, 2311), 16),
+    Case(group_norm, (1, 20, 24, 20), 4, exported=True),
+    Case(resize, (2, 16, 5, 7), 2),
     Case(pool, "Max", (2, 24, 13, 12), 3, 2, 1),
     Case(pool, "Average", (1, 5, 11, 9), 3, 2, 1),
     Case(pool, "Average", (1, 8, 4, 6, 6), 2, 2, 0),

@@ -1,0 +1,50 @@
+"""What a GPU's plan reads and writes, for patterns that once moved far more than they need."""
+
+import math
+
+import numpy as np
+
+import isobit
+from benchmarks import seeded
+from cases import conv, group_norm, resize
+from dumps import dump, parse
+
+ON_HOPPER = {"target": "sm_90", "precision": "fp16", "tune": "none"}
+
+
+def kernels_of(model):
+    return isobit.build(model, **ON_HOPPER).describe()["kernels"]
+
+
+def test_a_group_norm_finds_its_moments_in_one_pass():
+    shape = (1, 64, 32, 48)
+    reductions = [k["bytes"] for k in kernels_of(group_norm(shape, 8)) if k["kind"] == "reduction"]
+    assert len(reductions) == 2
+    assert sum(reductions) < 1.25 * 2 * math.prod(shape)
+
+
+def test_a_long_strided_sum_is_shared_among_many_threads():
+    lengths = [
+        int(k["shape"].split("x")[-1]) for k in kernels_of(group_norm((1, 16, 9000), 16)) if k["kind"] == "reduction"
+    ]
+    assert max(lengths) == 256
+
+
+def test_an_rms_norm_reads_the_narrow_tensor():
+    body = "h = MatMul(x, w) n = RMSNormalization(h, g) y = MatMul(n, w)"
+    weights = {"w": seeded.normal("w", (64, 64)).astype(np.float16), "g": seeded.normal("g", (64,)).astype(np.float16)}
+    kernels = kernels_of(parse("(float16[512,64] x) => (y)", body, opset=23, **weights))
+    assert [k["kind"] for k in kernels] == ["contraction", "reduction", "contraction"]
+    assert max(k["bytes"] for k in kernels) < 1.1 * 2 * 2 * 512 * 64
+
+
+def test_groups_run_on_tiles_that_they_fill():
+    assert kernels_of(conv((8, 64, 28, 28), 64, (3, 3), pad=1, group=16))[-1]["kind"] == "pointwise"
+    assert "from strips" in kernels_of(conv((8, 96, 28, 28), 96, (3, 3), pad=1, group=3))[-1]["config"]
+
+
+def test_a_resized_image_is_gathered_in_vectors_of_channels():
+    source = "".join(
+        text for name, text in dump(resize((1, 64, 16, 16), 2), **ON_HOPPER).items() if "pointwise" in name
+    )
+    assert any("+ Index(v" in line and ", 1>" not in line for line in source.splitlines())
