@@ -23,6 +23,10 @@ aten = torch.ops.aten
 _VIEW_OR_COPY = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
 # PyTorch cannot make a write through these functional, or not exactly: it zeroes what `unfold` skips, for example.
 _WITHOUT_INVERSE = (aten.as_strided, aten.broadcast_to, aten.expand, aten.expand_as, aten.unfold)
+_AXES_IN_PLACE = {
+    getattr(aten, f"{name}_"): getattr(aten, name)
+    for name in ("squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze")
+}
 _DROPOUTS = (aten.alpha_dropout, aten.dropout, aten.feature_alpha_dropout, aten.feature_dropout)
 # A `with torch.autocast` or the like in a trace, and the position of its body among its arguments.
 _REGIONS = {wrap_with_autocast: 4, wrap_with_set_grad_enabled: 1}
@@ -183,7 +187,16 @@ def _graph_modules(program: ExportedProgram) -> list[fx.GraphModule]:
     return [module for module in program.graph_module.modules() if isinstance(module, fx.GraphModule)]
 
 
+def _is_input_itself(node: fx.Node) -> bool:
+    *steps, owner = _lineage(node)
+    return owner.op == "placeholder" and all(_written_by(step) or _changes_shape_in_place(step) for step in steps)
+
+
 def _prepare(graph: fx.Graph) -> None:
+    for node in graph.nodes:
+        # Later nodes name its result, so a plain view does the same, and leaves the owner its traced shape.
+        if _packet(node) in _AXES_IN_PLACE and not _is_input_itself(node.args[0]):
+            node.target = getattr(_AXES_IN_PLACE[_packet(node)], node.target._overloadname)
     deciding = _decided_by_strides(graph)
     owners = {node: _lineage(node.args[0])[-1] for node in deciding}
     strided = {owner for node, owner in owners.items() if _packet(node) is aten.as_strided}

@@ -17,7 +17,7 @@ def kernels_of(model):
 
 
 def test_a_group_norm_finds_its_moments_in_one_pass():
-    shape = (1, 64, 32, 48)
+    shape = (1, 64, 16, 96)
     reductions = [k["bytes"] for k in kernels_of(group_norm(shape, 8)) if k["kind"] == "reduction"]
     assert len(reductions) == 2
     assert sum(reductions) < 1.25 * 2 * math.prod(shape)

@@ -205,7 +205,7 @@ def group_norm(shape, groups, exported=False):
 def resize(shape, scale):
     g = Graph(opset=19)
     x = g.Conv(g.input("x", shape), g.weights(shape[1], shape[1], 1, 1, fan_in=shape[1]))
-    return g.model(y=g.Resize(x, None, np.float32([1, 1, scale, scale]), mode="linear"))
+    return g.model(y=g.Resize(x, "", np.float32([1, 1, scale, scale]), mode="linear"))
 
 
 def pool(operator, shape, size, stride, pad):
