@@ -92,6 +92,8 @@ VIEWS = [
     lambda y: y.unbind(1)[2],
     lambda y: F.dropout(y, training=False),
     lambda y: F.dropout(y.unfold(1, 2, 3), training=False),
+    lambda y: y.unsqueeze_(0).expand_as(y)[0, 1:],
+    lambda y: y.t_().unfold(0, 2, 3),
 ]
 
 
