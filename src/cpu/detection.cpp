@@ -8,6 +8,47 @@ namespace {
 
 using math::Box;
 
+/// The boxes that are kept, edge by edge, so that vectors can find the few that meet another.
+class KeptBoxes {
+ public:
+  KeptBoxes(Scratch& scratch, std::int64_t room) : edges_(scratch.get<float>(4 * room)), room_(room) {}
+
+  [[nodiscard]] std::int64_t count() const { return count_; }
+
+  void add(const Box& box) {
+    float* edge = edges_ + count_++;
+    edge[0] = box.top;
+    edge[room_] = box.left;
+    edge[2 * room_] = box.bottom;
+    edge[3 * room_] = box.right;
+  }
+
+  [[nodiscard]] bool any_overlaps(Box box, float threshold) const {
+    constexpr std::int64_t kBatch = 16;
+    for (std::int64_t first = 0; first < count_; first += kBatch) {
+      const std::int64_t end = std::min(first + kBatch, count_);
+      int meeting = threshold < 0 ? 1 : 0;
+      for (std::int64_t i = first; i < end; ++i) {
+        const Box other = at(i);
+        meeting += int{other.top < box.bottom} & int{box.top < other.bottom} & int{other.left < box.right} &
+                   int{box.left < other.right};
+      }
+      for (std::int64_t i = first; meeting != 0 && i < end; ++i) {
+        if (math::overlaps(box, at(i), threshold)) return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  [[nodiscard]] Box at(std::int64_t i) const {
+    return {edges_[i], edges_[room_ + i], edges_[2 * room_ + i], edges_[3 * room_ + i]};
+  }
+
+  float* edges_;
+  std::int64_t room_, count_ = 0;
+};
+
 class Suppress : public Kernel {
  public:
   explicit Suppress(const schedule::Kernel& kernel) : kernel_(kernel) {}
@@ -57,15 +98,14 @@ class Suppress : public Kernel {
     const auto is_worse = [](Candidate a, Candidate b) { return math::precedes(b, a); };
     std::span<Candidate> heap = candidates_among(scores, limits.score, worker);
     std::ranges::make_heap(heap, is_worse);
-    Box* kept = worker.operands.get<Box>(std::ssize(scores));
-    for (std::int64_t count = 0; count < limits.most && !heap.empty(); heap = heap.first(heap.size() - 1)) {
+    KeptBoxes kept(worker.operands, std::ssize(scores));
+    for (; kept.count() < limits.most && !heap.empty(); heap = heap.first(heap.size() - 1)) {
       if (heap.size() % kTurnsPerPoll == 0) poll_interrupt();
       std::ranges::pop_heap(heap, is_worse);
       const Box box = boxes[heap.back().position];
-      if (std::any_of(kept, kept + count, [&](const Box& other) { return math::overlaps(box, other, limits.overlap); }))
-        continue;
-      kept[count] = box;
-      result[count++] = heap.back().position;
+      if (kept.any_overlaps(box, limits.overlap)) continue;
+      result[kept.count()] = heap.back().position;
+      kept.add(box);
     }
   }
 

@@ -39,11 +39,11 @@ class Scatter : public Kernel {
       auto* result = static_cast<Stored*>(invocation.slots.back());
       std::copy_n(static_cast<const Stored*>(invocation.slots[0]) + begin, end - begin, result + begin);
       const auto apply = [&](auto update) {
-        const auto* values = static_cast<const Stored*>(invocation.slots[1]);
-        for (const std::int64_t row : targets) {
-          const std::int64_t start = row * length, stop = std::min(start + length, end);
+        for (std::int64_t number = 0; number < updates; ++number) {
+          if (targets[number] < 0) continue;
+          const std::int64_t start = targets[number] * length, stop = std::min(start + length, end);
+          const Stored* values = static_cast<const Stored*>(invocation.slots[1]) + number * length;
           for (std::int64_t i = std::max(start, begin); i < stop; ++i) result[i] = update(result[i], values[i - start]);
-          values += length;
         }
       };
       const ir::Fn fn = kernel_.as<schedule::Scatter>().fn;
