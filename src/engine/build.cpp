@@ -69,7 +69,8 @@ ir::Model read_model(const Source& source, const BuildOptions& options) {
                                  .profiles = input_ranges(options.shapes),
                                  .check_indices = options.check_indices,
                                  .overridable = options.overridable,
-                                 .takes_seeds = true});
+                                 .takes_seeds = true,
+                                 .narrows_floats = options.precision != Precision::model});
   for (const std::string& name : options.overridable) {
     if (std::ranges::count(model.graph.inputs, name, &ir::Port::name) == 0)
       fail("overridable names '{}', which is no initializer of an ONNX model's main graph. Check the spelling.", name);

@@ -48,7 +48,8 @@ std::int64_t expected_bytes(const schedule::PortPlan& port) {
   std::int64_t bytes = static_cast<std::int64_t>(size_of(port.dtype));
   for (const Expr& size : port.shape) {
     const std::int64_t most = std::max<std::int64_t>(size.bounds().high, 0);
-    if (most > kMostBytes || (bytes *= most) > kMostBytes) return 0;
+    if (most > kMostBytes || bytes * most > kMostBytes) return 0;
+    bytes *= most;
   }
   return bytes;
 }

@@ -47,6 +47,8 @@ struct ReadOptions {
   std::vector<std::string> overridable{};
   /// Whether random operators read the input kSeeds. Otherwise their seed is 0.
   bool takes_seeds = false;
+  /// Whether the precision setting will give float32 tensors 16 bits.
+  bool narrows_floats = false;
 
   /// That which a profile gives an input.
   [[nodiscard]] std::optional<std::size_t> rank_of(const std::string& input) const;

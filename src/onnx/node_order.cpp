@@ -46,8 +46,9 @@ std::vector<std::size_t> order_from_outputs(const std::vector<Node>& nodes, cons
   };
   std::vector<Visit> pending;
   const auto push_producers = [&](const Names& names) {
-    for (auto name = names.rbegin(); name != names.rend(); ++name) {
-      if (const auto found = producers.find(*name); found != producers.end()) pending.push_back({found->second, false});
+    for (std::size_t i = names.size(); i-- > 0;) {
+      if (const auto found = producers.find(names[i]); found != producers.end())
+        pending.push_back({found->second, false});
     }
   };
   for (std::size_t i = nodes.size(); i-- > 0;) pending.push_back({i, false});

@@ -100,7 +100,7 @@ class ModelReader {
     for (const proto::ValueInfo& output : model_.graph.outputs) {
       if (!output.is_tensor) refuse_output(output.name);
     }
-    std::vector<ir::Graph> graphs = read_as_open_as_possible();
+    std::vector<ir::Graph> graphs = read_by_any_means();
     translation_.fp32.expect_all_matched();
     if (const auto opset = model_.opsets.find(""); opset != model_.opsets.end() && opset->second > kNewestOpset) {
       notes_.insert(format("the model's opset {} is read as opset {}, the newest that isobit knows", opset->second,
@@ -117,6 +117,17 @@ class ModelReader {
   }
 
  private:
+  /// Fixed sizes come before the formula for open filters, which is slower.
+  std::vector<ir::Graph> read_by_any_means() {
+    try {
+      return read_as_open_as_possible();
+    } catch (const Error&) {
+      if (!translation_.met_open_filter || options_.narrows_floats) throw;
+      translation_.allows_open_filters = follows_profiles_ = true;
+      return read_as_open_as_possible();
+    }
+  }
+
   std::vector<ir::Graph> read_as_open_as_possible() {
     std::vector<ir::Graph> graphs;
     try {

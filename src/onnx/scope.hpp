@@ -69,6 +69,9 @@ struct Translation {
   /// Whether a branch that does not fit its operands fails the runs that take it, rather than the reading.
   bool allows_dead_branches = false;
   bool met_dead_branch = false;
+  /// Whether a filter of open size gets its slow formula, rather than an error.
+  bool allows_open_filters = false;
+  bool met_open_filter = false;
 
   /// A model may be read several times. These belong to the current time.
   Questions* questions = nullptr;

@@ -7,6 +7,7 @@
 #include "ops/layout.hpp"
 #include "ops/linear.hpp"
 #include "ops/normalisation.hpp"
+#include "ops/open_convolution.hpp"
 #include "ops/pooling.hpp"
 #include "ops/reduction.hpp"
 
@@ -43,6 +44,18 @@ Value filter_of(const Call& c) {
   for (int axis = 2; axis < filter.rank(); ++axis)
     c.builder().require_equal(filter.size(axis), taps[axis - 2], "the filter does not have the sizes in kernel_shape");
   return reshape(filter, ops::joined(filter.sizes(0, 2), taps));
+}
+
+Value conv(const Call& c) {
+  const Value filter = filter_of(c);
+  Translation& translation = c.scope().translation();
+  const bool is_open = filter.dtype() == DType::f32 && !static_sizes(filter.shape());
+  translation.met_open_filter = translation.met_open_filter || is_open;
+  const bool is_slow = is_open && translation.allows_open_filters;
+  if (is_slow)
+    c.note("a filter's size is open, so each run stores all its windows; fix that size in shapes to make it fast");
+  return (is_slow ? ops::open_conv : ops::conv)(c.input(0), filter, c.optional_input(2), window_of(c),
+                                                c.integer("group", 1));
 }
 
 Value conv_transpose(const Call& c) {
@@ -162,12 +175,8 @@ void add_layers(OperatorTable& table) {
 
   table.add("CausalConvWithState", causal_conv);
   table.add("Col2Im", col2im, "Constant `block_shape`.");
-  table.add(
-      "Conv",
-      [](const Call& c) {
-        return conv(c.input(0), filter_of(c), c.optional_input(2), window_of(c), c.integer("group", 1));
-      },
-      "The filter's shape is fixed, or given by `kernel_shape`.");
+  table.add("Conv", conv,
+            "A filter of open size needs `kernel_shape` or `shapes`, except in float32, where it is slow.");
   table.add("ConvTranspose", conv_transpose, "The filter's shape is fixed, or given by `kernel_shape`.");
 
   table.add("AveragePool",

@@ -117,7 +117,28 @@ def test_shapes_fix_a_filter_that_is_an_input(target):
     assert engine.outputs[0].shape == (-1, 3, -1, -1)
     assert_same_bits(isobit.load(engine.serialize(), target=target).run(samples[1]), engine.run(samples[1]))
     with pytest.raises(isobit.Error, match="shapes"):
-        isobit.build(model, target=target)
+        isobit.build(model, target=target, precision="fp16")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "channels", "groups"),
+    [
+        ("pads = [1, 0, 2, 1], dilations = [2, 1]", 40, 1),
+        ('strides = [2, 3], auto_pad = "SAME_LOWER"', 3, 1),
+        ('strides = [2, 3], auto_pad = "SAME_UPPER"', 9, 1),
+        ("group = 2", 60, 2),
+        ("group = 4", 4, 4),
+    ],
+)
+def test_an_open_filter_in_float32_has_the_bits_of_a_fixed_one(attributes, channels, groups, target):
+    signature = "(float[n, c, h, v] x, float[o, i, p, q] w, float[o] b) => (float[] y)"
+    model = model_of(signature, f"y = Conv <{attributes}> (x, w, b)")
+    filters = [(4, channels // groups, *taps) for taps in [(2, 3), (4, 3), (1, 1)]]
+    samples = [{"x": normal(2, channels, 9, 8), "w": normal(*shape) / 8, "b": normal(4)} for shape in filters]
+    engine = assert_like_peer(model, samples, target)
+    for inputs in samples:
+        fixed = isobit.build(model, target="cpu", shapes={name: x.shape for name, x in inputs.items()})
+        assert_same_bits(engine.run(inputs), fixed.run(inputs))
 
 
 @pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])

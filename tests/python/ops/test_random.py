@@ -118,6 +118,12 @@ def test_each_turn_of_a_loop_and_each_call_of_a_function_draws_anew(target):
     assert_same_bits(drawn(model, "cpu", {"x": normal(1, 5), "turns": np.array(2)}, 9)["y"], y[:2, 1:])
 
 
+def test_a_noisy_model_is_calibrated_and_refitted():
+    x = {"x": normal(2, 3, 4)}
+    engine = isobit.build(NOISY, target="cpu", precision="fp16", calibrate=x)
+    assert_same_bits(isobit.refit(engine, NOISY, calibrate=x).run(x, seed=3), drawn(NOISY, "cpu", x, 3))
+
+
 def test_random_operators_keep_the_contract(target):
     body = """g = RandomNormalLike(x)  u = RandomUniformLike(x)  s = Add(x, g)  y = MatMul(s, w)
               b = Bernoulli(u)  m = Multinomial <sample_size = 3> (x)"""
