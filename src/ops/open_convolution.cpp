@@ -47,7 +47,7 @@ Value open_conv(Value x, Value filter, const OptionalValue& bias, Window window,
   const int axes = x.rank() - 2;
   window.size.assign(axes, 1);
   const std::vector<Sweep> sweeps = unplaced_sweeps(window, axes);
-  const Expr channels = filter.size(1);
+  const Expr& channels = filter.size(1);
   const Expr taps = product(filter.sizes(2, filter.rank()));
   const Expr outputs = floordiv(filter.size(0), positive(groups, "the number of groups"));
 
