@@ -2,16 +2,19 @@
 
 import functools
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from benchmarks import peers
 from benchmarks.measuring import Measurement, Settings, Turn, time_in_graph
 from benchmarks.workloads import models
+from benchmarks.workloads.rows import Row
 from isobit.cli.reports import kernel_profile
 
 
-def _prepare(name: str, settings: Settings) -> models.Row:
+def _prepare(name: str, settings: Settings) -> Row:
     settings.run_beside(uses_gpu=True)
     row = models.build(name, "cuda")
     torch.cuda.synchronize()
@@ -26,7 +29,11 @@ def run_isobit(name: str, settings: Settings) -> Measurement:
     start = time.perf_counter()
     program = torch.export.export(module, inputs)
     turn = Turn(settings)
-    options = {"tune": settings.tune, "engine_cache_dir": settings.folder / name, "progress": turn.progress}
+    options: dict[str, Any] = {
+        "tune": settings.tune,
+        "engine_cache_dir": settings.folder / name,
+        "progress": turn.progress,
+    }
     compiled = isobit.torch.compile(program, require_full_compilation=True, **options)
     result: Measurement = {"build_s": time.perf_counter() - start - turn.waited}
     turn.take()
@@ -50,7 +57,7 @@ def run_pytorch(compiles: bool, name: str, settings: Settings) -> Measurement:
     return time_in_graph(lambda: forward(*inputs), settings)
 
 
-RUNNERS = {
+RUNNERS: dict[str, Callable[[str, Settings], Measurement]] = {
     "isobit": run_isobit,
     "eager": functools.partial(run_pytorch, False),
     "compile": functools.partial(run_pytorch, True),
