@@ -270,11 +270,11 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
     if (!haloed) config.slices = slices_for(task, config, static_cast<int>(slices));
     const double steps = slices / config.slices * std::ceil(waves / config.resident);
     config.stages = std::clamp(static_cast<int>(std::min(steps, 1.0 * kMostStages)), 2, room_for_stages(task, config));
-    candidates.push_back({format("wgmma {}{}, {} stages of {}, {} teams, clusters of {}, {} resident",
-                                 config.tile.name(), haloed ? " from strips" : "", config.stages, config.slices,
-                                 config.teams, config.cluster, config.resident),
-                          cost_of(task, config, slices, tiles),
-                          [task, config, input, kernel] { return generate(task, config, *input); }});
+    candidates.push_back(
+        {format("{} {}, {} stages of {}, {} teams, clusters of {}, {} resident", haloed ? "strips" : "wgmma",
+                config.tile.name(), config.stages, config.slices, config.teams, config.cluster, config.resident),
+         cost_of(task, config, slices, tiles),
+         [task, config, input, kernel] { return generate(task, config, *input); }});
   };
   for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
        columns += 32) {

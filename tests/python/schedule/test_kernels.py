@@ -17,7 +17,7 @@ def over(cases):
 # Each case has the forms, as patterns of a kernel's name, that only sizes like its own allow.
 FEW_TILES = [r"wgmma 16x32", r"wgmma 32x64x\d+ in 32x32", r"wgmma 64x64x\d+ in 64x32", r"of [234], .* clusters of 2"]
 MANY_TILES = [r"of [234], 2 teams", r"of [234], 1 teams, clusters of 1", r"of [234], .* clusters of 2"]
-STRIPS = [r"64x32x\d+ in 64x32 from strips", r"from strips.* 2 teams", r"from strips.* clusters of 2"]
+STRIPS = [r"strips 64x32x\d+ in 64x32", r"strips.* 2 teams", r"strips.* clusters of 2"]
 WGMMA_FORMS = [
     (Case(conv, (1, 40, 13, 11), 72, (3, 3), pad=1), FEW_TILES),
     (Case(conv, (1, 80, 9, 10), 40, (2, 2)), FEW_TILES),
@@ -30,8 +30,8 @@ WGMMA_FORMS = [
     (Case(conv, (2, 32, 9, 20, 31), 32, (3, 3, 3), pad=1), STRIPS),
     (Case(conv, (2, 72, 70, 67), 40, (2, 3), stride=(2, 1), dilation=(1, 3), pad=(0, 1, 2, 4)), STRIPS[:1]),
     (Case(conv, (5, 64, 3001), 32, (5,), pad=2), STRIPS[:1]),
-    (Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3), [r"wgmma \S+ in \S+,", "from strips"]),
-    (Case(conv, (3, 96, 50), 96, (12,), pad=6, group=2), [r"wgmma \S+ in \S+,", "from strips"]),
+    (Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3), ["wgmma", "strips"]),
+    (Case(conv, (3, 96, 50), 96, (12,), pad=6, group=2), ["wgmma", "strips"]),
 ]
 
 

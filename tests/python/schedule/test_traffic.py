@@ -40,7 +40,7 @@ def test_an_rms_norm_reads_the_narrow_tensor():
 
 def test_groups_run_on_tiles_that_they_fill():
     assert kernels_of(conv((8, 64, 28, 28), 64, (3, 3), pad=1, group=16))[-1]["kind"] == "pointwise"
-    assert "from strips" in kernels_of(conv((8, 96, 28, 28), 96, (3, 3), pad=1, group=3))[-1]["config"]
+    assert "strips" in kernels_of(conv((8, 96, 28, 28), 96, (3, 3), pad=1, group=3))[-1]["config"]
 
 
 def test_a_resized_image_is_gathered_in_vectors_of_channels():

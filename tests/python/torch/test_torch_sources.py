@@ -217,3 +217,10 @@ def test_a_compiled_module_works_inside_other_tracers():
     assert torch.equal(torch.export.export(outer, (x,)).module()(x), outer(x))
     with pytest.raises(isobit.Error, match="output_format='torchscript'"):
         trace(outer, x)
+
+
+def test_an_exported_program_without_weights_runs_where_its_examples_are(target):
+    x = torch.arange(6.0, device=target)
+    compiled = isobit.torch.compile(torch.export.export(torch.nn.ReLU(), (x,)), min_block_size=1)
+    assert [engine.target == "cpu" for engine in compiled.engines] == [target == "cpu"]
+    assert torch.equal(compiled(x), x)
