@@ -125,12 +125,7 @@ class KeyMasks {
   [[nodiscard]] std::optional<Id> visible() const { return visible_; }
 
  private:
-  [[nodiscard]] Id without_broadcast(Id id) const {
-    const Node& node = b_[id];
-    if (node.op != Op::broadcast) return id;
-    const Expr& keys = b_.shape(node.inputs[0]).back();
-    return keys == 1 || keys == node.shape.back() ? node.inputs[0] : id;
-  }
+  [[nodiscard]] Id without_broadcast(Id id) const { return b_[id].op == Op::broadcast ? b_[id].inputs[0] : id; }
 
   [[nodiscard]] bool masks(Id fill) const {
     return ir::uniform_value(b_, fill).value_or(0) <= masking_bias(b_.dtype(fill));

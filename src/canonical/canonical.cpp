@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
+#include "ir/idle_views.hpp"
 #include "ir/plugin.hpp"
 
 namespace isobit::canonical {
@@ -31,12 +32,15 @@ Graph recognise(Graph graph, const Evaluator& evaluate, const Dump& dump) {
                         dump);
 }
 
-/// Removes the copies with which a front end marks the edges of the branches and loops that it inlines.
+/// Removes the copies with which a front end marks the edges of the branches and loops that it inlines, and the
+/// idle views with which it marks an operator that does nothing.
 Graph without_edges(Graph graph) {
-  const auto is_edge = [](const ir::Node& node) { return node.op == ir::Op::copy; };
-  if (std::ranges::none_of(graph.nodes, is_edge)) return graph;
+  const auto is_edge = [](const auto& nodes, const ir::Node& node) {
+    return node.op == ir::Op::copy || ir::is_idle_view(nodes, node);
+  };
+  if (std::ranges::none_of(graph.nodes, [&](const ir::Node& node) { return is_edge(graph, node); })) return graph;
   return ir::rewrite(std::move(graph), [&](ir::Builder& b, ir::Node node, ir::Id) {
-    return is_edge(node) ? node.inputs[0] : b.add(std::move(node));
+    return is_edge(b, node) ? node.inputs[0] : b.add(std::move(node));
   });
 }
 

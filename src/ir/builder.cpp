@@ -9,6 +9,7 @@
 #include "base/errors.hpp"
 #include "base/limits.hpp"
 #include "ir/check.hpp"
+#include "ir/idle_views.hpp"
 #include "ir/plugin.hpp"
 
 namespace isobit::ir {
@@ -120,13 +121,11 @@ std::optional<Id> Builder::simplified_view(const Node& node) {
   const Id x = node.inputs[0];
   const Node& source = nodes_[x];
   const bool same_shape = node.shape == source.shape;
-  const auto all_zero = [&] { return std::ranges::all_of(node.exprs, [](const Expr& e) { return e == 0; }); };
   switch (node.op) {
     case Op::map:
       if (node.dtype == source.dtype) return x;
       break;
     case Op::reshape:
-      if (same_shape) return x;
       if (source.op == Op::reshape) return reshape(source.inputs[0], node.shape);
       break;
     case Op::permute:
@@ -141,12 +140,6 @@ std::optional<Id> Builder::simplified_view(const Node& node) {
     case Op::broadcast:
       if (same_shape) return x;
       if (source.op == Op::broadcast) return broadcast(source.inputs[0], node.shape);
-      break;
-    case Op::slice:
-      if (same_shape && all_zero() && std::ranges::count(node.as<attr::Slice>().steps, 1) == node.rank()) return x;
-      break;
-    case Op::pad:
-      if (same_shape && all_zero()) return x;
       break;
     case Op::concat:
       if (same_shape && node.inputs.size() == 1) return x;
@@ -216,6 +209,10 @@ Graph rewrite(Graph graph, const std::function<Id(Builder&, Node, Id)>& rule,
       for (Expr& size : node.exprs) size = resize(size);
     }
     builder.continue_origin(node);
+    if (resize && is_idle_view(builder, node)) {
+      replaced[id] = node.inputs[0];
+      continue;
+    }
     replaced[id] = node.op == Op::input ? builder.add(std::move(node)) : rule(builder, std::move(node), id);
   }
   for (const Port& port : graph.inputs) builder.graph_.inputs.push_back({port.name, replaced[port.id]});

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "ir/broadcasting.hpp"
 #include "ir/builder.hpp"
+#include "ir/idle_views.hpp"
 
 namespace isobit::ir {
 namespace {
@@ -84,6 +85,7 @@ Id Builder::map(Fn fn, std::vector<Id> operands, std::optional<DType> dtype) {
 }
 
 Id Builder::reshape(Id x, Shape shape) {
+  if (shape == this->shape(x)) return x;
   return add({.op = Op::reshape, .dtype = dtype(x), .shape = std::move(shape), .inputs = {x}});
 }
 
@@ -107,12 +109,13 @@ Id Builder::broadcast(Id x, Shape shape) {
 }
 
 Id Builder::slice(Id x, Shape starts, Shape sizes, Ints steps) {
-  return add({.op = Op::slice,
-              .dtype = dtype(x),
-              .shape = std::move(sizes),
-              .inputs = {x},
-              .attributes = attr::Slice{std::move(steps)},
-              .exprs = std::move(starts)});
+  Node node{.op = Op::slice,
+            .dtype = dtype(x),
+            .shape = std::move(sizes),
+            .inputs = {x},
+            .attributes = attr::Slice{std::move(steps)},
+            .exprs = std::move(starts)};
+  return is_idle_view(*this, node) ? x : add(std::move(node));
 }
 
 Id Builder::slice_axis(Id x, int axis, const Expr& start, const Expr& size, std::int64_t step) {
@@ -139,6 +142,7 @@ Id Builder::window(Id x, int axis, const Expr& count, const Expr& size, std::int
 }
 
 Id Builder::pad(Id x, Shape before, const Shape& after, Id fill) {
+  if (before == Shape(rank(x), 0) && after == before) return x;
   Shape sizes = shape(x);
   check_count(before.size(), sizes.size());
   check_count(after.size(), sizes.size());

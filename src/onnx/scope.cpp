@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/limits.hpp"
+#include "ir/idle_views.hpp"
 #include "onnx/call.hpp"
 #include "onnx/custom.hpp"
 #include "onnx/node_order.hpp"
@@ -21,6 +22,24 @@ std::string name_of(const proto::Node& node) {
 }
 
 /// Each expansion copies a node's name and walks its operands, so one with kilobytes of these counts as several.
+/// Some operators do nothing at some sizes, like a Slice that ends beyond its axis. A node of the kind that they give
+/// at other sizes then takes their place, until patterns and types are decided.
+void mark_if_idle(const proto::Node& node, const std::vector<ir::Id>& operands, Item& result) {
+  auto* x = std::get_if<ops::Value>(&result);
+  if (x == nullptr || !is_float(x->dtype()) || x->rank() == 0 || x->node().op == ir::Op::constant) return;
+  const auto is_among = [&](std::initializer_list<std::string_view> types) {
+    return std::ranges::count(types, node.type) > 0;
+  };
+  const bool is_operand = std::ranges::count(operands, x->id()) > 0;
+  if (is_among({"Flatten", "Reshape"}) && x->node().op != ir::Op::reshape) {
+    *x = x->sibling(ir::add_idle_view(x->builder(), x->id(), ir::Op::reshape));
+  } else if (is_operand && is_among({"Gather", "Slice", "Split", "Tile"})) {
+    *x = x->sibling(ir::add_idle_view(x->builder(), x->id(), ir::Op::slice));
+  } else if (is_operand && is_among({"Concat", "Pad"})) {
+    *x = x->sibling(ir::add_idle_view(x->builder(), x->id(), ir::Op::pad));
+  }
+}
+
 double weight_of(const proto::Node& node) {
   std::size_t bytes = node.name.size() + node.type.size() + 16 * node.attributes.size();
   for (const proto::Names* names : {&node.inputs, &node.outputs}) {
@@ -269,11 +288,16 @@ void Scope::translate(const proto::Node& node) {
     const auto opset = opsets_.find(node.domain);
     if (opset == opsets_.end() && node.domain.empty())
       translation_.notes.insert("the model imports no opset of the default domain, so it is read as the newest");
+    std::vector<ir::Id> operands;
+    for (const Item& input : inputs) {
+      if (const auto* value = std::get_if<ops::Value>(&input)) operands.push_back(value->id());
+    }
     const Call call(*this, node, opset != opsets_.end() ? opset->second : kNewestOpset, std::move(inputs),
                     attributes_of(node));
     outputs = operators().find(node.domain, node.type)->translate(call);
     call.expect_attributes_read();
     call.expect_inputs_read();
+    for (Item& output : outputs) mark_if_idle(node, operands, output);
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;

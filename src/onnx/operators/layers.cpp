@@ -26,8 +26,8 @@ Value gemm(const Call& c) {
 
 Value einsum(const Call& c) {
   const Values operands = c.inputs();
-  std::vector<bool> is_weight;
-  for (std::size_t i = 0; i < operands.size(); ++i) is_weight.push_back(c.is_initializer(i));
+  std::vector<bool> is_weight(operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) is_weight[i] = c.is_initializer(i);
   return ops::einsum(c.text("equation"), operands, is_weight);
 }
 

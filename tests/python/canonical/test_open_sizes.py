@@ -94,6 +94,49 @@ def test_views_between_the_products_of_an_attention(name):
     assert_one_result(parse(signature, body, three=[-1, 3]), inputs, attentions=1)
 
 
+IDLE_AT_THESE_SIZES = {
+    "a slice to beyond the end": "g = Slice(s, zero, far, last)",
+    "a reversed axis of one": "g = Slice(s, last, before, zero, last)",
+    "the only row": "g = Gather(s, zero)",
+    "an empty part": "e = Slice(s, far, huge, last) g = Concat<axis=2>(s, e)",
+    "an empty split": "n = Shape<start=2>(x) parts = Concat<axis=0>(n, zero) g, e = Split<axis=2>(s, parts)",
+    "padding to a size": "n = Shape<start=2>(x) d = Sub(forty, n) p = Concat<axis=0>(zero, d) g = Pad(s, p, , last)",
+    "one tile": "n = Shape<end=1>(x) r = Concat<axis=0>(n, n, n) g = Tile(s, r)",
+    "a fixed shape": "g = Reshape(s, whole)",
+    "an expansion": "g = Expand(s, whole)",
+}
+
+
+@pytest.mark.parametrize("name", IDLE_AT_THESE_SIZES)
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "s = Sigmoid(x) {} y = Mul(x, g)",
+        "s = MatMul(x, weights) {} y = Add(g, bias)",
+        "t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) {} w = Softmax(g) y = MatMul(w, x)",
+    ],
+    ids=["silu", "bias", "attention"],
+)
+def test_an_operator_that_does_nothing_at_fixed_sizes(pattern, name):
+    numbers = {"zero": 0, "last": -1, "before": -9, "forty": 40, "far": 512, "huge": 1024}
+    constants = {key: [value] for key, value in numbers.items()} | {"whole": [1, 40, 40]}
+    constants |= {"weights": seeded.normal("w", (40, 40)), "bias": seeded.normal("b", (40,))}
+    model = parse("(float[a,b,c] x) => (y)", pattern.format(IDLE_AT_THESE_SIZES[name]), **constants)
+    inputs = {"x": seeded.normal("x", (1, 40, 40), 0.3)}
+    for options in ({}, {"precision": "fp16", "emulate": "sm_90"}):
+        fixed = isobit.build(with_sizes(model, inputs, "fixed"), target="cpu", **options)
+        assert_same_bits(isobit.build(model, target="cpu", **options).run(inputs), fixed.run(inputs))
+
+
+def test_a_mask_of_keys_need_not_be_known_to_have_their_length():
+    signature = "(float[a,2,b,16] q, float[a,2,c,16] k, bool[a,1,1,d] m) => (y)"
+    body = """t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) n = Shape<start=2>(s) b = Slice(table, starts, n, axes)
+        e = Add(s, b) h = Where(m, e, hidden) p = Softmax(h) y = MatMul(p, k)"""
+    model = parse(signature, body, table=seeded.normal("t", (1, 2, 99, 99)), starts=[0, 0], axes=[2, 3], hidden=-np.inf)
+    inputs = {"q": seeded.normal("q", (1, 2, 9, 16)), "k": seeded.normal("k", (1, 2, 70, 16))}
+    assert_one_result(model, inputs | {"m": np.arange(70).reshape(1, 1, 1, -1) > 2}, attentions=1)
+
+
 OPEN_HEADS = {
     "the operator": "y = Attention<is_causal=1, softcap=4.0>(q, k, v, m)",
     "a scale from the length": """t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) n = Shape<start=2, end=3>(k)
