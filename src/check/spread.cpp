@@ -1,7 +1,9 @@
 #include "check/spread.hpp"
 
 #include <numbers>
+#include <numeric>
 
+#include "check/chain.hpp"
 #include "ir/builder.hpp"
 #include "reference/primitives.hpp"
 
@@ -17,6 +19,9 @@ using reference::real_of;
 constexpr double kExtraTerms = 64;
 /// Winograd's F(4x4, 3x3), which many libraries use in float32, errs this many times more than one chain.
 constexpr double kWinograd = 6;
+/// The results of a scan share their errors, which so average out less, and a scatter may take its updates in any
+/// order.
+constexpr double kChainMargin = 2;
 /// The error of a maths library, in roundings.
 constexpr double kLibraryRoundings = 4;
 /// That of Abramowitz and Stegun's formula 7.1.26 for erf, which oneDNN and so OpenVINO use, in roundings of 1.
@@ -81,16 +86,86 @@ Array product_spread(const Computed& node, const Storage& storage, bool with_ope
   });
 }
 
-Array reduction_spread(const Computed& node, double rounding) {
-  const ir::Node& reduction = node.interpreter.graph()[node.id];
-  const Array& x = node.operands[0];
-  const auto terms = static_cast<double>(
-      reduction.op == Op::scan ? x.shape.back() : x.elements() / std::max<std::int64_t>(node.result.elements(), 1));
-  if (reduction.fn == Fn::mul)
-    return combine(node.result, node.result, [&](double y, double) { return rounding * std::sqrt(terms) * y; });
-  return combine(node.result, node.interpreter.compute(node.id, {squared(x)}), [&](double total, double squares) {
-    return is_count(total, squares) ? 0 : rounding * std::sqrt(chain_variance(total, squares, terms, terms));
-  });
+/// How many of the model's terms each term of a sum stands for. The formula of a pool may sum one axis at a time, where
+/// others take the whole window in one chain.
+double terms_summed_before(const reference::Interpreter& interpreter, ir::Id sum) {
+  const ir::Graph& graph = interpreter.graph();
+  if (!is_part_of(graph, sum, "AveragePool")) return 1;
+  double terms = 1;
+  for (ir::Id id = graph[sum].inputs[0]; graph[id].origin == graph[sum].origin && !graph[id].inputs.empty();
+       id = graph[id].inputs[0]) {
+    if (graph[id].op != Op::reduce) continue;
+    const Ints shape = interpreter.shape_of(graph[id].inputs[0]);
+    for (const std::int64_t axis : graph[id].as<ir::attr::Reduce>().axes) terms *= static_cast<double>(shape[axis]);
+  }
+  return terms;
+}
+
+Array sum_spread(const Computed& node, double rounding) {
+  const Array x = reference::dense(node.operands[0]);
+  // Adding 0 is exact, and terms are no less equal for the zeros of a mask or of padding among them.
+  const Array terms =
+      node.interpreter.compute(node.id, {combine(x, x, [](double a, double) { return a != 0 ? 1 : 0; })});
+  const Array squares = node.interpreter.compute(node.id, {squared(x)});
+  const double each = terms_summed_before(node.interpreter, node.id);
+  Array spread = Array::allocate(node.result.dtype, node.result.shape);
+  for (std::int64_t i = 0, count = spread.elements(); i < count; ++i) {
+    const double total = real_of(node.result.cells[i]), sum = real_of(squares.cells[i]), n = real_of(terms.cells[i]);
+    spread.cells[i] = cell_of(is_count(total, sum) ? 0 : rounding * std::sqrt(chain_variance(total, sum, n, n * each)));
+  }
+  return spread;
+}
+
+Array multiplication_spread(const Computed& node, const Format& format) {
+  const Ints& axes = node.interpreter.graph()[node.id].as<ir::attr::Reduce>().axes;
+  Ints order(node.result.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+  const Array rows = reference::dense(reference::permuted(node.operands[0], order));
+  Array spread = Array::allocate(node.result.dtype, node.result.shape);
+  for (std::int64_t row = 0, count = spread.elements(); row < count; ++row) {
+    const std::int64_t length = rows.elements() / count;
+    Chain chain(Fn::mul, format, 1);
+    for (const reference::Cell term : std::span(rows.cells + row * length, length)) chain.take(real_of(term));
+    spread.cells[row] = cell_of(chain.spread());
+  }
+  return spread;
+}
+
+Array scan_spread(const Computed& node, const Format& format) {
+  const Fn fn = node.interpreter.graph()[node.id].fn;
+  const Array x = reference::dense(node.operands[0]);
+  Array spread = Array::allocate(x.dtype, x.shape);
+  for (std::int64_t start = 0, count = x.elements(); start < count; start += x.shape.back()) {
+    Chain chain(fn, format, fn == Fn::mul ? 1 : 0);
+    for (std::int64_t i = start; i < start + x.shape.back(); ++i) {
+      chain.take(real_of(x.cells[i]));
+      spread.cells[i] = cell_of(kChainMargin * chain.spread());
+    }
+  }
+  return spread;
+}
+
+/// An element is stored, and so rounded to `format`, after each of its updates.
+Array scatter_spread(const Computed& node, const Format& format) {
+  const Array data = reference::dense(node.operands[0]), updates = reference::dense(node.operands[1]);
+  Array spread = Array::filled(data.dtype, data.shape, cell_of(0));
+  if (data.elements() == 0) return spread;
+  const Array places = Array::allocate(DType::i64, data.shape);
+  std::iota(places.cells, places.cells + places.elements(), 0);
+  // A gather clamps the indices that a scatter drops, which can only allow more at the edges.
+  const Array targets = reference::gather(places, std::span(node.operands).subspan(2), updates.shape);
+  Ints order(updates.elements());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::int64_t update) { return targets.cells[update]; });
+  for (auto next = order.begin(); next != order.end();) {
+    const auto first = next;
+    const std::int64_t target = targets.cells[*first];
+    Chain chain(node.interpreter.graph()[node.id].fn, format, real_of(data.cells[target]));
+    for (; next != order.end() && targets.cells[*next] == target; ++next) chain.take(real_of(updates.cells[*next]));
+    if (next - first > 1) spread.cells[target] = cell_of(kChainMargin * chain.spread());
+  }
+  return spread;
 }
 
 /// All the elements of a row share the error of its sum, so it averages out less than that of other sums.
@@ -112,12 +187,24 @@ Array transform_spread(const Computed& node, double rounding) {
   return reference::dense(reference::broadcast(spread, node.result.shape));
 }
 
-/// Each sample's position is rounded, which moves its weights by up to a rounding of the image's size.
+/// Each sample's position is rounded, which moves its weights by up to a rounding of the image's size. A mean also
+/// sums its samples.
 Array bins_spread(const Computed& node, double rounding) {
   const Array& x = node.operands[0];
   const double unit = rounding * (kLibraryRoundings + static_cast<double>(std::max(x.shape[1], x.shape[2])) / 2);
   const Array squares = node.interpreter.compute(node.id, {squared(x), node.operands[1], node.operands[2]});
-  return combine(node.result, squares, [&](double, double mean_square) { return unit * std::sqrt(mean_square); });
+  const Array bins = reference::dense(node.operands[2]);
+  const bool sums = node.interpreter.graph()[node.id].fn != Fn::max;
+  Array spread = Array::allocate(node.result.dtype, node.result.shape);
+  for (std::int64_t i = 0, count = spread.elements(), each = spread.elements(1, 4); i < count; ++i) {
+    const reference::Cell* region = bins.cells + i / each * 6;
+    const double samples = real_of(region[2]) * real_of(region[5]), mean_square = real_of(squares.cells[i]);
+    const double of_sum = sums && samples > 1
+                              ? chain_variance(real_of(node.result.cells[i]), mean_square / samples, samples, samples)
+                              : 0;
+    spread.cells[i] = cell_of(std::sqrt(square(unit) * mean_square + square(rounding) * of_sum));
+  }
+  return spread;
 }
 
 Array layer_norm_spread(const Computed& node, double rounding) {
@@ -185,7 +272,9 @@ std::int64_t terms_of(const reference::Interpreter& interpreter, ir::Id product)
 std::optional<Array> spread_of(const Computed& node, const Storage& storage, bool with_operands) {
   const ir::Graph& graph = node.interpreter.graph();
   const ir::Node& own = graph[node.id];
-  const double rounding = format_of(compute_type(storage.format(graph, node.id).dtype)).relative_error();
+  const Format computed = format_of(compute_type(storage.format(graph, node.id).dtype));
+  const double rounding = computed.relative_error();
+  const bool accumulates = own.fn == Fn::add || own.fn == Fn::mul;
   switch (own.op) {
     case Op::matmul:
     case Op::conv:
@@ -193,9 +282,14 @@ std::optional<Array> spread_of(const Computed& node, const Storage& storage, boo
           node, storage,
           with_operands || operand_format(graph, node.id, storage).epsilon > storage.format(graph, node.id).epsilon);
     case Op::reduce:
+      if (!accumulates) return std::nullopt;
+      return own.fn == Fn::mul ? multiplication_spread(node, computed) : sum_spread(node, rounding);
     case Op::scan:
-      if (own.fn == Fn::min || own.fn == Fn::max) return std::nullopt;
-      return reduction_spread(node, rounding);
+      if (!accumulates) return std::nullopt;
+      return scan_spread(node, computed);
+    case Op::scatter:
+      if (!accumulates) return std::nullopt;
+      return scatter_spread(node, storage.format(graph, node.id));
     case Op::softmax: {
       const double row = row_roundings(node.result.shape.back());
       return combine(node.result, node.result,
