@@ -10,6 +10,7 @@
 #include "onnx/custom.hpp"
 #include "onnx/inputs.hpp"
 #include "onnx/operators.hpp"
+#include "ops/index_out_of_range.hpp"
 
 namespace isobit::onnx {
 namespace {
@@ -208,6 +209,8 @@ ir::Model read(std::string_view bytes, const ir::ReadOptions& options) {
   const IeeeMode ieee;
   try {
     return ModelReader(proto::parse(bytes), options).run();
+  } catch (const ops::IndexOutOfRange& error) {
+    fail("{}. Correct the index or the shapes, or build without check_indices.", valid_utf8(error.what()));
   } catch (const Rejection& error) {
     fail("{}. Check the model with onnx.checker, and download or export it again if it is damaged.",
          valid_utf8(error.what()));

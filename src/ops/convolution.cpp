@@ -24,6 +24,10 @@ Value convolve_by_sums(Value x, Value filter, const std::vector<Sweep>& sweeps, 
 Value convolve(Value x, Value filter, const std::vector<Sweep>& sweeps, std::int64_t groups) {
   positive(groups, "the number of groups");
   if (compute_type(x.dtype()) != DType::f32) return convolve_by_sums(x, filter, sweeps, groups);
+  if (!static_sizes(filter.shape())) {
+    fail("the filter has the open shape {}. Build with shapes that fix it.",
+         to_string(filter.shape(), x.builder().symbols()));
+  }
   ir::ConvGeometry geometry{.strides = {}, .dilations = {}, .padding = {}, .groups = groups};
   for (const Sweep& sweep : sweeps) {
     x = pad_axis(x, 2 + std::ssize(geometry.padding), min(sweep.before, 0), 0, 0);

@@ -1,7 +1,10 @@
 #include "ops/indexing.hpp"
 
+#include <limits>
+
 #include "base/errors.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/index_out_of_range.hpp"
 #include "ops/layout.hpp"
 #include "ops/reduction.hpp"
 #include "ops/sizes.hpp"
@@ -50,19 +53,30 @@ Value along(Value vector, Value x, std::int64_t axis) {
 void check_indices(Value indices, const Expr& size, bool from_end) {
   Builder& builder = indices.builder();
   if (!builder.checks_indices()) return;
-  const std::string message =
-      format("an index is out of range for an axis of size {}", to_string(size, builder.symbols()));
   const Expr least = from_end ? -size : 0;
+  const auto require = [&](const Expr& nonnegative, const std::string& which) {
+    const std::string message =
+        format("{} is out of range for an axis of size {}", which, to_string(size, builder.symbols()));
+    if (nonnegative.bounds().high < 0) throw IndexOutOfRange(message);
+    builder.require_nonnegative(nonnegative, message);
+  };
+  // A run that fails shows the symbols of the requirement, so this has both the index and the size.
+  const auto room = [&](const Expr& index, const Expr& end) {
+    const Expr bounded = max(min(index, kLargestSize + 1), -kLargestSize - 1);
+    return min(bounded - least, end - 1 - bounded);
+  };
   if (const std::optional<Shape> known = known_integers(indices)) {
-    for (const Expr& index : *known) builder.require_nonnegative(min(index - least, size - 1 - index), message);
+    for (const Expr& index : *known) require(room(index, size), "the index " + to_string(index, builder.symbols()));
     return;
   }
-  builder.require_nonnegative(max(size - 1, -product(indices.shape())), message);
-  const Value all = clamp(cast(reshape(indices, {-1}), DType::i64), -kLargestSize, kLargestSize);
+  require(max(size - 1, -product(indices.shape())), "any index");
+  const Value all = cast(reshape(indices, {-1}), DType::i64);
   const Value wrong = select(less(all, least) | less_equal(size, all), all, 0);
   const Value highest = reduce(Fn::max, wrong, {0});
   const Value worst = select(less(0, highest), highest, minimum(reduce(Fn::min, wrong, {0}), 0));
-  builder.require_equal(to_size(worst, "index", {-kLargestSize, kLargestSize}), 0, message);
+  using Limits = std::numeric_limits<std::int64_t>;
+  // `worst` is 0 if no index is wrong, even on an empty axis.
+  require(room(to_size(worst, "index", {Limits::min(), Limits::max()}), max(size, 1)), "the index");
 }
 
 void check_coordinates(Value data, Value coordinates, std::int64_t batch_axes) {

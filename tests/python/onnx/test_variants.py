@@ -141,6 +141,14 @@ def test_an_open_filter_in_float32_has_the_bits_of_a_fixed_one(attributes, chann
         assert_same_bits(engine.run(inputs), fixed.run(inputs))
 
 
+@pytest.mark.parametrize("shape", ["o, 2, 3, 3", "2, i, 3, 3", "2, 2, p, q"])
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+def test_an_open_filter_that_is_refused_is_not_called_damaged(operator, shape):
+    model = model_of(f"(float[1, 2, 9, 9] x, float[{shape}] w) => (float[] y)", f"y = {operator} (x, w)")
+    with pytest.raises(isobit.Error, match=rf"{operator}.*Build with shapes that fix it\.$"):
+        isobit.build(model, target="cpu", precision="fp16")
+
+
 @pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
 def test_kernel_shape_fixes_a_filter_that_is_an_input(operator, target):
     body = f"y = {operator} <kernel_shape = [3, 2]> (x, w)"
