@@ -1,7 +1,7 @@
 """Notices that weights have changed, without reading them.
 
-Most writes raise a tensor's version counter. Those of optimisers with kernels of their own and of batch norm do not, so
-from the first watch on, these report what they write.
+Most writes raise a tensor's version counter. Those of optimisers with kernels of their own, of batch norm and of fused
+observers do not, so from the first watch on, these report what they write.
 """
 
 import functools
@@ -13,21 +13,28 @@ from typing import Any
 import torch
 from torch.optim import optimizer
 
+# The operators that write some of their arguments without raising their versions.
+_SILENT_WRITERS = (
+    "_amp_foreach_non_finite_check_and_unscale_",
+    "_amp_update_scale_",
+    "_batch_norm_with_update",
+    "_fused_adagrad_",
+    "_fused_adam_",
+    "_fused_adamw_",
+    "_fused_moving_avg_obs_fq_helper",
+    "_fused_sgd_",
+    "_native_batch_norm_legit",
+    "batch_norm_gather_stats",
+    "batch_norm_gather_stats_with_counts",
+    "batch_norm_update_stats",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+    "native_batch_norm",
+    "rrelu_with_noise",
+    "rrelu_with_noise_",
+)
+# Not every schema admits that these are written.
 _STATISTICS = ("running_mean", "running_var")
-# The operators, and the arguments that they write without raising their versions.
-_SILENT_WRITERS = {
-    "_batch_norm_with_update": _STATISTICS,
-    "_native_batch_norm_legit": _STATISTICS,
-    "batch_norm_gather_stats": _STATISTICS,
-    "batch_norm_gather_stats_with_counts": _STATISTICS,
-    "batch_norm_update_stats": _STATISTICS,
-    "cudnn_batch_norm": _STATISTICS,
-    "native_batch_norm": _STATISTICS,
-    "_fused_adagrad_": ("self",),
-    "_fused_adam_": ("self",),
-    "_fused_adamw_": ("self",),
-    "_fused_sgd_": ("self",),
-}
 # Every call passes this dispatch key on its way to a device's kernel, and no trace does.
 _KEY = torch._C.DispatchKey.BackendSelect
 _BELOW_KEY = torch._C._dispatch_keyset_full_after(_KEY)
@@ -54,9 +61,9 @@ class Watch:
         return bool(self.reports) or self._stamps != _stamps(arguments, self._positions)
 
 
-def _stamps(arguments: Sequence[Any], positions: list[int]) -> list[tuple[int, int]]:
+def _stamps(arguments: Sequence[Any], positions: list[int]) -> list[tuple[int, tuple[int, ...], int]]:
     weights = [arguments[position] for position in positions]
-    return [(weight.data_ptr(), 0 if weight.is_inference() else weight._version) for weight in weights]
+    return [(x.data_ptr(), x.stride(), 0 if x.is_inference() else x._version) for x in weights]
 
 
 def _report(written: Iterable[Any]) -> None:
@@ -73,11 +80,12 @@ def _listen() -> torch.library.Library:
     optimizer.register_optimizer_step_pre_hook(_on_step)
     optimizer.register_optimizer_step_post_hook(_on_step)
     library = torch.library.Library("aten", "IMPL")
-    for name, written in _SILENT_WRITERS.items():
+    for name in _SILENT_WRITERS:
         packet = getattr(torch.ops.aten, name)
         for overload in (getattr(packet, overload) for overload in packet.overloads()):
-            names = [argument.name for argument in overload._schema.arguments]
-            if set(written) <= set(names):
+            arguments = overload._schema.arguments
+            names = [argument.name for argument in arguments]
+            if written := [x.name for x in arguments if x.name in _STATISTICS or (x.is_write and not x.is_out)]:
                 kernel = functools.partial(_on_call, overload, names, written)
                 library.impl(overload, kernel, _KEY.name, with_keyset=True)
     return library

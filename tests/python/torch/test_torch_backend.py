@@ -65,6 +65,8 @@ def test_optimiser_steps_and_training_passes_are_noticed(target, compilations):
         lambda: module.train()(x * 5 + 3),
         lambda: F.batch_norm(x * 3, norm.running_mean, norm.running_var, training=True),
         lambda: module[0].half().float(),
+        lambda: nn.utils.vector_to_parameters(normal(28, device=target), parameters),
+        lambda: setattr(module[0].weight, "data", module[0].weight.data.t()),
     ]:
         module(x).square().mean().backward()
         change()
@@ -72,11 +74,37 @@ def test_optimiser_steps_and_training_passes_are_noticed(target, compilations):
         with pytest.warns(UserWarning, match="a weight has changed"):
             assert_close(eager(compiled, x), eager(module, x))
 
+    module.zero_grad()
     count, other = len(compilations), nn.BatchNorm1d(4).to(target)
     other(module(x)).sum().backward()
     torch.optim.Adam(other.parameters(), fused=True).step()
     eager(compiled, x)
     assert len(compilations) == count, "other modules' training, and this one's inference, change nothing"
+
+
+def observe(x, state):
+    on, zero_point = x.new_ones(1, dtype=torch.int64), x.new_zeros(1, dtype=torch.int32)
+    torch.fused_moving_avg_obs_fake_quant(x, on, on, x.new_zeros(1), x.new_zeros(1), state, zero_point, 0.5, 0, 255, 0)
+
+
+def unscale(x, state):
+    torch._amp_foreach_non_finite_check_and_unscale_([state], x.new_zeros(1), x.new_full((1,), 0.25))
+
+
+def keep_momentum(x, state):
+    settings = {"weight_decay": 0, "dampening": 0, "nesterov": False, "maximize": False, "is_first_step": False}
+    torch._fused_sgd_([x.new_ones(1)], [x.new_ones(1)], [state], momentum=0.5, lr=0.1, **settings)
+
+
+@pytest.mark.parametrize("write", [observe, unscale, keep_momentum])
+def test_other_writes_that_raise_no_version_are_noticed(write, target):
+    module, x = nn.PReLU().to(target).requires_grad_(False), normal(8, 4, device=target)
+    compiled = lazily(nn.Sequential(module))
+    before = eager(compiled, x)
+    write(x, module.weight)
+    assert not torch.allclose(eager(module, x), before)
+    with pytest.warns(UserWarning, match="a weight has changed"):
+        assert_close(eager(compiled, x), eager(module, x))
 
 
 @pytest.mark.parametrize("precision", ["model", "fp16"])
