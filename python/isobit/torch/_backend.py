@@ -54,13 +54,13 @@ class _Frozen(nn.Module):
         super().__init__()
         self.graph_module, self._variants = variants.graph, variants
         self._numbers = {position: arguments[position].item() for position in variants.numbers}
-        for position in variants.weights:
-            self.register_buffer(f"weight{position}", arguments[position].detach())
+        for position, name in variants.weight_names.items():
+            self.register_buffer(name, arguments[position].detach())
 
     def forward(self, *inputs: Any) -> Any:
         variants = self._variants
         values = dict(zip(variants.inputs, inputs, strict=True))
-        values |= {position: getattr(self, f"weight{position}") for position in variants.weights}
+        values |= {position: getattr(self, name) for position, name in variants.weight_names.items()}
         values |= {position: values[tensor].shape[axis] for position, (tensor, axis) in variants.sizes.items()}
         values |= {position: _Number(number) for position, number in self._numbers.items()}
         return self.graph_module(*(values[position] for position in range(len(values))))
@@ -88,6 +88,7 @@ class _Variants:
         nodes = graph.graph.find_nodes(op="placeholder")
         traced = [node.meta.get("example_value") for node in nodes]
         self.weights = [i for i, node in enumerate(nodes) if _is_weight(node, examples[i])]
+        self.weight_names = {i: f"weight_{nodes[i].name}" for i in self.weights}
         floats = {i: node for i, node in enumerate(nodes) if _floats.is_float(node) and i not in self.weights}
         self.numbers = [i for i, node in floats.items() if not _floats.can_be_input(node)]
         """The floats that are constants of the engines."""

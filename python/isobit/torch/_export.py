@@ -261,6 +261,12 @@ def decompose(program: ExportedProgram, kept: list[Selection]) -> ExportedProgra
         with _tracing():
             decomposed = prepared.run_decompositions(table)
     except Exception as error:
+        if "expected compiled_fn" in str(error) and (names := _in_place.changed_state_that_shares_memory(program)):
+            others = ", ".join(map(repr, names[1:]))
+            raise Error(
+                f"the module changes '{names[0]}' in place, which shares memory with {others}, and "
+                "PyTorch cannot make that functional. Keep one buffer, and take its views inside forward."
+            ) from error
         raise Error(
             f"PyTorch cannot make the module's trace functional: {error}\nRewrite that step, without work in place if "
             "it has any."

@@ -136,6 +136,22 @@ def inputs_whose_layout_matters(program: ExportedProgram) -> dict[int, bool]:
     return {position: deciding[node] for position, node in enumerate(inputs) if node in deciding and _storages(node)}
 
 
+def changed_state_that_shares_memory(program: ExportedProgram) -> list[str]:
+    """The name of a buffer or weight that the program changes, and those of others in its storage; or no names."""
+    graph = fx.Graph()
+    graph.output(_inlined(program.graph_module, graph))
+    state = program.state_dict | program.constants
+    specs = zip(program.graph_signature.input_specs, graph.find_nodes(op="placeholder"), strict=True)
+    tensors = {node: spec.target for spec, node in specs if isinstance(state.get(spec.target), torch.Tensor)}
+    storages = {
+        name: state[name].untyped_storage()._cdata for name in tensors.values() if torch._C._has_storage(state[name])
+    }
+    for changed in (tensors.get(_lineage(target)[-1]) for node in graph.nodes for target in _written_by(node)):
+        if others := [name for name in storages if name != changed and storages[name] == storages.get(changed)]:
+            return [str(changed), *others]
+    return []
+
+
 def _decided_by_strides(graph: fx.Graph) -> dict[fx.Node, bool]:
     """The nodes whose operand's strides show, and whether that is in values."""
     deciding: dict[fx.Node, bool] = {node: True for node in graph.nodes if _packet(node) is aten.as_strided}

@@ -157,6 +157,24 @@ def test_an_engine_reads_a_negated_view_and_writes_none():
         engine.run({"input0": normal(3)}, out={"output0": x})
 
 
+class WithViewOfBuffer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.zeros(2, 6))
+        self.register_buffer("row", self.table[0])
+
+    def forward(self, x):
+        y = x + self.row
+        self.table.add_(1)
+        return y
+
+
+@pytest.mark.parametrize("ir", ["default", "torch_compile"])
+def test_a_changed_buffer_that_overlaps_another_is_named(ir):
+    with pytest.raises(isobit.Error, match=r"changes '\w*table_?' in place.* with '\w*row_?'.*views inside forward"):
+        eager(isobit.torch.compile(WithViewOfBuffer(), ir=ir, inputs=[normal(6)]), normal(6))
+
+
 def test_random_programs(target):
     with fuzz_torch.quick_decompositions():
         places = [fuzz_torch.where_it_ran(fuzz_torch.check(seed, target)) for seed in range(20)]
