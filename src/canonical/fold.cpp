@@ -19,9 +19,17 @@ bool is_map_of_broadcasts(const Nodes& nodes, const Node& node) {
          std::ranges::all_of(node.inputs, [&](Id input) { return nodes[input].op == Op::broadcast; });
 }
 
-/// A map of broadcasts is a broadcast of a smaller map.
+/// Whether a map of broadcasts takes a tensor's mean from it.
+bool centres(const Builder& b, const Node& node) {
+  if (!node.is(ir::Fn::sub)) return false;
+  const Node& mean = b[b[node.inputs[1]].inputs[0]];
+  return mean.is(ir::Fn::div) && b[mean.inputs[0]].op == Op::reduce && b[mean.inputs[0]].inputs[0] == node.inputs[0];
+}
+
+/// A map of broadcasts is a broadcast of a smaller map. But a layer norm must stay whole, to be recognised even if
+/// its operand is broadcast only because sizes are open.
 Id hoist_broadcasts(Builder& b, Node node, Id /*old*/) {
-  if (!is_map_of_broadcasts(b, node)) return b.add(std::move(node));
+  if (!is_map_of_broadcasts(b, node) || centres(b, node)) return b.add(std::move(node));
   std::vector<Id> sources;
   sources.reserve(node.inputs.size());
   for (const Id input : node.inputs) sources.push_back(b[input].inputs[0]);

@@ -141,7 +141,13 @@ class ModelReader {
         std::ranges::move(read_variants(inputs_.by_name(), fixed), std::back_inserter(graphs));
       return graphs;
     }
-    return with_unrelated_axes_apart(std::move(graphs));
+    if (options_.outputs.empty() && !options_.all_outputs) return with_unrelated_axes_apart(std::move(graphs));
+    if (inputs_.apart() == inputs_.by_name()) return graphs;
+    // Extra outputs must not decide which axes are one, or they would change the fingerprint.
+    adds_extra_outputs_ = false;
+    with_unrelated_axes_apart(read_variants(inputs_.by_name(), {}));
+    adds_extra_outputs_ = true;
+    return groups_ ? read_variants(*groups_, {}) : graphs;
   }
 
   /// `named` stays if the other reading would be slower to run.
@@ -153,11 +159,12 @@ class ModelReader {
       const AxisGroups groups = inputs_.under_profiles(related);
       if (groups == inputs_.by_name()) return named;
       std::vector<ir::Graph> graphs = read_variants(groups, {});
-      if (graphs.size() <= named.size() && count_host_steps(graphs) <= count_host_steps(named)) return graphs;
+      if (graphs.size() > named.size() || count_host_steps(graphs) > count_host_steps(named)) return named;
+      groups_ = groups;
+      return graphs;
     } catch (const Error&) {
       return named;  // The model needs its names.
     }
-    return named;
   }
 
   std::vector<ir::Graph> read_variants(const AxisGroups& groups, const FixedSizes& fixed) {
@@ -186,7 +193,7 @@ class ModelReader {
     scope.define_initializers(model_.graph);
     const std::vector<Expr> guards = inputs_.define(scope, groups, fixed);
     scope.translate(model_.graph.nodes, names_of(model_.graph.outputs));
-    add_outputs(scope, model_.graph, options_);
+    add_outputs(scope, model_.graph, adds_extra_outputs_ ? options_ : ir::ReadOptions{});
     notes_.merge(translation_.notes);
     follows_profiles_ = follows_profiles_ || !questions.asked().empty();
     ir::Graph graph = std::move(builder).finish();
@@ -198,6 +205,9 @@ class ModelReader {
   const ir::ReadOptions& options_;
   Translation translation_;
   Inputs inputs_;
+  /// Which axes are one, if that is not what their names say.
+  std::optional<AxisGroups> groups_;
+  bool adds_extra_outputs_ = true;
   std::set<std::string> notes_;
   /// Whether other profiles might give other graphs.
   bool follows_profiles_ = false;

@@ -128,6 +128,19 @@ def test_an_operator_that_does_nothing_at_fixed_sizes(pattern, name):
         assert_same_bits(isobit.build(model, target="cpu", **options).run(inputs), fixed.run(inputs))
 
 
+def test_a_layer_norm_of_an_expanded_tensor():
+    body = """n = Shape(z) e = Expand(x, n) m = ReduceMean(e, last) c = Sub(e, m) s = Mul(c, c) v = ReduceMean(s, last)
+        a = Add(v, epsilon) r = Sqrt(a) y = Div(c, r)"""
+    model = parse("(float[a,b] x, float[c,d] z) => (y)", body, last=[1], epsilon=0.125)
+    assert_one_result(model, {name: seeded.normal(name, (4, 64)) for name in "xz"}, attentions=0)
+
+
+def test_extra_outputs_do_not_decide_which_axes_are_one():
+    body = "a = Shape(u) e = Expand(x, a) b = Shape(z) y = Expand(e, b)"
+    model = parse("(float[m] u, float[n] x, float[n] z) => (y)", body)
+    assert len({isobit.build(model, target="cpu", outputs=more).fingerprint for more in (None, ["e"])}) == 1
+
+
 def test_a_mask_of_keys_need_not_be_known_to_have_their_length():
     signature = "(float[a,2,b,16] q, float[a,2,c,16] k, bool[a,1,1,d] m) => (y)"
     body = """t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) n = Shape<start=2>(s) b = Slice(table, starts, n, axes)
