@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 
 #include "canonical/attention_mask.hpp"
 #include "canonical/match.hpp"
@@ -120,8 +121,8 @@ bool repeats_rows(const Builder& b, const Node& view) {
 /// Whether the rows are grouped as the first product has them wherever they are repeated, and at the end.
 bool keeps_its_rows(const Builder& b, const Path& path, const Shape& last) {
   Expr rows = rows_of(b.shape(path.at));
-  for (auto step = path.steps.rbegin(); step != path.steps.rend(); ++step) {
-    const Node& node = b[step->id];
+  for (const Step& step : std::views::reverse(path.steps)) {
+    const Node& node = b[step.id];
     if (!repeats_rows(b, node)) continue;
     if (!seem_equal(b, rows_of(b.shape(node.inputs[0])), rows)) return false;
     rows = rows_of(node.shape);
@@ -250,9 +251,9 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   Operands operands{.q = without_factor(b, factors, product.inputs[0], path->factors),
                     .k = b.permute(without_factor(b, factors, product.inputs[1], path->factors),
                                    ir::moved_axis(last + 1, last, last - 1))};
-  for (auto step = path->steps.rbegin(); step != path->steps.rend(); ++step) {
-    const Node& between = b[step->id];
-    ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, between, step->position);
+  for (const Step& step : std::views::reverse(path->steps)) {
+    const Node& between = b[step.id];
+    ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, between, step.position);
   }
   operands.regroup(b, scores);
   // There is one score for each value. So a broadcast can have repeated a single key only if the values are more.

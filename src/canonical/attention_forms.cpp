@@ -1,4 +1,5 @@
 // The forms in which an attention is computed: as one kernel, in primitives, or as a choice by its open head size.
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <utility>

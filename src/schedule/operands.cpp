@@ -235,6 +235,7 @@ class Preparer {
     for (const Id x : std::span(node.inputs).first(3))
       inputs.push_back(head_rows(x, order.summation == ir::Summation::tensor_core));
     std::vector<Id> terms;
+    terms.reserve(given.biases.size());
     for (const Id bias : given.biases)
       terms.push_back(canonical::unrepeated(
           b_, bias, [&](Id leaf) { return with_adjacent_keys(with_computed_positions(b_, leaf)); }));
