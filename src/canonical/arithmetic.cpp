@@ -58,7 +58,8 @@ Id merge_filter_rows(Builder& b, Node node) {
   const Ints filter = evaluate(b.shape(node.inputs[1]), {});
   const std::int64_t stride = geometry.strides.back();
   std::int64_t channels = filter[last];
-  while (ir::sum_order_of(node).summation == ir::Summation::tensor_core && stride * channels % ir::kChannelsPerLoad != 0)
+  while (ir::sum_order_of(node).summation == ir::Summation::tensor_core &&
+         stride * channels % ir::kChannelsPerLoad != 0)
     ++channels;
   const Id zero = b.scalar(b.dtype(node.inputs[0]), 0);
   const auto merged = [&](Id x) {
