@@ -269,8 +269,6 @@ CASES = [
     Case(conv, (1, 3, 4, 16, 12), 24, (2, 4, 4), stride=(2, 4, 4)),
     Case(conv, (2, 10, 5, 6, 7), 9, (3, 3, 3), stride=(1, 2, 1), pad=1),
     Case(conv, (1, 16, 4, 5, 6), 16, (3, 1, 3), pad=1, dilation=(1, 1, 2), group=4),
-    Case(conv, (2, 32, 9, 12), 32, (3, 3), pad=1, group=8),
-    Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3),
     Case(attention, 1, 1, 1, 1, 16),
     Case(attention, 2, 3, 7, 7, 8),
     Case(attention, 1, 2, 197, 197, 64),
@@ -302,12 +300,17 @@ CASES = [
     Case(layer_norm, 5, 7),
     Case(layer_norm, 9, 768),
     Case(layer_norm, 2, 5003),
-    Case(group_norm, (2, 24, 9, 13), 4),
-    Case(group_norm, (1, 16, 2311), 16),
-    Case(group_norm, (1, 20, 24, 20), 4, exported=True),
-    Case(resize, (2, 16, 5, 7), 2),
     Case(pool, "Max", (2, 24, 13, 12), 3, 2, 1),
     Case(pool, "Average", (1, 5, 11, 9), 3, 2, 1),
     Case(pool, "Average", (1, 8, 4, 6, 6), 2, 2, 0),
     Case(activations, 4099),
+]
+# These go through the matrix too. Move them up when an H100 records their digests.
+UNRECORDED = [
+    Case(conv, (2, 32, 9, 12), 32, (3, 3), pad=1, group=8),
+    Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3),
+    Case(group_norm, (2, 24, 9, 13), 4),
+    Case(group_norm, (1, 16, 2311), 16),
+    Case(group_norm, (1, 20, 24, 20), 4, exported=True),
+    Case(resize, (2, 16, 5, 7), 2),
 ]
