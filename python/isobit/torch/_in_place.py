@@ -24,8 +24,14 @@ _VIEW_OR_COPY = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.r
 # PyTorch cannot make a write through these functional, or not exactly: it zeroes what `unfold` skips, for example.
 _WITHOUT_INVERSE = (aten.as_strided, aten.broadcast_to, aten.expand, aten.expand_as, aten.unfold)
 _AXES_IN_PLACE = {
-    getattr(aten, f"{name}_"): getattr(aten, name)
-    for name in ("squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze")
+    aten.squeeze_.default: aten.squeeze.default,
+    aten.squeeze_.dim: aten.squeeze.dim,
+    aten.squeeze_.dims: aten.squeeze.dims,
+    aten.swapaxes_.default: aten.transpose.int,
+    aten.swapdims_.default: aten.transpose.int,
+    aten.t_.default: aten.t.default,
+    aten.transpose_.default: aten.transpose.int,
+    aten.unsqueeze_.default: aten.unsqueeze.default,
 }
 _DROPOUTS = (aten.alpha_dropout, aten.dropout, aten.feature_alpha_dropout, aten.feature_dropout)
 # A `with torch.autocast` or the like in a trace, and the position of its body among its arguments.
@@ -211,8 +217,8 @@ def _is_input_itself(node: fx.Node) -> bool:
 def _prepare(graph: fx.Graph) -> None:
     for node in graph.nodes:
         # Later nodes name its result, so a plain view does the same, and leaves the owner its traced shape.
-        if _packet(node) in _AXES_IN_PLACE and not _is_input_itself(node.args[0]):
-            node.target = getattr(_AXES_IN_PLACE[_packet(node)], node.target._overloadname)
+        if node.target in _AXES_IN_PLACE and not _is_input_itself(node.args[0]):
+            node.target = _AXES_IN_PLACE[node.target]
     deciding = _decided_by_strides(graph)
     owners = {node: _lineage(node.args[0])[-1] for node in deciding}
     strided = {owner for node, owner in owners.items() if _packet(node) is aten.as_strided}

@@ -94,6 +94,8 @@ VIEWS = [
     lambda y: F.dropout(y.unfold(1, 2, 3), training=False),
     lambda y: y.unsqueeze_(0).expand_as(y)[0, 1:],
     lambda y: y.t_().unfold(0, 2, 3),
+    lambda y: y.transpose_(0, 1).swapaxes_(0, 1).swapdims_(1, 0).unfold(0, 2, 3),
+    lambda y: y.unsqueeze_(0).squeeze_(0).unsqueeze_(1).squeeze_((1,)).squeeze_().unfold(0, 2, 3),
 ]
 
 
