@@ -16,6 +16,7 @@
 #include "observer.hpp"
 #include "plugin.hpp"
 #include "reference.hpp"
+#include "serving.hpp"
 #include "tensorrt.hpp"
 
 namespace isobit::python {
@@ -207,4 +208,5 @@ NB_MODULE(_core, module) {
   isobit::python::bind_tensorrt(module);
   isobit::python::bind_aten(module);
   isobit::python::bind_check(module);
+  isobit::python::bind_serving(module);
 }

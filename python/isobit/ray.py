@@ -1,20 +1,28 @@
 """Engines on a Ray cluster: batch inference with Ray Data, and serving with Ray Serve. See docs/production.md."""
 
-import asyncio
-import json
 import math
+import sys
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from isobit._batching import Arrays, Batcher
 from isobit._core import Error
 from isobit._engine import Engine, load
-from isobit._json_arrays import arrays_from_json
 from isobit._options import PathLike
+from isobit._serve.batching import Arrays
+from isobit._serve.json_arrays import arrays_from_json
+from isobit._serve.padding import Padding
 
 try:
     import ray
+    from starlette.requests import Request
+    from starlette.responses import Response
+    from starlette.routing import Route
+    from starlette.types import Receive, Scope, Send
+
+    from isobit._serve import exchange
+    from isobit._serve.application import Application
+    from isobit._serve.exchange import Limits
+    from isobit._serve.tensor_routes import ServedEngine
 except ImportError as error:
     raise ImportError("isobit.ray needs Ray; install it with: pip install 'isobit[ray]'") from error
 
@@ -69,17 +77,24 @@ def deployment(
     max_batch_size: int = 16,
     batch_wait_timeout_s: float = 0.005,
     load_options: Mapping[str, Any] | None = None,
+    pad_mask: str | None = None,
+    pad_axis: int | str = 1,
+    api_key: str | None = None,
     **options: Any,
 ) -> Any:
     """An application for `ray.serve.run`, which joins the requests that arrive together into one run.
 
-    Call `handle.run.remote(inputs)` with a dict of arrays, or POST a JSON object of nested lists.
+    Call `handle.run.remote(inputs)` with a dict of arrays, POST a JSON object of nested lists, or use the routes of
+    `isobit serve`. The deployment's name, by default "isobit", names the model.
 
     Args:
         engine: An engine, the bytes of its file, or a path that every replica can read.
         max_batch_size: The most requests in one run.
         batch_wait_timeout_s: How long a request waits for others.
         load_options: For `isobit.load`, such as `plugins`.
+        pad_mask: The input that masks texts, which may then be padded to share a run.
+        pad_axis: The mask's axis of tokens, by number or name.
+        api_key: What clients over HTTP must send as a bearer token.
         options: For `ray.serve.deployment`. Each replica that loads an `Engine` for a GPU gets one, unless
             `ray_actor_options` says otherwise.
     """
@@ -89,42 +104,55 @@ def deployment(
     options.setdefault("name", "isobit")
     options.setdefault("max_ongoing_requests", 2 * max_batch_size)
     options["ray_actor_options"] = resources | options.get("ray_actor_options", {})
-    batching = {"max_batch_size": max_batch_size, "batch_wait_timeout_s": batch_wait_timeout_s}
-    return serve.deployment(**options)(_Replica).bind(source, load_options, batching)
+    batching = {"max_batch_size": max_batch_size, "wait_s": batch_wait_timeout_s}
+    padding = None if pad_mask is None else (pad_mask, pad_axis)
+    return serve.deployment(**options)(_Replica).bind(source, load_options, options["name"], batching, padding, api_key)
 
 
 class _Replica:
-    def __init__(self, source: Source, load_options: dict[str, Any], batching: dict[str, Any]) -> None:
-        from ray import serve
-
-        self._engine = _open(source, load_options)
-        self._batcher = Batcher(self._engine)
-        # One thread needs one workspace, and leaves the event loop free to gather the next batch.
-        thread = ThreadPoolExecutor(1)
-
-        async def run_batch(requests: list[Arrays]) -> list[Arrays | Error]:
-            return await asyncio.wrap_future(thread.submit(self._batcher.run, requests))
-
-        self._join_batch = serve.batch(**batching)(run_batch)
+    def __init__(
+        self,
+        source: Source,
+        load_options: dict[str, Any],
+        name: str,
+        batching: dict[str, Any],
+        padding: tuple[str, int | str] | None,
+        api_key: str | None,
+    ) -> None:
+        engine = _open(source, load_options)
+        self._name = name
+        self._served = ServedEngine(engine, padding=Padding(engine, *padding) if padding else None, **batching)
+        # Ray bounds the queue itself, by max_ongoing_requests and max_queued_requests.
+        self._limits = Limits(queued_requests=sys.maxsize)
+        lists = Route("/{path:path}", self._answer_lists, methods=["GET", "POST", "PUT"])
+        self._application = Application({name: self._served}, limits=self._limits, api_key=api_key, more_routes=[lists])
 
     async def run(self, inputs: Arrays) -> Arrays:
-        answer: Arrays | Error = await self._join_batch(inputs)
-        if isinstance(answer, Error):
-            raise answer
-        return answer
+        return await self._served.queue.submit(inputs)
 
     async def largest_batch(self) -> int:
-        return self._batcher.largest_batch
+        return self._served.queue.batcher.largest_batch
 
     async def __call__(self, request: Any) -> Any:
-        from starlette.responses import Response
+        return _Forwarded(self._application)
 
-        try:
-            outputs = await self.run(arrays_from_json(await request.body(), self._engine.inputs))
-        except Error as error:
-            return Response(json.dumps({"error": str(error)}), 400, media_type="application/json")
+    async def _answer_lists(self, request: Request) -> Response:
+        request.scope[exchange.MODEL] = self._name
+        inputs = arrays_from_json(await self._limits.read_body(request), self._served.engine.inputs)
+        outputs = await exchange.while_connected(request, self._served.queue.submit(inputs))
         lists = {name: array.tolist() for name, array in outputs.items()}
-        return Response(json.dumps(lists), media_type="application/json")
+        return exchange.json_response(lists, headers={exchange.FINGERPRINT: self._served.fingerprint})
+
+
+class _Forwarded(Response):
+    """Ray sends a response by calling it as an ASGI application."""
+
+    def __init__(self, application: Application) -> None:
+        super().__init__()
+        self._application = application
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._application(scope, receive, send)
 
 
 def _pack(engine: Source, options: Mapping[str, Any]) -> tuple[PathLike | bytes, dict[str, Any], dict[str, int]]:

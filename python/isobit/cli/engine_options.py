@@ -92,9 +92,9 @@ class EngineOptions:
             if self.outputs == ["all"]:
                 for_model["outputs"] = "all"
             if self.workspace is not None:
-                for_model["workspace"] = _bytes("--workspace", self.workspace)
+                for_model["workspace"] = parse_bytes("--workspace", self.workspace)
             if self.engine_cache_size is not None:
-                for_model["engine_cache_size"] = _bytes("--engine-cache-size", self.engine_cache_size)
+                for_model["engine_cache_size"] = parse_bytes("--engine-cache-size", self.engine_cache_size)
             return isobit.build(self.source, progress=progress, **arguments, **for_model)
 
 
@@ -142,7 +142,7 @@ def _profiles(texts: list[str]) -> list[dict[str, Any]]:
     return profiles
 
 
-def _bytes(flag: str, text: str) -> int:
+def parse_bytes(flag: str, text: str) -> int:
     match = re.fullmatch(r"(\d+)([KMG]?)", text.upper())
     if not match:
         raise Error(f"{flag} {text} cannot be read; write a number of bytes, or one with K, M or G")

@@ -1,7 +1,9 @@
 """The links of the README and the docs lead somewhere, and their snippets run as a reader would run them."""
 
+import contextlib
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -14,7 +16,7 @@ import graphs
 import isobit
 import mxnet_files
 import native
-from benchmarks import seeded
+from benchmarks import seeded, serving_client
 from paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +29,7 @@ ELSEWHERE = {
 } | ({} if shutil.which("nvcc") and isobit.gpu_architecture() else {"nvcc ": "a machine with a GPU"})
 # Its snippets need a Ray cluster, which test_ray.py keeps from the network.
 ON_RAY = "production.md"
+SERVE = "isobit serve "
 
 
 def blocks_of(page):
@@ -92,15 +95,18 @@ def names_for(page):
 
 
 def run_shell(text):
-    lines = [line for line in text.splitlines() if not line.startswith(tuple(ELSEWHERE))]
+    lines = [line for line in text.splitlines() if not line.startswith((*ELSEWHERE, SERVE))]
     native.run("bash", "-ec", "\n".join(lines))
 
 
-def run_block(language, text, names):
+def run_block(language, text, names, servers):
+    """A server stays for the rest of its page, on a free port that stands in for the page's own."""
     if language == "python":
-        exec(text, names)
+        exec(text.replace("127.0.0.1:8000", f"127.0.0.1:{names.get('_port')}"), names)
     elif language == "sh":
         run_shell(text)
+        for line in re.findall(f"^{SERVE}(.*)", text, re.MULTILINE):
+            names["_port"] = servers.enter_context(serving_client.running(*shlex.split(line, comments=True))).port
     elif language in ("c", "cpp"):
         compiler = ["cc", "-std=c99", "-xc"] if language == "c" else ["c++", "-std=c++20", "-xc++"]
         link = ["-shared", "-fPIC", f"-L{native.BUILD}", "-lisobit", "-Wl,--no-undefined", "-o", "snippet.so"]
@@ -125,5 +131,6 @@ def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}")
     names = names_for(page)
-    for language, text in blocks_of(page):
-        run_block(language, text, names)
+    with contextlib.ExitStack() as servers:
+        for language, text in blocks_of(page):
+            run_block(language, text, names, servers)

@@ -1,7 +1,9 @@
 """Runs isobit on a local Ray cluster, and kills workers midway. test_ray.py starts it in a namespace of its own."""
 
+import asyncio
 import fcntl
 import http.client
+import itertools
 import json
 import os
 import re
@@ -15,7 +17,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
+import tritonclient.http.aio as triton
 from ray import serve
+from tritonclient.utils import InferenceServerException
 
 import graphs
 import isobit
@@ -112,6 +116,8 @@ def check_serve(engine, x, expected):
     for body in ("{", "[]", '{"x": [[1], []]}', '{"x": [null]}', '{"z": [1]}'):
         assert post(body)[0] == 400, body
 
+    check_the_protocol_while_a_replica_dies(x, expected)
+
     pending = [ask(index) for index in range(SAMPLES // 2)]
     pending[0].result()
     victim = replicas()[0]
@@ -120,6 +126,37 @@ def check_serve(engine, x, expected):
     for index, answer in enumerate(pending):
         assert_same_bits(retried(answer, lambda index=index: ask(index))["y"], expected[index : index + 1])
     assert victim not in replicas()
+
+
+def check_the_protocol_while_a_replica_dies(x, expected):
+    """64 of Triton's clients, which send a request again if it was lost with its replica."""
+    victim, answered = replicas()[0], itertools.count()
+
+    async def ask(client, index):
+        tensor = triton.InferInput("x", [1, *x.shape[1:]], "FP32").set_data_from_numpy(x[index : index + 1])
+        for _ in range(100):
+            try:
+                result = await client.infer("isobit", [tensor])
+            except InferenceServerException as error:
+                print("a request is sent again after", error.status())
+                await asyncio.sleep(0.1)
+                continue
+            if next(answered) == 100:
+                ray.kill(ray.get_actor(**victim))
+            return assert_same_bits(result.as_numpy("y"), expected[index : index + 1])
+        raise AssertionError("the deployment did not recover")
+
+    async def one_client(number):
+        async with triton.InferenceServerClient(f"127.0.0.1:{PORT}") as client:
+            for turn in range(4):
+                await ask(client, (number + 64 * turn) % SAMPLES)
+
+    async def all_clients():
+        await asyncio.gather(*map(one_client, range(64)))
+
+    asyncio.run(all_clients())
+    while victim in replicas() or len(replicas()) < 2:
+        time.sleep(0.5)
 
 
 def retried(answer, ask_again):

@@ -1,0 +1,1 @@
+"""The server behind `isobit serve` and `isobit.ray`. See docs/serving.md."""
