@@ -19,7 +19,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from benchmarks import export, zoo
+from benchmarks import export, held_out, zoo
 
 NAMES = {"isobit": "isobit", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 _CORES = len(os.sched_getaffinity(0))
@@ -56,9 +56,11 @@ def _answer(process: subprocess.Popen[str], question: float | None = None) -> An
 
 def measure(model: str, runtimes: list[str], threads: int, turns: int, seconds: float) -> Row:
     with contextlib.ExitStack() as stack:
+        is_in_zoo = model in zoo.MODELS
+        file = export.onnx_file(model) if is_in_zoo else held_out.onnx_file(model)
         inputs = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "inputs.npz"
-        np.savez(inputs, allow_pickle=False, **zoo.inputs(model))
-        arguments = [str(export.onnx_file(model)), str(inputs), str(threads)]
+        np.savez(inputs, allow_pickle=False, **(zoo if is_in_zoo else held_out).inputs(model))
+        arguments = [str(file), str(inputs), str(threads)]
         processes = {
             runtime: stack.enter_context(
                 subprocess.Popen(
@@ -120,7 +122,7 @@ def _processor() -> str:
 
 
 def main(
-    models: Annotated[list[str] | None, typer.Argument(help="By default the whole zoo.")] = None,
+    models: Annotated[list[str] | None, typer.Argument(help="Names, or zoo (the default), or held_out.")] = None,
     threads: Annotated[list[int] | None, typer.Option(min=1, help="Once for each count; 1 and all by default.")] = None,
     peer: Annotated[list[str] | None, typer.Option(help="onnxruntime or openvino; both by default.")] = None,
     turns: Annotated[int, typer.Option(min=1, help="Of each runtime. The table has their median.")] = 21,
@@ -133,11 +135,13 @@ def main(
             raise typer.BadParameter(f"{name!r} is not onnxruntime or openvino")
         if importlib.util.find_spec(name) is None:
             raise typer.BadParameter(f"{name} is not installed. Run `pip install --group peers`, or choose with --peer")
+    choices = {"zoo": zoo.BENCHMARKED, "held_out": tuple(held_out.MODELS)}
+    choices |= {name: (name,) for name in zoo.MODELS | held_out.MODELS}
     for name in models or []:
-        if name not in zoo.MODELS:
-            raise typer.BadParameter(f"{name!r} is not one of {', '.join(zoo.MODELS)}")
+        if name not in choices:
+            raise typer.BadParameter(f"{name!r} is not one of {', '.join(choices)}")
     rows: dict[str, dict[int, Row]] = {}
-    for model in models or zoo.BENCHMARKED:
+    for model in (model for name in models or ["zoo"] for model in choices[name]):
         for count in threads or sorted({1, _CORES}):
             row = rows.setdefault(model, {})[count] = measure(model, ["isobit", *peers], count, turns, seconds)
             print(f"{model}, {count} threads: {' | '.join(_cells(row))}", file=sys.stderr, flush=True)

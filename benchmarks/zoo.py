@@ -23,7 +23,7 @@ class Model:
     large_batch: int
 
 
-def _normal(**shapes: tuple[int, ...]) -> Callable[[str, int], Inputs]:
+def normal_inputs(**shapes: tuple[int, ...]) -> Callable[[str, int], Inputs]:
     return lambda key, batch: {name: seeded.normal(f"{key}/{name}", (batch, *s)) for name, s in shapes.items()}
 
 
@@ -42,23 +42,23 @@ def _small_bert() -> nn.Module:
     )
 
 
-_IMAGE = _normal(x=(3, 224, 224))
-_SCENE = _normal(x=(3, 640, 640))
+_IMAGE = normal_inputs(x=(3, 224, 224))
+_SCENE = normal_inputs(x=(3, 640, 640))
 
 MODELS = {
-    "lenet5": Model(networks.lenet5, _normal(x=(1, 28, 28)), 128),
+    "lenet5": Model(networks.lenet5, normal_inputs(x=(1, 28, 28)), 128),
     "resnet18": Model(lambda: networks.from_torchvision("resnet18"), _IMAGE, 32),
     "resnet18_v2": Model(lambda: networks.from_timm("resnetv2_18"), _IMAGE, 32),
     "resnet50": Model(lambda: networks.from_torchvision("resnet50"), _IMAGE, 32),
-    "efficientnet_b2": Model(lambda: networks.from_torchvision("efficientnet_b2"), _normal(x=(3, 288, 288)), 32),
+    "efficientnet_b2": Model(lambda: networks.from_torchvision("efficientnet_b2"), normal_inputs(x=(3, 288, 288)), 32),
     "vit_b16": Model(lambda: networks.from_timm("vit_base_patch16_224"), _IMAGE, 32),
     "yolov5s": Model(lambda: networks.YoloV5(32, 1), _SCENE, 16),
     "yolov5m": Model(lambda: networks.YoloV5(48, 2), _SCENE, 16),
     "yolov5x": Model(lambda: networks.YoloV5(80, 4), _SCENE, 16),
-    "tsm": Model(networks.Tsm, _normal(x=(8, 3, 224, 224)), 16),
-    "swin3d_t": Model(lambda: networks.from_torchvision("swin3d_t"), _normal(x=(3, 16, 224, 224)), 4),
+    "tsm": Model(networks.Tsm, normal_inputs(x=(8, 3, 224, 224)), 16),
+    "swin3d_t": Model(lambda: networks.from_torchvision("swin3d_t"), normal_inputs(x=(3, 16, 224, 224)), 4),
     "bert_base": Model(networks.Bert, _tokens(128, 1000, 30000), 32),
-    "transformer": Model(networks.Transformer, _normal(source=(128, 512), target=(128, 512)), 32),
+    "transformer": Model(networks.Transformer, normal_inputs(source=(128, 512), target=(128, 512)), 32),
     # For quick tests; not a benchmark.
     "bert_small": Model(_small_bert, _tokens(48, 1, 1000), 32),
 }
@@ -72,12 +72,16 @@ def inputs(name: str, batch: int = 1) -> Inputs:
 
 
 def module(name: str) -> nn.Module:
+    return with_seeded_weights(MODELS[name])
+
+
+def with_seeded_weights(model: Model) -> nn.Module:
     """The float32 module, in evaluation mode."""
-    network = MODELS[name].network().eval().requires_grad_(False)
+    network = model.network().eval().requires_grad_(False)
     for prefix, layer in network.named_modules():
         for role, parameter in layer.named_parameters(recurse=False):
             parameter.copy_(torch.from_numpy(_weights(f"{prefix}.{role}", layer, tuple(parameter.shape))))
-    _fit_batch_norms(network, MODELS[name].inputs("statistics", 2))
+    _fit_batch_norms(network, model.inputs("statistics", 2))
     return network
 
 
