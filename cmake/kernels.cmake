@@ -9,7 +9,7 @@ endfunction()
 
 isobit_add_isa(kPortable portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  isobit_add_isa(kAvx2 avx2 -mavx2 -mfma)
+  isobit_add_isa(kAvx2 avx2 -mavx2 -mfma -mf16c)
   isobit_add_isa(kAvx512 avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512)
 endif()
 

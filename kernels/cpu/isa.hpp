@@ -77,7 +77,8 @@ struct Finish {
 };
 
 /// What a float32 product needs besides its block. The block's `result` only carries totals from one chain to the
-/// next, and `b` and `result` have room for whole vectors. After the table `a` come kMostTileRows more entries.
+/// next, and has room for whole vectors. So has `b`, unless it is float32 and narrower than one. After the table `a`
+/// come kMostTileRows more entries.
 struct ProductWork {
   /// As in ir::SumOrder.
   std::int64_t chain_length;
@@ -94,6 +95,9 @@ struct ProductWork {
   /// Memory that is fetched into the cache meanwhile.
   const void* upcoming;
   std::int64_t upcoming_bytes;
+  /// With 16 bits, `widened` has room for one chain of `b` in float32.
+  DType b_type = DType::f32;
+  float* widened = nullptr;
 };
 
 /// The next terms of a block of a float64 product, whose sums are balanced trees. A leaf is a subtree of kLeaf terms.

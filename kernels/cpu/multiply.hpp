@@ -1,6 +1,7 @@
 // The float32 product: a tile of accumulators in registers, with vectors along the columns.
 #pragma once
 
+#include "cpu/halves.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
 
@@ -10,6 +11,9 @@ namespace {  // NOLINT(google-build-namespaces): each instruction set needs a co
 constexpr int kFloatsPerLine = 16;
 constexpr std::int64_t kLine = kFloatsPerLine * sizeof(float);
 
+/// Up to this many rows read 16-bit weights as they are. More share a widened copy.
+constexpr int kMostWideningRows = 4;
+
 /// Each row also takes a general register, for its pointer.
 constexpr int most_rows(int vectors) {
   return kAccumulators / vectors < kMostTileRows ? kAccumulators / vectors : kMostTileRows;
@@ -18,7 +22,7 @@ constexpr int most_rows(int vectors) {
 /// One chain of one tile.
 struct Chain {
   std::int64_t row, tap, channel, length;
-  const float* b;
+  const void* b;
   bool first, last;
   /// Memory that is needed later, and the bytes of it to fetch with each term.
   const char* upcoming;
@@ -31,8 +35,10 @@ class RegisterTile {
   [[gnu::always_inline]] RegisterTile(const ProductBlock& block, std::int64_t row)
       : block_(block), row_(row), last_(block.columns - (kVectors - 1) * kLanes) {}
 
+  template <class Weight>
   [[gnu::always_inline]] void add_products(Chain& chain) {
-    const float* b = chain.b;
+    constexpr bool kMayBeThin = kVectors == 1 && std::is_same_v<Weight, math::F32>;
+    const auto* b = static_cast<const typename Weight::Stored*>(chain.b);
     const char* upcoming = chain.upcoming;
     const std::int64_t stride = block_.b_stride;
     const std::int64_t pace = chain.pace;
@@ -47,19 +53,24 @@ class RegisterTile {
       }
       const float* a[kRows];
       ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(table[r]);
-      const auto add_term = [&](const float* row, std::int64_t at) __attribute__((always_inline)) {
+      const auto add_term = [&](const auto* row, std::int64_t at) __attribute__((always_inline)) {
         Vector weights[kVectors];
-        ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(row + v * kLanes);
+        if constexpr (kMayBeThin) {
+          weights[0] = last_.load(row);
+        } else {
+          ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load_as<Weight>(row + v * kLanes);
+        }
         for_each([&](Vector& sum, int r, int v) { accumulate(sum, splat(a[r][at]), weights[v]); });
       };
       // Anything but loads and FMAs takes issue slots, which are scarce when another thread shares the core.
-      while (stride == kWidth && channel + kFloatsPerLine <= end) {
+      const std::int64_t width = kMayBeThin ? stride : kWidth;
+      while (stride == width && channel + kFloatsPerLine <= end) {
         // The next tile's rows are too short for the processor to find them by itself.
         ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch(table[kRows + r], channel);
         const std::int64_t stop = channel + kFloatsPerLine;
-        ISOBIT_ROLLED for (; channel != stop; channel += kTermsPerFetch, b += kTermsPerFetch * kWidth) {
+        ISOBIT_ROLLED for (; channel != stop; channel += kTermsPerFetch, b += kTermsPerFetch * width) {
           fetch_upcoming(upcoming, kTermsPerFetch * pace);
-          ISOBIT_UNROLL for (int i = 0; i < kTermsPerFetch; ++i) add_term(b + i * kWidth, channel + i);
+          ISOBIT_UNROLL for (int i = 0; i < kTermsPerFetch; ++i) add_term(b + i * width, channel + i);
         }
       }
       ISOBIT_ROLLED for (; channel < end; ++channel, b += stride, upcoming += pace) {
@@ -73,14 +84,14 @@ class RegisterTile {
   /// Each column has an input channel of its own.
   [[gnu::always_inline]] void add_depthwise_products(const Chain& chain, std::int64_t column,
                                                      std::uint64_t leading_taps) {
-    const float* b = chain.b;
+    const auto* b = static_cast<const float*>(chain.b);
     const void* const* table = block_.a + chain.tap * block_.rows + row_;
     for (std::int64_t left = chain.length; left > 0; --left, table += block_.rows, b += block_.b_stride) {
       if ((leading_taps >> ((chain.length - left) % 64) & 1U) != 0) {
         ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch_panel(table[kRows + r], column);
       }
       Vector weights[kVectors];
-      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = read(b, v);
       for_each([&](Vector& sum, int r, int v) {
         accumulate(sum, read(static_cast<const float*>(table[r]) + column, v), weights[v]);
       });
@@ -189,44 +200,65 @@ class RegisterTile {
   Vector sums_[kRows][kVectors] = {};
 };
 
-template <int kRows, int kVectors, bool kDepthwise>
+template <int kRows, int kVectors, bool kDepthwise, class Weight = math::F32>
 [[gnu::noinline, gnu::flatten]] void multiply_tile(const ProductBlock& block, const ProductWork& work, Chain& chain) {
   RegisterTile<kRows, kVectors> tile(block, chain.row);
   for (std::int64_t i = 0; chain.last && i < work.steps; ++i) tile.fetch_for(work.finish[i], work.column);
   if constexpr (kDepthwise) {
     tile.add_depthwise_products(chain, work.column, work.leading_taps);
   } else {
-    tile.add_products(chain);
+    tile.template add_products<Weight>(chain);
   }
   tile.carry(chain);
   for (std::int64_t i = 0; chain.last && i < work.steps; ++i) tile.apply(work.finish[i], work.column);
   chain.row += kRows;
 }
 
-template <int kVectors, int kRows = most_rows(kVectors)>
+template <int kVectors, int kRows, class Weight>
 ISOBIT_FN void multiply_rows(const ProductBlock& block, const ProductWork& work, Chain& chain, std::int64_t rows) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_rows<kVectors, kRows - 1>(block, work, chain, rows);
+    if (rows < kRows) return multiply_rows<kVectors, kRows - 1, Weight>(block, work, chain, rows);
   }
-  multiply_tile<kRows, kVectors, false>(block, work, chain);
+  multiply_tile<kRows, kVectors, false, Weight>(block, work, chain);
 }
 
-template <int kVectors>
-ISOBIT_FN void multiply_chain(const ProductBlock& block, const ProductWork& work, Chain& chain) {
-  constexpr int kRows = most_rows(kVectors);
-  if (work.depthwise) {
-    while (chain.row + kRows <= block.rows) multiply_tile<kRows, kVectors, true>(block, work, chain);
-    while (chain.row < block.rows) multiply_tile<1, kVectors, true>(block, work, chain);
-    return;
-  }
+template <int kVectors, int kRows, class Weight>
+ISOBIT_FN void multiply_groups(const ProductBlock& block, const ProductWork& work, Chain& chain) {
   for (const std::int64_t* end = work.group_ends; chain.row < block.rows; ++end) {
     // Even tiles, since one with few rows is slow.
     const std::int64_t tiles = (*end - chain.row + kRows - 1) / kRows;
     const std::int64_t rows = (*end - chain.row) / tiles;
     const std::int64_t taller = (*end - chain.row) % tiles;
     for (std::int64_t tile = 0; tile < tiles; ++tile)
-      multiply_rows<kVectors>(block, work, chain, rows + (tile < taller ? 1 : 0));
+      multiply_rows<kVectors, kRows, Weight>(block, work, chain, rows + (tile < taller ? 1 : 0));
   }
+}
+
+template <class Weight>
+void widen(float* to, const void* from, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; i += kLanes)
+    store(to + i, load_as<Weight>(static_cast<const math::u16*>(from) + i));
+}
+
+template <int kVectors>
+ISOBIT_FN void multiply_chain(const ProductBlock& block, const ProductWork& work, Chain& chain) {
+  constexpr int kRows = most_rows(kVectors);
+  constexpr int kWideningRows = kRows < kMostWideningRows ? kRows : kMostWideningRows;
+  if (work.depthwise) {
+    while (chain.row + kRows <= block.rows) multiply_tile<kRows, kVectors, true>(block, work, chain);
+    while (chain.row < block.rows) multiply_tile<1, kVectors, true>(block, work, chain);
+    return;
+  }
+  if (work.b_type != DType::f32) {
+    const bool is_f16 = work.b_type == DType::f16;
+    if (block.rows <= kWideningRows) {
+      return is_f16 ? multiply_groups<kVectors, kWideningRows, math::F16>(block, work, chain)
+                    : multiply_groups<kVectors, kWideningRows, math::BF16>(block, work, chain);
+    }
+    (is_f16 ? widen<math::F16> : widen<math::BF16>)(work.widened, chain.b, chain.length * block.b_stride);
+    chain.b = work.widened;
+  }
+  multiply_groups<kVectors, kRows, math::F32>(block, work, chain);
 }
 
 template <int kVectors = kVectorsPerPanel>
@@ -239,6 +271,8 @@ void multiply(const ProductBlock& block, const ProductWork& work) {
   // Tiles that skip taps fetch nothing meanwhile, so the others make up for them.
   const std::int64_t fetching_rows = *work.group_ends < block.rows ? block.rows * 2 / 3 : block.rows;
   const std::int64_t tiles = fetching_rows / most_rows(kVectors) + (fetching_rows < most_rows(kVectors) ? 1 : 0);
+  const std::int64_t pitch = block.b_stride * (work.b_type == DType::f32 ? 4 : 2);
+  const auto* b = static_cast<const char*>(block.b);
   const auto length_at = [&](std::int64_t k) { return depth - k < length ? depth - k : length; };
   // Chains outermost: the weights of one stay in cache for all the rows, while those of the next arrive.
   for (std::int64_t k = 0; k == 0 || k < depth; k += length) {
@@ -246,13 +280,13 @@ void multiply(const ProductBlock& block, const ProductWork& work) {
                 .tap = k == 0 ? 0 : k / block.channels,
                 .channel = k == 0 ? 0 : k % block.channels,
                 .length = length_at(k),
-                .b = static_cast<const float*>(block.b) + k * block.b_stride,
+                .b = b + k * pitch,
                 .first = k == 0,
                 .last = k + length >= depth,
                 .upcoming = nullptr,
                 .pace = 0};
-    const std::int64_t bytes = chain.last ? work.upcoming_bytes : length_at(k + length) * block.b_stride * 4;
-    chain.upcoming = static_cast<const char*>(chain.last ? work.upcoming : chain.b + length * block.b_stride);
+    const std::int64_t bytes = chain.last ? work.upcoming_bytes : length_at(k + length) * pitch;
+    chain.upcoming = chain.last ? static_cast<const char*>(work.upcoming) : b + (k + length) * pitch;
     if (chain.length > 0) chain.pace = (bytes + tiles * chain.length - 1) / (tiles * chain.length);
     if (chain.pace > kLine) chain.pace = kLine;
     multiply_chain<kVectors>(block, work, chain);

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "cpu/activations.hpp"
+#include "cpu/halves.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
 
@@ -58,6 +59,17 @@ void map_loop(void* result, const Rows* operands, std::int64_t rows, std::int64_
 #define ISOBIT_PREDICATE_CASE(name) \
   case Fn::name: ISOBIT_LOOP(ir::arity(Fn::name), i64{math::name(x...)})
 
+inline void round_to_f16_loop(void* result, const Rows* operands, std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto* in = row_of<float>(operands[0], row);
+    float* out = static_cast<float*>(result) + row * columns;
+    i64 i = 0;
+    for (; i + kLanes <= columns; i += kLanes) store(out + i, from_f16(nearest_f16(load(in + i))));
+    const Part last(columns - i);
+    if (i < columns) last.store(out + i, from_f16(nearest_f16(last.load(in + i))));
+  }
+}
+
 /// Calls `select` with a value of the element type that `dtype` names.
 template <class Select>
 auto with_element(DType dtype, Select select) {
@@ -71,6 +83,7 @@ auto with_element(DType dtype, Select select) {
 
 template <class T>
 MapLoop select_map(Fn fn, DType result) {
+  if (fn == Fn::cast && result == DType::f16 && std::is_same_v<T, float>) return round_to_f16_loop;
   if (fn == Fn::cast) return with_element(result, []<class To>(To)->MapLoop ISOBIT_LOOP(1, To::from(x...)));
   if (fn == Fn::select) {
     // By bits: g++ would otherwise load only the chosen operand, one element at a time.
@@ -134,7 +147,11 @@ void load_loop(void* values, const void* memory, std::int64_t stride, std::int64
   auto* __restrict out = static_cast<typename Element::Value*>(values);
   const auto* in = static_cast<const typename Element::Stored*>(memory);
   if (stride == 1) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = Element::decode(in[i]);
+    std::int64_t i = 0;
+    if constexpr (std::is_same_v<Element, math::F16>) {
+      for (; i + kLanes <= count; i += kLanes) store(out + i, load_as<Element>(in + i));
+    }
+    for (; i < count; ++i) out[i] = Element::decode(in[i]);
   } else {
     for (std::int64_t i = 0; i < count; ++i) out[i] = Element::decode(in[i * stride]);
   }
@@ -145,7 +162,14 @@ void store_loop(void* memory, std::int64_t stride, const void* values, std::int6
   auto* __restrict out = static_cast<typename Element::Stored*>(memory);
   const auto* in = static_cast<const typename Element::Value*>(values);
   if (stride == 1) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = Element::encode(in[i]);
+    std::int64_t i = 0;
+    if constexpr (std::is_same_v<Element, math::F16>) {
+      for (; i + kLanes <= count; i += kLanes) {
+        const Halves x = to_f16(load(in + i));
+        __builtin_memcpy(out + i, &x, sizeof x);
+      }
+    }
+    for (; i < count; ++i) out[i] = Element::encode(in[i]);
   } else {
     for (std::int64_t i = 0; i < count; ++i) out[i * stride] = Element::encode(in[i]);
   }

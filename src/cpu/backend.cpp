@@ -35,8 +35,7 @@ std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kern
     case Kind::pointwise: return prepare_pointwise(kernel, options);
     case Kind::reduction: return prepare_reduction(kernel, options);
     case Kind::contraction:
-      return prepare_contraction(kernel, options,
-                                 plan.buffers[kernel.buffers[kernel.as<schedule::Contraction>().b]].data);
+      return prepare_contraction(kernel, options, plan.buffers[kernel.buffers[kernel.as<schedule::Contraction>().b]]);
     case Kind::attention:
       return kernel.as<schedule::Attention>().order.summation == ir::Summation::fma
                  ? prepare_float32_attention(kernel, options)
@@ -168,6 +167,7 @@ class Backend : public schedule::Backend {
 std::vector<const Isa*> supported_isas() {
   std::vector<const Isa*> isas{&kPortable};
 #ifdef __x86_64__
+  // Every processor with both also has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
   isas.push_back(&kAvx2);
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
@@ -194,7 +194,8 @@ schedule::Traits traits_of(const Isa& isa) {
           .panel_lanes = isa.lanes,
           .depthwise_products = true,
           .pads_reductions = false,
-          .float32_attention = true};
+          .float32_attention = true,
+          .half_weights = true};
 }
 
 std::unique_ptr<schedule::Backend> create_backend(const Isa& isa, std::shared_ptr<ThreadPool> pool,

@@ -13,12 +13,19 @@ using schedule::kBatchIndex;
 using schedule::kColumnIndex;
 using schedule::kRowIndex;
 
+bool is_finite(const Tensor& weights) {
+  if (weights.dtype == DType::f32)
+    return std::all_of(weights.as<float>(), weights.as<float>() + weights.elements(),
+                       [](float x) { return std::isfinite(x); });
+  const unsigned exponent = weights.dtype == DType::f16 ? 0x7c00 : 0x7f80;
+  return std::none_of(weights.as<std::uint16_t>(), weights.as<std::uint16_t>() + weights.elements(),
+                      [=](unsigned bits) { return (bits & exponent) == exponent; });
+}
+
 /// Zero times a finite weight changes no sum but for the sign of a zero, which the sum's last step drops.
 bool may_skip_padding(const schedule::Contraction& product, const Tensor& weights) {
   return product.order.summation == ir::Summation::fma && !product.depthwise && product.tap_count() > 1 &&
-         weights.data != nullptr &&
-         std::all_of(weights.as<float>(), weights.as<float>() + weights.elements(),
-                     [](float weight) { return std::isfinite(weight); });
+         weights.data != nullptr && is_finite(weights);
 }
 
 /// Those that lie within one stride of the filter's end along every axis.
@@ -36,17 +43,18 @@ std::uint64_t leading_taps_of(const schedule::Contraction& product) {
 
 class Contraction : public Kernel {
  public:
-  Contraction(const schedule::Kernel& kernel, const KernelOptions& options, const Tensor& weights)
+  Contraction(const schedule::Kernel& kernel, const KernelOptions& options, const schedule::Buffer& weights)
       : kernel_(kernel),
         product_(kernel.as<schedule::Contraction>()),
         isa_(options.isa),
         block_rows_(options.block_rows),
         width_(traits_of(isa_).panel_width_for(kernel.extents[kColumnIndex])),
         taps_(product_.tap_count()),
-        size_(static_cast<std::int64_t>(size_of(product_.dtype))),
-        leading_taps_(leading_taps_of(product_)) {
+        size_(static_cast<std::int64_t>(size_of(weights.dtype))),
+        leading_taps_(leading_taps_of(product_)),
+        weight_type_(weights.dtype) {
     // Fewer rows than these would not keep the FMA units busy.
-    if (may_skip_padding(product_, weights)) least_group_ = width_ >= 3 * isa_.lanes ? 4 : 6;
+    if (may_skip_padding(product_, weights.data)) least_group_ = width_ >= 3 * isa_.lanes ? 4 : 6;
     if (product_.order.summation == ir::Summation::fma) {
       epilogue_.emplace(kernel, options);
     } else {
@@ -98,7 +106,7 @@ class Contraction : public Kernel {
     const std::int64_t depth = std::max<std::int64_t>(taps_ * work.channels, 1);
     const std::int64_t band = std::clamp<std::int64_t>(kBandBytes / (depth * width_ * size_), 1, work.panels);
     // Neither a block's results nor its table of pixels should push the band out.
-    const std::int64_t row_bytes = std::max<std::int64_t>(band * width_ * size_, taps_ * sizeof(void*));
+    const std::int64_t row_bytes = std::max<std::int64_t>(band * width_ * sizeof(float), taps_ * sizeof(void*));
     const std::int64_t most_rows = std::min(block_rows_, std::max(kLeastRows, kBlockBytes / row_bytes));
     Division division{ceil_div(rows, most_rows), ceil_div(work.panels, band)};
 
@@ -131,15 +139,18 @@ class Contraction : public Kernel {
     const char* b = static_cast<const char*>(work.invocation.slots[product_.b]) +
                     tile.index[kBatchIndex] * work.panels * panel_bytes;
     const PixelTable table = work.pixels.locate(tile, worker);
+    const std::int64_t pitch = round_up(width_, isa_.lanes);
+    const std::int64_t chain = std::min(depth, product_.order.chain_length);
+    float* widened = weight_type_ == DType::f32 ? nullptr : worker.widened.get<float>(chain * width_);
     ProductBlock block{.a = table.pixels,
                        .b = nullptr,
-                       .result = worker.results.get<float>(tile.rows * width_),
+                       .result = worker.results.get<float>(tile.rows * pitch),
                        .rows = tile.rows,
                        .columns = 0,
                        .taps = taps_,
                        .channels = work.channels,
                        .b_stride = width_,
-                       .result_stride = width_};
+                       .result_stride = pitch};
     std::span<const Finish> steps;
     if (epilogue_) steps = epilogue_->steps_for(tile, table.order, work.invocation, worker);
     for (std::int64_t panel = band.first; panel < band.end; ++panel) {
@@ -147,16 +158,16 @@ class Contraction : public Kernel {
       block.columns = tile.columns = std::min(width_, work.columns - panel * width_);
       block.b = b + panel * panel_bytes;
       if (!epilogue_) {
-        std::fill_n(block.result, tile.rows * width_, 0.0F);
+        std::fill_n(block.result, tile.rows * pitch, 0.0F);
         isa_.accumulate_like_hopper(block, product_.dtype);
-        hopper_epilogue_->run_epilogue(tile, {block.result, width_}, work.invocation, worker);
+        hopper_epilogue_->run_epilogue(tile, {block.result, pitch}, work.invocation, worker);
         continue;
       }
       const std::int64_t next = panel + 1 < band.end || band.is_last_use ? panel + 1 : band.first;
-      const std::int64_t next_bytes =
-          next < work.panels ? std::min(depth, product_.order.chain_length) * width_ * size_ : 0;
-      isa_.multiply(block, {product_.order.chain_length, table.group_ends, product_.depthwise, leading_taps_,
-                            panel * width_, steps.data(), std::ssize(steps), b + next * panel_bytes, next_bytes});
+      const std::int64_t next_bytes = next < work.panels ? chain * width_ * size_ : 0;
+      isa_.multiply(block,
+                    {product_.order.chain_length, table.group_ends, product_.depthwise, leading_taps_, panel * width_,
+                     steps.data(), std::ssize(steps), b + next * panel_bytes, next_bytes, weight_type_, widened});
       epilogue_->complete(tile, work.invocation, worker);
     }
   }
@@ -166,6 +177,7 @@ class Contraction : public Kernel {
   const Isa& isa_;
   std::int64_t block_rows_, width_, taps_, size_, least_group_ = 0;
   std::uint64_t leading_taps_;
+  DType weight_type_;
   std::optional<Epilogue> epilogue_;
   std::optional<TileProgram> hopper_epilogue_;
 };
@@ -173,7 +185,7 @@ class Contraction : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
-                                            const Tensor& weights) {
+                                            const schedule::Buffer& weights) {
   return std::make_unique<Contraction>(kernel, options, weights);
 }
 

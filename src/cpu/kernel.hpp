@@ -38,6 +38,7 @@ struct alignas(64) Worker {
   Scratch registers, values, offsets;   // of a tile program
   Scratch results, operands, pointers;  // of the kernel around it
   Scratch pieces, epilogue, sums;       // of a product's rows and its epilogue
+  Scratch widened;                      // of its weights
 };
 
 struct Invocation {
@@ -67,9 +68,9 @@ std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const 
 std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options);
 /// Null unless the reduction multiplies float64 matrices.
 std::unique_ptr<Kernel> prepare_float64_product(const schedule::Kernel& kernel, const KernelOptions& options);
-/// `weights` is the packed operand if that is a constant, and otherwise empty.
+/// `weights` holds the packed operand.
 std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
-                                            const Tensor& weights);
+                                            const schedule::Buffer& weights);
 std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_float32_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel);

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
+#include "schedule/narrow_weights.hpp"
 
 namespace isobit::engine {
 namespace {
@@ -16,12 +17,23 @@ using ir::Op;
 /// Smaller constants are not worth the graph that would bring them back.
 constexpr std::size_t kLeastUnpackedBytes = 16 << 10;
 
+bool has_half_nan(const Tensor& tensor) {
+  const unsigned infinity = tensor.dtype == DType::f16 ? 0x7c00 : 0x7f80;
+  return is_half(tensor.dtype) &&
+         std::any_of(tensor.as<std::uint16_t>(), tensor.as<std::uint16_t>() + tensor.elements(),
+                     [=](unsigned bits) { return (bits & 0x7fffU) > infinity; });
+}
+
 /// Input `position` of `node`, as a view of `result`, which holds the node's value. Nothing if elements were lost.
 std::optional<Id> undo(Builder& b, const ir::Graph& graph, const Node& node, std::size_t position, Id result) {
   const Shape& shape = graph[node.inputs[position]].shape;
   const Ints steps(shape.size(), 1);
   switch (node.op) {
     case Op::copy: return result;
+    case Op::map:
+      if (!node.is(ir::Fn::cast) || !is_half(node.dtype) || !schedule::fits_exactly(graph, node.inputs[0], node.dtype))
+        return std::nullopt;
+      return b.cast(result, DType::f32);
     case Op::reshape: return b.reshape(result, shape);
     case Op::permute: return b.permute(result, ir::inverse_order(node.as<ir::attr::Permute>().order));
     case Op::pad:
@@ -58,7 +70,7 @@ void Weights::learn(const ir::Graph& packing, std::span<const Tensor> values) {
   std::vector<std::optional<Id>> views(packing.nodes.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     // Moving a 16-bit NaN may change its bits.
-    if (is_half(values[i].dtype)) continue;
+    if (has_half_nan(values[i])) continue;
     // The position stands in for the hash, by which the builder tells constants apart.
     views[packing.outputs[i].id] = b.add({.op = Op::constant,
                                           .dtype = values[i].dtype,

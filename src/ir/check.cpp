@@ -308,7 +308,8 @@ class Checker {
   }
 
   void contraction_types() const {
-    expect(in().dtype == in(1).dtype, "types differ");
+    // An FMA sum widens its operands anyway, so a schedule may widen one ahead of it.
+    expect(in().dtype == in(1).dtype || (in().dtype == DType::f32 && is_half(in(1).dtype)), "types differ");
     expect(compute_type(in().dtype) == DType::f32 && compute_type(node_.dtype) == DType::f32,
            "the type is not supported");
     const SumOrder& order = sum_order_of(node_);

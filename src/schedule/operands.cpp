@@ -6,6 +6,7 @@
 #include "ir/attention.hpp"
 #include "math/ranking.hpp"
 #include "schedule/attention_mask.hpp"
+#include "schedule/narrow_weights.hpp"
 #include "schedule/reductions.hpp"
 
 namespace isobit::schedule {
@@ -80,10 +81,11 @@ class Preparer {
     return ir::sum_order_of(node).summation == ir::Summation::tensor_core;
   }
 
-  Id widened(Id x) {
+  Id converted(Id x, DType dtype) {
     const Id base = ir::base_of(b_, x);
-    return ir::replay_views(b_, x, base, b_.cast(base, DType::f32));
+    return ir::replay_views(b_, x, base, b_.cast(base, dtype));
   }
+  Id widened(Id x) { return converted(x, DType::f32); }
 
   /// `x` with adjacent channels, in the type and the alignment that `user` needs.
   Id streamed(Id x, const Node& user, std::int64_t groups = 0) {
@@ -109,10 +111,23 @@ class Preparer {
     return b_.reshape(b_.copy(b_.reshape(x, split), alignment), shape);
   }
 
+  /// The type in which an FMA sum's weights[batch, column, tap, channel] are packed.
+  [[nodiscard]] DType packed_type(Id weights, const Node& user) const {
+    // Smaller weights stay in the caches anyway.
+    constexpr std::int64_t kLeastNarrowed = 1 << 16;
+    const Shape& shape = b_.shape(weights);
+    const bool depthwise = user.op == Op::conv && is_depthwise_product(user, b_.shape(user.inputs[1]), traits_);
+    if (!traits_.half_weights || depthwise || traits_.is_thin(shape[1])) return DType::f32;
+    for (const DType half : {DType::bf16, DType::f16}) {
+      if (product(shape).bounds().low >= kLeastNarrowed && fits_exactly(b_, weights, half)) return half;
+    }
+    return b_.dtype(weights);
+  }
+
   /// Stores weights[batch, column, tap, channel] as Traits describes, and returns a view of that with their shape.
   Id packed(Id weights, const Node& user) {
     const bool rows = traits_.tensor_cores && is_tensor_core_sum(user);
-    if (!is_tensor_core_sum(user)) weights = widened(weights);
+    if (!is_tensor_core_sum(user)) weights = converted(weights, packed_type(weights, user));
     const Shape shape = b_.shape(weights);
     const std::int64_t width = rows ? kRowGroup : traits_.panel_width_for(shape[1]);
     const Expr blocks = ceildiv(shape[1], width);

@@ -34,10 +34,20 @@ struct Traits {
   /// Whether threads cannot all wait for each other within a kernel. Long scans, sorts and transforms then take several
   /// kernels, and a scatter gets its updates sorted by one index that is not negative.
   bool works_in_stages = false;
+  /// Whether the packed operand of an FMA sum has 16 bits where those hold it exactly. Not if it is depthwise or thin.
+  bool half_weights = false;
+  /// Whether a scan takes its rows interleaved, as they lie when it runs along an outer axis.
+  bool interleaved_scans = false;
+
+  /// Such a panel is not filled up to a vector.
+  [[nodiscard]] bool is_thin(const Expr& columns) const {
+    return columns.constant().value_or(0) > 0 && columns.bounds().high <= panel_lanes / 4;
+  }
 
   [[nodiscard]] std::int64_t panel_width_for(const Expr& columns) const {
     const std::int64_t count = columns.constant().value_or(0);
     if (panel_lanes == 0 || count == 0) return panel_width;
+    if (is_thin(columns)) return count;
     return round_up(ceil_div(count, ceil_div(count, panel_width)), panel_lanes);
   }
 };

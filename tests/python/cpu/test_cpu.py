@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -66,6 +67,50 @@ def test_a_depthwise_convolution_is_a_chain_over_its_taps(build, seed):
 
     # With two filters for each channel it is an unrolled program.
     assert_same_bits(run(weights), run(np.repeat(weights, 2, 0))[:, ::2])
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("stored_in_float32", [False, True])
+def test_16_bit_weights_stay_16_bit(build, half, stored_in_float32, tmp_path):
+    weights = seeded.normal("w", (600, 200)).astype(half)
+    weights[:2, 0] = ml_dtypes.finfo(half).smallest_subnormal, -0.0
+    dtype = np.float32 if stored_in_float32 else half
+    g, given = Graph(dtype=dtype), Graph()
+    engine = build(g.model(y=g.MatMul(g.input("x", ["rows", 600]), weights.astype(dtype))))
+    wide = build(given.model(y=given.MatMul(given.input("x", ["rows", 600]), given.input("w", weights.shape))))
+    assert engine.describe()["memory"]["weights"] < 1.5 * weights.nbytes
+    engine.save(tmp_path / "saved.isobit")
+    loaded = isobit.load(tmp_path / "saved.isobit", target="cpu")
+    for rows in (1, 3, 4, 5, 50):
+        x = seeded.normal("x", (rows, 600)).astype(dtype)
+        expected = wide.run({"x": x.astype(np.float32), "w": weights.astype(np.float32)})["y"].astype(dtype)
+        assert_same_bits(engine.run({"x": x})["y"], expected)
+        assert_same_bits(loaded.run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 4])
+def test_a_thin_product_has_the_bits_of_a_wide_one(build, columns):
+    def run(b):
+        g = Graph()
+        return build(g.model(y=g.MatMul(g.input("a", (3, 9, 300)), g.input("b", b.shape)))).run({"a": a, "b": b})["y"]
+
+    a, b = seeded.normal("a", (3, 9, 300)), seeded.normal("b", (3, 300, 40))
+    assert_same_bits(run(b[..., :columns].copy()), run(b)[..., :columns])
+
+
+def test_float16_conversions_keep_every_value(build):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    exact = halves.astype(np.float32)
+    # Each number, the ties between them, and the neighbours of both.
+    x = (exact.view(np.uint32) + np.uint32([[0], [1], [0xFFF], [0x1000], [0x1001]])).view(np.float32)
+    g = Graph()
+    narrow = g.Cast(g.input("x", x.shape), to=10)
+    wide = g.Cast(g.input("h", halves.shape, np.float16), to=1)
+    found = build(g.model(narrow=narrow, rounded=g.Cast(narrow, to=1), wide=wide)).run({"x": x, "h": halves})
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected = x.astype(np.float16)
+    assert_same_bits(found, {"narrow": expected, "rounded": expected.astype(np.float32), "wide": exact})
+    assert np.all(found["narrow"].view(np.uint16)[np.isnan(x)] == 0x7FFF)
 
 
 EPILOGUES = {

@@ -1,0 +1,55 @@
+// Vectors of 16-bit floats, with the maths library's values. g++ does not find the processor's conversions by itself.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/vector.hpp"
+
+namespace isobit::cpu {
+namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
+
+#ifdef __AVX512F__
+
+// The masked forms, because g++ 12 warns of the undefined operand in the plain ones.
+using Halves = __m256i;
+ISOBIT_FN Vector from_f16(Halves x) { return _mm512_maskz_cvtph_ps(0xffff, x); }
+ISOBIT_FN Vector from_bf16(Halves x) { return Vector(IntVector(_mm512_maskz_cvtepu16_epi32(0xffff, x)) << 16); }
+ISOBIT_FN Halves nearest_f16(Vector x) { return _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT); }
+
+#elif defined(__AVX2__)
+
+using Halves = __m128i;
+ISOBIT_FN Vector from_f16(Halves x) { return _mm256_cvtph_ps(x); }
+ISOBIT_FN Vector from_bf16(Halves x) { return Vector(IntVector(_mm256_cvtepu16_epi32(x)) << 16); }
+ISOBIT_FN Halves nearest_f16(Vector x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+
+#else
+
+using Halves __attribute__((vector_size(2 * kLanes))) = math::u16;
+ISOBIT_FN Vector from_f16(Halves x) {
+  return Vector{math::f16_to_float(x[0]), math::f16_to_float(x[1]), math::f16_to_float(x[2]), math::f16_to_float(x[3])};
+}
+ISOBIT_FN Vector from_bf16(Halves x) { return Vector(__builtin_convertvector(x, IntVector) << 16); }
+ISOBIT_FN Halves nearest_f16(Vector x) {
+  return Halves{math::float_to_f16(x[0]), math::float_to_f16(x[1]), math::float_to_f16(x[2]), math::float_to_f16(x[3])};
+}
+
+#endif
+
+/// As math::float_to_f16, which has one NaN.
+ISOBIT_FN Halves to_f16(Vector x) { return nearest_f16(x == x ? x : Vector(IntVector{} + 0x7fffffff)); }
+
+/// A vector of float32, float16 or bfloat16.
+template <class Element>
+ISOBIT_FN Vector load_as(const typename Element::Stored* memory) {
+  if constexpr (std::is_same_v<Element, math::F32>) {
+    return load(memory);
+  } else {
+    Halves x;
+    __builtin_memcpy(&x, memory, sizeof x);
+    return std::is_same_v<Element, math::F16> ? from_f16(x) : from_bf16(x);
+  }
+}
+
+}  // namespace
+}  // namespace isobit::cpu
