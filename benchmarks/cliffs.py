@@ -118,6 +118,20 @@ def _lstm(size: int) -> Job:
     return _job("y = LSTM<hidden_size=64>(x, w, r)", {"x": _normal(400 * size, 4, 16)}, open_axis=0, **weights)
 
 
+def _recurrent(operator: str, gates: int, hidden: int, size: int) -> Job:
+    """One sample, so that a turn has little work."""
+    weights = {"w": _normal(1, gates * hidden, 16) / 10, "r": _normal(1, gates * hidden, hidden) / 10}
+    nodes = f"y = {operator}<hidden_size={hidden}>(x, w, r)"
+    return _job(nodes, {"x": _normal(100 * size, 1, 16)}, open_axis=0, **weights)
+
+
+ROWS |= {
+    "lstm_tiny": functools.partial(_recurrent, "LSTM", 4, 16),
+    "gru": functools.partial(_recurrent, "GRU", 3, 128),
+    "rnn": functools.partial(_recurrent, "RNN", 1, 64),
+}
+
+
 @_row
 def _group_norm(size: int) -> Job:
     """As exporters spell it, between two convolutions."""
@@ -186,8 +200,40 @@ _IMAGE_ROWS = {
     "pad_reflect": 'y = Pad<mode="reflect">(x, pads)',
     "lrn": "y = LRN<size=5>(x)",
     "conv_transpose": "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)",
+    "pad_zeros": "y = Pad(x, pads)",
+    "pad_edge": 'y = Pad<mode="edge">(x, pads)',
+    "concat": "a = Neg(x) y = Concat<axis=3>(x, a)",
+    "slice_steps": "y = Slice(x, starts, ends, space, twos)",
+    "tile": "y = Tile(x, repeats)",
+    "batch_norm": "y = BatchNormalization(x, gain, gain, gain, variance)",
+    "instance_norm": "y = InstanceNormalization(x, gain, gain)",
+    "channel_softmax": "y = Softmax<axis=1>(x)",
+    "channel_arg_max": "y = ArgMax<axis=1>(x)",
+    "channel_norm": "y = LpNormalization<axis=1>(x)",
+    "prelu": "y = PRelu(x, slopes)",
+    "conv_depthwise": "y = Conv<group=64, pads=[1,1,1,1]>(x, taps)",
+    "conv_grouped": "y = Conv<group=16, pads=[1,1,1,1]>(x, thin)",
+    "conv_dilated": "y = Conv<dilations=[4,4], pads=[4,4,4,4]>(x, filter)",
+    "conv_to_one": "y = Conv<pads=[1,1,1,1]>(x, single)",
 }
-_add("", _on_image, _IMAGE_ROWS, 64, 80, split=[1, 2, 32, -1], pads=[0, 0, 3, 3] * 2, w=_normal(64, 16, 4, 4))
+_IMAGE_CONSTANTS = {
+    "split": [1, 2, 32, -1],
+    "pads": [0, 0, 3, 3] * 2,
+    "starts": [1, 1],
+    "ends": [1000, 1000],
+    "space": [2, 3],
+    "twos": [2, 2],
+    "repeats": [1, 1, 2, 2],
+    "gain": _normal(64),
+    "variance": np.ones(64, "f"),
+    "slopes": _normal(64, 1, 1),
+    "w": _normal(64, 16, 4, 4),
+    "taps": _normal(64, 1, 3, 3),
+    "thin": _normal(64, 4, 3, 3),
+    "filter": _normal(16, 64, 3, 3),
+    "single": _normal(1, 64, 3, 3),
+}
+_add("", _on_image, _IMAGE_ROWS, 64, 80, **_IMAGE_CONSTANTS)
 
 _MATRIX_ROWS = {
     "arg_max": "y = ArgMax<axis=1>(x)",
@@ -200,12 +246,41 @@ _MATRIX_ROWS = {
     "unique": "y = Unique(x)",
     "sine": "y = Sin(x)",
     "power": "a = Abs(x) y = Pow(a, third)",
+    "softmax": "y = Softmax(x)",
+    "layer_norm": "y = LayerNormalization(x, gain, gain)",
+    "hardmax": "y = Hardmax(x)",
+    "row_max": "y = ReduceMax(x, last)",
+    "log_sum_exp": "y = ReduceLogSumExp(x, last)",
+    "triangle": "y = Trilu(x)",
+    "compress": "c = Less(two, x) flat = Reshape(c, last) y = Compress(x, flat)",
+    "logic": "a = Less(x, two) b = Greater(x, third) y = And(a, b)",
+    "cast_half": "y = Cast<to=10>(x)",
+    "quantize": "q = QuantizeLinear(x, third) y = DequantizeLinear(q, third)",
+    "exponential": "y = Exp(x)",
+    "logarithm": "a = Abs(x) y = Log(a)",
+    "erf": "y = Erf(x)",
+    "softplus": "y = Softplus(x)",
+    "tangent": "y = Tan(x)",
+    "arc_sine": "a = Tanh(x) y = Asin(a)",
+    "remainder": "y = Mod<fmod=1>(x, third)",
+    "integer_division": "a = Cast<to=6>(x) y = Div(a, three)",
+    "einsum": 'y = Einsum<equation="ij,ij->i">(x, x)',
+    "matrix_vector": "y = MatMul(x, gain)",
+    "uniform_noise": "n = RandomUniformLike(x) y = Add(x, n)",
+    "normal_noise": "n = RandomNormalLike(x) y = Add(x, n)",
+    "thin_noise": "t = Reshape(x, pairs) n = RandomNormalLike(t) y = Add(t, n)",
+    "column_noise": "t = Reshape(x, column) n = RandomUniformLike(t) y = Add(t, n)",
 }
 _add(
     "",
     _on_rows,
     _MATRIX_ROWS,
     first=[0],
+    last=[-1],
+    pairs=[-1, 2],
+    column=[-1, 1],
+    gain=_normal(1000),
+    three=np.int32(3),
     zero=0,
     columns=seeded.integers("columns", (700,), 0, 1000),
     two=np.float32(2),
@@ -217,6 +292,49 @@ _add(
 def _gather_elements(size: int) -> Job:
     inputs = {"x": _normal(50 * size, 1000), "at": seeded.integers("at", (50 * size, 1000), 0, 1000)}
     return _job("y = GatherElements<axis=1>(x, at)", inputs)
+
+
+@_row
+def _scatter_elements(size: int) -> Job:
+    inputs = {"x": _normal(50 * size, 1000), "at": seeded.integers("at", (50 * size, 100), 0, 1000)}
+    return _job("y = ScatterElements<axis=1>(x, at, new)", inputs | {"new": _normal(50 * size, 100)})
+
+
+@_row
+def _embedding(size: int) -> Job:
+    return _job(
+        "y = Gather(table, at)", {"at": seeded.integers("at", (100 * size,), 0, 5000)}, table=_normal(5000, 384)
+    )
+
+
+@_row
+def _gather_nd(size: int) -> Job:
+    return _job(
+        "y = GatherND(x, at)", {"x": _normal(200, 200, 4), "at": seeded.integers("at", (5000 * size, 2), 0, 200)}
+    )
+
+
+@_row
+def _one_hot(size: int) -> Job:
+    inputs = {"at": seeded.integers("at", (100 * size,), 0, 500)}
+    return _job("y = OneHot(at, depth, values)", inputs, depth=500, values=np.array([0, 1], "f"))
+
+
+@_row
+def _small_matmuls(size: int) -> Job:
+    return _job("y = MatMul(a, b)", {"a": _normal(1000 * size, 4, 4), "b": _normal(1000 * size, 4, 3)})
+
+
+@_row
+def _conv_1d(size: int) -> Job:
+    return _job("y = Conv<pads=[3,3]>(x, w)", {"x": _normal(1, 32, 1000 * size)}, w=_normal(32, 32, 7))
+
+
+@_row
+def _conv_3d(size: int) -> Job:
+    return _job(
+        "y = Conv<pads=[1,1,1,1,1,1]>(x, w)", {"x": _normal(1, 16, 2 * size, 24, 24)}, w=_normal(16, 16, 3, 3, 3)
+    )
 
 
 def _grid_sample(channels: int, side: int, size: int) -> Job:
