@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
+#include "ir/variants.hpp"
 #include "onnx/custom.hpp"
 #include "onnx/inputs.hpp"
 #include "onnx/operators.hpp"
@@ -215,10 +216,16 @@ class ModelReader {
 
 }  // namespace
 
-ir::Model read(std::string_view bytes, const ir::ReadOptions& options) {
+ir::Model read(std::string_view bytes, const ir::ReadOptions& options, const PortEdits& edits) {
   const IeeeMode ieee;
   try {
-    return ModelReader(proto::parse(bytes), options).run();
+    proto::Model parsed = proto::parse(bytes);
+    edits.declare(parsed.graph);
+    ir::ReadOptions own = options;
+    for (ir::InputRanges& profile : own.profiles) edits.restore_names(profile);
+    ir::Model model = ModelReader(parsed, own).run();
+    for (ir::Graph* graph : ir::graphs_of(model)) edits.finish(*graph);
+    return model;
   } catch (const ops::IndexOutOfRange& error) {
     fail("{}. Correct the index or the shapes, or build without check_indices.", valid_utf8(error.what()));
   } catch (const Rejection& error) {

@@ -5,82 +5,69 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "remarks.hpp"
 #include "syntax.hpp"
 
 namespace isobit::exec {
 namespace {
 
-struct Remark {
-  const char* flag;
-  const char* reason;
-};
-
-constexpr const char* kNoScratch =
-    "as in TensorRT it does not limit the inner tensors, and isobit's kernels need no other memory";
-constexpr auto kWithoutEffect = std::to_array<Remark>({
-    {"--memPoolSize", kNoScratch},
-    {"--workspace", kNoScratch},
-    {"--timingCacheFile", "isobit keeps timings and kernels in its cache folder, which $ISOBIT_CACHE names"},
-    {"--explicitBatch", "the batch is always an axis of the inputs"},
-    {"--useSpinWait", "the GPU's own clock takes the times"},
-    {"--avgRuns", "every run is timed by itself"},
-    {"--percentile", "the summary has 90, 95 and 99, and --exportTimes writes every time"},
-    {"--separateProfileRun", "the profile is always a run of its own"},
-    {"--profilingVerbosity", "an engine always keeps the names of its nodes"},
-    {"--tacticSources", "isobit has only kernels of its own"},
-    {"--versionCompatible", "every engine file loads in later releases"},
-    {"--hardwareCompatibilityLevel", "an engine is compiled again for the GPU that loads it"},
-});
-
-constexpr const char* kNotQuantised = "isobit does not quantise a model. Pass --fp16, or a model with Q/DQ nodes";
-constexpr const char* kOwnTypes = "inputs and outputs keep the model's types and are row-major. Change the model";
-constexpr const char* kOneStream = "runs are timed on one stream. Leave the flag out";
-constexpr auto kRefused = std::to_array<Remark>({
-    {"--int8", kNotQuantised},
-    {"--calib", kNotQuantised},
-    {"--best", kNotQuantised},
-    {"--fp8", "isobit has no float8. Pass --fp16"},
-    {"--int4", "isobit has no int4. Pass --fp16"},
-    {"--inputIOFormats", kOwnTypes},
-    {"--outputIOFormats", kOwnTypes},
-    {"--layerPrecisions", "use `isobit build --keep-fp32` to leave nodes in float32"},
-    {"--streams", kOneStream},
-    {"--infStreams", kOneStream},
-    {"--exportProfile", "pass --dumpProfile, or use `isobit bench --profile --json`"},
-    {"--useDLACore", "isobit has no back end for the DLA. Leave the flag out"},
-});
+constexpr const char* kBuilding = "Building";
 
 /// The flags whose values need more work.
 struct Texts {
-  std::string shapes, min_shapes, opt_shapes, max_shapes, inputs;
+  std::string shapes, inputs, input_formats, output_formats, layer_precisions, layer_output_types, sparsity;
   std::vector<std::string> plugins;
   int level = 3;
 };
+
+/// Calls `visit` with each flag and its reason.
+template <class Visit>
+void for_each_flag(std::span<const Remark> remarks, const Visit& visit) {
+  for (const Remark& remark : remarks) {
+    for (const std::string_view flag : split(remark.flags, ',')) visit(std::string(flag), remark.reason);
+  }
+}
 
 void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.option_defaults()->group("Model");
   auto* onnx = app.add_option("--onnx", flags.onnx, "The model to build an engine from");
   app.add_option("--loadEngine", flags.load_engine, "A saved engine to load instead")->excludes(onnx);
   app.add_option("--saveEngine", flags.save_engine, "Where to save the engine");
+  app.add_flag("--skipInference,--buildOnly", flags.skip_inference, "Do not run the engine");
   app.add_option("--staticPlugins,--plugins", texts.plugins, "A shared library of isobit plugins");
 
-  app.option_defaults()->group("Building");
+  app.option_defaults()->group(kBuilding);
   app.add_flag("--fp16")->description("Compute in float16; inputs and outputs keep their types");
   app.add_flag("--bf16")->description("Compute in bfloat16");
   app.add_flag("--stronglyTyped")
       ->description("Keep the model's own types (the default)")
       ->excludes("--fp16", "--bf16");
   app.add_flag("--noTF32")->description("Never use TF32 (always so)");
-  app.add_option("--minShapes", texts.min_shapes, "The least shapes, as x:1x3x224x224,y:1x8");
-  app.add_option("--optShapes", texts.opt_shapes, "The shapes to tune for");
-  app.add_option("--maxShapes", texts.max_shapes, "The largest shapes");
+  app.add_option("--layerPrecisions", texts.layer_precisions, "Layers to keep in float32, as /head/*:fp32");
+  app.add_option("--layerOutputTypes", texts.layer_output_types, "The same");
+  app.add_option("--precisionConstraints")
+      ->description("Layers are always kept as asked")
+      ->type_name("TEXT")
+      ->check(CLI::IsMember({"none", "obey", "prefer"}));
+  app.add_option("--inputIOFormats", texts.input_formats, "The inputs' types, as fp16:chw for all, or one for each");
+  app.add_option("--outputIOFormats", texts.output_formats, "The outputs' types");
+  const auto repeated = [&](const char* flag, const char* type, const char* description) {
+    return app.add_option(flag)->description(description)->type_name(type)->take_all();
+  };
+  repeated("--profile", "UINT", "The number of the profile that the next three flags describe (0)")
+      ->check(CLI::Range(0, 1000));
+  repeated("--minShapes", "TEXT", "The least shapes, as x:1x3x224x224,y:1x8");
+  repeated("--optShapes", "TEXT", "The shapes to tune for");
+  repeated("--maxShapes", "TEXT", "The largest shapes");
   app.add_option("--builderOptimizationLevel", texts.level, "0 times no kernel, 1 to 3 a few, 4 and 5 many")
       ->check(CLI::Range(0, 5));
-  app.add_flag("--skipInference,--buildOnly", flags.skip_inference, "Do not run the engine");
 
   app.option_defaults()->group("Running");
   Schedule& schedule = flags.schedule;
   app.add_option("--shapes", texts.shapes, "The shapes to run; also those to build for, if there are no others");
+  app.add_option("--useProfile", flags.profile, "The profile whose usual shapes are run (0)");
+  app.add_option("--infStreams,--streams", flags.streams, "Contexts that run side by side (1)")
+      ->check(CLI::Range(1, 256));
   app.add_option("--loadInputs", texts.inputs, "Files of raw elements, as x:x.bin,y:y.bin; random by default");
   app.add_option("--seed", flags.seed, "The seed of random operators (0)");
   app.add_option("--iterations", schedule.iterations, "The least number of timed runs (10)")
@@ -95,19 +82,27 @@ void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.option_defaults()->group("Reporting");
   app.add_flag("--dumpProfile", flags.dump_profile, "Print each kernel's time");
   app.add_flag("--dumpOutput", flags.dump_output, "Print the outputs");
+  app.add_flag("--dumpLayerInfo", flags.dump_layers, "Print each kernel, with the nodes that it computes");
+  app.add_flag("--dumpOptimizationProfile", flags.dump_shapes, "Print each profile's shapes");
+  app.add_option("--exportProfile", flags.export_profile, "Write each kernel's time to a JSON file");
+  app.add_option("--exportLayerInfo", flags.export_layers, "Write the kernels to a JSON file");
   app.add_option("--exportTimes", flags.export_times, "Write each run's times to a JSON file");
   app.add_option("--exportOutput", flags.export_output, "Write the outputs to a JSON file");
   app.add_flag("--verbose", flags.verbose, "Print the stages of a build, and the tuner's times");
 
   app.option_defaults()->group("System");
   app.add_option("--device", flags.build.device, "The number of the GPU")->check(CLI::NonNegativeNumber);
+  app.add_flag("--noBuilderCache")->description("Neither read nor write the cache folder");
   app.add_option("--target", flags.build.target, "auto, cpu, cuda, or sm_90 and the like to build without a GPU");
   app.add_option("--cpuThreads", flags.build.threads, "Threads on the CPU; all by default")->check(CLI::PositiveNumber);
 
   app.option_defaults()->group("");
-  const auto accept = [&](const Remark& remark) { app.add_option(remark.flag)->expected(0, 1); };
-  std::ranges::for_each(kWithoutEffect, accept);
-  std::ranges::for_each(kRefused, accept);
+  app.add_option("--sparsity", texts.sparsity)->check(CLI::IsMember({"disable", "enable", "force"}));
+  const auto accept = [&](const std::string& flag, std::string_view) {
+    app.add_option(flag)->expected(0, 1)->take_all();
+  };
+  for_each_flag(flags_without_effect(), accept);
+  for_each_flag(refused_flags(), accept);
 }
 
 void refuse_unknown(const CLI::App& app) {
@@ -121,22 +116,48 @@ void refuse_unknown(const CLI::App& app) {
   fail("there is no flag '{}'. The nearest is {}; --help lists them all.", word, nearest(word, names));
 }
 
-/// As in trtexec, one set of shapes stands for all three.
-std::vector<Profile> profiles_of(const Texts& texts) {
-  const bool is_range = !texts.min_shapes.empty() || !texts.max_shapes.empty();
-  const Shapes opt = is_range || !texts.opt_shapes.empty() ? parse_shapes("--optShapes", texts.opt_shapes)
-                                                           : parse_shapes("--shapes", texts.shapes);
-  const Shapes min = is_range ? parse_shapes("--minShapes", texts.min_shapes) : opt;
-  const Shapes max = is_range ? parse_shapes("--maxShapes", texts.max_shapes) : opt;
-  Profile profile;
-  for (const Shapes* shapes : {&min, &opt, &max}) {
-    for (const auto& [name, shape] : *shapes) {
-      if (!min.contains(name) || !opt.contains(name) || !max.contains(name))
-        fail("input '{}' needs all of --minShapes, --optShapes and --maxShapes. Give it all three.", name);
-      profile[name] = {min.at(name), opt.at(name), max.at(name)};
+/// Shapes belong to the --profile before them.
+std::vector<ProfileFlags> profiles_of(const CLI::App& app) {
+  static constexpr std::array kBounds{"--minShapes", "--optShapes", "--maxShapes"};
+  std::vector<ProfileFlags> profiles(1);
+  std::map<const CLI::Option*, std::size_t> taken;
+  std::size_t current = 0;
+  for (const CLI::Option* option : app.parse_order()) {
+    const std::string name = option->get_name();
+    if (name == "--profile") {
+      current = option->as<std::vector<std::size_t>>().at(taken[option]++);
+      if (current > profiles.size()) fail("--profile={} skips a number. Count the profiles from 0.", current);
+      profiles.resize(std::max(profiles.size(), current + 1));
+    } else if (const auto* const bound = std::ranges::find(kBounds, name); bound != kBounds.end()) {
+      Shapes& shapes = profiles[current].at(bound - kBounds.begin());
+      if (!shapes.empty()) fail("{} comes twice for one profile. Put commas between its inputs.", name);
+      shapes = parse_shapes(name, option->results().at(taken[option]++));
     }
   }
-  return profile.empty() ? std::vector<Profile>() : std::vector{profile};
+  return profiles;
+}
+
+void remark_on_flags(const CLI::App& app, const Texts& texts, Flags& flags) {
+  const auto has = [&](const std::string& flag) { return app.count(flag) != 0; };
+  const auto has_no_effect = [&](const std::string& flag, std::string_view reason) {
+    if (has(flag)) flags.warnings.push_back(format("{} has no effect: {}.", flag, reason));
+  };
+  for_each_flag(refused_flags(), [&](const std::string& flag, std::string_view reason) {
+    if (has(flag)) fail("{} is not supported: {}.", flag, reason);
+  });
+  if (texts.sparsity == "force")
+    fail("--sparsity=force is not supported: it overwrites weights with zeros. Prune the model itself.");
+  for (const std::string& sizes : app["--memPoolSize"]->results()) check_pool_sizes("--memPoolSize", sizes);
+  for_each_flag(flags_without_effect(), has_no_effect);
+  if (texts.sparsity == "enable") has_no_effect("--sparsity", "sparse kernels would add in another order");
+  if (flags.onnx.empty()) {
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_group() == kBuilding)
+        has_no_effect(option->get_name(), "a loaded engine keeps what it was built with");
+    }
+  } else if (has("--fp16")) {
+    has_no_effect("--bf16", "an engine has one precision, and --fp16 is given");
+  }
 }
 
 }  // namespace
@@ -157,27 +178,20 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
     fail("{}. --help lists the flags.", error.what());
   }
   refuse_unknown(app);
-  const auto has = [&](const char* flag) { return app.count(flag) != 0; };
-  for (const auto& [flag, reason] : kRefused) {
-    if (has(flag)) fail("{} is not supported: {}.", flag, reason);
-  }
+  remark_on_flags(app, texts, flags);
   if (flags.onnx.empty() && flags.load_engine.empty())
     fail("there is no model. Pass --onnx=FILE or --loadEngine=FILE.");
-  for (const std::string& sizes : app["--memPoolSize"]->results()) check_pool_sizes("--memPoolSize", sizes);
-  for (const auto& [flag, reason] : kWithoutEffect) {
-    if (has(flag)) flags.warnings.push_back(format("{} has no effect: {}.", flag, reason));
-  }
-  for (const char* flag : {"--fp16", "--bf16", "--minShapes", "--optShapes", "--maxShapes"}) {
-    if (has(flag) && flags.onnx.empty())
-      flags.warnings.push_back(format("{} has no effect: a loaded engine keeps what it was built with.", flag));
-  }
-  if (has("--fp16") && has("--bf16"))
-    flags.warnings.emplace_back("--bf16 has no effect beside --fp16: an engine has one precision.");
 
+  const auto has = [&](const char* flag) { return app.count(flag) != 0; };
   BuildOptions& build = flags.build;
   build.precision = has("--fp16") ? Precision::fp16 : has("--bf16") ? Precision::bf16 : Precision::model;
   build.tune = texts.level == 0 ? Tune::none : texts.level <= 3 ? Tune::fast : Tune::full;
-  build.shapes = profiles_of(texts);
+  build.use_cache = !has("--noBuilderCache");
+  flags.profiles = profiles_of(app);
+  flags.input_types = parse_formats("--inputIOFormats", texts.input_formats);
+  flags.output_types = parse_formats("--outputIOFormats", texts.output_formats);
+  flags.layer_precisions = parse_layer_types("--layerPrecisions", texts.layer_precisions);
+  flags.layer_output_types = parse_layer_types("--layerOutputTypes", texts.layer_output_types);
   for (const std::string& library : texts.plugins)
     std::ranges::move(load_plugins(library), std::back_inserter(build.plugins));
   flags.shapes = parse_shapes("--shapes", texts.shapes);

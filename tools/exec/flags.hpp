@@ -1,6 +1,7 @@
 // trtexec's command line, as isobit understands it.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -11,7 +12,10 @@
 
 namespace isobit::exec {
 
+/// Here and in every other map of flags, a name may hold a `*`.
 using Shapes = std::map<std::string, Ints>;
+/// The least, the usual and the largest.
+using ProfileFlags = std::array<Shapes, 3>;
 
 /// A measurement goes on until it has both the runs and the time.
 struct Schedule {
@@ -26,13 +30,20 @@ struct Flags {
   std::string onnx, load_engine, save_engine;
   /// Of these, loading takes what LoadOptions has.
   BuildOptions build;
+  /// There is at least one.
+  std::vector<ProfileFlags> profiles;
+  std::vector<DType> input_types, output_types;
+  std::map<std::string, std::string> layer_precisions, layer_output_types;
   /// For the runs.
   Shapes shapes;
+  std::size_t profile = 0;
+  int streams = 1;
   std::map<std::string, std::string> input_files;
   std::uint64_t seed = 0;
   Schedule schedule;
-  bool skip_inference = false, dump_profile = false, dump_output = false, verbose = false;
-  std::string export_times, export_output;
+  bool skip_inference = false, dump_profile = false, dump_output = false, dump_layers = false;
+  bool dump_shapes = false, verbose = false;
+  std::string export_times, export_output, export_profile, export_layers;
   std::vector<std::string> warnings;
 };
 

@@ -4,25 +4,29 @@
 #include <random>
 
 #include "base/file.hpp"
+#include "base/tensor.hpp"
 #include "base/text.hpp"
-#include "engine/state.hpp"
+#include "syntax.hpp"
 
 namespace isobit::exec {
 namespace {
 
-template <class Map>
-void check_names(const Engine& engine, const Map& by_name, std::string_view flag) {
-  for (const auto& [name, value] : by_name) {
-    if (std::ranges::count(engine.inputs(), name, &TensorInfo::name) != 0) continue;
-    fail("{} names '{}', which is not an input. The inputs are: {}.", flag, name,
-         join(engine.inputs(), ", ", [](const TensorInfo& input) { return input.name; }));
+template <class Value>
+std::map<std::string, Value> by_input(std::string_view flag, const std::map<std::string, Value>& entries,
+                                      std::span<const TensorInfo> inputs) {
+  std::vector<std::string> names;
+  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  std::map<std::string, Value> found = for_each_match(entries, names);
+  for (const auto& [name, value] : found) {
+    if (std::ranges::count(names, name) == 0)
+      fail("{} names '{}', which is not an input. The inputs are: {}.", flag, name, join(names));
   }
+  return found;
 }
 
-Ints shape_of(const TensorInfo& input, const Engine& engine, const Flags& flags) {
-  if (flags.shapes.contains(input.name)) return flags.shapes.at(input.name);
-  const std::vector<Profile>& profiles = engine.state().module.profiles;
-  if (!profiles.empty() && profiles[0].contains(input.name)) return profiles[0].at(input.name).opt;
+Ints shape_of(const TensorInfo& input, std::span<const Profile> profiles, const Flags& flags) {
+  if (!profiles.empty() && profiles[flags.profile].contains(input.name))
+    return profiles[flags.profile].at(input.name).opt;
   Ints shape = input.shape;
   std::ranges::replace(shape, -1, 1);
   if (shape != input.shape) {
@@ -44,15 +48,20 @@ void read_into(const Tensor& tensor, const std::string& name, const std::string&
 
 }  // namespace
 
-std::vector<Tensor> make_inputs(const Engine& engine, const Flags& flags) {
-  check_names(engine, flags.shapes, "--shapes");
-  check_names(engine, flags.input_files, "--loadInputs");
+std::vector<Input> make_inputs(std::span<const TensorInfo> inputs, std::span<const Profile> profiles,
+                               const Flags& flags) {
+  if (flags.profile >= std::max<std::size_t>(profiles.size(), 1))
+    fail("the engine has no profile {}. Pass a lower --useProfile.", flags.profile);
+  const Shapes shapes = by_input("--shapes", flags.shapes, inputs);
+  const std::map<std::string, std::string> files = by_input("--loadInputs", flags.input_files, inputs);
   std::mt19937 random;
-  std::vector<Tensor> tensors;
-  for (const TensorInfo& input : engine.inputs()) {
-    const Tensor& tensor = tensors.emplace_back(Tensor::allocate(input.dtype, shape_of(input, engine, flags)));
-    if (flags.input_files.contains(input.name)) {
-      read_into(tensor, input.name, flags.input_files.at(input.name));
+  std::vector<Input> tensors;
+  for (const TensorInfo& input : inputs) {
+    const Tensor tensor = Tensor::allocate(
+        input.dtype, shapes.contains(input.name) ? shapes.at(input.name) : shape_of(input, profiles, flags));
+    tensors.push_back({tensor, files.contains(input.name) ? files.at(input.name) : ""});
+    if (!tensors.back().file.empty()) {
+      read_into(tensor, input.name, tensors.back().file);
       continue;
     }
     for (std::int64_t i = 0, count = tensor.elements(); i < count; ++i) {

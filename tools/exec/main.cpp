@@ -4,12 +4,17 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <deque>
 #include <filesystem>
+#include <future>
 #include <iostream>
+#include <ranges>
 
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "engine/state.hpp"
 #include "inputs.hpp"
+#include "model.hpp"
 #include "report.hpp"
 
 namespace isobit::exec {
@@ -83,9 +88,10 @@ Engine open(const Flags& flags) {
     static constexpr std::array kTunes{"none", "fast", "full"};
     print('I', format("Building with precision {} and tune {}", kPrecisions.at(static_cast<int>(options.precision)),
                       kTunes.at(static_cast<int>(options.tune))));
-    return build(flags.onnx, options);
+    return build_model(flags);
   }
   return load(flags.load_engine, {.target = options.target,
+                                  .use_cache = options.use_cache,
                                   .device = options.device,
                                   .threads = options.threads,
                                   .plugins = options.plugins,
@@ -96,33 +102,54 @@ void write(const std::string& path, const std::string& text) {
   write_atomically(path, std::array<std::string_view, 1>{text}, Durability::process_crash);
 }
 
-void run(const Engine& engine, const Flags& flags) {
-  const std::vector<Tensor> inputs = make_inputs(engine, flags);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const std::string& name = engine.inputs()[i].name;
-    print('I', format("Input {}: {} {}, {}", name, name_of(inputs[i].dtype), to_string(inputs[i].shape),
-                      flags.input_files.contains(name) ? "from " + flags.input_files.at(name) : "random"));
+/// The runs of all benches side by side, each on a thread of its own.
+Trace repeat(std::deque<Bench>& benches, int least_runs, double least_ms, bool includes_transfers) {
+  std::vector<std::future<Trace>> others;
+  for (Bench& bench : benches | std::views::drop(1))
+    others.push_back(std::async(std::launch::async, &Bench::repeat, &bench, least_runs, least_ms, includes_transfers));
+  Trace all = benches[0].repeat(least_runs, least_ms, includes_transfers);
+  for (std::future<Trace>& other : others) {
+    const Trace trace = other.get();
+    all.runs.insert(all.runs.end(), trace.runs.begin(), trace.runs.end());
+    all.milliseconds = std::max(all.milliseconds, trace.milliseconds);
   }
-  Bench bench(engine, inputs, flags.build.device, flags.seed);
+  std::ranges::stable_sort(all.runs, {}, &Run::start);
+  return all;
+}
+
+void run(const Engine& engine, const Flags& flags) {
+  std::vector<Tensor> inputs;
+  for (const auto& [tensor, file] : make_inputs(engine.inputs(), engine.state().module.profiles, flags)) {
+    print('I', format("Input {}: {} {}, {}", engine.inputs()[inputs.size()].name, name_of(tensor.dtype),
+                      to_string(tensor.shape), file.empty() ? "random" : "from " + file));
+    inputs.push_back(tensor);
+  }
+  std::deque<Bench> benches;
+  for (int i = 0; i < flags.streams; ++i) benches.emplace_back(engine, inputs, flags.build.device, flags.seed);
+  Bench& bench = benches[0];
   const Schedule& schedule = flags.schedule;
   // At least the run that makes the CUDA graph.
-  const Trace warm_up = bench.repeat(1, schedule.warm_up_ms, schedule.includes_transfers);
+  const Trace warm_up = repeat(benches, 1, schedule.warm_up_ms, schedule.includes_transfers);
   const auto [runs, milliseconds] =
-      bench.repeat(schedule.iterations, 1000 * schedule.seconds, schedule.includes_transfers);
+      repeat(benches, schedule.iterations, 1000 * schedule.seconds, schedule.includes_transfers);
   print('I', format("Warmup completed {} queries over {:.6g} ms", warm_up.runs.size(), warm_up.milliseconds));
   print('I', format("Timing trace has {} queries over {:.6g} s", runs.size(), milliseconds / 1000));
   print('I', performance_summary(engine, runs));
   if (!flags.export_times.empty()) write(flags.export_times, times_as_json(runs));
   if (flags.dump_output) print('I', "=== Outputs ===\n" + outputs_as_json(engine, bench.outputs()));
   if (!flags.export_output.empty()) write(flags.export_output, outputs_as_json(engine, bench.outputs()));
-  if (flags.dump_profile) print('I', kernel_profile(engine, bench.time_kernels()));
+  if (!flags.dump_profile && flags.export_profile.empty()) return;
+  const std::vector<double> times = bench.time_kernels();
+  if (flags.dump_profile) print('I', kernel_profile(engine, times));
+  if (!flags.export_profile.empty()) write(flags.export_profile, profile_as_json(engine, times));
 }
 
 void execute(Flags flags) {
   for (const std::string& warning : flags.warnings) print('W', warning);
   check_destination(flags.save_engine, ".isobit", flags);
-  check_destination(flags.export_times, ".json", flags);
-  check_destination(flags.export_output, ".json", flags);
+  for (const std::string* path :
+       {&flags.export_times, &flags.export_output, &flags.export_profile, &flags.export_layers})
+    check_destination(*path, ".json", flags);
   flags.build.observer = observer_for(flags.verbose);
   const auto start = std::chrono::steady_clock::now();
   const Engine engine = open(flags);
@@ -131,6 +158,9 @@ void execute(Flags flags) {
                     flags.onnx.empty() ? "loaded" : "built", taken.count(), engine.target(), engine.arithmetic(),
                     engine.fingerprint()));
   if (!flags.save_engine.empty()) engine.save(flags.save_engine);
+  if (flags.dump_shapes) print('I', profile_list(engine.state().module.profiles));
+  if (flags.dump_layers) print('I', layer_list(engine));
+  if (!flags.export_layers.empty()) write(flags.export_layers, layers_as_json(engine));
   if (!flags.skip_inference) run(engine, flags);
   std::cout << "&&&& PASSED isobit-exec\n";
 }

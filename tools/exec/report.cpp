@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/tensor.hpp"
 #include "base/text.hpp"
-#include "engine/state.hpp"
 
 namespace isobit::exec {
 namespace {
@@ -46,10 +46,32 @@ std::string text_of(const Json& document) {
   return text + '\n';
 }
 
+Json kernels_of(const Engine& engine) { return Json::parse(engine.describe())["kernels"]; }
+
+std::string layer_name(const Json& kernel) {
+  return kernel["kind"].get<std::string>() + ": " + join(kernel["fused"], " + ", [](const Json& node) {
+           return node[node["name"] == "" ? "type" : "name"].get<std::string>();
+         });
+}
+
+/// Those of the plan that ran.
+std::vector<std::pair<std::string, double>> timed_layers(const Engine& engine, std::span<const double> times) {
+  const Json kernels = kernels_of(engine);
+  const Json* slowest = times.empty() ? nullptr : &kernels[std::ranges::max_element(times) - times.begin()];
+  std::vector<std::pair<std::string, double>> layers;
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    if (kernels[i]["profile"] == (*slowest)["profile"] && kernels[i]["variant"] == (*slowest)["variant"])
+      layers.emplace_back(layer_name(kernels[i]), times[i]);
+  }
+  return layers;
+}
+
 }  // namespace
 
 std::string performance_summary(const Engine& engine, std::span<const Run> runs) {
-  const double seconds = (runs.back().start + runs.back().latency() - runs.front().start) / 1000;
+  double end = 0;
+  for (const Run& run : runs) end = std::max(end, run.start + run.latency());
+  const double seconds = (end - runs.front().start) / 1000;
   std::string text =
       format("=== Performance summary ===\nThroughput: {:.6g} qps\n", static_cast<double>(runs.size()) / seconds);
   text += statistics("Latency", runs, &Run::latency);
@@ -84,22 +106,51 @@ std::string times_as_json(std::span<const Run> runs) {
 std::string kernel_profile(const Engine& engine, std::span<const double> times) {
   const double total = std::reduce(times.begin(), times.end());
   std::string text = format("=== Profile ===\n{:>10} {:>8}  {}\n", "Time(ms)", "Time(%)", "Kernel");
-  for (const engine::ProfilePlan& each : engine.state().plans) {
-    const schedule::Plan& plan = *each.compiled.plan;
-    const std::span own = times.first(plan.kernels.size());
-    times = times.subspan(own.size());
-    if (total != 0 && std::reduce(own.begin(), own.end()) == 0) continue;  // Another profile ran.
-    for (std::size_t step = 0; step < own.size(); ++step) {
-      const schedule::Kernel& kernel = plan.kernels[step];
-      const std::string nodes = join(kernel.origins, " + ", [&](int position) {
-        const ir::Origin& origin = plan.origins[position];
-        return origin.name.empty() ? origin.type : origin.name;
-      });
-      text += format("{:10.4f} {:8.1f}  {}: {}\n", own[step], total == 0 ? 0 : 100 * own[step] / total,
-                     name_of(kernel.kind()), nodes);
+  for (const auto& [name, time] : timed_layers(engine, times))
+    text += format("{:10.4f} {:8.1f}  {}\n", time, total == 0 ? 0 : 100 * time / total, name);
+  return text + format("{:10.4f} {:8.1f}  Total", total, 100.0);
+}
+
+std::string profile_as_json(const Engine& engine, std::span<const double> times) {
+  const double total = std::reduce(times.begin(), times.end());
+  Json entries = Json::array({Json{{"count", 1}}});
+  for (const auto& [name, time] : timed_layers(engine, times)) {
+    entries.push_back({{"name", name},
+                       {"timeMs", time},
+                       {"averageMs", time},
+                       {"medianMs", time},
+                       {"percentage", total == 0 ? 0 : 100 * time / total}});
+  }
+  return text_of(entries);
+}
+
+std::string layer_list(const Engine& engine) {
+  std::string text = "=== Layers ===";
+  for (const Json& kernel : kernels_of(engine))
+    text += format("\n{} ({})", layer_name(kernel), kernel["config"].get<std::string>());
+  return text;
+}
+
+std::string layers_as_json(const Engine& engine) {
+  Json layers = Json::array();
+  for (const Json& kernel : kernels_of(engine))
+    layers.push_back({{"Name", layer_name(kernel)}, {"LayerType", kernel["kind"]}, {"TacticName", kernel["config"]}});
+  Json bindings = Json::array();
+  for (const std::vector<TensorInfo>* ports : {&engine.inputs(), &engine.outputs()}) {
+    for (const TensorInfo& port : *ports) bindings.push_back(port.name);
+  }
+  return text_of({{"Layers", layers}, {"Bindings", bindings}});
+}
+
+std::string profile_list(std::span<const Profile> profiles) {
+  std::string text = "=== Optimization profiles ===";
+  for (std::size_t i = 0; i < profiles.size(); ++i) {
+    for (const auto& [name, range] : profiles[i]) {
+      text += format("\nProfile {}, input {}: min {}, opt {}, max {}", i, name, join(range.min, "x"),
+                     join(range.opt, "x"), join(range.max, "x"));
     }
   }
-  return text + format("{:10.4f} {:8.1f}  Total", total, 100.0);
+  return text;
 }
 
 std::string outputs_as_json(const Engine& engine, std::span<const Tensor> outputs) {

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import typer.core
@@ -13,7 +13,7 @@ _Value = TypeVar("_Value")
 
 _LISTS = {
     "--atol", "--rtol", "--check-error-stat", "--error-quantile", "--val-range", "--input-shapes", "--inputs",
-    "--load-inputs", "--load-outputs", "--onnx-outputs", "--trt-outputs", "--providers",
+    "--load-inputs", "--load-outputs", "--onnx-outputs", "--trt-outputs", "--providers", "--layer-precisions",
 }  # fmt: skip
 _ALIASES = {
     "--abs-tol": "--atol",
@@ -26,6 +26,9 @@ _ALIASES = {
     "--model-input-shapes": "--input-shapes",
     "--iters": "--iterations",
     "--fail-returncode": "--fail-code",
+    "--model-inputs": "--input-shapes",
+    "--intermediate-artifact": "--iter-artifact",
+    "-h": "--help",
 }
 _RUNNERS = ("--isobit", "--trt", "--onnxrt", "--runner", "--engine")
 
@@ -34,30 +37,77 @@ _NO_USE = {
         "--builder-optimization-level= --tactic-sources= --save-tactics= --load-tactics= --preview-features= "
         "--tiling-optimization-level= --max-aux-streams= --sparse-weights --direct-io --pool-limit= "
         "--memory-pool-limit= --workspace= --hardware-compatibility-level= --version-compatible --refittable "
-        "--profiling-verbosity="
+        "--profiling-verbosity= --save-tactic-replay= --load-tactic-replay= --exclude-lean-runtime --onnx-flags= "
+        "--plugin-instancenorm --decomposable-attentions --allow-gpu-fallback --quantization-flags= "
+        "--allocation-strategy= --weight-streaming --weight-streaming-budget= --load-runtime="
     ),
-    "isobit keeps a cache of its own": "--load-timing-cache= --save-timing-cache= --disable-compilation-cache",
-    "an isobit engine takes every shape that the model allows": "--trt-min-shapes= --trt-opt-shapes= --trt-max-shapes=",
+    "isobit keeps a cache of its own": (
+        "--load-timing-cache= --save-timing-cache= --disable-compilation-cache --error-on-timing-cache-miss"
+    ),
+    "an isobit engine takes every shape that the model allows": (
+        "--trt-min-shapes= --trt-opt-shapes= --trt-max-shapes= --optimization-profile="
+    ),
     "isobit follows the model's types unless --precision is given": "--strongly-typed --precision-constraints=",
-    "a check reports once, at its end": "-v -vv -vvv --verbose --verbosity= --silent --log-format= --fail-fast",
+    "a check reports once, at its end": (
+        "-v -vv -vvv --verbose --verbosity= -q -qq --quiet --silent --log-format= --log-file= --fail-fast"
+    ),
     "a check times nothing": "--warm-up= --use-subprocess --sequential-runners",
-    "reduce has one way to search, and prints no command's output": "--mode= --show-output",
+    "reduce has one way to search, and prints no command's output": (
+        "--mode= --show-output --hide-fail-output --no-remove-intermediate"
+    ),
     "equal infinities never differ here": "--infinities-compare-equal",
-    "isobit infers shapes itself": "--shape-inference --no-shape-inference --model-type=",
+    "isobit infers shapes itself": (
+        "--shape-inference --do-shape-inference --no-shape-inference --no-onnxruntime-shape-inference "
+        "--force-fallback-shape-inference --model-type="
+    ),
+    "inputs are always NumPy arrays": "--data-loader-backend-module=",
 }
 _UNSUPPORTED = {
     "isobit has no such type; use --fp16 or --bf16": "--int8 --fp8 --calibration-cache --use-dla",
-    "use --keep-fp32 NODE": "--layer-precisions --tensor-dtypes",
+    "isobit finds scales in its own way, in `isobit build`": (
+        "--calib-base-cls --calibration-base-class --quantile --regression-cutoff"
+    ),
+    "isobit has no DLA, no certified runtime and no engines without weights, and runs only on Linux": (
+        "--enable-uint8-asymmetric-quantization-dla --dla-workspace-allocation-strategy --trt-safety-restricted "
+        "--strip-plan --runtime-platform"
+    ),
+    "a check keeps the model's types, in row-major order; put a Cast or a Transpose in the model": (
+        "--tensor-dtypes --tensor-datatypes --all-tensor-dtypes --all-tensor-datatypes --tensor-formats "
+        "--all-tensor-formats"
+    ),
+    "a check looks at inner tensors by itself, and --onnx-outputs adds named ones": (
+        "--onnx-exclude-outputs --trt-exclude-outputs --onnx-outputs-by-type --trt-outputs-by-type --mark-debug "
+        "--mark-unfused-tensors-as-debug-tensors"
+    ),
+    "a check reads an ONNX model with its weights beside it; convert the model first": (
+        "--tftrt --use-tftrt --minimum-segment-size --dynamic-op --ckpt --tf-outputs --save-pb --save-tensorboard "
+        "--freeze-graph --gpu-memory-fraction --allow-growth --xla --save-timeline --opset --save-onnx "
+        "--save-external-data --external-data-path --external-data-size-threshold --no-save-all-tensors-to-one-file "
+        "--external-data-dir --load-external-data --ext --ignore-external-data"
+    ),
+    "use isobit.check in a script of your own": "--gen --gen-script",
+    "use --save-inputs FILE or --json": "--save-input-blob --save-accuracy-results",
     "use --precision fp16, or convert the model first": "--fp-to-fp16",
-    "use --runner FILE.py": "--tf --pluginref --trt-config-script --trt-network-postprocess-script",
+    "use --runner FILE.py": (
+        "--tf --pluginref --plugins --trt-config-script --trt-config-postprocess-script --trt-cpps "
+        "--trt-network-postprocess-script --trt-npps --graph-optimization-level"
+    ),
     "the verdict allows for near ties, and the report has the cosine and the L2": (
-        "--postprocess --compare --compare-func --compare-func-script"
+        "--postprocess --compare --compare-func --compare-func-script --postprocess-func --postprocess-func-script "
+        "--no-shape-check --check-average --index-tolerance --l2-threshold --l2-tolerance "
+        "--cosine-similarity-threshold --psnr-threshold --psnr-tolerance --snr-threshold --snr-tolerance "
+        "--lpips-threshold --lpips-tolerance"
     ),
     "use --html FILE": "--save-heatmaps --show-heatmaps --save-error-metrics-plot --show-error-metrics-plot",
-    "reduce cuts at both ends, and keeps what fails": "--no-reduce-inputs --no-reduce-outputs --min-good",
+    "reduce cuts at both ends, and keeps what fails": (
+        "--no-reduce-inputs --no-reduce-outputs --min-good --minimal-good --artifacts --art-dir --artifacts-dir "
+        "--iter-info --iteration-info --load-debug-replay --save-debug-replay"
+    ),
+    "name the fault's own status with --fail-code": "--ignore-fail-code --ignore-fail-returncode",
     "use `isobit build`": "--save-engine",
 }
 _IGNORED = {flag.rstrip("="): (flag.endswith("="), why) for why, flags in _NO_USE.items() for flag in flags.split()}
+_IGNORED_BY_REDUCE = {"--iterations": (True, "reduce works on one set of inputs")}
 _REFUSED = {flag: remedy for remedy, flags in _UNSUPPORTED.items() for flag in flags.split()}
 
 
@@ -65,14 +115,15 @@ class Command(typer.core.TyperCommand):
     """`context.meta` gets "runners", their options in the order given, and "command", all that follows --check."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if "--check" in args and self.name == "reduce":
-            args, ctx.meta["command"] = args[: args.index("--check")], args[args.index("--check") + 1 :]
-        args = _rewritten(args)
+        starts = [index for index, word in enumerate(args) if word in ("--check", "--check-inference")]
+        if starts and self.name == "reduce":
+            args, ctx.meta["command"] = args[: starts[0]], args[starts[0] + 1 :]
+        args = _rewritten(args, _IGNORED | (_IGNORED_BY_REDUCE if self.name == "reduce" else {}))
         ctx.meta["runners"] = [word.partition("=")[0] for word in args if word.partition("=")[0] in _RUNNERS]
         return super().parse_args(ctx, args)
 
 
-def _rewritten(args: Sequence[str]) -> list[str]:
+def _rewritten(args: Sequence[str], ignored: Mapping[str, tuple[bool, str]]) -> list[str]:
     """With each option of several values repeated for each, and without the options that are of no use."""
     result, rest = [], list(args)
     while rest:
@@ -80,10 +131,15 @@ def _rewritten(args: Sequence[str]) -> list[str]:
         flag = _ALIASES.get(flag, flag)
         if flag in _REFUSED:
             raise Error(f"{flag} is not supported; {_REFUSED[flag]}")
-        takes_values, why = _IGNORED.get(flag, (flag in _LISTS, None))
+        takes_values, why = ignored.get(flag, (flag in _LISTS, None))
         values = [attached] if equals else _take_values(rest) if takes_values else []
         if why:
             warnings.warn(f"{flag} is ignored: {why}", stacklevel=1)
+        elif flag == "--layer-precisions":
+            kept = [value.removesuffix(":float32") for value in values if value.endswith(":float32")]
+            result += [f"--keep-fp32={name}" for name in kept]
+            if len(kept) < len(values):
+                warnings.warn(f"{flag} is ignored but for float32: fixed rules choose among the others", stacklevel=1)
         elif takes_values and values:
             # To Polygraphy, --inputs is another name of --input-shapes.
             result += [

@@ -28,6 +28,8 @@ class Object:
 
     _WITHOUT_EFFECT: ClassVar[Mapping[str, str]] = {}
     """Why each of these attributes changes nothing."""
+    _FIXED: ClassVar[Mapping[str, str]] = {}
+    """Why each of these attributes cannot take another value than it has."""
     _UNSUPPORTED: ClassVar[Mapping[str, str]] = {}
     """What to do instead of using an attribute whose name starts with one of these."""
 
@@ -44,6 +46,8 @@ class Object:
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and not hasattr(type(self), name):
             self.__getattr__(name)
+        if name in self._FIXED and value != getattr(self, name):
+            raise Error(f"{type(self).__name__}.{name} = {value} is not supported: {self._FIXED[name]}")
         if name in self._WITHOUT_EFFECT:
             self._has_no_effect(name, self._WITHOUT_EFFECT[name])
         super().__setattr__(name, value)
@@ -57,3 +61,20 @@ class Object:
         if text not in given:
             given.add(text)
             warnings.warn(text, stacklevel=3 + depth)
+
+
+class _CallWithoutEffect:
+    def __init__(self, reason: str, result: object) -> None:
+        self._reason, self._result = reason, result
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        def method(instance: Object, *arguments: object, **keywords: object) -> object:
+            instance._has_no_effect(name, self._reason)
+            return self._result
+
+        setattr(owner, name, method)
+
+
+def without_effect(reason: str, result: object = True) -> Any:
+    """A method that takes any arguments, warns once, and returns `result`."""
+    return _CallWithoutEffect(reason, result)

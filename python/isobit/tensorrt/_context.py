@@ -7,8 +7,11 @@ from typing import Any, ClassVar
 
 from isobit import _core
 from isobit._core import Error
-from isobit.tensorrt._base import Object
-from isobit.tensorrt._enums import DATA_TYPES
+from isobit.tensorrt import _reasons
+from isobit.tensorrt._base import Object, without_effect
+from isobit.tensorrt._callbacks import IProfiler
+from isobit.tensorrt._enums import DATA_TYPES, ProfilingVerbosity
+from isobit.tensorrt._inspector import layer_name
 from isobit.tensorrt._ports import Port, Ports
 from isobit.tensorrt._values import Dims
 
@@ -33,14 +36,32 @@ class IOutputAllocator:
 class IExecutionContext(Object):
     """For one thread at a time."""
 
-    _WITHOUT_EFFECT: ClassVar = {"debug_sync": "execute_v2 waits for the run"}
+    _WITHOUT_EFFECT: ClassVar = {
+        "debug_sync": "execute_v2 waits for the run",
+        "error_recorder": _reasons.RAISES,
+        "nvtx_verbosity": "kernels are always named after what they compute",
+    } | dict.fromkeys(("device_memory", "temporary_allocator", "persistent_cache_limit"), _reasons.OWN_MEMORY)
     _UNSUPPORTED: ClassVar = {
-        "profiler": "save the engine, and run `isobit bench --profile` on it",
-        "device_memory": "a context allocates its own memory",
-        "set_shape_input": "every input is an ordinary tensor. Put its values in its buffer",
+        "set_communicator": _reasons.ONE_GPU,
+        "get_runtime_config": _reasons.OWN_MEMORY,
+        **dict.fromkeys(("set_shape_input", "get_shape"), "every input is an ordinary tensor, with a buffer"),
+        **dict.fromkeys(("set_input_consumed", "get_input_consumed"), "record an event after the run"),
+        **dict.fromkeys(
+            ("set_debug_", "get_debug_", "set_tensor_debug", "set_all_tensors_debug", "unfused_tensors_debug"),
+            _reasons.NO_DEBUG_TENSORS,
+        ),
     }
     name = ""
+    profiler: IProfiler | None = None
+    enqueue_emits_profile = True
+
     debug_sync = False
+    error_recorder = temporary_allocator = None
+    device_memory = persistent_cache_limit = 0
+    nvtx_verbosity = ProfilingVerbosity.DETAILED
+    set_device_memory = without_effect(_reasons.OWN_MEMORY, None)
+    update_device_memory_size_for_shapes = without_effect(_reasons.OWN_MEMORY, 0)
+    set_aux_streams = without_effect(_reasons.ONE_STREAM, None)
 
     def __init__(self, owner: Object, engine: _core.Engine, ports: Ports) -> None:
         self._owner, self._ports = owner, ports
@@ -99,6 +120,10 @@ class IExecutionContext(Object):
             return Dims(port.info.shape)
         return Dims(-1 if axis in port.axes_from_data else size for axis, size in enumerate(self._all_shapes()[name]))
 
+    def get_tensor_strides(self, name: str) -> Dims:
+        shape = self.get_tensor_shape(name)
+        return Dims(-1 if -1 in shape[axis + 1 :] else math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
     def get_max_output_size(self, name: str) -> int:
         """The bytes that are enough for an output, whatever the inputs' values."""
         port = self._ports.named(name)
@@ -154,6 +179,20 @@ class IExecutionContext(Object):
         self._context.enqueue(stream, self._on_gpu)
         for name, allocator in self._allocators.items():
             allocator.notify_shape(name, Dims(self._context.output(name).shape))
+        if self.profiler is not None and self.enqueue_emits_profile:
+            self.report_to_profiler()
+        return True
+
+    def report_to_profiler(self) -> bool:
+        """Waits for the latest run, and repeats it kernel by kernel."""
+        if self.profiler is None:
+            raise Error("the context has no profiler; set its attribute profiler")
+        self._context.synchronize()
+        timed = list(zip(self._ports.description["kernels"], self._context.time_kernels(), strict=True))
+        plans = {(kernel["profile"], kernel["variant"]) for kernel, milliseconds in timed if milliseconds}
+        for kernel, milliseconds in timed:
+            if (kernel["profile"], kernel["variant"]) in plans:
+                self.profiler.report_layer_time(layer_name(kernel), milliseconds)
         return True
 
     # TensorRT 8: bindings by index
@@ -163,6 +202,9 @@ class IExecutionContext(Object):
 
     def get_binding_shape(self, binding: int) -> Dims:
         return self.get_tensor_shape(self._ports.binding(binding).name)
+
+    def get_strides(self, binding: int) -> Dims:
+        return self.get_tensor_strides(self._ports.binding(binding).name)
 
     def execute_async_v2(self, bindings: Sequence[int], stream_handle: int) -> bool:
         self._take(bindings)

@@ -25,7 +25,7 @@ class _Numbered(enum.Enum, metaclass=_Members):
 
 
 class DataType(_Numbered):
-    """TensorRT lacks those from DOUBLE on."""
+    """TensorRT lacks those from DOUBLE to UINT64."""
 
     FLOAT = enum.auto()
     HALF = enum.auto()
@@ -41,6 +41,9 @@ class DataType(_Numbered):
     UINT16 = enum.auto()
     UINT32 = enum.auto()
     UINT64 = enum.auto()
+    INT4 = enum.auto()
+    FP4 = enum.auto()
+    E8M0 = enum.auto()
 
     @property
     def itemsize(self) -> int:
@@ -62,6 +65,9 @@ NUMPY_NAMES = {
     DataType.UINT16: "uint16",
     DataType.UINT32: "uint32",
     DataType.UINT64: "uint64",
+    DataType.INT4: "int4",
+    DataType.FP4: "float4_e2m1fn",
+    DataType.E8M0: "float8_e8m0fnu",
 }
 DATA_TYPES = {name: dtype for dtype, name in NUMPY_NAMES.items()}
 
@@ -86,16 +92,35 @@ class BuilderFlag(_Numbered):
     DISABLE_COMPILATION_CACHE = enum.auto()
     BF16 = enum.auto()
     INT4 = enum.auto()
+    SAFETY_SCOPE = enum.auto()
+    ERROR_ON_TIMING_CACHE_MISS = enum.auto()
+    EDITABLE_TIMING_CACHE = enum.auto()
+    STRIP_PLAN = enum.auto()
+    WEIGHTLESS = enum.auto()
+    REFIT_IDENTICAL = enum.auto()
+    REFIT_INDIVIDUAL = enum.auto()
+    WEIGHT_STREAMING = enum.auto()
+    STRICT_NANS = enum.auto()
+    MONITOR_MEMORY = enum.auto()
+    FP4 = enum.auto()
+    DISTRIBUTIVE_INDEPENDENCE = enum.auto()
+    ENABLE_TACTIC_HEURISTIC = enum.auto()
 
 
 class NetworkDefinitionCreationFlag(_Numbered):
     EXPLICIT_BATCH = enum.auto()
     STRONGLY_TYPED = enum.auto()
     EXPLICIT_PRECISION = enum.auto()
+    PREFER_AOT_PYTHON_PLUGINS = enum.auto()
+    PREFER_JIT_PYTHON_PLUGINS = enum.auto()
 
 
 class OnnxParserFlag(_Numbered):
     NATIVE_INSTANCENORM = enum.auto()
+    ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA = enum.auto()
+    REPORT_CAPABILITY_DLA = enum.auto()
+    ENABLE_PLUGIN_OVERRIDE = enum.auto()
+    ADJUST_FOR_DLA = enum.auto()
 
 
 class MemoryPoolType(_Numbered):
@@ -140,3 +165,142 @@ class TensorLocation(_Numbered):
 
 class TensorFormat(_Numbered):
     LINEAR = enum.auto()
+    CHW2 = enum.auto()
+    HWC8 = enum.auto()
+    CHW4 = enum.auto()
+    CHW16 = enum.auto()
+    CHW32 = enum.auto()
+    DHWC8 = enum.auto()
+    CDHW32 = enum.auto()
+    HWC = enum.auto()
+    DLA_LINEAR = enum.auto()
+    DLA_HWC4 = enum.auto()
+    HWC16 = enum.auto()
+    DHWC = enum.auto()
+
+
+class LayerType(_Numbered):
+    CONVOLUTION = enum.auto()
+    CAST = enum.auto()
+    ACTIVATION = enum.auto()
+    POOLING = enum.auto()
+    LRN = enum.auto()
+    SCALE = enum.auto()
+    SOFTMAX = enum.auto()
+    DECONVOLUTION = enum.auto()
+    CONCATENATION = enum.auto()
+    ELEMENTWISE = enum.auto()
+    PLUGIN = enum.auto()
+    UNARY = enum.auto()
+    PADDING = enum.auto()
+    SHUFFLE = enum.auto()
+    REDUCE = enum.auto()
+    TOPK = enum.auto()
+    GATHER = enum.auto()
+    MATRIX_MULTIPLY = enum.auto()
+    RAGGED_SOFTMAX = enum.auto()
+    CONSTANT = enum.auto()
+    IDENTITY = enum.auto()
+    PLUGIN_V2 = enum.auto()
+    SLICE = enum.auto()
+    SHAPE = enum.auto()
+    PARAMETRIC_RELU = enum.auto()
+    RESIZE = enum.auto()
+    TRIP_LIMIT = enum.auto()
+    RECURRENCE = enum.auto()
+    ITERATOR = enum.auto()
+    LOOP_OUTPUT = enum.auto()
+    SELECT = enum.auto()
+    FILL = enum.auto()
+    QUANTIZE = enum.auto()
+    DEQUANTIZE = enum.auto()
+    CONDITION = enum.auto()
+    CONDITIONAL_INPUT = enum.auto()
+    CONDITIONAL_OUTPUT = enum.auto()
+    SCATTER = enum.auto()
+    EINSUM = enum.auto()
+    ASSERTION = enum.auto()
+    ONE_HOT = enum.auto()
+    NON_ZERO = enum.auto()
+    GRID_SAMPLE = enum.auto()
+    NMS = enum.auto()
+    REVERSE_SEQUENCE = enum.auto()
+    NORMALIZATION = enum.auto()
+    PLUGIN_V3 = enum.auto()
+    SQUEEZE = enum.auto()
+    UNSQUEEZE = enum.auto()
+    CUMULATIVE = enum.auto()
+    DYNAMIC_QUANTIZE = enum.auto()
+    ATTENTION_INPUT = enum.auto()
+    ATTENTION_OUTPUT = enum.auto()
+    ROTARY_EMBEDDING = enum.auto()
+    KV_CACHE_UPDATE = enum.auto()
+    MOE = enum.auto()
+    DIST_COLLECTIVE = enum.auto()
+    FULLY_CONNECTED = enum.auto()
+    RNN_V2 = enum.auto()
+
+
+class LayerInformationFormat(_Numbered):
+    ONELINE = enum.auto()
+    JSON = enum.auto()
+
+
+class DeviceType(_Numbered):
+    GPU = enum.auto()
+    DLA = enum.auto()
+
+
+class EngineCapability(_Numbered):
+    STANDARD = enum.auto()
+    SAFETY = enum.auto()
+    DLA_STANDALONE = enum.auto()
+
+
+class RuntimePlatform(_Numbered):
+    SAME_AS_BUILD = enum.auto()
+    WINDOWS_AMD64 = enum.auto()
+
+
+class PreviewFeature(_Numbered):
+    PROFILE_SHARING_0806 = enum.auto()
+    ALIASED_PLUGIN_IO_10_03 = enum.auto()
+    RUNTIME_ACTIVATION_RESIZE_10_10 = enum.auto()
+    MULTIDEVICE_RUNTIME_10_16 = enum.auto()
+    FASTER_DYNAMIC_SHAPES_0805 = enum.auto()
+    DISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805 = enum.auto()
+
+
+class TilingOptimizationLevel(_Numbered):
+    NONE = enum.auto()
+    FAST = enum.auto()
+    MODERATE = enum.auto()
+    FULL = enum.auto()
+
+
+class QuantizationFlag(_Numbered):
+    CALIBRATE_BEFORE_FUSION = enum.auto()
+
+
+class CalibrationAlgoType(_Numbered):
+    LEGACY_CALIBRATION = enum.auto()
+    ENTROPY_CALIBRATION = enum.auto()
+    ENTROPY_CALIBRATION_2 = enum.auto()
+    MINMAX_CALIBRATION = enum.auto()
+
+
+class ExecutionContextAllocationStrategy(_Numbered):
+    STATIC = enum.auto()
+    ON_PROFILE_CHANGE = enum.auto()
+    USER_MANAGED = enum.auto()
+
+
+class TempfileControlFlag(_Numbered):
+    ALLOW_IN_MEMORY_FILES = enum.auto()
+    ALLOW_TEMPORARY_FILES = enum.auto()
+
+
+class SeekPosition(_Numbered):
+    SET = enum.auto()
+    CUR = enum.auto()
+    END = enum.auto()

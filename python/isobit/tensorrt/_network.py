@@ -1,170 +1,112 @@
 """A network is an ONNX model that the parser has read."""
 
-from collections.abc import Iterable
-from pathlib import Path
+import functools
+from collections.abc import Iterator
+from typing import ClassVar
 
-from isobit import _core
 from isobit._core import Error
-from isobit._options import PathLike
-from isobit.tensorrt._base import Object
-from isobit.tensorrt._enums import DATA_TYPES, DataType, NetworkDefinitionCreationFlag, OnnxParserFlag
-from isobit.tensorrt._logger import ILogger
-from isobit.tensorrt._values import Dims
-
-_NO_LAYERS = (
-    "isobit builds whole models, not networks layer by layer. Export the model to ONNX and read it with OnnxParser, "
-    "or compile a PyTorch module with isobit.torch.compile"
-)
-_NO_EDITS = (
-    "a parsed network has no layers to change. isobit.build takes outputs= to return inner tensors, and keep_fp32= to "
-    "leave nodes in float32"
-)
-
-
-def stamp_of(model: Path | bytes) -> tuple[int, ...] | None:
-    """What changes with a model's file, which the builder reads again."""
-    if isinstance(model, bytes) or not model.exists():
-        return None
-    status = model.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-class ITensor(Object):
-    """An input or an output. Only the open sizes of its shape can be changed."""
-
-    _UNSUPPORTED = dict.fromkeys(
-        ("allowed_formats", "dynamic_range", "set_dynamic_range"), "inputs and outputs are row-major, in their own type"
-    )
-
-    def __init__(self, info: _core.TensorInfo) -> None:
-        self._info, self._shape = info, info.shape
-
-    @property
-    def name(self) -> str:
-        return self._info.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        if name != self.name:
-            raise Error(f"{self.name!r} cannot be renamed to {name!r}; rename it in the ONNX model")
-
-    @property
-    def dtype(self) -> DataType:
-        return DATA_TYPES[self._info.dtype]
-
-    @dtype.setter
-    def dtype(self, dtype: DataType) -> None:
-        if dtype != self.dtype:
-            raise Error(f"{self.name!r} keeps the type {self._info.dtype}; add a Cast to the ONNX model to change it")
-
-    @property
-    def shape(self) -> Dims:
-        return Dims(self._shape)
-
-    @shape.setter
-    def shape(self, shape: Iterable[int]) -> None:
-        declared, wanted = Dims(self._info.shape), Dims(shape)
-        if len(wanted) != len(declared) or any(a not in (-1, b) for a, b in zip(declared, wanted, strict=True)):
-            raise Error(
-                f"{self.name!r} is {declared} in the model, and cannot be {wanted}; export it with dynamic axes"
-            )
-        self._shape = wanted
-
-    @property
-    def is_shape_tensor(self) -> bool:
-        """No tensor needs to be on the host."""
-        return False
+from isobit.tensorrt import _reasons
+from isobit.tensorrt._base import Object, without_effect
+from isobit.tensorrt._enums import NetworkDefinitionCreationFlag
+from isobit.tensorrt._layers import ILayer, ITensor
+from isobit.tensorrt._model import Model
 
 
 class INetworkDefinition(Object):
-    _UNSUPPORTED = {"add_": _NO_LAYERS} | dict.fromkeys(("get_layer", "unmark_output", "remove_tensor"), _NO_EDITS)
+    _WITHOUT_EFFECT: ClassVar = {"error_recorder": _reasons.RAISES}
+    _UNSUPPORTED: ClassVar = {
+        "add_": _reasons.NO_LAYERS,
+        "remove_tensor": _reasons.NO_LAYERS,
+        "builder": "keep the Builder that created the network",
+        **dict.fromkeys(("mark_output_for", "unmark_output_for"), "put a Shape node in the model, and mark its output"),
+        **dict.fromkeys(
+            ("mark_debug", "unmark_debug", "is_debug", "mark_unfused", "unmark_unfused"), _reasons.NO_DEBUG_TENSORS
+        ),
+    }
     name = ""
     has_implicit_batch_dimension = False
+    has_explicit_precision = False
+    error_recorder = None
+    set_weights_name = without_effect(_reasons.REFIT)
+    mark_weights_refittable = without_effect(_reasons.REFIT)
+    unmark_weights_refittable = without_effect(_reasons.REFIT)
+    are_weights_marked_refittable = without_effect(_reasons.REFIT)
 
     def __init__(self, flags: int) -> None:
         self._flags = flags
-        self._model: Path | bytes | None = None
-        self._folder: Path | None = None
-        self._stamp: tuple[int, ...] | None = None
-        self._inputs: list[ITensor] = []
-        self._outputs: list[ITensor] = []
-        self._nodes = 0
+        self._parsed: Model | None = None
+        self._tensors: dict[str, ITensor] = {}
+
+    @property
+    def _model(self) -> Model:
+        if self._parsed is None:
+            raise Error("the network holds no model; parse one with OnnxParser, and if that fails see its get_error(0)")
+        return self._parsed
+
+    def _tensor(self, name: str) -> ITensor:
+        if name not in self._tensors:
+            self._tensors[name] = ITensor(self._model, name)
+        return self._tensors[name]
+
+    @functools.cached_property
+    def _layers(self) -> list[ILayer]:
+        return [
+            ILayer(
+                node,
+                [self._tensor(x) if x else None for x in node.inputs],
+                [self._tensor(y) for y in node.outputs if y],
+            )
+            for node in self._model.outline.layers
+        ]
 
     @property
     def num_inputs(self) -> int:
-        return len(self._inputs)
+        return len(self._parsed.inputs) if self._parsed else 0
 
     @property
     def num_outputs(self) -> int:
-        return len(self._outputs)
+        return len(self._parsed.outputs) if self._parsed else 0
 
     @property
     def num_layers(self) -> int:
-        return self._nodes
+        return len(self._layers) if self._parsed else 0
 
     def get_input(self, index: int) -> ITensor:
-        return self._inputs[index]
+        return self._tensor(list(self._model.inputs)[index])
 
     def get_output(self, index: int) -> ITensor:
-        return self._outputs[index]
+        return self._tensor(self._model.outputs[index])
+
+    def get_layer(self, index: int) -> ILayer:
+        return self._layers[index]
+
+    def __getitem__(self, index: int) -> ILayer:
+        return self._layers[index]
+
+    def __iter__(self) -> Iterator[ILayer]:
+        return iter(self._layers if self._parsed else ())
+
+    def __len__(self) -> int:
+        return self.num_layers
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def flags(self) -> int:
+        return self._flags
 
     def get_flag(self, flag: NetworkDefinitionCreationFlag) -> bool:
         return bool(self._flags >> int(flag) & 1)
 
     def mark_output(self, tensor: ITensor) -> None:
-        if tensor not in self._outputs:
-            raise Error(f"mark_output is not supported: {_NO_EDITS}")
+        if not self._own(tensor).is_network_output:
+            self._model.outputs.append(tensor._name)
 
+    def unmark_output(self, tensor: ITensor) -> None:
+        self._model.outputs[:] = [name for name in self._model.outputs if name != self._own(tensor)._name]
 
-class ParserError(Object):
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def desc(self) -> str:
-        return self._text
-
-    def __repr__(self) -> str:
-        return self._text
-
-
-class OnnxParser(Object):
-    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
-        self._network, self._logger = network, logger
-        self._errors: list[ParserError] = []
-
-    def parse(self, model: bytes, path: PathLike | None = None) -> bool:
-        """`path` only says where external weights lie: beside it, or in it if it is a folder."""
-        if not path:
-            return self._read(bytes(model))
-        place = Path(path).absolute()
-        return self._read(bytes(model), place if place.is_dir() else place.parent)
-
-    def parse_from_file(self, model: PathLike) -> bool:
-        return self._read(Path(model).absolute())
-
-    @property
-    def num_errors(self) -> int:
-        return len(self._errors)
-
-    def get_error(self, index: int) -> ParserError:
-        return self._errors[index]
-
-    def clear_errors(self) -> None:
-        self._errors.clear()
-
-    def set_flag(self, flag: OnnxParserFlag) -> None:
-        self._has_no_effect(str(flag), "isobit has one implementation of each operator")
-
-    def _read(self, model: Path | bytes, folder: Path | None = None) -> bool:
-        network = self._network
-        if network._model is not None:
-            raise Error("the network already holds a model; create another network for this one")
-        try:
-            inputs, outputs, network._nodes = _core.read_ports(model, folder) if folder else _core.read_ports(model)
-        except Error as error:
-            self._errors.append(ParserError(str(error)))
-            self._logger.log(ILogger.ERROR, str(error))
-            return False
-        network._model, network._folder, network._stamp = model, folder, stamp_of(model)
-        network._inputs, network._outputs = list(map(ITensor, inputs)), list(map(ITensor, outputs))
-        return True
+    def _own(self, tensor: ITensor) -> ITensor:
+        if not isinstance(tensor, ITensor) or tensor._model is not self._model:
+            raise Error(f"{tensor!r} is not a tensor of this network; take one from a layer's get_output")
+        return tensor

@@ -42,7 +42,7 @@ class EngineCall(nn.Module):
         return EngineCall(self.runtime, self.description)
 
 
-def _only_engine(root: fx.GraphModule) -> tuple[EngineCall] | None:
+def only_engine(root: fx.GraphModule) -> tuple[EngineCall] | None:
     """The engine, if the graph just passes its inputs to it and returns its outputs. A tuple is no submodule."""
     inputs, results = root.graph.find_nodes(op="placeholder"), root.graph.output_node().args[0]
     call, *rest = list(root.graph.nodes)[len(inputs) :]
@@ -73,7 +73,7 @@ class CompiledModule(nn.Module):
         self._root, self.summary = root, summary
         self._signature, self._settings, self._arguments = signature, settings, arguments
         self._variants = variants
-        self._only = _only_engine(root) if signature.takes_only_tensors() and variants is None else None
+        self._only = only_engine(root) if signature.takes_only_tensors() and variants is None else None
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

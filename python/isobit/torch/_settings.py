@@ -35,19 +35,70 @@ _WITHOUT_USE = {
     "save() chooses the format, and takes both": ["output_format"],
     "TensorRT's limit covers only scratch memory, which isobit's kernels do without": ["workspace_size"],
     "messages go to the logger 'isobit'": ["debug"],
+    "nothing runs on a DLA": ["dla_sram_size", "dla_local_dram_size", "dla_global_dram_size"],
+    "an engine is never split to save the host's memory": [
+        "cpu_memory_budget",
+        "enable_resource_partitioning",
+        "max_partition_size",
+    ],
+    "an engine manages its own memory": [
+        "deduplicate_weights",
+        "dynamically_allocate_resources",
+        "release_weights_after_build",
+    ],
+    "each operator has one formula, whose kernels isobit chooses": [
+        "attn_bias_is_causal",
+        "collapse_high_rank_permutes",
+        "convert_antialiased_resize",
+        "decompose_attention",
+        "disabled_constant_fold_exclusions",
+        "fold_shared_kv_attention",
+        "replace_interleave_stack_with_cat",
+        "use_complex_decomposition",
+    ],
+    "torch_executed_ops names what runs in PyTorch": ["fallback_data_dependent_ops", "fallback_pytorch_plugin_ops"],
+    "fixed rules and keep_fp32 decide what stays float32": ["autocast_max_output_threshold", "autocast_model_regions"],
+    "a saved engine is compiled again for the GPU that loads it": ["target_compute_capabilities"],
+    "optimization_level alone decides what is timed, and no choice changes a bit": [
+        "accuracy_algorithm",
+        "accuracy_atol",
+        "accuracy_rtol",
+        "tuning_cache_file",
+        "tuning_search",
+        "tuning_timeout_s",
+    ],
 }
 _REASONS = {name: reason for reason, names in _WITHOUT_USE.items() for name in names}
 # Only a false value is accepted.
-_UNSUPPORTED = (
-    "autocast_calibration_dataloader",
-    "autocast_excluded_nodes",
-    "autocast_max_depth_of_reduction",
-    "calibrator",
-    "custom_engine_cache",
-    "enable_cross_compile_for_windows",
-    "enable_weight_streaming",
-    "strip_engine_weights",
-)
+_REFUSED = {
+    "name the operators or modules in keep_fp32": [
+        "autocast_calibration_dataloader",
+        "autocast_excluded_nodes",
+        "autocast_excluded_node_names",
+        "autocast_max_depth_of_reduction",
+    ],
+    "export the module to ONNX, and pass samples to isobit.build": ["calibrator"],
+    "engines are cached in the folder engine_cache_dir": ["custom_engine_cache"],
+    "isobit runs only on Linux": ["enable_cross_compile_for_windows"],
+    "an engine always holds all its weights": ["enable_weight_streaming", "strip_engine_weights"],
+    "isobit has neither a certified runtime nor a back end for the DLA": ["engine_capability", "capability"],
+    "an engine runs on one GPU": ["use_distributed_mode_trace"],
+    "isobit has no build routes; optimization_level=5 times the most kernels": [
+        "build_route",
+        "tune_build_routes",
+        "tune_build_route_file",
+        "tuning_continue",
+        "tuning_dry_run",
+    ],
+    "use isobit.check": ["accuracy_threshold"],
+    "an engine's tensors keep the names that torch.export gives them": [
+        "arg_input_binding_names",
+        "kwarg_input_binding_names",
+        "output_binding_names",
+    ],
+    "pass such buffers as inputs": ["lift_mutable_buffers"],
+}
+_UNSUPPORTED = {name: reason for reason, names in _REFUSED.items() for name in names}
 _TRANSLATED = (
     "autocast_excluded_ops",
     "autocast_low_precision_type",
@@ -136,7 +187,7 @@ def _check_names(given: Mapping[str, Any], known: list[str]) -> None:
             nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise Error(f"the setting {name} is not known; the nearest is {nearest[0]}")
         if name in _UNSUPPORTED and value:
-            raise Error(f"the setting {name} is not supported; leave it out")
+            raise Error(f"the setting {name} is not supported: {_UNSUPPORTED[name]}")
     if useless := [f"{name} ({_REASONS[name]})" for name in given if name in _REASONS]:
         warnings.warn(f"isobit has no use for {', '.join(useless)}.", stacklevel=4)
 

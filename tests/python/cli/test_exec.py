@@ -3,6 +3,7 @@
 import json
 import re
 import statistics
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,9 @@ def test_save_then_load(target, flags):
     [
         ("--shapes=x:3x8", [3, 3, 3]),
         ("--optShapes=x:2x8", [2, 2, 2]),
+        ("--optShapes=x:2x8 --maxShapes=x:4x8", [2, 2, 4]),
+        ("--minShapes=*:1x8 --maxShapes=x:4x8", [1, 1, 4]),
+        ("--maxShapes=x:4x8", [4, 4, 4]),
         ("--minShapes=x:1x8 --optShapes='x':2x8 --maxShapes=x:4x8 --shapes=x:3x8", [1, 2, 4]),
     ],
 )
@@ -160,12 +164,88 @@ def test_the_profile_names_the_nodes(target):
     assert re.search(r"=== Profile ===\n.*\n.*100\.0  contraction: matmul0 \+ add1 \+ relu2", result.stdout)
 
 
+def test_the_kernels_and_their_times_are_exported(target):
+    dumps = "--dumpLayerInfo --dumpOptimizationProfile --exportLayerInfo=layers.json --exportProfile=profile.json"
+    result = execute(f"--onnx=dense.onnx --target={target} --shapes=x:3x8 {dumps}")
+    name = "contraction: matmul0 + add1 + relu2"
+    assert f"=== Layers ===\n[I] {name} (" in result.stdout
+    assert "Profile 0, input x: min 3x8, opt 3x8, max 3x8" in result.stdout
+    assert [layer["Name"] for layer in read_json("layers.json")["Layers"]] == [name]
+    _, timed = read_json("profile.json")
+    assert (timed["name"], timed["percentage"], timed["averageMs"] > 0) == (name, pytest.approx(100), True)
+
+
+def test_several_profiles():
+    flags = "--profile=0 --optShapes=x:1x8 --profile=1 --minShapes=x:2x8 --optShapes=x:3x8 --maxShapes=x:9x8"
+    assert [profile["x"]["max"] for profile in described(flags)["profiles"]] == [[1, 8], [9, 8]]
+    assert "float32 [3, 8], random" in execute("--loadEngine=dense.plan --useProfile=1").stdout
+
+
+def test_each_stream_has_its_runs(target):
+    inputs = "--shapes=x:3x8 --loadInputs=x:x.bin --exportOutput=y.json"
+    execute(f"--onnx=dense.onnx --target={target} --streams=3 --iterations=7 --exportTimes=t.json {inputs}")
+    assert len(read_json("t.json")) == 21
+    assert_same_bits(exported(), isobit.build("dense.onnx", target=target, tune="none").run({"x": X}))
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [
+        ("--precisionConstraints=obey --layerPrecisions=matmul0:fp32", ["matmul0"]),
+        ("--layerPrecisions=*:fp32,matmul0:fp16", ["add1", "relu2", "y"]),
+        ("--layerOutputTypes=a*1:fp32", ["add1"]),
+    ],
+)
+def test_layers_stay_in_float32(flags, kept):
+    wanted, plain = (isobit.build("dense.onnx", target="cpu", precision="fp16", keep_fp32=k) for k in (kept, []))
+    assert described(f"--fp16 {flags}")["fingerprint"] == wanted.fingerprint != plain.fingerprint
+
+
+@pytest.mark.parametrize(("inputs", "mask"), [("fp16:chw", np.int64), ("fp16:hwc+chw,int32:chw", np.int32)])
+def test_inputs_and_outputs_take_other_types(target, inputs, mask):
+    onnx.save(graphs.encoder(), "encoder.onnx")
+    formats = f"--inputIOFormats={inputs} --outputIOFormats=fp16:chw"
+    execute(f"--onnx=encoder.onnx --target={target} {formats} --saveEngine=encoder.plan")
+    given = graphs.encoder_inputs([3, 5])
+    x = given["x"].astype(np.float16)
+    wanted = isobit.build("encoder.onnx", target=target, tune="none").run(given | {"x": x.astype(np.float32)})
+    outputs = isobit.load("encoder.plan", target=target).run({"x": x, "mask": given["mask"].astype(mask)})
+    assert_same_bits(outputs, {name: y.astype(np.float16) for name, y in wanted.items()})
+
+
+# Those of trtexec 8.4 to 11 that no test above passes.
+OTHER_FLAGS = """
+accuracyAlgorithm accuracyThreshold allocationStrategy allowGPUFallback allowWeightStreaming asyncFileReader avgRuns
+avgTiming batch buildDLAStandalone calibProfile consistency continue decomposableAttentions deploy directIO dryRun
+dumpKernelText dumpRawBindingsToFile dumpRefit dynamicPlugins errorOnTimingCacheMiss excludeLeanRuntime explicitBatch
+exposeDMA getPlanVersionOnly hardwareCompatibilityLevel helpBuildRoute heuristic idleTime ignoreParsedPluginLibs
+l2LimitForTiling layerDeviceTypes leanDLLPath markDebug markUnfusedTensorsAsDebugTensors maxAuxStreams maxBatch
+maxShapesCalib maxTactics minShapesCalib minTiming model noCompilationCache nvtxMode optShapesCalib output percentile
+persistentCacheRatio pluginInstanceNorm preview profilingVerbosity refit refitFromOnnx remoteAutoTuningConfig restricted
+runtimePlatform safe safetyPlugins saveAllDebugTensors saveAllEngines saveDebugTensors separateProfileRun setBuildRoute
+setPluginsToSerialize sleepTime stripWeights tacticSources tempdir tempfileControls threads tilingOptimizationLevel
+timeDeserialize timeRefit tuneBuildRouteFile tuneBuildRoutes tuningCacheFile tuningSearch tuningTimeOut uff uffInput
+uffNHWC uint8AsymmetricQuantizationDLA useDLACore useManagedMemory useRuntime versionCompatible weightStreamingBudget
+workspace
+"""
+
+
+def test_every_other_flag_of_trtexec_gets_its_reason():
+    for flag in OTHER_FLAGS.split():
+        line = [native.built("isobit-exec"), "--onnx=dense.onnx", "--target=cpu", "--skipInference", f"--{flag}=1"]
+        result = subprocess.run(line, capture_output=True, text=True)
+        start = f"[E] --{flag} is not supported: " if result.returncode else f"[W] --{flag} has no effect: "
+        assert (result.stderr.startswith(start), result.stderr.count("\n")) == (True, 1), result.stderr
+
+
 def test_verbose_adds_the_stages():
     assert "[V] scheduling" in execute("--onnx=dense.onnx --skipInference --verbose").stdout
     assert "[V]" not in execute("--onnx=dense.onnx --skipInference").stdout
 
 
-@pytest.mark.parametrize("flag", ["--memPoolSize=workspace:2G", "--timingCacheFile=timing.cache", "--useSpinWait"])
+@pytest.mark.parametrize(
+    "flag", ["--memPoolSize=workspace:2g", "--sparsity=enable", "--timingCacheFile=timing.cache", "--useSpinWait"]
+)
 def test_a_flag_without_effect_gets_one_warning(flag):
     (warning,) = execute(f"--onnx=dense.onnx --skipInference {flag}").stderr.splitlines()
     assert warning.startswith(f"[W] {flag.partition('=')[0]} has no effect: ")
@@ -186,8 +266,15 @@ def test_a_flag_for_building_gets_a_warning_when_loading():
         ("--onnx=dense.onnx --loadEngine=dense.plan", "excludes"),
         ("--loadEngine=tensorrt.plan", "TensorRT's own"),
         ("--onnx=dense.onnx --int8", "does not quantise"),
-        ("--onnx=dense.onnx --inputIOFormats=fp16:chw", "keep the model's types"),
-        ("--onnx=dense.onnx --streams=2", "one stream"),
+        ("--onnx=dense.onnx --inputIOFormats=fp16:hwc8", "always row-major"),
+        ("--onnx=dense.onnx --outputIOFormats=int8:chw", "needs a scale"),
+        ("--onnx=dense.onnx --inputIOFormats=fp16:chw,fp16:chw", "2 formats for 1 tensors"),
+        ("--onnx=dense.onnx --layerPrecisions=matmul:fp32", "The nearest is 'matmul0'"),
+        ("--onnx=dense.onnx --layerPrecisions=matmul0:float", "Use one of"),
+        ("--onnx=dense.onnx --sparsity=force", "overwrites weights"),
+        ("--onnx=dense.onnx --calib=calibration.cache", "TensorRT's scales"),
+        ("--onnx=dense.onnx --profile=2 --optShapes=x:1x8", "skips a number"),
+        ("--onnx=dense.onnx --useProfile=1", "no profile 1"),
         ("--onnx=dense.onnx --stronglyTyped --fp16", "excludes"),
         ("--onnx=dense.onnx --saveengin=a", "The nearest is --saveEngine"),
         ("--onnx=dense.onnx --saveEngine=./dense.onnx", "would be overwritten"),
@@ -197,7 +284,6 @@ def test_a_flag_for_building_gets_a_warning_when_loading():
         ("--onnx=dense.onnx --shapes=x:3by8", "like 1x3x224x224"),
         ("--onnx=dense.onnx --shapes=3x8", "NAME:VALUE"),
         ("--onnx=dense.onnx --shapes=z:3x8", "'z', which is not an input"),
-        ("--onnx=dense.onnx --minShapes=x:1x8 --maxShapes=x:4x8", "needs all of"),
         ("--onnx=dense.onnx --loadInputs=z:x.bin", "'z', which is not an input"),
         ("--onnx=dense.onnx --shapes=x:2x8 --loadInputs=x:x.bin", "has 96 bytes.*needs 64"),
         ("--onnx=dense.onnx --memPoolSize=workspace:lots", "like 2G"),

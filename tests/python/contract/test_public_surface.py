@@ -22,7 +22,7 @@ from paths import ROOT
 # Only isobit makes these, so their constructors are private.
 NOT_CONSTRUCTED = {
     "CompiledModule", "DeviceTensor", "Engine", "Report", "Size", "ICudaEngine", "IExecutionContext",
-    "INetworkDefinition", "ITensor", "ParserError",
+    "INetworkDefinition", "ITensor", "ParserError", "ILayer", "EngineInspector",
 }  # fmt: skip
 PROTOCOL = re.compile(r"__(r?(add|sub|mul|floordiv|mod)|bool|call|dlpack\w*|enter|exit|getitem|index|iter|len)__")
 
@@ -113,8 +113,9 @@ def exec_flags():
     for line in native.run(native.built("isobit-exec"), "--help").stdout.splitlines():
         if flags := re.match(r" {1,10}(-[\w-]+(?:, *-[\w-]+)*)( [A-Z]{3})?", line):
             yield " ".join(re.findall(r"[\w-]+", flags[1])) + (" VALUE" if flags[2] else "")
-    hidden = re.search(r"kWithoutEffect = .*?\}\);", (ROOT / "tools/exec/flags.cpp").read_text(), re.DOTALL)[0]
-    yield from (f"{flag} (ignored)" for flag in re.findall(r'\{"(--\w+)"', hidden))
+    hidden = re.search(r"kWithoutEffect = .*?\}\);", (ROOT / "tools/exec/remarks.cpp").read_text(), re.DOTALL)[0]
+    flags = ",".join(re.findall(r'\{"(--[^"]+)"', hidden)).split(",")
+    yield from (f"{flag} (ignored)" for flag in sorted(flags))
 
 
 def c_options():

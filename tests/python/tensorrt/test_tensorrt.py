@@ -269,6 +269,8 @@ def test_the_parser_reads_its_bytes_and_finds_weights_by_the_path(tmp_path, path
     builder = trt.Builder(LOGGER)
     network = builder.create_network(0)
     assert not trt.OnnxParser(network, LOGGER).parse(edited.SerializeToString())
+    with pytest.raises(isobit.Error, match="external"):
+        isobit.build(edited)
     assert trt.OnnxParser(network, LOGGER).parse(edited.SerializeToString(), str(tmp_path / path))
     engine = isobit.load(bytes(builder.build_serialized_network(network, builder.create_builder_config())))
     assert engine.run({"x": np.ones(4, np.float32)})["y"].tolist() == [6] * 4
@@ -307,14 +309,15 @@ def test_a_logger_of_ones_own_gets_the_messages():
     [
         ("network.add_input('x', trt.float32, (1, 8))", "Export the model to ONNX"),
         ("network.add_convolution_nd", "Export the model to ONNX"),
-        ("network.get_layer(0)", "outputs="),
-        ("network.mark_output(network.get_input(0))", "outputs="),
-        ("network.get_input(0).dtype = trt.float16", "add a Cast"),
-        ("network.get_input(0).shape = (1, 9)", "export it with dynamic axes"),
+        ("network.get_layer(0).set_input(0, None)", "Export the model to ONNX"),
+        ("trt.IConvolutionLayer", "Export the model to ONNX"),
+        ("network.mark_output('y')", "not a tensor of this network"),
+        ("network.get_output(0).shape = (1, 9)", "follows from those of the inputs"),
+        ("network.get_input(0).allowed_formats = 1 << int(trt.TensorFormat.HWC8)", "row-major"),
+        ("network.get_input(0).dynamic_range = (-1, 1)", "calibrator's batches"),
+        ("config.default_device_type = trt.DeviceType.DLA", "no back end for the DLA"),
         ("config.set_flag(trt.BuilderFlag.INT8)", "does not quantise"),
         ("config.flags = 1 << int(trt.BuilderFlag.FP8)", "no float8"),
-        ("config.int8_calibrator = None", "does not quantise"),
-        ("trt.IInt8EntropyCalibrator2", "does not quantise"),
         ("trt.Runtime(LOGGER).deserialize_cuda_engine(b'ftrt' + bytes(99))", "TensorRT's own.*from the ONNX model"),
         ("trt.Runtime(LOGGER).deserialize_cuda_engine(memoryview(b'ptrt' + bytes(99)))", "TensorRT's own"),
         ("config.builder_optimisation_level = 1", "nearest is 'builder_optimization_level'"),
@@ -342,7 +345,7 @@ def test_a_setting_without_effect_warns_once_at_the_callers_line():
     assert [(str(w.message).split(" has no effect: ")[0], w.filename) for w in caught] == [
         (s, __file__) for s in settings
     ]
-    assert not hasattr(config, "set_preview_feature")
+    assert not hasattr(config, "set_device_type")
 
 
 def test_flags_choose_the_precision():

@@ -158,3 +158,28 @@ def test_precision_settings():
     assert torch.equal(half, half.half().float())
     assert torch.equal(brain, brain.bfloat16().float())
     assert_close([half, brain], [full, full], 2e-2)
+
+
+# Those of Torch-TensorRT 2.15 that no other test passes.
+OTHER_SETTINGS = """
+accuracy_algorithm accuracy_threshold attn_bias_is_causal autocast_excluded_node_names autocast_max_output_threshold
+autocast_model_regions build_route collapse_high_rank_permutes convert_antialiased_resize cpu_memory_budget
+decompose_attention deduplicate_weights disabled_constant_fold_exclusions dla_global_dram_size dla_local_dram_size
+dla_sram_size dynamically_allocate_resources enable_resource_partitioning engine_capability fallback_data_dependent_ops
+fallback_pytorch_plugin_ops fold_shared_kv_attention max_partition_size release_weights_after_build
+replace_interleave_stack_with_cat target_compute_capabilities tune_build_routes tuning_search use_complex_decomposition
+use_distributed_mode_trace
+"""
+
+
+def test_every_other_setting_gets_its_reason():
+    from isobit.torch import _settings
+
+    for name in OTHER_SETTINGS.split():
+        if name in _settings._UNSUPPORTED:
+            _settings.parse({name: False})
+            with pytest.raises(isobit.Error, match=f"{name} is not supported: "):
+                _settings.parse({name: True})
+        else:
+            with pytest.warns(UserWarning, match=rf"no use for {name} \("):
+                _settings.parse({name: True})

@@ -1,0 +1,22 @@
+"""Why a setting of TensorRT has no effect or is refused, where several share the reason."""
+
+EXPLICIT_BATCH = "the batch is an axis of the inputs, which a profile bounds"
+NO_DEBUG_TENSORS = "mark the tensor as an output, which changes no bit"
+NO_DLA = "isobit has no back end for the DLA"
+NO_LAYERS = (
+    "isobit builds whole models, not networks layer by layer. Export the model to ONNX and read it with OnnxParser, "
+    "or compile a PyTorch module with isobit.torch.compile"
+)
+NO_SAFETY = "isobit has no certified runtime"
+ONE_GPU = "an engine runs on one GPU"
+ONE_STREAM = "a run uses one stream"
+OWN_CACHE = "isobit keeps timings and kernels in its cache folder, which $ISOBIT_CACHE names"
+OWN_MEMORY = "isobit allocates its own memory"
+OWN_PLUGINS = "write an isobit plugin, and pass it to isobit.build(plugins=...)"
+OWN_SCALES = "isobit takes scales from a calibrator's batches, or from a model's Q/DQ nodes"
+PORTABLE = "every engine loads on other GPUs and in later releases"
+RAISES = "a failure raises isobit.Error"
+REFIT = "isobit.refit(engine, model) takes any engine, and replaces all its weights"
+SAME_BITS = "isobit has only kernels of its own, and no choice among them changes a bit"
+TUNING = "builder_optimization_level alone decides what is timed"
+WHOLE_WEIGHTS = "an engine always holds all its weights"
