@@ -89,31 +89,35 @@ Value conv_transpose(Value x, Value filter, const OptionalValue& bias, Window wi
   x.expect_rank(filter.rank(), filter.rank());
   const std::vector<Sweep> outputs = transposed_sweeps(x.sizes(2, x.rank()), window, size);
   filter = move_axis(reshape_axes(filter, 0, 1, {positive(groups, "the number of groups"), -1}), 2, 1);
-  filter = reshape_axes(filter, 0, 2, {-1});
+  const Expr filters = filter.size(1);
+  filter = reshape_axes(filter, 0, 1, {groups, 1});
 
   // Where the stride divides the filter, each phase of the output has a filter of its own, and no zero is multiplied.
-  // The phases become channels. On other axes the input is spread out with zeros.
+  // A group's channels become [phases, filters], so a pixel's results stay adjacent. On other axes the input is spread
+  // out with zeros.
   std::vector<Sweep> sweeps;
   Ints phases;
   for (const Sweep& out : outputs) {
-    const int axis = 2 + static_cast<int>(sweeps.size());
+    const int taps = 4 + static_cast<int>(sweeps.size());
     const std::int64_t count = phases.emplace_back(out.dilation == 1 && out.size % out.stride == 0 ? out.stride : 1);
-    x = spread(x, axis, out.stride / count);
-    filter = move_axis(reshape_axes(filter, axis, axis + 1, {-1, count}), axis + 1, 1);
-    filter = flip(reshape_axes(filter, 0, 2, {-1}), axis);
+    x = spread(x, taps - 2, out.stride / count);
+    filter = move_axis(reshape_axes(filter, taps, taps + 1, {-1, count}), taps + 1, 2);
+    filter = flip(reshape_axes(filter, 1, 3, {-1}), taps);
     const Expr first = floordiv(out.before, count);
     Sweep& sweep = sweeps.emplace_back(
         Sweep{out.size / count, 1, out.dilation, 0, 0, ceildiv(out.before + out.count, count) - first});
     sweep.before = sweep.extent() - 1 - first;
   }
-  Value y = convolve(x, filter, sweeps, groups);
-  if (bias) y = add_channel_bias(y, repeat_each(*bias, 0, product(to_shape(phases))));
-  for (int axis = y.rank() - 1; axis >= 2; --axis) {
-    const Sweep& out = outputs[axis - 2];
-    y = move_axis(reshape_axes(y, 1, 2, {-1, phases[axis - 2]}), 2, axis + 1);
-    y = narrow(reshape_axes(y, axis, axis + 2, {-1}), axis, mod(out.before, phases[axis - 2]), out.count);
+  const Shape channels = filter.sizes(0, 3);
+  Value y = convolve(x, reshape_axes(filter, 0, 3, {-1}), sweeps, groups);
+  if (bias) y = add_channel_bias(y, reshape(expand(reshape(*bias, {groups, 1, filters}), channels), {-1}));
+  y = reshape_axes(y, 1, 2, channels);
+  for (int axis = y.rank() - 1; axis >= 4; --axis) {
+    const Sweep& out = outputs[axis - 4];
+    y = move_axis(reshape_axes(y, 2, 3, {-1, phases[axis - 4]}), 3, axis + 1);
+    y = narrow(reshape_axes(y, axis, axis + 2, {-1}), axis, mod(out.before, phases[axis - 4]), out.count);
   }
-  return y;
+  return reshape_axes(y, 1, 4, {-1});
 }
 
 Value fold_columns(Value columns, const Shape& space, const Window& window) {

@@ -215,12 +215,21 @@ class Fuser {
     if (!is_open(group) || is_cut(id) || varies_[id] != varies_[groups_[group].root]) return false;
     const Index* index = nullptr;
     bool narrows = false;
+    std::vector<Id> elsewhere;
     for (const Id input : node.inputs) {
       const Placement& operand = placements_[input];
       if (operand.ready != group) continue;
-      if (operand.group != group || (index != nullptr && *index != operand.index)) return false;
+      if (operand.group != group || (index != nullptr && *index != operand.index)) {
+        elsewhere.push_back(input);
+        continue;
+      }
       index = &operand.index;
       narrows = narrows || size_of(graph_[input].dtype) > size_of(node.dtype);
+    }
+    if (index == nullptr) return false;
+    std::int64_t budget = kCostLimit;
+    for (const Id input : elsewhere) {
+      if (groups_[group].kind != Kind::reduction || !is_within_row(input, *index, group, budget)) return false;
     }
     // The reduction can compute it as it reads, which saves storing one more tensor or a wider one.
     if (readers_[id].only_reduce && readers_[id].count == 1 && !narrows && groups_[group].kind != Kind::reduction)
@@ -228,8 +237,30 @@ class Fuser {
     // And each reader can widen a narrow tensor again, for less than it costs to store the wide one.
     const bool widens = node.is(ir::Fn::cast) && size_of(node.dtype) > size_of(graph_[node.inputs[0]].dtype);
     if (widens && readers_[id].some_reduce && groups_[group].kind != Kind::reduction) return false;
-    if (index != nullptr) make_member(id, group, *index);
-    return index != nullptr;
+    make_member(id, group, *index);
+    return true;
+  }
+
+  /// Whether a reduction can compute `id` at `index` from memory and its own row's totals, in `budget` operations.
+  /// That is how a rotary embedding joins the norm before it.
+  bool is_within_row(Id id, const Index& index, int group, std::int64_t& budget) const {
+    const Node& node = graph_[id];
+    const Placement& placement = placements_[id];
+    if (placement.ready < group) return true;
+    if (placement.group == group && index == placement.index) return true;
+    if (placement.stored || --budget < 0) return false;
+    if (ir::is_view(node.op))
+      return is_within_row(node.inputs[0], source_index(node, graph_[node.inputs[0]].shape, index), group, budget);
+    if (node.op != Op::map && node.op != Op::concat) return false;
+    Index source = index;
+    return std::ranges::all_of(node.inputs, [&](Id input) {
+      const bool is_within = is_within_row(input, source, group, budget);
+      if (node.op == Op::concat) {
+        const std::int64_t axis = node.as<ir::attr::Concat>().axis;
+        source[axis] = source[axis] - graph_[input].shape[axis];
+      }
+      return is_within;
+    });
   }
 
   void place_loose(Id id) {

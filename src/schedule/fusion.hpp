@@ -1,8 +1,8 @@
 // Decides which kernel computes each tensor.
 //
 // A product, an attention or a reduction starts a group, and so does any other tensor that has to be stored. A map
-// joins the latest group that it depends on if it can be computed there element by element. What neither starts nor
-// joins a group is loose: each reader computes it again.
+// joins the latest group that it depends on if it can be computed there element by element, or in a reduction
+// from the same row. What neither starts nor joins a group is loose: each reader computes it again.
 #pragma once
 
 #include <optional>

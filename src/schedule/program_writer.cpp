@@ -127,14 +127,16 @@ int ProgramWriter::choose(DType dtype, Guards conditions, const Guards& guards,
 int ProgramWriter::value_of(Id id, const Index& index, const Guards& guards) {
   const Node& node = graph_[id];
   const Placement& placement = fusion_.placements[id];
-  if (placement.group == group_) return member(id);
+  // A reduction computes its members again where another place in the row is wanted.
+  if (placement.group == group_ && (!kernel_.is<Reduction>() || index == placement.index)) return member(id);
   if (ir::is_view(node.op))
     return value_of(node.inputs[0], source_index(node, graph_[node.inputs[0]].shape, index), guards);
   const bool is_literal = node.op == Op::constant && node.data.elements() == 1;
   const std::pair key{id, is_literal ? "" : to_string(index) + to_string(guards)};
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   if (is_literal) return known_[key] = append({.kind = Kind::literal, .dtype = node.dtype, .value = node.data});
-  if (placement.stored || placement.group >= 0) return known_[key] = load(id, layouts_.of(id).offset_of(index), guards);
+  if (placement.group != group_ && (placement.stored || placement.group >= 0))
+    return known_[key] = load(id, layouts_.of(id).offset_of(index), guards);
   return known_[key] = compute(id, index, guards);
 }
 

@@ -111,12 +111,23 @@ class Merger {
   }
 
   /// Such a map could join a separate product's epilogue, but not a merged one's. That saves nothing if the product
-  /// must be stored anyway, as it must for the slices of a rotary embedding.
+  /// must be stored anyway, as it must for the slices of a rotary embedding, and for a norm.
   [[nodiscard]] bool feeds_a_map(Id id) const {
-    if (std::ranges::any_of(readers_[id], [&](Id reader) { return reader >= 0 && graph_[reader].op == Op::slice; }))
+    if (std::ranges::any_of(readers_[id], [&](Id reader) { return reader >= 0 && graph_[reader].op == Op::slice; }) ||
+        is_normalised(id))
       return false;
     return std::ranges::any_of(readers_[id], [&](Id reader) {
       return reader < 0 || graph_[reader].op == Op::map || (ir::is_view(graph_[reader].op) && feeds_a_map(reader));
+    });
+  }
+
+  /// Whether a reduction reads `id`, perhaps after maps of it alone, such as a cast and a square.
+  [[nodiscard]] bool is_normalised(Id id, int maps = 2) const {
+    return std::ranges::any_of(readers_[id], [&](Id reader) {
+      if (reader < 0) return false;
+      const Node& node = graph_[reader];
+      const bool is_unary = node.op == Op::map && std::ranges::count(node.inputs, id) == std::ssize(node.inputs);
+      return node.op == Op::reduce || (is_unary && maps > 0 && is_normalised(reader, maps - 1));
     });
   }
 

@@ -1,12 +1,13 @@
 """What a GPU's plan reads and writes, for patterns that once moved far more than they need."""
 
 import math
+import re
 
 import numpy as np
 
 import isobit
 from benchmarks import seeded
-from cases import conv, group_norm, resize
+from cases import conv, group_norm, resize, rotated_heads
 from dumps import dump, parse
 
 ON_HOPPER = {"target": "sm_90", "precision": "fp16", "tune": "none"}
@@ -48,3 +49,20 @@ def test_a_resized_image_is_gathered_in_vectors_of_channels():
         text for name, text in dump(resize((1, 64, 16, 16), 2), **ON_HOPPER).items() if "pointwise" in name
     )
     assert any("+ Index(v" in line and ", 1>" not in line for line in source.splitlines())
+
+
+def test_a_transposed_convolution_writes_vectors_into_a_concatenation():
+    body = """
+        skip = Conv(large, a) wide = ConvTranspose <strides = [2, 2]> (small, b, bias)
+        both = Concat <axis = 1> (wide, skip) y = Conv(both, c)"""
+    shapes = {"a": (32, 32, 1, 1), "b": (64, 32, 2, 2), "bias": (32,), "c": (32, 64, 1, 1)}
+    weights = {name: seeded.normal(name, shape) for name, shape in shapes.items()}
+    files = dump(parse("(float[1,32,16,16] large, float[1,64,8,8] small) => (y)", body, **weights), **ON_HOPPER)
+    (widening,) = (text for name, text in files.items() if "_64x128_over_64" in name)
+    assert re.findall(r"(Packed<.*>)::store", widening) == ["Packed<F16, 8>"]
+    assert files["plan.txt"].count("pointwise") == 2  # for the inputs
+
+
+def test_normalised_heads_share_a_product_and_are_rotated_by_their_norms():
+    kinds = [k["kind"] for k in kernels_of(rotated_heads(40, 64))]
+    assert kinds == ["pointwise", "contraction", "reduction", "reduction"]

@@ -202,6 +202,20 @@ def group_norm(shape, groups, exported=False):
     return g.model(y=g.Reshape(normal, g.Shape(x)))
 
 
+def rotated_heads(rows, head):
+    """Two projections, each with an RMS norm of its heads and then a rotary embedding."""
+    g = Graph(opset=23)
+    x, cos, sin = g.input("x", [rows, 48]), g.weights(head), g.weights(head)
+
+    def project(heads):
+        y = g.Reshape(g.MatMul(x, g.weights(48, heads * head, fan_in=48)), [0, heads, head])
+        y = g.RMSNormalization(y, g.weights(head))
+        turned = g.Concat(g.Neg(g.Slice(y, [head // 2], [head], [2])), g.Slice(y, [0], [head // 2], [2]), axis=2)
+        return g.Add(g.Mul(y, cos), g.Mul(turned, sin))
+
+    return g.model(q=project(4), k=project(2))
+
+
 def resize(shape, scale):
     g = Graph(opset=19)
     x = g.Conv(g.input("x", shape), g.weights(shape[1], shape[1], 1, 1, fan_in=shape[1]))
@@ -313,4 +327,6 @@ UNRECORDED = [
     Case(group_norm, (1, 16, 2311), 16),
     Case(group_norm, (1, 20, 24, 20), 4, exported=True),
     Case(resize, (2, 16, 5, 7), 2),
+    Case(rotated_heads, 21, 64),
+    Case(rotated_heads, 5, 20),
 ]
