@@ -4,6 +4,7 @@
 //   kRows, kColumns, kDepth       a block's tile of the result, and the terms of one k-block
 //   kOwnRows, kOwnColumns         the part of the tile that one thread, warp or warpgroup owns
 //   kStages                       the k-blocks in the pipeline
+//   kBand                         the tiles across a band, or 0
 //   batch(), rows(), columns(), channels(), kTaps, kRank
 //   Element, a(), b(), kConstantWeights
 //   pixel(batch, row), tap_offset(tap), tap_distance(tap), inside(pixel, tap)    where a row's terms lie
@@ -18,11 +19,19 @@ struct TileOrigin {
   Index batch, row, column;
 };
 
-// Columns come fastest, so that blocks which run together read the same rows.
+// Columns come fastest, so that blocks which run together read the same rows. Where the weights outgrow the cache, the
+// result is cut into bands of columns, and each band is finished before the next starts.
 template <int kRows, int kColumns, class Problem>
 ISOBIT_INLINE TileOrigin tile_origin(const Problem& problem, Index tile) {
   const Index across = ceil_quotient(problem.columns(), kColumns);
   const Index down = ceil_quotient(problem.rows(), kRows);
+  if constexpr (Problem::kBand > 0) {
+    const Index batch = problem.batch() == 1 ? 0 : quotient(tile, across * down);
+    const Index first = quotient(tile - batch * across * down, Problem::kBand * down) * Problem::kBand;
+    const Index place = tile - (batch * across + first) * down, width = smaller(across - first, Problem::kBand);
+    const Index row = quotient(place, width);
+    return {batch, row * kRows, (first + place - row * width) * kColumns};
+  }
   const Index stripe = quotient(tile, across);
   const Index batch = problem.batch() == 1 ? 0 : quotient(stripe, down);
   return {batch, (stripe - batch * down) * kRows, (tile - stripe * across) * kColumns};

@@ -19,8 +19,10 @@ namespace {
 struct Problem {
   int kernel;
   Hash key;
-  /// Those still in the running, the plain one first if there are several.
+  /// Those still in the running.
   std::vector<Candidate> candidates;
+  /// How many of the plan's kernels it stands for.
+  int uses = 0;
   std::vector<Variant> variants{};
 };
 
@@ -126,6 +128,7 @@ class Selector {
     const Hash key = hash_text(identity);
     const auto [position, is_new] = positions_.emplace(key, problems_.size());
     if (is_new) problems_.push_back({step, key, shortlist(std::move(candidates), key, step, plain)});
+    ++problems_[position->second].uses;
     return position->second;
   }
 
@@ -133,7 +136,6 @@ class Selector {
                                                  const Variant& plain) {
     if (auto stored = named(candidates, options_.artifacts->kept(key)); !stored.empty()) return stored;
     if (options_.seed) return {candidates[mix(*options_.seed, key.low) % candidates.size()]};
-    const Candidate first = candidates[0];
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
     // A file from another release has its choices under other keys, so any of them may have been this kernel's.
     const auto was_chosen = [&](const Candidate& candidate) { return options_.artifacts->mentions(candidate.name); };
@@ -159,8 +161,6 @@ class Selector {
     candidates = std::move(promising);
     candidates.insert(candidates.end(), chosen_before.begin(), chosen_before.end());
     if (candidates.size() == 1) return candidates;
-    std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.name == first.name; });
-    candidates.insert(candidates.begin(), first);
     if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key, candidates))); !tuned.empty())
       return tuned;
     return candidates;
@@ -268,24 +268,36 @@ class Selector {
     }
   }
 
+  std::vector<Tuner::Result> measure(Tuner& tuner, const Problem& problem) {
+    std::vector<const std::string*> code;
+    code.reserve(problem.variants.size());
+    for (const Variant& variant : problem.variants) code.push_back(&code_.at(require_code(variant.source)).bytes);
+    compile_missing();
+    return tuner.measure(task(problem.kernel), problem.variants, code);
+  }
+
   void tune() {
     report("tuning", 0, problems_.size());
     Tuner tuner(*options_.device, code_.at(require_code(Tuner::source())).bytes);
     for (std::size_t done = 0; done < problems_.size(); report("tuning", ++done, problems_.size())) {
       Problem& problem = problems_[done];
       if (problem.candidates.size() == 1) continue;
-      std::vector<const std::string*> code;
-      code.reserve(problem.variants.size());
-      for (const Variant& variant : problem.variants) code.push_back(&code_.at(require_code(variant.source)).bytes);
-      const std::vector<Tuner::Result> results = tuner.measure(task(problem.kernel), problem.variants, code);
+      const Hash key = tuning_key(problem.key, problem.candidates);
+      std::vector<Tuner::Result> results = measure(tuner, problem);
+      // The candidates check each other, and the plain one is compiled only to settle a dispute.
+      if (std::ranges::any_of(results, [&](const auto& result) { return result.checksum != results[0].checksum; })) {
+        problem.candidates.insert(problem.candidates.begin(), candidates_for(task(problem.kernel))[0]);
+        problem.variants.insert(problem.variants.begin(), problem.candidates[0].generate());
+        results = measure(tuner, problem);
+      }
       const schedule::Kernel& kernel = plan_.kernels[problem.kernel];
       std::size_t best = 0;
       for (std::size_t i = 0; i < results.size(); ++i) {
         const Candidate& candidate = problem.candidates[i];
         const std::string subject =
             format("{} {} as '{}'", name_of(kernel.kind()), schedule::shape_text(kernel, typical_), candidate.name);
-        tell(Severity::detail,
-             format("{}: {:.2f} us, estimated {:.0f}", subject, results[i].microseconds, candidate.cost));
+        tell(Severity::detail, format("{}: {:.2f} us, estimated {:.0f}, {} uses", subject, results[i].microseconds,
+                                      candidate.cost, problem.uses));
         if (results[i].checksum != results[0].checksum) {
           tell(Severity::warning, format("{} gives other bits than the plain kernel, and is not used. This is a bug in "
                                          "isobit: please report it.",
@@ -294,7 +306,7 @@ class Selector {
           best = i;
         }
       }
-      options_.artifacts->cache(tuning_key(problem.key, problem.candidates), problem.candidates[best].name);
+      options_.artifacts->cache(key, problem.candidates[best].name);
       problem.candidates = {problem.candidates[best]};
       problem.variants = {problem.variants[best]};
     }

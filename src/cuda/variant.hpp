@@ -67,7 +67,7 @@ struct Task {
   [[nodiscard]] double estimate(const Expr& size) const;
 };
 
-/// The first is the plain one, against which the tuner checks the others. They refer to what `task` refers to.
+/// The first is the plain one, which the tuner trusts if others disagree. They refer to what `task` refers to.
 std::vector<Candidate> candidates_for(const Task& task);
 
 std::vector<Candidate> pointwise_candidates(const Task& task);
