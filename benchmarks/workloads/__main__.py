@@ -14,16 +14,15 @@ import typer
 from benchmarks import processes
 from benchmarks.measuring import Measurement, Settings
 from benchmarks.workloads import models
-from benchmarks.workloads.runners import RUNNERS
+from benchmarks.workloads.runners import PEERS, RUNNERS
 from isobit.cli.reports import print_profile, print_table
 
 _CORES = len(os.sched_getaffinity(0))
 
 
 def _cells(name: str, row: dict[str, Measurement], runners: list[str]) -> list[str]:
-    times = [f"{row[runner]['ms']:.3f}" if "ms" in row[runner] else "failed" for runner in runners]
-    ours, *theirs = (row[runner] for runner in runners)
-    theirs = [peer for peer in theirs if "ms" in peer]
+    times = ["" if r not in row else f"{row[r]['ms']:.3f}" if "ms" in row[r] else "failed" for r in runners]
+    ours, theirs = row["isobit"], [row[peer] for peer in PEERS if "ms" in row.get(peer, {})]
     if "ms" not in ours:
         return [name, *times, "", "", ""]
     best = min(theirs, key=lambda peer: peer["ms"], default=None)
@@ -34,7 +33,9 @@ def _cells(name: str, row: dict[str, Measurement], runners: list[str]) -> list[s
 
 def main(
     rows: Annotated[list[str], typer.Argument(help=f"Some of {', '.join(models.ROWS)}; or all.")],
-    against: Annotated[str, typer.Option("--peers", help="none, or some of eager and compile.")] = "eager,compile",
+    against: Annotated[
+        str, typer.Option("--peers", help="none, or some of eager, compile and onnx.")
+    ] = "eager,compile",
     tune: Annotated[str, typer.Option(help="none, fast or full.")] = "fast",
     profile: Annotated[bool, typer.Option(help="Time each of isobit's kernels too.")] = False,
     json_file: Annotated[Path | None, typer.Option("--json", help="Write the results here as they come.")] = None,
@@ -63,6 +64,7 @@ def main(
             folder=Path(folder),
         )
         tasks = {(n, runner): functools.partial(RUNNERS[runner], n, settings) for runner in runners for n in names}
+        tasks = {key: task for key, task in tasks.items() if key[1] != "onnx" or key[0] in models.OPEN_AXES}
         for (name, runner), result in processes.as_completed(tasks, jobs):
             failed = isinstance(result, processes.Failure)
             results[name][runner] = {"error": result.reason} if failed else result

@@ -3,96 +3,101 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from benchmarks.workloads.rows import Call, Row, timm_row
 
 
-def _modernbert() -> Row:
+def _modernbert(batch: int = 4, length: int = 2048, layers: int = 22) -> Row:
     import transformers
 
-    model = transformers.ModernBertModel(transformers.ModernBertConfig())
-    inputs = torch.randint(50000, (4, 2048)), torch.ones(4, 2048, dtype=torch.int64)
+    model = transformers.ModernBertModel(transformers.ModernBertConfig(num_hidden_layers=layers))
+    inputs = torch.randint(50000, (batch, length)), torch.ones(batch, length, dtype=torch.int64)
     return Call(model, lambda m, tokens, mask: m(tokens, attention_mask=mask)[0]), inputs
 
 
-def _prefill(model: torch.nn.Module) -> Row:
-    return Call(model, lambda m, x: m(x, use_cache=False, logits_to_keep=1).logits), (torch.randint(50000, (1, 4096)),)
+def _prefill(model: torch.nn.Module, batch: int, length: int, words: int) -> Row:
+    tokens = torch.randint(min(words, 50000), (batch, length))
+    return Call(model, lambda m, x: m(x, use_cache=False, logits_to_keep=1).logits), (tokens,)
 
 
-def _gemma3() -> Row:
+def _gemma3(batch: int = 1, length: int = 4096, layers: int = 26, words: int = 262144) -> Row:
     import transformers
 
     config = transformers.Gemma3TextConfig(
-        vocab_size=262144,
+        vocab_size=words,
         hidden_size=1152,
         intermediate_size=6912,
-        num_hidden_layers=26,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         num_key_value_heads=1,
         head_dim=256,
         sliding_window=512,
     )
-    return _prefill(transformers.Gemma3ForCausalLM(config))
+    return _prefill(transformers.Gemma3ForCausalLM(config), batch, length, words)
 
 
-def _qwen3() -> Row:
+def _qwen3(batch: int = 1, length: int = 4096, layers: int = 28, words: int = 151936) -> Row:
     import transformers
 
     config = transformers.Qwen3Config(
+        vocab_size=words,
         hidden_size=1024,
         intermediate_size=3072,
-        num_hidden_layers=28,
+        num_hidden_layers=layers,
         num_attention_heads=16,
         num_key_value_heads=8,
         head_dim=128,
         tie_word_embeddings=True,
     )
-    return _prefill(transformers.Qwen3ForCausalLM(config))
+    return _prefill(transformers.Qwen3ForCausalLM(config), batch, length, words)
 
 
-def _dit() -> Row:
+def _dit(batch: int = 2, size: int = 64, layers: int = 28) -> Row:
     import diffusers
 
-    model = diffusers.DiTTransformer2DModel(sample_size=64, out_channels=8)
-    inputs = torch.randn(2, 4, 64, 64), torch.tensor([500, 500]), torch.tensor([207, 1000])
+    model = diffusers.DiTTransformer2DModel(sample_size=size, out_channels=8, num_layers=layers)
+    inputs = torch.randn(batch, 4, size, size), torch.full((batch,), 500), torch.randint(1001, (batch,))
     return Call(model, lambda m, *xs: m(*xs, return_dict=False)[0]), inputs
 
 
-def _pixart() -> Row:
+def _pixart(batch: int = 1, size: int = 128, layers: int = 28) -> Row:
     import diffusers
 
-    model = diffusers.PixArtTransformer2DModel(caption_channels=4096, use_additional_conditions=False)
-    inputs = torch.randn(1, 4, 128, 128), torch.randn(1, 300, 4096), torch.tensor([500])
+    model = diffusers.PixArtTransformer2DModel(
+        caption_channels=4096, use_additional_conditions=False, num_layers=layers
+    )
+    inputs = torch.randn(batch, 4, size, size), torch.randn(batch, 300, 4096), torch.full((batch,), 500)
     return Call(model, lambda m, *xs: m(*xs, return_dict=False)[0]), inputs
 
 
-def _segformer() -> Row:
+def _segformer(batch: int = 8, size: int = 512) -> Row:
     import transformers
 
     config = transformers.SegformerConfig(
         depths=[3, 4, 6, 3], hidden_sizes=[64, 128, 320, 512], decoder_hidden_size=768, num_labels=150
     )
     model = transformers.SegformerForSemanticSegmentation(config)
-    return Call(model, lambda m, x: m(x).logits), (torch.randn(8, 3, 512, 512),)
+    return Call(model, lambda m, x: m(x).logits), (torch.randn(batch, 3, size, size),)
 
 
-def _deeplab() -> Row:
+def _deeplab(batch: int = 8, size: int = 520) -> Row:
     import torchvision
 
     model = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
-    return Call(model, lambda m, x: m(x)["out"]), (torch.randn(8, 3, 520, 520),)
+    return Call(model, lambda m, x: m(x)["out"]), (torch.randn(batch, 3, size, size),)
 
 
-def _wav2vec2() -> Row:
+def _wav2vec2(batch: int = 8, length: int = 160000, layers: int = 12) -> Row:
     import transformers
 
-    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config())
-    return Call(model, lambda m, x: m(x)[0]), (torch.randn(8, 160000),)
+    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(num_hidden_layers=layers))
+    return Call(model, lambda m, x: m(x)[0]), (torch.randn(batch, length),)
 
 
-ROWS: dict[str, tuple[Callable[[], Row], torch.dtype]] = {
+ROWS: dict[str, tuple[Callable[..., Row], torch.dtype]] = {
     "modernbert_base": (_modernbert, torch.bfloat16),
     "gemma3_1b_prefill": (_gemma3, torch.bfloat16),
     "qwen3_prefill": (_qwen3, torch.bfloat16),
@@ -100,7 +105,7 @@ ROWS: dict[str, tuple[Callable[[], Row], torch.dtype]] = {
     "pixart": (_pixart, torch.float16),
     "segformer_b2": (_segformer, torch.float16),
     "deeplabv3": (_deeplab, torch.float16),
-    "resnext50": (lambda: timm_row("resnext50_32x4d", 32, 224), torch.float16),
-    "regnety_032": (lambda: timm_row("regnety_032", 32, 224), torch.float16),
+    "resnext50": (partial(timm_row, "resnext50_32x4d", batch=32, size=224), torch.float16),
+    "regnety_032": (partial(timm_row, "regnety_032", batch=32, size=224), torch.float16),
     "wav2vec2_base": (_wav2vec2, torch.float16),
 }

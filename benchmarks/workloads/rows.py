@@ -1,6 +1,7 @@
 """What the rows of the workloads are made of."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,7 @@ class Call(nn.Module):
         return self.call(self.model, *inputs)
 
 
-def timm_row(name: str, batch: int, size: int) -> Row:
+def timm_row(name: str, batch: int, size: int, **config: Any) -> Row:
     import timm
 
-    return timm.create_model(name, pretrained=False), (torch.randn(batch, 3, size, size),)
+    return timm.create_model(name, pretrained=False, **config), (torch.randn(batch, 3, size, size),)
