@@ -49,8 +49,8 @@ ISOBIT_C_API void isobit_options_destroy(isobit_options* options);
 /// Sets an option by the name that it has in C++ and Python. Numbers are decimal, and switches "true" or "false".
 ///
 ///   building and loading: target, arithmetic, cache, use_cache, device, threads, nvrtc*, plugins* (a shared library)
-///   building only:        precision, emulate, tune, schedule_seed, workspace, engine_cache_size, all_outputs,
-///                         check_indices, outputs*, keep_fp32*, overridable*
+///   building only:        precision, quantize, emulate, tune, schedule_seed, workspace, engine_cache_size,
+///                         all_outputs, check_indices, outputs*, keep_fp32*, overridable*
 ///   loading only:         strict
 ///
 /// Those with a star are lists, to which each call adds a value. An option for one of the two fails in the other.

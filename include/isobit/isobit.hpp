@@ -20,7 +20,10 @@ struct isobit_plugin;
 
 namespace isobit {
 
-enum class Precision : std::uint8_t { model, fp16, bf16 };
+/// `tf32` keeps float32 tensors, and lets tensor cores take their products.
+enum class Precision : std::uint8_t { model, fp16, bf16, tf32 };
+/// `int8` and `fp8` quantise both operands of products, and `int4` only the weights.
+enum class Quantize : std::uint8_t { none, int8, fp8, int4 };
 enum class Tune : std::uint8_t { none, fast, full };
 enum class Severity : std::uint8_t { detail, note, warning };
 
@@ -53,7 +56,7 @@ struct BuildOptions {
   /// "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU. "auto" takes the CPU where
   /// there is no usable GPU. If there is an unusable one, it warns: through the observer, or else on standard error.
   std::string target = "auto";
-  /// "sm_90" gives that GPU's bits on the CPU.
+  /// An architecture such as "sm_80" or "sm_90" gives that GPU's bits on the CPU.
   std::string emulate{};
   Precision precision = Precision::model;
   std::vector<Profile> shapes{};
@@ -71,9 +74,10 @@ struct BuildOptions {
   std::optional<std::uint64_t> engine_cache_size{};
   /// "ieee" gives up tensor cores for 16-bit results that are the same everywhere. Empty: the target's own.
   std::string arithmetic{};
-  /// Names of nodes, or operator types, that `precision` leaves in float32.
+  /// Names of nodes, or operator types, that `precision` and `quantize` leave in float32.
   std::vector<std::string> keep_fp32{};
   /// Typical inputs. Tensors that come near the limit of `precision` on them stay in float32, and a note lists them.
+  /// `quantize` takes its scales from them, and reports its error on them.
   std::vector<Sample> calibrate{};
   int device = 0;
   /// The most bytes that a context may use for inner tensors; 0 for no limit.
@@ -89,6 +93,8 @@ struct BuildOptions {
   bool check_indices = false;
   /// Names of initializers to take as inputs. They come after the model's own inputs, and every run must give them.
   std::vector<std::string> overridable{};
+  /// Quantises the matmuls and convolutions that have weights. `precision` is the type of the rest.
+  Quantize quantize = Quantize::none;
 };
 
 struct LoadOptions {

@@ -1,9 +1,8 @@
-// The table of one instruction set. The build defines ISOBIT_ISA and ISOBIT_ISA_NAME.
+// The table of one instruction set. The build defines ISOBIT_ISA, ISOBIT_PRODUCTS and ISOBIT_ISA_NAME.
 #include "cpu/isa.hpp"
 
 #include "cpu/copy.hpp"
 #include "cpu/float64_product.hpp"
-#include "cpu/hopper.hpp"
 #include "cpu/multiply.hpp"
 #include "cpu/softmax.hpp"
 #include "cpu/strips.hpp"
@@ -40,7 +39,7 @@ extern constexpr Isa ISOBIT_ISA{
     .multiply = multiply<>,
     .grow_trees = grow_trees,
     .softmax = softmax,
-    .accumulate_like_hopper = accumulate_like_hopper,
+    .narrow = &ISOBIT_PRODUCTS,
 };
 
 }  // namespace isobit::cpu

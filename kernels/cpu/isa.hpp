@@ -128,6 +128,9 @@ struct Scores {
   float* scratch;
 };
 
+/// See narrow_products.hpp.
+struct NarrowProducts;
+
 struct Isa {
   const char* name;
   /// The float32 values in a vector, and the most columns that `multiply` takes.
@@ -148,10 +151,10 @@ struct Isa {
   void (*grow_trees)(const TreeBlock&);
   /// Replaces scores by attention's weights.
   void (*softmax)(const Scores&);
-  /// 16-bit operands, added to what `result` holds as Hopper's tensor cores do.
-  void (*accumulate_like_hopper)(const ProductBlock&, DType dtype);
+  const NarrowProducts* narrow;
 };
 
 extern const Isa kPortable, kAvx2, kAvx512;
+extern const NarrowProducts kPortableProducts, kAvx2Products, kAvx512Products, kAvx512VnniProducts;
 
 }  // namespace isobit::cpu

@@ -49,6 +49,11 @@ ISOBIT_INLINE u8* dynamic_shared_memory() {
 
 ISOBIT_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+
 template <class T, int kCount>
 struct Array {
   T items[kCount];
@@ -64,6 +69,8 @@ struct Packed {
   static constexpr int kBytes = kCount * sizeof(Stored);
   // Pairs of 16-bit floats share a register, and one instruction rounds both.
   static constexpr bool kPaired = sizeof(Stored) == 2 && sizeof(Value) == 4 && kCount % 2 == 0;
+  // So do four quantised numbers.
+  static constexpr bool kInFours = sizeof(Stored) == 1 && sizeof(Value) == 4 && kCount % 4 == 0;
 
   template <bool kPairs, class Single>
   struct Choice {
@@ -73,13 +80,15 @@ struct Packed {
   struct Choice<true, Single> {
     using Type = u32;
   };
-  using Word = typename Choice<kPaired, Stored>::Type;
+  using Word = typename Choice<kPaired || kInFours, Stored>::Type;
 
   alignas(kBytes < 16 ? kBytes : 16) Word words[kBytes / sizeof(Word)];
 
   ISOBIT_INLINE Value operator[](int i) const {
     if constexpr (kPaired) {
       return Element::decode(u16(words[i / 2] >> (i % 2 * 16)));
+    } else if constexpr (kInFours) {
+      return Element::decode(words[i / 4], i % 4);
     } else {
       return Element::decode(words[i]);
     }
@@ -94,9 +103,11 @@ struct Packed {
   static ISOBIT_INLINE void store(void* buffer, Index offset, bool inside, const Value* values) {
     Packed packed;
 #pragma unroll
-    for (int i = 0; i < kCount; i += kPaired ? 2 : 1) {
+    for (int i = 0; i < kCount; i += sizeof(Word) / sizeof(Stored)) {
       if constexpr (kPaired) {
         packed.words[i / 2] = Element::encode(values[i], values[i + 1]);
+      } else if constexpr (kInFours) {
+        packed.words[i / 4] = Element::encode(values[i], values[i + 1], values[i + 2], values[i + 3]);
       } else {
         packed.words[i] = Element::encode(values[i]);
       }

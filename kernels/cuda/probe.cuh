@@ -15,11 +15,12 @@ ISOBIT_INLINE u64 scramble(u64 x) {
 template <class Element>
 ISOBIT_INLINE void probe(void* buffer, i64 count, u64 seed, u64* total) {
   auto* elements = static_cast<typename Element::Stored*>(buffer);
+  constexpr bool is_code = is_same<Element, QInt8> || is_same<Element, QUInt8>;
   u64 sum = 0;
   for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += i64(gridDim.x) * blockDim.x) {
     const u64 random = scramble(i + (seed << 40) + 1);
     if (total == nullptr) {
-      elements[i] = Element::encode(Element::from(float(i32(random)) * 0x1p-30F));
+      elements[i] = Element::encode(Element::from(float(i32(random)) * (is_code ? 0x1p-24F : 0x1p-30F)));
     } else {
       const double value = Element::decode(elements[i]);
       sum += scramble(random + (is_nan(value) ? 1 : to_bits(value)));

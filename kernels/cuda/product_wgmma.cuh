@@ -1,4 +1,4 @@
-// A 16-bit product by wgmma: the same chain of blocks of 16 as product_mma.cuh, at Hopper's full rate.
+// A product by wgmma: the same chain as product_mma.cuh, at Hopper's full rate. In float8 each slice is a chain.
 //
 // Blocks are persistent. Two threads, one per operand, keep a ring of stages filled through TMA, running ahead into
 // the next tile. A stage has kSlices slices, each with kDepth channels of one tap: kBoxes boxes of rows, then the
@@ -59,14 +59,15 @@ class HopperProduct {
   static constexpr int kSlabs = (Problem::kOwnRows + 63) / 64;
   static constexpr int kOwnColumns = Problem::kOwnColumns, kOwnersDown = kRows / Problem::kOwnRows;
   static constexpr int kTeamWarps = kOwnersDown * (kColumns / kOwnColumns) * 4, kConsumerWarps = kTeams * kTeamWarps;
-  static constexpr int kRowBytes = 2 * kDepth;
+  static constexpr int kStep = kInstructionDepth<Problem>, kRowBytes = kDepth / kStep * 32;
+  static constexpr bool kHasChains = is_same<typename Problem::Element, Float8>;
   static constexpr int kSlices = Problem::kSlices, kBoxes = Problem::kBoxes;
   static constexpr int kBoxRows = kRows + (kSlices / kBoxes - 1) * Problem::kTapDistance;
   // The swizzle follows from addresses and repeats after 8 rows. So a box starts at such a multiple, and a tap
   // anywhere.
   static constexpr int kBoxBytes = (kBoxRows + 7) / 8 * 8 * kRowBytes, kWeightBytes = kColumns * kRowBytes;
   static constexpr int kStageBytes = kBoxes * kBoxBytes + kSlices * kWeightBytes;
-  using Sums = float[kSlabs][kOwnColumns / 2];
+  using Sums = typename Problem::Sum[kSlabs][kOwnColumns / 2];
 
   static_assert(kStages * (kStageBytes + 16) <= Problem::kSharedBytes, "the stages, and two barriers for each");
   static_assert(kStages * kStageBytes - kSlices * kWeightBytes - kBoxBytes + 64 * kRowBytes <= Problem::kSharedBytes,
@@ -74,7 +75,8 @@ class HopperProduct {
   static_assert(Problem::kThreads == (kConsumerWarps + (Problem::kLendRegisters ? 4 : 2)) * 32);
   static_assert(!Problem::kLendRegisters || kConsumerWarps == 8, "the counts of registers are for two warpgroups");
   static_assert(kSlices % kBoxes == 0 && (kBoxRows == kRows || Problem::kRank > 0) && kBoxRows <= 1024);
-  static_assert(kDepth == 16 || kDepth == 32 || kDepth == 64, "a row is one swizzle wide");
+  static_assert(kRowBytes == 32 || kRowBytes == 64 || kRowBytes == 128, "a row is one swizzle wide");
+  static_assert(!kHasChains || kSlices == 1);
   static_assert(kOwnColumns % 32 == 0 && kOwnColumns <= 256 && kRows <= 256 && kTeams <= 2 && kStages >= 2);
 
   // A stage of the ring, and the parity of the lap.
@@ -134,8 +136,8 @@ class HopperProduct {
       const TileOrigin origin = origin_of(tile);
       const Index first = origin.batch * packed_rows() + origin.column;
       if (steps() > kStages && origin.row == 0 && tile == first_tile()) {
-        const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), 16) * 16;
-        prefetch(problem_.b() + first * depth, 2 * smaller(kColumns, packed_rows() - origin.column) * depth);
+        const Index depth = Problem::kTaps * ceil_quotient(problem_.channels(), kStep) * kStep;
+        prefetch(problem_.b() + first * depth, 32 / kStep * smaller(kColumns, packed_rows() - origin.column) * depth);
       }
       fill<kSlices, kWeightBytes>(cursor, kWeightBytes, [&](int tap, int channel, u32 slice, Barrier barrier) {
         const u32 target = slice + kBoxes * kBoxBytes + rank_ * kShare * kRowBytes;
@@ -193,8 +195,8 @@ class HopperProduct {
       const u64 a = boxes + (slice % kBoxes * kBoxBytes + slice / kBoxes * Problem::kTapDistance * kRowBytes) / 16;
       const bool is_short = kEndsTaps && (kSlices == 1 || (slice + 1) % chunks_ == 0);
 #pragma unroll
-      for (int k = 0; k < kDepth / 16; ++k) {
-        if (is_short && 16 * k >= Problem::kLastDepth) continue;
+      for (int k = 0; k < kDepth / kStep; ++k) {
+        if (is_short && kStep * k >= Problem::kLastDepth) continue;
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
           multiply_tiles(typename Problem::Element(), sums[slab], a + slab * 4 * kRowBytes + 2 * k, b + 2 * k,
@@ -203,6 +205,15 @@ class HopperProduct {
       }
     }
     commit_products();
+  }
+
+  static ISOBIT_INLINE void add_chain(Sums& chain, Sums& totals) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      pin(chain[slab]);
+#pragma unroll
+      for (int i = 0; i < kOwnColumns / 2; ++i) totals[slab][i] += chain[slab][i];
+    }
   }
 
   ISOBIT_INLINE void consume(int team, int warp) const {
@@ -222,30 +233,33 @@ class HopperProduct {
       if (has_rows) epilogue.start();
 
       if (kTeams > 1 && tile != first_tile()) await_turn(team);
-      Sums sums;
+      Sums sums, totals = {};
       int previous = 0;
 #pragma unroll 1
       for (int step = 0, chunk = 0; step < steps(); ++step, cursor.advance()) {
         const u32 offset = cursor.stage * (kStageBytes / 16);
         full(cursor.stage).wait(cursor.lap);
         if (Problem::kLastDepth < kDepth && (kSlices > 1 || ++chunk == chunks_)) {
-          multiply<true>(sums, a + offset, b + offset, step > 0);
+          multiply<true>(sums, a + offset, b + offset, step > 0 && !kHasChains);
           chunk = 0;
         } else {
-          multiply<false>(sums, a + offset, b + offset, step > 0);
+          multiply<false>(sums, a + offset, b + offset, step > 0 && !kHasChains);
         }
-        await_products<1>();
-        if (step > 0) release(previous);
+        await_products<kHasChains ? 0 : 1>();
+        if (kHasChains || step > 0) release(kHasChains ? cursor.stage : previous);
+        if constexpr (kHasChains) add_chain(sums, totals);
         previous = cursor.stage;
       }
       if (kTeams > 1 && tile + tile_stride() < tiles_) give_turn(1 - team);
-      await_products<0>();
-      release(previous);
-      if (kTeams > 1) cursor.skip(steps());
-
+      if constexpr (!kHasChains) {
+        await_products<0>();
+        release(previous);
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
-      if (has_rows) epilogue.finish(sums);
+        for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+      }
+      if (kTeams > 1) cursor.skip(steps());
+      if (has_rows && kHasChains) epilogue.finish(totals);
+      if (has_rows && !kHasChains) epilogue.finish(sums);
     }
   }
 

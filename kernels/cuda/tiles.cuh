@@ -7,6 +7,7 @@
 //   kBand                         the tiles across a band, or 0
 //   batch(), rows(), columns(), channels(), kTaps, kRank
 //   Element, a(), b(), kConstantWeights
+//   Instruction, Sum              on tensor cores: what selects their instruction, and the accumulators' type
 //   pixel(batch, row), tap_offset(tap), tap_distance(tap), inside(pixel, tap)    where a row's terms lie
 //   Fetched, fetch(batch, row, vector), finish(batch, row, vector, fetched, sums), kFetchAhead    the epilogue
 #pragma once
@@ -14,6 +15,10 @@
 #include "cuda/common.cuh"
 
 namespace isobit {
+
+// The terms that one instruction of a tensor core takes: 32 bytes of each row.
+template <class Problem>
+constexpr int kInstructionDepth = 32 / sizeof(typename Problem::Element::Stored);
 
 struct TileOrigin {
   Index batch, row, column;
@@ -55,12 +60,13 @@ class FragmentEpilogue {
     for (int group = 0; group < kAhead; ++group) fetch(group);
   }
 
-  ISOBIT_INLINE void finish(const float (&sums)[kSlabs][kGroups * 16]) {
+  template <class Sum>
+  ISOBIT_INLINE void finish(const Sum (&sums)[kSlabs][kGroups * 16]) {
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
 #pragma unroll
       for (int line = 0; line < 2 * kSlabs; ++line) {
-        float values[8];
+        Sum values[8];
 #pragma unroll
         for (int i = 0; i < 8; ++i) values[i] = sums[line / 2][group * 16 + i / 2 * 4 + line % 2 * 2 + i % 2];
         if (row(line) < problem_.rows() && vector(group) < vectors()) {

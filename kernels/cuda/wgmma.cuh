@@ -29,6 +29,12 @@ ISOBIT_INLINE void pin(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int kCount>
+ISOBIT_INLINE void pin(int (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
 ISOBIT_INLINE void pin(Array<u32, 4>& operand) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) asm volatile("" : "+r"(operand[i])::"memory");
@@ -43,27 +49,31 @@ ISOBIT_INLINE void pin(Array<u32, 4>& operand) {
 #define ISOBIT_TEXT_96 ISOBIT_TEXT_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define ISOBIT_TEXT_112 ISOBIT_TEXT_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define ISOBIT_TEXT_128 ISOBIT_TEXT_112 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define ISOBIT_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-                        "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define ISOBIT_SUMS_16 ISOBIT_EIGHT(0), ISOBIT_EIGHT(8)
-#define ISOBIT_SUMS_32 ISOBIT_SUMS_16, ISOBIT_EIGHT(16), ISOBIT_EIGHT(24)
-#define ISOBIT_SUMS_48 ISOBIT_SUMS_32, ISOBIT_EIGHT(32), ISOBIT_EIGHT(40)
-#define ISOBIT_SUMS_64 ISOBIT_SUMS_48, ISOBIT_EIGHT(48), ISOBIT_EIGHT(56)
-#define ISOBIT_SUMS_80 ISOBIT_SUMS_64, ISOBIT_EIGHT(64), ISOBIT_EIGHT(72)
-#define ISOBIT_SUMS_96 ISOBIT_SUMS_80, ISOBIT_EIGHT(80), ISOBIT_EIGHT(88)
-#define ISOBIT_SUMS_112 ISOBIT_SUMS_96, ISOBIT_EIGHT(96), ISOBIT_EIGHT(104)
-#define ISOBIT_SUMS_128 ISOBIT_SUMS_112, ISOBIT_EIGHT(112), ISOBIT_EIGHT(120)
+#define ISOBIT_EIGHT(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
+#define ISOBIT_SUMS_16(c) ISOBIT_EIGHT(c, 0), ISOBIT_EIGHT(c, 8)
+#define ISOBIT_SUMS_32(c) ISOBIT_SUMS_16(c), ISOBIT_EIGHT(c, 16), ISOBIT_EIGHT(c, 24)
+#define ISOBIT_SUMS_48(c) ISOBIT_SUMS_32(c), ISOBIT_EIGHT(c, 32), ISOBIT_EIGHT(c, 40)
+#define ISOBIT_SUMS_64(c) ISOBIT_SUMS_48(c), ISOBIT_EIGHT(c, 48), ISOBIT_EIGHT(c, 56)
+#define ISOBIT_SUMS_80(c) ISOBIT_SUMS_64(c), ISOBIT_EIGHT(c, 64), ISOBIT_EIGHT(c, 72)
+#define ISOBIT_SUMS_96(c) ISOBIT_SUMS_80(c), ISOBIT_EIGHT(c, 80), ISOBIT_EIGHT(c, 88)
+#define ISOBIT_SUMS_112(c) ISOBIT_SUMS_96(c), ISOBIT_EIGHT(c, 96), ISOBIT_EIGHT(c, 104)
+#define ISOBIT_SUMS_128(c) ISOBIT_SUMS_112(c), ISOBIT_EIGHT(c, 112), ISOBIT_EIGHT(c, 120)
 
-// d[64×n] = a[64×16] b[n×16]ᵀ, plus d if `accumulate`.
-#define ISOBIT_DEFINE_WGMMA(Element, type, n, count, a_at, b_at, flag_at)                                 \
-  ISOBIT_INLINE void multiply_tiles(Element, float (&d)[count], u64 a, u64 b, bool accumulate) {          \
+// d[64×n] = a[64×k] b[n×k]ᵀ, plus d if `accumulate`. k terms take 32 bytes.
+#define ISOBIT_DEFINE_WGMMA(Element, Sum, c, types, options, n, count, a_at, b_at, flag_at)               \
+  ISOBIT_INLINE void multiply_tiles(Element, Sum (&d)[count], u64 a, u64 b, bool accumulate) {            \
     asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #flag_at ", 0;\n"                                   \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                          \
-                 " {" ISOBIT_TEXT_##count "}, %" #a_at ", %" #b_at ", p, 1, 1, 0, 0;\n}"                  \
-                 : ISOBIT_SUMS_##count : "l"(a), "l"(b), "r"(int(accumulate)));                           \
+                 "wgmma.mma_async.sync.aligned.m64n" #n types                                             \
+                 " {" ISOBIT_TEXT_##count "}, %" #a_at ", %" #b_at ", p" options ";\n}"                   \
+                 : ISOBIT_SUMS_##count(c) : "l"(a), "l"(b), "r"(int(accumulate)));                        \
   }
-#define ISOBIT_DEFINE_WGMMA_TYPES(...) \
-  ISOBIT_DEFINE_WGMMA(F16, "f16", __VA_ARGS__) ISOBIT_DEFINE_WGMMA(BF16, "bf16", __VA_ARGS__)
+#define ISOBIT_DEFINE_WGMMA_TYPES(...)                                                   \
+  ISOBIT_DEFINE_WGMMA(F16, float, "+f", "k16.f32.f16.f16", ", 1, 1, 0, 0", __VA_ARGS__)    \
+  ISOBIT_DEFINE_WGMMA(BF16, float, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 0", __VA_ARGS__) \
+  ISOBIT_DEFINE_WGMMA(F32, float, "+f", "k8.f32.tf32.tf32", ", 1, 1", __VA_ARGS__)         \
+  ISOBIT_DEFINE_WGMMA(Float8, float, "+f", "k32.f32.e4m3.e4m3", ", 1, 1", __VA_ARGS__)     \
+  ISOBIT_DEFINE_WGMMA(QInt8, int, "+r", "k32.s32.s8.s8", "", __VA_ARGS__)                  \
+  ISOBIT_DEFINE_WGMMA(QUInt8, int, "+r", "k32.s32.u8.s8", "", __VA_ARGS__)
 ISOBIT_DEFINE_WGMMA_TYPES(32, 16, 16, 17, 18)
 ISOBIT_DEFINE_WGMMA_TYPES(64, 32, 32, 33, 34)
 ISOBIT_DEFINE_WGMMA_TYPES(96, 48, 48, 49, 50)
@@ -80,7 +90,7 @@ ISOBIT_DEFINE_WGMMA_TYPES(256, 128, 128, 129, 130)
     asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #flag_at ", 0;\n"                                       \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                              \
                  " {" ISOBIT_TEXT_##count "}, {" a_at "}, %" #b_at ", p, 1, 1, %" #order_at ";\n}"            \
-                 : ISOBIT_SUMS_##count                                                                        \
+                 : ISOBIT_SUMS_##count("+f")                                                                  \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)), "n"(int(kByTerms))); \
   }
 #define ISOBIT_DEFINE_WGMMA_HELD_TYPES(...) \

@@ -56,15 +56,19 @@ struct BinaryWeights {
     const float rate = abs(largest * units.rate) < 0x1p24f ? units.rate : units.round_rate;
     return {rate, largest * rate};
   }
-  // Only Hopper's instruction has been measured, so other GPUs take the library's polynomial.
+  // Only Hopper's instruction has been measured. Later GPUs are probed for it, and earlier ones take a polynomial.
   ISOBIT_FN float power(float exponent) {
-    if constexpr (ISOBIT_GPU_ARCH == 0 || ISOBIT_GPU_ARCH == 900) {
-      return hopper_exp2(exponent);
-    } else {
-      const detail::CoarsePower power = detail::split_coarse_exp2(detail::at_least(exponent, -127.0f), 1.0f, 127);
-      return power.fraction * float_from_bits(power.exponent_field);
-    }
+    return ISOBIT_GPU_ARCH == 0 || ISOBIT_GPU_ARCH >= 900 ? hopper_exp2(exponent) : polynomial_power(exponent);
   }
+  ISOBIT_FN float polynomial_power(float exponent) {
+    const detail::CoarsePower power = detail::split_coarse_exp2(detail::at_least(exponent, -127.0f), 1.0f, 127);
+    return power.fraction * float_from_bits(power.exponent_field);
+  }
+};
+
+// Those of a GPU before Hopper, on the CPU.
+struct PolynomialWeights : BinaryWeights {
+  ISOBIT_FN float power(float exponent) { return polynomial_power(exponent); }
 };
 
 template <class Weights>

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "math/ops.hpp"
+#include "math/quantised.hpp"
 
 namespace isobit::math {
 
@@ -90,8 +91,10 @@ struct Bool {
   }
 };
 
-// In the order of isobit::DType.
-#define ISOBIT_ELEMENTS(X) X(F32) X(F16) X(BF16) X(F64) X(I8) X(I16) X(I32) X(I64) X(U8) X(U16) X(U32) X(U64) X(Bool)
+// In the order of isobit::DType, and then of the quantised types.
+#define ISOBIT_ELEMENTS(X) \
+  X(F32)                   \
+  X(F16) X(BF16) X(F64) X(I8) X(I16) X(I32) X(I64) X(U8) X(U16) X(U32) X(U64) X(Bool) X(QInt8) X(QUInt8) X(Float8)
 
 template <class To, class From>
 ISOBIT_FN typename To::Value reinterpret(typename From::Value x) {

@@ -1,5 +1,6 @@
 #include "aten.hpp"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -71,8 +72,8 @@ Engine build_program(const aten::Program& program, const BuildOptions& options, 
   return engine::build(reader_of(model.graph), watched);
 }
 
-Engine refit_program(const aten::Program& program, const Engine& old, nb::handle message) {
-  const RefitOptions watched = observed(RefitOptions{}, message, nb::none());
+Engine refit_program(const aten::Program& program, const Engine& old, std::vector<Sample> calibrate, nb::handle message) {
+  const RefitOptions watched = observed(RefitOptions{.calibrate = std::move(calibrate)}, message, nb::none());
   const ReleasedGil released;
   aten::Model model = aten::read(program, old.state().module.settings.check_indices);
   return engine::refit(old, reader_of(model.graph), watched);

@@ -133,7 +133,10 @@ void bind_check(nb::module_& module) {
   nb::enum_<Accumulation>(module, "Accumulation")
       .value("fp32", Accumulation::fp32)
       .value("tf32", Accumulation::tf32)
-      .value("fp16", Accumulation::fp16);
+      .value("fp16", Accumulation::fp16)
+      .value("int8", Accumulation::int8)
+      .value("fp8", Accumulation::fp8)
+      .value("int4", Accumulation::int4);
   nb::enum_<Statistic>(module, "Statistic")
       .value("elemwise", Statistic::elementwise)
       .value("max", Statistic::max)

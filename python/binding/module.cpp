@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -11,6 +12,8 @@
 #include "base/errors.hpp"
 #include "check.hpp"
 #include "dlpack.hpp"
+#include "engine/doctor.hpp"
+#include "engine/tensor_core_probe.hpp"
 #include "gil.hpp"
 #include "isobit/isobit.hpp"
 #include "observer.hpp"
@@ -113,7 +116,13 @@ void bind_options(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
       .value("model", Precision::model)
       .value("fp16", Precision::fp16)
-      .value("bf16", Precision::bf16);
+      .value("bf16", Precision::bf16)
+      .value("tf32", Precision::tf32);
+  nb::enum_<Quantize>(module, "Quantize")
+      .value("none", Quantize::none)
+      .value("int8", Quantize::int8)
+      .value("fp8", Quantize::fp8)
+      .value("int4", Quantize::int4);
   nb::enum_<Tune>(module, "Tune").value("none", Tune::none).value("fast", Tune::fast).value("full", Tune::full);
   using Sizes = std::vector<std::int64_t>;
   nb::class_<ShapeRange>(module, "ShapeRange").def(nb::init<Sizes, Sizes, Sizes>());
@@ -121,6 +130,7 @@ void bind_options(nb::module_& module) {
   bind_shared_options<BuildOptions>(module, "BuildOptions")
       .def_rw("emulate", &BuildOptions::emulate)
       .def_rw("precision", &BuildOptions::precision)
+      .def_rw("quantize", &BuildOptions::quantize)
       .def_rw("shapes", &BuildOptions::shapes)
       .def_rw("outputs", &BuildOptions::outputs)
       .def_rw("all_outputs", &BuildOptions::all_outputs)
@@ -189,6 +199,14 @@ void bind_functions(nb::module_& module) {
   module.def("refit", &refit_engine, arg("engine"), arg("model"), arg("calibrate"), arg("message"),
              arg("progress").none());
   module.def("gpu_architecture", &gpu_architecture, arg("device") = 0, WithoutGil());
+  module.def(
+      "diagnose",
+      [](const BuildOptions& options) {
+        const engine::Diagnosis diagnosis = engine::diagnose(options);
+        return std::pair(diagnosis.findings, diagnosis.is_healthy);
+      },
+      WithoutGil());
+  module.def("replay_instructions", &engine::replay_instructions, WithoutGil());
   module.def("version", &version);
   module.def("reference", &run_reference, arg("model"), arg("inputs"));
 }

@@ -37,15 +37,16 @@ def build(
     progress: Progress | None = None,
     check_indices: bool = False,
     overridable: Iterable[str] | None = None,
+    quantize: str | None = None,
 ) -> Engine:
-    """Compiles an ONNX model. Only `precision`, `keep_fp32`, `calibrate` and the arithmetic change its results' bits.
+    """Compiles an ONNX model. Only `precision`, `quantize`, `keep_fp32`, `calibrate` and the arithmetic change bits.
 
     Args:
         model: A path, the bytes of a file, or an `onnx.ModelProto`. Only a path can have external data, or be
             an MXNet checkpoint: NAME-symbol.json or NAME-0000.params.
         target: "auto", "cpu", "cuda", or an architecture such as "sm_90", which builds without a GPU.
-        emulate: "sm_90" gives that GPU's bits on the CPU.
-        precision: "model", "fp16" or "bf16". Inputs and outputs keep their types.
+        emulate: An architecture such as "sm_80" or "sm_90" gives that GPU's bits on the CPU.
+        precision: "model", "fp16", "bf16" or "tf32". Inputs and outputs keep their types.
         shapes: By input name, one shape or (min, opt, max); or a list of such profiles.
         outputs: Inner tensors to return beside the model's outputs, or "all".
         tune: "none", "fast" or "full".
@@ -53,9 +54,9 @@ def build(
         cache: A folder, None for the user's cache folder, or False for no cache.
         engine_cache_size: The most bytes that whole engines may take in the cache; 0 neither stores nor reuses any.
         arithmetic: "ieee" gives up tensor cores for 16-bit results that are the same everywhere.
-        keep_fp32: Names of nodes, or operator types, that `precision` leaves in float32.
+        keep_fp32: Names of nodes, or operator types, that `precision` and `quantize` leave in float32.
         calibrate: Typical inputs on the host, as a dict or several. Tensors that come near the limit of `precision`
-            on them stay in float32.
+            on them stay in float32. `quantize` takes its scales from them, and reports its error on them.
         plugins: Each an `isobit.Plugin` or the path of a shared library, for nodes that isobit does not implement.
         device: The number of the GPU.
         workspace: The most bytes that a run may use for inner tensors.
@@ -63,6 +64,7 @@ def build(
         progress: Called with (stage, done, total). An exception from it ends the build.
         check_indices: An index that is out of range fails the run, instead of being clamped or dropped.
         overridable: Names of initializers to take as inputs, after the model's own. Every run must give them.
+        quantize: "int8" or "fp8" for the products that have weights, or "int4" for those weights alone.
     """
     plugins = _plugins.listed(plugins)
     options = _core.BuildOptions()
@@ -71,6 +73,7 @@ def build(
     )
     options.emulate = _options.text("emulate", emulate)
     options.precision = _options.choice("precision", precision, _core.Precision)
+    options.quantize = _options.quantize(quantize)
     options.shapes = _options.profiles(shapes)
     options.all_outputs = isinstance(outputs, str) and outputs == "all"
     options.outputs = [] if options.all_outputs else _options.names("outputs", outputs)

@@ -32,6 +32,13 @@ class Precision(enum.Enum):
     model = 0
     fp16 = 1
     bf16 = 2
+    tf32 = 3
+
+class Quantize(enum.Enum):
+    none = 0
+    int8 = 1
+    fp8 = 2
+    int4 = 3
 
 class Tune(enum.Enum):
     none = 0
@@ -80,6 +87,7 @@ class LoadOptions(_SharedOptions):
 class BuildOptions(_SharedOptions):
     emulate: str
     precision: Precision
+    quantize: Quantize
     shapes: Sequence[dict[str, ShapeRange]]
     outputs: Sequence[str]
     all_outputs: bool
@@ -162,6 +170,8 @@ def build_network(
     /,
 ) -> Engine: ...
 def read_address(address: int, dtype: str, shape: Sequence[int], /) -> Tensor: ...
+def diagnose(options: BuildOptions, /) -> tuple[list[tuple[str, str]], bool]: ...
+def replay_instructions(architecture: str, number_format: str, a: Tensor, b: Tensor, c: Tensor, /) -> Tensor: ...
 def tensor_at(address: int, port: TensorInfo, shape: Sequence[int], on_gpu: bool, /) -> Tensor: ...
 def version() -> str: ...
 def reference(model: bytes, inputs: dict[str, Any]) -> dict[str, NDArray[Any]]: ...
@@ -184,7 +194,7 @@ class AtenProgram:
     ) -> None: ...
     def refusals(self) -> list[str]: ...
     def build(self, options: BuildOptions, message: _Message, progress: _Progress | None, /) -> Engine: ...
-    def refit(self, old: Engine, message: _Message, /) -> Engine: ...
+    def refit(self, old: Engine, calibrate: Sequence[dict[str, Tensor]], message: _Message, /) -> Engine: ...
     @staticmethod
     def operators() -> list[str]: ...
 
@@ -198,6 +208,9 @@ class Accumulation(enum.Enum):
     fp32 = 0
     tf32 = 1
     fp16 = 2
+    int8 = 3
+    fp8 = 4
+    int4 = 5
 
 class Statistic(enum.Enum):
     elemwise = 0

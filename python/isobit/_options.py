@@ -29,6 +29,10 @@ def choice(argument: str, value: str, choices: type[_Choice]) -> _Choice:
     return choices[value]
 
 
+def quantize(value: str | None) -> _core.Quantize:
+    return _core.Quantize.none if value is None else choice("quantize", value, _core.Quantize)
+
+
 def integer(argument: str, value: Any, *, bits: int, least: int = 0) -> int:
     if not hasattr(value, "__index__") or not least <= operator.index(value) < 2**bits:
         raise Error(f"{argument} has the value {value!r}; use an integer from {least} to 2**{bits} - 1")

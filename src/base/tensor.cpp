@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
-#include "math/ops.hpp"
+#include "math/element.hpp"
 
 namespace isobit {
 namespace {
@@ -16,22 +16,32 @@ struct TypeFacts {
   std::size_t size;
 };
 
-constexpr std::array<TypeFacts, kDTypeCount> kTypes{{{"float32", 4},
-                                                     {"float16", 2},
-                                                     {"bfloat16", 2},
-                                                     {"float64", 8},
-                                                     {"int8", 1},
-                                                     {"int16", 2},
-                                                     {"int32", 4},
-                                                     {"int64", 8},
-                                                     {"uint8", 1},
-                                                     {"uint16", 2},
-                                                     {"uint32", 4},
-                                                     {"uint64", 8},
-                                                     {"bool", 1}}};
+constexpr std::array<TypeFacts, kInnerTypeCount> kTypes{{{"float32", 4},
+                                                         {"float16", 2},
+                                                         {"bfloat16", 2},
+                                                         {"float64", 8},
+                                                         {"int8", 1},
+                                                         {"int16", 2},
+                                                         {"int32", 4},
+                                                         {"int64", 8},
+                                                         {"uint8", 1},
+                                                         {"uint16", 2},
+                                                         {"uint32", 4},
+                                                         {"uint64", 8},
+                                                         {"bool", 1},
+                                                         {"qint8", 1},
+                                                         {"quint8", 1},
+                                                         {"float8", 1}}};
 
 template <class Number>
 void set_float(const Tensor& tensor, std::int64_t index, Number value) {
+  if (is_quantised(tensor.dtype)) {
+    const float real = math::to_float_odd(value);
+    tensor.as<std::uint8_t>()[index] = tensor.dtype == kQInt8    ? static_cast<std::uint8_t>(math::QInt8::encode(real))
+                                       : tensor.dtype == kQUInt8 ? math::QUInt8::encode(real)
+                                                                 : math::Float8::encode(real);
+    return;
+  }
   switch (tensor.dtype) {
     case DType::f16: tensor.as<std::uint16_t>()[index] = math::float_to_f16(math::to_float_odd(value)); break;
     case DType::bf16: tensor.as<std::uint16_t>()[index] = math::float_to_bf16(math::to_float_odd(value)); break;
@@ -72,6 +82,9 @@ Tensor Tensor::allocate(DType dtype, std::vector<std::int64_t> shape) {
 }
 
 double real_at(const Tensor& tensor, std::int64_t index) {
+  if (tensor.dtype == kQInt8) return tensor.as<std::int8_t>()[index];
+  if (tensor.dtype == kQUInt8) return tensor.as<std::uint8_t>()[index];
+  if (tensor.dtype == kFloat8) return math::Float8::decode(tensor.as<std::uint8_t>()[index]);
   switch (tensor.dtype) {
     case DType::f32: return tensor.as<float>()[index];
     case DType::f16: return math::f16_to_float(tensor.as<std::uint16_t>()[index]);

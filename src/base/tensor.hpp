@@ -13,8 +13,15 @@ using Ints = std::vector<std::int64_t>;
 
 constexpr int kDTypeCount = static_cast<int>(DType::boolean) + 1;
 
+/// The types of quantised tensors, which no input or output has. They count as floats: they are computed in float32,
+/// and a result is rounded to them and saturates. The first two hold whole numbers, and the last is E4M3.
+constexpr DType kQInt8{kDTypeCount}, kQUInt8{kDTypeCount + 1}, kFloat8{kDTypeCount + 2};
+constexpr int kInnerTypeCount = kDTypeCount + 3;
+
+constexpr bool is_quantised(DType t) { return t > DType::boolean; }
+constexpr bool is_quantised_integer(DType t) { return t == kQInt8 || t == kQUInt8; }
 constexpr bool is_half(DType t) { return t == DType::f16 || t == DType::bf16; }
-constexpr bool is_float(DType t) { return t <= DType::f64; }
+constexpr bool is_float(DType t) { return t <= DType::f64 || is_quantised(t); }
 constexpr bool is_signed(DType t) { return t >= DType::i8 && t <= DType::i64; }
 constexpr bool is_unsigned(DType t) { return t >= DType::u8 && t <= DType::u64; }
 constexpr bool is_integer(DType t) { return is_signed(t) || is_unsigned(t); }

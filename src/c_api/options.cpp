@@ -53,7 +53,9 @@ constexpr auto kOptions = std::to_array<Option>({
        std::ranges::move(load_plugins(v.text), std::back_inserter(o.build.plugins)); }},
     {"strict", true, [](isobit_options& o, Value v) { o.strict = v.flag(); }},
     {"precision", false, [](isobit_options& o, Value v) {
-       o.build.precision = v.choice<Precision>({"model", "fp16", "bf16"}); }},
+       o.build.precision = v.choice<Precision>({"model", "fp16", "bf16", "tf32"}); }},
+    {"quantize", false, [](isobit_options& o, Value v) {
+       o.build.quantize = v.choice<Quantize>({"none", "int8", "fp8", "int4"}); }},
     {"emulate", false, [](isobit_options& o, Value v) { o.build.emulate = v.text; }},
     {"tune", false, [](isobit_options& o, Value v) { o.build.tune = v.choice<Tune>({"none", "fast", "full"}); }},
     {"schedule_seed", false, [](isobit_options& o, Value v) { o.build.schedule_seed = v.number<std::uint64_t>(); }},

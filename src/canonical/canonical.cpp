@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
+#include "canonical/quantiser.hpp"
 #include "ir/idle_views.hpp"
 #include "ir/plugin.hpp"
 
@@ -18,15 +19,18 @@ ir::Rewrite folding(const Evaluator& evaluate, Folding what) {
   return in_bodies_too([&evaluate, what](Graph graph) { return fold_constants(std::move(graph), evaluate, what); });
 }
 
+Graph with_orders(Graph graph) { return record_orders(std::move(graph), ir::numerics_of(ir::kNumericsVersion)); }
+
 /// The steps that do not depend on the precision.
 Graph recognise(Graph graph, const Evaluator& evaluate, const Dump& dump) {
-  const auto orders = [](Graph g) { return record_orders(std::move(g), ir::numerics_of(ir::kNumericsVersion)); };
+  const auto quantised = [&](Graph g) { return recognise_quantised(std::move(g), evaluate); };
   const auto patterns = [&](Graph g) { return recognise_patterns(std::move(g), evaluate); };
   return ir::run_passes(std::move(graph),
                         {
                             {"fold_scalars", folding(evaluate, Folding::scalars)},
                             {"patterns", in_bodies_too(patterns)},
-                            {"orders", in_bodies_too(orders)},
+                            {"quantised", in_bodies_too(quantised)},
+                            {"orders", in_bodies_too(with_orders)},
                             {"fold_weights", folding(evaluate, Folding::weights)},
                         },
                         dump);
@@ -67,17 +71,26 @@ std::string hashed_name(std::string_view name) {
 
 }  // namespace
 
-Graph canonicalise(Graph graph, Precision precision, const Evaluator& evaluate, const Calibration* calibration,
+Graph canonicalise(Graph graph, const Types& types, const Evaluator& evaluate, const Calibration* calibration,
                    const Dump& dump) {
   if (dump.is_enabled()) dump.write("model.txt", to_string(graph));
   graph = recognise(std::move(graph), evaluate, dump);
-  std::optional<Peaks> peaks;
+  SampleRunner run;
   if (calibration != nullptr) {
-    // Patterns are single nodes by now, so what they hold in float32 anyway, such as attention's scores, is not
-    // measured.
-    const auto keep_types = [](const Graph& g) { return assign_precision(g, Precision::model); };
-    peaks = read_peaks(graph, calibration->run(lower(with_peaks_as_output(graph), keep_types, evaluate, {})));
+    run = [&](Graph measuring, std::size_t most) {
+      const auto keep_types = [](const Graph& g) { return assign_precision(g, Precision::model); };
+      return calibration->run(lower(std::move(measuring), keep_types, evaluate, {}), most);
+    };
   }
+  if (types.quantize != Quantize::none) {
+    const auto quantize = [&](const Graph& g) { return with_orders(quantise(g, types, evaluate, run)); };
+    graph = ir::run_passes(std::move(graph),
+                           {{"quantize", quantize}, {"fold_codes", folding(evaluate, Folding::weights)}}, dump);
+  }
+  const Precision precision = types.precision;
+  std::optional<Peaks> peaks;
+  // Patterns are single nodes by now, so what they hold in float32 anyway, such as attention's scores, is not measured.
+  if (run && narrows_floats(precision)) peaks = read_peaks(graph, run(with_peaks_as_output(graph), SIZE_MAX));
   const auto assign_types = [&](const Graph& g) {
     return assign_precision(g, precision, peaks ? &*peaks : nullptr, calibration);
   };

@@ -43,7 +43,10 @@ bool can_fold(const Graph& graph, const Node& node, Folding folding) {
   if (!static_sizes(node.shape) || !static_sizes(node.exprs)) return false;
   if (node.op == Op::constant || ir::is_view(node.op)) return true;
   // Its bits depend on the arithmetic, which the CPU may not be able to emulate.
-  if (ir::multiplies(node.op) && is_half(graph[node.inputs[0]].dtype)) return false;
+  if (ir::multiplies(node.op)) {
+    const DType operands = graph[node.inputs[0]].dtype;
+    if (is_half(operands) || operands == kFloat8) return false;
+  }
   // Until then, a copy is the edge of an inlined body.
   if (node.op == Op::copy && is_before_precision(folding)) return false;
   // A constant is dense, so it cannot stand for padded rows.

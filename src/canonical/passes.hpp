@@ -33,6 +33,9 @@ ir::Graph substitute_symbols(ir::Graph graph, const std::function<std::optional<
 /// Turns spelt-out GELU, SiLU, layer norm and attention into single operations, and removes batch norms.
 ir::Graph recognise_patterns(ir::Graph graph, const Evaluator& evaluate);
 
+/// Keeps in 8 or 4 bits what a model quantises and dequantises, and has products take their operands so.
+ir::Graph recognise_quantised(ir::Graph graph, const Evaluator& evaluate);
+
 /// Writes the order of its sum into each matmul, convolution and attention.
 ir::Graph record_orders(ir::Graph graph, const ir::Numerics& numerics);
 

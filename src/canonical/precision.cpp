@@ -63,10 +63,11 @@ class Assigner {
         peaks_(peaks),
         calibration_(calibration),
         precision_(precision),
-        lowering_(precision != Precision::model),
+        lowering_(narrows_floats(precision)),
         half_(precision == Precision::bf16 ? DType::bf16 : DType::f16),
         widths_(graph.nodes.size()),
-        holds_integers_(graph.nodes.size()) {}
+        holds_integers_(graph.nodes.size()),
+        holds_sums_(graph.nodes.size()) {}
 
   Id operator()(Builder& b, Node node, Id id) {
     std::size_t position = 0;
@@ -75,6 +76,9 @@ class Assigner {
                               calibration_);
     });
     holds_integers_[id] = holds_integers(graph_[id]);
+    holds_sums_[id] = holds_quantised_sums(graph_[id]);
+    if (holds_sums_[id] || is_quantised(node.dtype)) return b.add(std::move(node));
+    if (precision_ == Precision::tf32 && is_product(node.op)) ir::sum_order_of(node).allows_tf32 = suits_tf32(id);
     if (lowering_ && is_float(node.dtype) && !varies(id)) widths_[id] = width_without_inputs(id);
     DType operand_type = node.dtype;
     if (lowering_ && node.dtype == DType::f32 && varies(id)) {
@@ -116,6 +120,19 @@ class Assigner {
            std::ranges::all_of(node.inputs, [&](Id input) { return holds_integers_[input] || !varies(input); });
   }
 
+  /// Whether a tensor is a quantised product before its last scale, which stays as it is.
+  [[nodiscard]] bool holds_quantised_sums(const Node& node) const {
+    if (is_product(node.op)) return is_quantised(graph_[node.inputs[0]].dtype);
+    const bool passes_on = ir::is_view(node.op) || (node.keep_fp32 && (node.is(Fn::sub) || node.is(Fn::mul)));
+    return passes_on && std::ranges::any_of(node.inputs, [&](Id input) { return holds_sums_[input] && varies(input); });
+  }
+
+  [[nodiscard]] bool suits_tf32(Id id) const {
+    const Node& node = graph_[id];
+    return node.dtype == DType::f32 && !node.keep_fp32 && varies(id) &&
+           std::ranges::none_of(node.inputs, [&](Id input) { return node.op == Op::matmul && holds_integers_[input]; });
+  }
+
   [[nodiscard]] bool can_leave_the_range(const Node& node) const {
     if (node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter)
       return node.fn == Fn::add || node.fn == Fn::mul;
@@ -144,6 +161,7 @@ class Assigner {
   [[nodiscard]] Width width_of(Id id) const {
     const Node& node = graph_[id];
     if (node.keep_fp32 || can_leave_the_range(node)) return Width::wide;
+    if (node.is(Fn::fma) && holds_sums_[node.inputs[0]]) return Width::narrow;
     if (node.op == Op::copy) return Width::plain;  // as the input of a body that is not inlined
     if (ir::multiplies(node.op) || node.op == Op::layer_norm || is_embedding(node)) {
       const auto needs_float32 = [&](Id input) {
@@ -207,7 +225,7 @@ class Assigner {
   bool lowering_;
   DType half_;
   std::vector<Width> widths_;
-  std::vector<bool> holds_integers_;
+  std::vector<bool> holds_integers_, holds_sums_;
   /// Of the given graph, and of the one that is built.
   mutable InputFree input_free_, new_input_free_;
 };

@@ -25,7 +25,8 @@ bool decides(const ir::Graph& graph, ir::Id id) {
   if (node.op == Op::result) return !is_float(node.dtype);
   if (node.op == Op::suppress) return true;
   if ((node.op != Op::map && node.op != Op::sort) || !is_float(graph[node.inputs.back()].dtype)) return false;
-  return !is_float(node.dtype) || ir::rounds_to_integer(node.fn);
+  if (is_quantised(graph[node.inputs.back()].dtype)) return false;
+  return !is_float(node.dtype) || is_quantised(node.dtype) || ir::rounds_to_integer(node.fn);
 }
 
 Storage::Storage(const ir::Graph& graph, Numerics numerics)
@@ -48,7 +49,7 @@ Format Storage::format(const ir::Graph& graph, ir::Id id) const {
 
 bool Storage::rounds(const ir::Graph& graph, ir::Id id) const {
   const ir::Node& node = graph[id];
-  if (!is_float(node.dtype)) return false;
+  if (!is_float(node.dtype) || is_quantised(node.dtype)) return false;
   if (node.op == Op::constant || node.op == Op::input || is_product(node) || ir::is_composite(node.op)) return true;
   if (node.op == Op::fft || node.op == Op::pool_bins) return true;
   if (node.op == Op::scatter && node.fn == Fn::cast) return false;

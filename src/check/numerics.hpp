@@ -12,7 +12,8 @@
 namespace isobit::check {
 
 /// `tf32`: float32 products keep 10 bits of their operands' fractions. `fp16`: 16-bit products add in float16.
-enum class Accumulation : std::uint8_t { fp32, tf32, fp16 };
+/// The others: products with weights are quantised, as by the setting `quantize`.
+enum class Accumulation : std::uint8_t { fp32, tf32, fp16, int8, fp8, int4 };
 
 /// What a result is declared to have been computed with.
 struct Numerics {

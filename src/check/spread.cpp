@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "check/chain.hpp"
+#include "check/quantisation.hpp"
 #include "ir/builder.hpp"
 #include "reference/primitives.hpp"
 
@@ -81,9 +82,11 @@ Array product_spread(const Computed& node, const Storage& storage, bool with_ope
   const double roundings = narrow ? terms / 4 : terms + kExtraTerms;
   const double operand_variance = with_operands ? 2 * square(operands.relative_error()) : 0;
   const Array squares = node.interpreter.compute(node.id, {squared(node.operands[0]), squared(node.operands[1])});
-  return combine(node.result, squares, [&](double total, double sum) {
-    return std::sqrt(step * chain_variance(total, sum, terms, roundings) + operand_variance * sum);
+  const Array variance = combine(node.result, squares, [&](double total, double sum) {
+    return step * chain_variance(total, sum, terms, roundings) + operand_variance * sum;
   });
+  const Array more = quantised_product_variance(node, storage.numerics().accumulation, squares);
+  return combine(variance, more, [](double first, double second) { return std::sqrt(first + second); });
 }
 
 /// How many of the model's terms each term of a sum stands for. The formula of a pool may sum one axis at a time, where
@@ -298,7 +301,9 @@ std::optional<Array> spread_of(const Computed& node, const Storage& storage, boo
     case Op::fft: return transform_spread(node, rounding);
     case Op::pool_bins: return bins_spread(node, rounding);
     case Op::layer_norm: return layer_norm_spread(node, rounding);
-    case Op::map: return function_spread(node, rounding, storage.format(graph, node.id).relative_error());
+    case Op::map:
+      if (own.fn == Fn::add) return residual_spread(node, storage.numerics().accumulation);
+      return function_spread(node, rounding, storage.format(graph, node.id).relative_error());
     default: return std::nullopt;
   }
 }

@@ -35,6 +35,8 @@ std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kern
     case Kind::pointwise: return prepare_pointwise(kernel, options);
     case Kind::reduction: return prepare_reduction(kernel, options);
     case Kind::contraction:
+      if (kernel.as<schedule::Contraction>().order.summation == ir::Summation::exact)
+        return prepare_integer_product(kernel, options);
       return prepare_contraction(kernel, options, plan.buffers[kernel.buffers[kernel.as<schedule::Contraction>().b]]);
     case Kind::attention:
       return kernel.as<schedule::Attention>().order.summation == ir::Summation::fma
@@ -173,6 +175,13 @@ std::vector<const Isa*> supported_isas() {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl"))
     isas.push_back(&kAvx512);
+  static const Isa kWithVnni = [] {
+    Isa isa = kAvx512;
+    isa.name = "avx512vnni";
+    isa.narrow = &kAvx512VnniProducts;
+    return isa;
+  }();
+  if (isas.back() == &kAvx512 && __builtin_cpu_supports("avx512vnni")) isas.push_back(&kWithVnni);
 #endif
   return isas;
 }

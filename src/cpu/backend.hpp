@@ -20,7 +20,7 @@ const Isa& select_isa();
 
 schedule::Traits traits_of(const Isa& isa);
 
-/// Tensor-core sums get Hopper's bits. With a seed, tile sizes are random.
+/// Tensor-core sums get the bits of their architecture. With a seed, tile sizes are random.
 std::unique_ptr<schedule::Backend> create_backend(const Isa& isa, std::shared_ptr<ThreadPool> pool,
                                                   std::optional<std::uint64_t> seed);
 

@@ -4,6 +4,7 @@
 
 #include "cpu/backend.hpp"
 #include "cpu/epilogue.hpp"
+#include "cpu/narrow_products.hpp"
 #include "cpu/pixel_table.hpp"
 
 namespace isobit::cpu {
@@ -159,7 +160,8 @@ class Contraction : public Kernel {
       block.b = b + panel * panel_bytes;
       if (!epilogue_) {
         std::fill_n(block.result, tile.rows * pitch, 0.0F);
-        isa_.accumulate_like_hopper(block, product_.dtype);
+        isa_.narrow->accumulate(block, ir::tensor_core_rule(product_.order.architecture, product_.dtype).value(),
+                                product_.dtype == kFloat8 ? ir::kFloat8Chain : 0);
         hopper_epilogue_->run_epilogue(tile, {block.result, pitch}, work.invocation, worker);
         continue;
       }

@@ -7,11 +7,17 @@
 
 namespace isobit::cpu {
 
+template <class Element>
+constexpr bool kIsQuantised = sizeof(typename Element::Stored) == 1 && std::is_same_v<typename Element::Value, float>;
+
+/// `dtype` is not quantised.
 template <template <class> class Typed>
 std::unique_ptr<Kernel> prepare_for(DType dtype, const schedule::Kernel& kernel) {
   int position = 0;
-#define ISOBIT_TRY(Element) \
-  if (position++ == static_cast<int>(dtype)) return std::make_unique<Typed<math::Element>>(kernel);
+#define ISOBIT_TRY(Element)                                                                             \
+  if constexpr (!kIsQuantised<math::Element>) {                                                         \
+    if (position++ == static_cast<int>(dtype)) return std::make_unique<Typed<math::Element>>(kernel); \
+  }
   ISOBIT_ELEMENTS(ISOBIT_TRY)
 #undef ISOBIT_TRY
   fail("internal error: a tensor has no type");

@@ -1,4 +1,5 @@
-// Attention with the bits of the GPU's kernels: a running softmax over blocks of keys, and both sums as on Hopper.
+// Attention with the bits of the GPU's kernels: a running softmax over blocks of keys, and both sums as on tensor
+// cores.
 #include "math/attention.hpp"
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 #include <utility>
 
 #include "cpu/attention_mask.hpp"
+#include "cpu/narrow_products.hpp"
 
 namespace isobit::cpu {
 namespace {
@@ -95,6 +97,10 @@ class QueryTile {
            row * operand.strides[0].evaluate(invocation_.symbols);
   }
 
+  [[nodiscard]] ir::TensorCoreRule rule() const {
+    return ir::tensor_core_rule(attention_.order.architecture, attention_.dtype).value();
+  }
+
   [[nodiscard]] bool is_hidden(std::int64_t row, std::int64_t key) const {
     return key < absent_ ||
            (attention_.order.hides_masked_keys && space_.biases[row * kLargestBlock + key] == math::minus_infinity());
@@ -108,9 +114,9 @@ class QueryTile {
     for (std::int64_t row = 0; row < tile_.rows; ++row)
       space_.rows[row] = row_of(attention_.q, tile_.index[kRowIndex] + row);
     space_.scores.fill(0);
-    isa_.accumulate_like_hopper({space_.rows.data(), packed_, space_.scores.data(), tile_.rows, count_, 1,
-                                 attention_.depth, kLargestBlock, kLargestBlock},
-                                attention_.dtype);
+    isa_.narrow->accumulate({space_.rows.data(), packed_, space_.scores.data(), tile_.rows, count_, 1, attention_.depth,
+                             kLargestBlock, kLargestBlock},
+                            rule(), 0);
   }
 
   void weigh(std::int64_t row) {
@@ -161,9 +167,9 @@ class QueryTile {
   }
 
   void multiply_values(const u16* values, std::int64_t first_row, std::int64_t rows) {
-    isa_.accumulate_like_hopper(
+    isa_.narrow->accumulate(
         {&space_.rows[first_row], values, sums_ + first_row * stride_, rows, stride_, 1, count_, stride_, stride_},
-        attention_.dtype);
+        rule(), 0);
   }
 
   /// Merging with nothing changes no bit, so every segment is merged alike.
@@ -214,10 +220,13 @@ class Attention : public Kernel {
           tile.index[kRowIndex] = task % blocks * kQueries;
           tile.rows = std::min(kQueries, queries - tile.index[kRowIndex]);
           Worker& worker = invocation.workers[number];
-          const Rows results =
-              attention_.order.binary_weights
-                  ? QueryTile<math::BinaryWeights>(attention_, mask_, isa_, tile, invocation, worker).run()
-                  : QueryTile<math::NaturalWeights>(attention_, mask_, isa_, tile, invocation, worker).run();
+          const auto run_with = [&]<class Weights>(Weights) {
+            return QueryTile<Weights>(attention_, mask_, isa_, tile, invocation, worker).run();
+          };
+          const ir::AttentionOrder& order = attention_.order;
+          const Rows results = !order.binary_weights                     ? run_with(math::NaturalWeights())
+                               : ir::has_hopper_exp2(order.architecture) ? run_with(math::BinaryWeights())
+                                                                         : run_with(math::PolynomialWeights());
           epilogue_.run_epilogue(tile, results, invocation, worker);
         });
   }

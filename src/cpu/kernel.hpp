@@ -71,6 +71,7 @@ std::unique_ptr<Kernel> prepare_float64_product(const schedule::Kernel& kernel, 
 /// `weights` holds the packed operand.
 std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
                                             const schedule::Buffer& weights);
+std::unique_ptr<Kernel> prepare_integer_product(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_float32_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel);

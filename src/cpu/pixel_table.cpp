@@ -135,7 +135,7 @@ PixelTable Pixels::locate(const Tile& block, Worker& worker) const {
   const void* zeros = std::memset(worker.operands.get<char>(row_bytes_), 0, row_bytes_);
   Writer writer{*this, block, memory, table, ends + block.rows, ends + 2 * block.rows};
   const std::span<Piece> pieces = cut_into_pieces(block, reinterpret_cast<Piece*>(ends + 3 * block.rows));
-  // Hopper's sums take the rows in order.
+  // Other sums take the rows in order.
   if (product_.order.summation == ir::Summation::fma)
     std::ranges::sort(pieces, {}, [](const Piece& piece) { return std::pair(piece.kind, piece.row); });
   std::int64_t unpadded = 0;

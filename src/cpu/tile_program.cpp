@@ -60,6 +60,22 @@ schedule::Program with_literal_positions(schedule::Program program) {
   return program;
 }
 
+/// A store of a quantised type rounds, so a map that only stores read need not.
+schedule::Program with_rounding_in_stores(schedule::Program program) {
+  std::vector<bool> is_computed_with(program.size());
+  for (const Instruction& instruction : program) {
+    for (const int operand : instruction.operands)
+      is_computed_with[operand] = is_computed_with[operand] || instruction.kind != Instruction::Kind::store;
+  }
+  for (std::size_t i = 0; i < program.size(); ++i) {
+    Instruction& map = program[i];
+    if (map.kind == Instruction::Kind::map && is_quantised(map.dtype) && !is_computed_with[i] &&
+        map.fn != Fn::bitcast && compute_type(program[map.operands.back()].dtype) == DType::f32)
+      map.dtype = DType::f32;
+  }
+  return program;
+}
+
 /// Makes each tree of minima, or of maxima, one instruction with many operands. Their order does not matter.
 schedule::Program with_flat_extremes(schedule::Program program) {
   std::vector<int> uses(program.size());
@@ -97,7 +113,7 @@ struct TileProgram::Frame {
 TileProgram::TileProgram(const schedule::Kernel& kernel, const std::vector<int>& roots, TileAxes axes,
                          const KernelOptions& options)
     : options_(options), axes_(axes) {
-  const schedule::Program program = with_flat_extremes(with_literal_positions(kernel.program));
+  const schedule::Program program = with_flat_extremes(with_literal_positions(with_rounding_in_stores(kernel.program)));
   const std::vector<bool> needed = schedule::needed_for(program, roots);
   const std::vector<std::uint32_t> masks = schedule::index_masks(kernel);
   std::vector<int> step_of(program.size(), -1);
@@ -152,7 +168,10 @@ int TileProgram::add_instruction(const Instruction& instruction, Step step, cons
   step.load = isa.load(instruction.dtype);
   step.store = isa.store(instruction.dtype);
   switch (instruction.kind) {
-    case Kind::accumulator: step.source = 0; [[fallthrough]];
+    case Kind::accumulator:
+      step.source = 0;
+      accumulator_size_ = value_size(instruction.dtype);
+      [[fallthrough]];
     case Kind::reduce: return add(std::move(step));
     case Kind::literal:
       step.kind = Step::Kind::literal;
@@ -423,7 +442,7 @@ void TileProgram::run_epilogue(Tile block, Rows sums, const Invocation& invocati
       Tile tile{block.index, std::min(rows, block.rows - row), std::min(columns, block.columns - column)};
       tile.index[axes_.row] += row;
       tile.index[axes_.column] += column;
-      const Rows part{element(sums, row, column, sizeof(float)), sums.stride};
+      const Rows part{element(sums, row, column, accumulator_size_), sums.stride};
       run(tile, invocation, worker, &part);
     }
   }

@@ -65,6 +65,7 @@ class TileProgram {
   Borders borders_;
   int registers_ = 0;
   int result_ = -1;
+  std::int64_t accumulator_size_ = sizeof(float);
 };
 
 }  // namespace isobit::cpu

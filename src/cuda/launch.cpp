@@ -12,8 +12,10 @@ namespace {
 constexpr std::int64_t kLargestCount = std::numeric_limits<std::int32_t>::max();
 
 TensorMap encode(const TensorMapSpec& spec, void* buffer, std::span<const std::int64_t> symbols) {
-  constexpr int kUnsigned16 = 1;
+  constexpr int kUnsigned8 = 0, kUnsigned16 = 1, kTf32 = 11;
   constexpr int kPromoteTo256Bytes = 3;
+  const std::size_t size = size_of(spec.dtype);
+  const int type = size == 1 ? kUnsigned8 : size == 2 ? kUnsigned16 : kTf32;
   std::array<std::uint64_t, 5> sizes{};
   std::array<std::uint64_t, 5> strides{};
   std::array<unsigned, 5> box{};
@@ -26,8 +28,8 @@ TensorMap encode(const TensorMapSpec& spec, void* buffer, std::span<const std::i
     sizes.at(axis) = spec.sizes[axis].evaluate(symbols);
     if (sizes.at(axis) > kLargestCount)
       fail("an operand has {} rows, more than the GPU's copy engine takes. Use a smaller batch.", sizes.at(axis));
-    if (axis > 0) strides.at(axis - 1) = 2 * spec.strides[axis - 1].evaluate(symbols);
-    span += axis == 0 ? 2 * sizes[0] : (sizes.at(axis) - 1) * strides.at(axis - 1);
+    if (axis > 0) strides.at(axis - 1) = size * spec.strides[axis - 1].evaluate(symbols);
+    span += axis == 0 ? size * sizes[0] : (sizes.at(axis) - 1) * strides.at(axis - 1);
   }
   std::ranges::copy(spec.box, box.begin());
   for (std::size_t axis = 0; axis < spec.steps.size(); ++axis) {
@@ -35,15 +37,15 @@ TensorMap encode(const TensorMapSpec& spec, void* buffer, std::span<const std::i
     upper.at(axis) = static_cast<int>(spec.upper[axis].evaluate(symbols));
     steps.at(axis + 1) = spec.steps[axis];
   }
-  // Rows of 16, 32 and 64 elements take the swizzles numbered 1, 2 and 3.
-  const int swizzle = std::countr_zero(box[0]) - 3;
-  void* start = static_cast<std::uint16_t*>(buffer) + spec.offset.evaluate(symbols);
+  // Rows of 32, 64 and 128 bytes take the swizzles numbered 1, 2 and 3.
+  const int swizzle = std::countr_zero(box[0] * size) - 4;
+  void* start = static_cast<char*>(buffer) + size * spec.offset.evaluate(symbols);
   TensorMap map{};
   check(spec.steps.empty()
-            ? driver().cuTensorMapEncodeTiled(&map, kUnsigned16, rank, start, sizes.data(), strides.data(), box.data(),
+            ? driver().cuTensorMapEncodeTiled(&map, type, rank, start, sizes.data(), strides.data(), box.data(),
                                               steps.data(), 0, swizzle, kPromoteTo256Bytes, 0)
-            : driver().cuTensorMapEncodeIm2col(&map, kUnsigned16, rank, start, sizes.data(), strides.data(),
-                                               lower.data(), upper.data(), box[0], box[1], steps.data(), 0, swizzle,
+            : driver().cuTensorMapEncodeIm2col(&map, type, rank, start, sizes.data(), strides.data(), lower.data(),
+                                               upper.data(), box[0], box[1], steps.data(), 0, swizzle,
                                                kPromoteTo256Bytes, 0),
         "describe a tensor to its copy engine");
   // Drivers up to 13.1 set a bit that makes copies from a tensor under 128 KiB fault.

@@ -97,30 +97,39 @@ Variant fma_product(const Task& task, const TileShape& tile, int teams) {
                                        .spreads = true});
 }
 
-int mma_stage_bytes(const TileShape& tile) { return 2 * (tile.rows + tile.columns) * (tile.depth + 8); }
+int mma_stage_bytes(const Task& task, const TileShape& tile) {
+  return (tile.rows + tile.columns) * (tile.depth * operand_bytes(task) + 16);
+}
 
 Variant mma_product(const Task& task, const TileShape& tile, int stages) {
   Source source(task);
   add_contraction(source, tile, stages);
   add_epilogue(source, 8, tile.own_rows / 8, 64);
   return source.finish("product_mma", {.threads = 32 * tile.owners(),
-                                       .shared_bytes = stages * mma_stage_bytes(tile),
+                                       .shared_bytes = stages * mma_stage_bytes(task, tile),
                                        .blocks = tile_count(task.kernel, tile),
                                        .spreads = true});
 }
 
 /// Rows 32 bytes apart modulo 128 let a half-warp read its weights without a bank conflict.
-int weight_pitch(int depth) { return depth + (depth / 16 % 2 == 0 ? 16 : 0); }
+int weight_pitch(const Task& task, int depth) {
+  const int step = 32 / operand_bytes(task);
+  return depth + (depth / step % 2 == 0 ? step : 0);
+}
+
+bool is_exact(const schedule::Kernel& kernel) {
+  return kernel.is<Contraction>() && kernel.as<Contraction>().order.summation == ir::Summation::exact;
+}
 
 Variant direct_product(const Task& task, const TileShape& tile, int resident) {
   Source source(task);
   add_contraction(source, tile, 1);
   add_epilogue(source, 8, tile.own_rows / 8, 32);
-  source.add_constant("kWeightPitch", weight_pitch(tile.depth));
+  source.add_constant("kWeightPitch", weight_pitch(task, tile.depth));
   const Expr blocks = tile_count(task.kernel, tile);
   return source.finish("product_direct",
                        {.threads = 32 * tile.owners(),
-                        .shared_bytes = 2 * tile.columns * weight_pitch(tile.depth),
+                        .shared_bytes = operand_bytes(task) * tile.columns * weight_pitch(task, tile.depth),
                         .blocks = blocks,
                         .resident_blocks = resident,
                         .wants_cache = task.estimate(blocks) > 4 * resident * task.target.multiprocessors,
@@ -133,28 +142,31 @@ Variant direct_product(const Task& task, const TileShape& tile, int resident) {
 std::vector<Candidate> direct_candidates(const Task& task) {
   const Contraction& product = task.kernel.as<Contraction>();
   const std::int64_t channels = product.channels.constant().value_or(0);
-  const std::int64_t depth = round_up(channels, ir::kTensorCoreBlock) * product.tap_count();
+  const std::int64_t depth = round_up(channels, schedule::instruction_depth(product.dtype)) * product.tap_count();
+  const int size = operand_bytes(task);
   const std::int64_t columns = round_up(task.kernel.extents[kColumnIndex].constant().value_or(0), schedule::kRowGroup);
   std::vector<Candidate> candidates;
-  if (task.kernel.extents[kBatchIndex] != 1 || channels % 4 != 0 || depth == 0 || depth > 432 || columns == 0 ||
-      columns > 160 || depth * columns > 22 << 10)
+  if (task.kernel.extents[kBatchIndex] != 1 || channels * size % 8 != 0 || depth == 0 || depth * size > 864 ||
+      columns == 0 || columns > 160 || depth * size * columns > 44 << 10)
     return candidates;
+  // Before Hopper an instruction adds floats in two steps, so the order of its terms matters.
+  if (!is_exact(task.kernel) && task.target.architecture < 90) return candidates;
   const Costs::Direct& costs = task.target.costs.direct;
   // The cache looks up one line per cycle, and a load reads eight rows.
   const double row_distance =
       task.estimate(product.a.strides.back() * (product.strides.empty() ? 1 : product.strides.back()));
-  const double lines = std::clamp(row_distance / 8 + 1, 2.0, 8.0);
+  const double lines = std::clamp(row_distance * size / 16 + 1, 2.0, 8.0);
   for (const int own_rows : {16, 32}) {
     const auto accumulators = static_cast<int>(own_rows * columns / 32);
     if (accumulators > 128) continue;
     const int resident = accumulators <= 32 ? 2 : 1;
     const TileShape tile{own_rows * (accumulators <= 96 && resident == 1 ? 12 : 8), static_cast<int>(columns),
                          static_cast<int>(depth), own_rows, static_cast<int>(columns)};
-    const double per_warp = tile.depth / 16.0 * (own_rows / 8.0 * lines + tile.columns / 4.0) +
+    const double per_warp = tile.depth * size / 32.0 * (own_rows / 8.0 * lines + tile.columns / 4.0) +
                             own_rows * tile.columns * epilogue_cycles(task);
     const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
     candidates.push_back({"direct " + tile.name(),
-                          costs.start + costs.start_per_term * tile.depth + waves * tile.owners() * per_warp,
+                          costs.start + costs.start_per_term * tile.depth * size / 2 + waves * tile.owners() * per_warp,
                           [=] { return direct_product(task, tile, resident); }});
   }
   return candidates;
@@ -171,7 +183,8 @@ void add_epilogue(Source& source, int lanes, int lines, int spare_registers) {
   source.add_member(format("struct Fetched {{\n{}}};", program.fetched_members()));
   source.add_method("Fetched fetch(Index i0, Index i1, Index i2)",
                     format("Fetched fetched;\n{}return fetched;", program.fetch()));
-  source.add_method("void finish(Index i0, Index i1, Index i2, const Fetched& fetched, const float* sums)",
+  source.add_member(format("using Sum = {};", is_exact(kernel) ? "int" : "float"));
+  source.add_method("void finish(Index i0, Index i1, Index i2, const Fetched& fetched, const Sum* sums)",
                     program.finish());
   const int registers =
       program.fetched_registers(kRowIndex, false) + lines * program.fetched_registers(kRowIndex, true);
@@ -190,6 +203,9 @@ void add_contraction(Source& source, const TileShape& tile, int stages) {
   source.add_constant("kConstantWeights",
                       source.task().buffer(product.b).kind == schedule::Buffer::Kind::constant ? 1 : 0);
   source.add_member(format("using Element = {};", element_name(product.dtype)));
+  source.add_member(format(
+      "using Instruction = {};",
+      source.task().target.has_tensor_cores() || !is_exact(source.task().kernel) ? "Element" : "InQuarters<Element>"));
   source.add_size("channels", product.channels);
   for (const auto& [name, slot] : {std::pair{"a", product.a.slot}, std::pair{"b", product.b}}) {
     source.add_method(format("const Element::Stored* {}()", name),
@@ -259,19 +275,18 @@ std::vector<Candidate> fma_candidates(const Task& task) {
 std::vector<Candidate> mma_candidates(const Task& task) {
   const Costs::Pipelined& costs = task.target.costs.pipelined;
   const Contraction& product = task.kernel.as<Contraction>();
-  const double depth =
-      task.estimate(ceildiv(product.channels, ir::kTensorCoreBlock) * ir::kTensorCoreBlock * product.tap_count());
+  const std::int64_t step = schedule::instruction_depth(product.dtype);
+  const double depth = task.estimate(ceildiv(product.channels, step) * step * product.tap_count());
   std::vector<Candidate> candidates;
-  for (const TileShape tile : {TileShape{128, 32, 32, 32, 32},
-                               {64, 64, 32, 32, 32},
-                               {128, 128, 32, 64, 64},
-                               {128, 64, 32, 32, 64},
-                               {64, 32, 64, 16, 32},
-                               {32, 32, 64, 16, 32},
-                               {16, 32, 64, 16, 32}}) {
-    const int budget = std::min(task.target.shared_bytes, 96 << 10);
-    const int stages = std::clamp(std::min(budget / mma_stage_bytes(tile), static_cast<int>(depth) / tile.depth + 2), 2,
-                                  tile.depth == 32 ? 4 : 8);
+  // These depths, like the costs, count 16-bit terms.
+  for (TileShape tile : {TileShape{128, 32, 32, 32, 32},
+                         {64, 64, 32, 32, 32},
+                         {128, 128, 32, 64, 64},
+                         {128, 64, 32, 32, 64},
+                         {64, 32, 64, 16, 32},
+                         {32, 32, 64, 16, 32},
+                         {16, 32, 64, 16, 32}}) {
+    const int most_stages = tile.depth == 32 ? 4 : 8;
     const double busy = std::max(tile.rows * tile.columns * tile.depth / costs.mma_products_per_cycle,
                                  (tile.rows + tile.columns) * tile.depth / costs.mma_loads_per_cycle);
     const double latency =
@@ -279,6 +294,10 @@ std::vector<Candidate> mma_candidates(const Task& task) {
         tile.depth / 16.0 *
             std::max(costs.mma_latency, tile.own_rows * tile.own_columns / costs.mma_lone_warp_results_per_cycle) +
         (tile.rows + tile.columns) * tile.depth / (32.0 * tile.owners());
+    tile.depth = tile.depth * 2 / operand_bytes(task);
+    const int budget = std::min(task.target.shared_bytes, 96 << 10);
+    const int stages = std::clamp(
+        std::min(budget / mma_stage_bytes(task, tile), static_cast<int>(depth) / tile.depth + 2), 2, most_stages);
     candidates.push_back({format("mma {}, {} stages", tile.name(), stages),
                           pipeline_cost(task, tile, depth, latency, busy),
                           [=] { return mma_product(task, tile, stages); }});

@@ -22,6 +22,11 @@ void add_epilogue(Source& source, int lanes, int lines, int spare_registers);
 /// Adds the tile's constants, the operands and the geometry of the taps.
 void add_contraction(Source& source, const TileShape& tile, int stages);
 
+/// The bytes of one element of a product's operands.
+inline int operand_bytes(const Task& task) {
+  return static_cast<int>(size_of(task.kernel.as<schedule::Contraction>().dtype));
+}
+
 /// The number of tiles, where `stacked` of them are taken together.
 Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked = 1);
 

@@ -27,16 +27,21 @@ struct Configuration {
   int stages = 0, slices = 1;
   /// The taps of a filter's row that share one load of their pixels, and the pixels from one of them to the next.
   int sharing_taps = 1, tap_distance = 0;
+  DType dtype = DType::f16;
 
+  [[nodiscard]] int row_bytes() const { return tile.depth * static_cast<int>(size_of(dtype)); }
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
-  [[nodiscard]] int accumulators() const { return std::max(tile.own_rows, 64) * tile.own_columns / 128; }
+  [[nodiscard]] int accumulators() const {
+    // In float8, those of a chain and the totals.
+    return std::max(tile.own_rows, 64) * tile.own_columns / 128 * (dtype == kFloat8 ? 2 : 1);
+  }
   [[nodiscard]] int boxes() const { return slices / sharing_taps; }
   [[nodiscard]] int box_rows() const { return tile.rows + (sharing_taps - 1) * tap_distance; }
   [[nodiscard]] int stage_bytes() const {
-    return 2 * (static_cast<int>(round_up(box_rows(), 8)) * boxes() + tile.columns * slices) * tile.depth;
+    return (static_cast<int>(round_up(box_rows(), 8)) * boxes() + tile.columns * slices) * row_bytes();
   }
   /// An instruction reads 64 rows, which may reach beyond the last slice.
-  [[nodiscard]] int overhang_bytes() const { return 2 * std::max(64 - tile.rows - tile.columns, 0) * tile.depth; }
+  [[nodiscard]] int overhang_bytes() const { return std::max(64 - tile.rows - tile.columns, 0) * row_bytes(); }
   /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
   [[nodiscard]] bool lends_registers() const { return warpgroups() == 2 && resident == 1 && accumulators() > 64; }
   [[nodiscard]] int threads() const { return 128 * warpgroups() + (lends_registers() ? 128 : 64); }
@@ -63,11 +68,12 @@ std::optional<TensorMapSpec> input_map(const schedule::Kernel& kernel) {
                     .offset = product.a.offset.with_index(kBatchIndex, 0),
                     .sizes = {product.channels},
                     .strides = {},
-                    .box = {}};
+                    .box = {},
+                    .dtype = product.dtype};
   bool reachable = true;
   const auto add_axis = [&](const Expr& size, const Expr& stride) {
     map.sizes.push_back(size);
-    map.strides.push_back(size == 1 ? 8 : stride);
+    map.strides.push_back(size == 1 ? 16 : stride);
     reachable = reachable && map.strides.back() != 0 && map.strides.back().is_nonnegative();
   };
   // The corners and the taps' distances have this many bits.
@@ -103,12 +109,12 @@ schedule::Kernel with_images_as_axis(schedule::Kernel kernel) {
 /// How many neighbouring taps of a filter's row can share one strip of pixels.
 int sharing_taps(const Task& task) {
   constexpr int kMostTaps = 7;
-  constexpr std::int64_t kMostTerms = 1024, kLargestHalo = 64;
+  constexpr std::int64_t kMostBytes = 2048, kLargestHalo = 64;
   const Contraction& product = task.kernel.as<Contraction>();
   if (product.taps.empty() || product.strides.back() != 1 || !product.channels.constant()) return 1;
   for (int taps = kMostTaps; taps > 1; --taps) {
     const std::int64_t halo = (taps - 1) * product.dilations.back();
-    if (product.taps.back() % taps == 0 && taps * product.channels.bounds().high <= kMostTerms &&
+    if (product.taps.back() % taps == 0 && taps * product.channels.bounds().high * operand_bytes(task) <= kMostBytes &&
         halo <= kLargestHalo && task.estimate(product.out_space.back()) >= 3.0 * static_cast<double>(halo))
       return taps;
   }
@@ -137,19 +143,23 @@ schedule::Kernel with_halo(schedule::Kernel kernel, int taps) {
 
 TensorMapSpec weight_map(const schedule::Kernel& kernel, const Configuration& config) {
   const Contraction& product = kernel.as<Contraction>();
-  const Expr channels = ceildiv(product.channels, ir::kTensorCoreBlock) * ir::kTensorCoreBlock;
+  const std::int64_t step = schedule::instruction_depth(product.dtype);
+  const Expr channels = ceildiv(product.channels, step) * step;
   const Expr rows =
       kernel.extents[kBatchIndex] * ceildiv(kernel.extents[kColumnIndex], schedule::kRowGroup) * schedule::kRowGroup;
   return {.slot = product.b,
           .offset = 0,
           .sizes = {channels, product.tap_count(), rows},
           .strides = {channels, channels * product.tap_count()},
-          .box = {config.tile.depth, 1, config.tile.columns / config.cluster}};
+          .box = {config.tile.depth, 1, config.tile.columns / config.cluster},
+          .dtype = product.dtype};
 }
 
 /// The terms that are multiplied of each tap's last slice. The rest of it is zeros.
 std::int64_t last_depth(const Contraction& product, int depth) {
-  return (round_up(product.channels.constant().value_or(depth), ir::kTensorCoreBlock) - 1) % depth + 1;
+  return (round_up(product.channels.constant().value_or(depth), schedule::instruction_depth(product.dtype)) - 1) %
+             depth +
+         1;
 }
 
 /// How many stages fit. A light block of a single wave leaves a fifth of the memory to the kernels around it.
@@ -163,7 +173,7 @@ int room_for_stages(const Task& task, const Configuration& config) {
 int slices_for(const Task& task, Configuration config, int all_slices) {
   constexpr int kMostSlices = 4;
   constexpr int kLargestStage = 36 << 10;
-  if (!task.kernel.as<Contraction>().channels.constant()) return 1;
+  if (!task.kernel.as<Contraction>().channels.constant() || config.dtype == kFloat8) return 1;
   for (config.slices = kMostSlices; config.slices > 1; --config.slices) {
     if (all_slices % config.slices == 0 && config.stage_bytes() <= kLargestStage &&
         room_for_stages(task, config) >= (config.single_wave ? 3 : 4))
@@ -215,11 +225,12 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const double unused =
       static_cast<double>((tile.depth - multiplied_depth(product, config)) * product.tap_count()) / slices;
   const int across = tile.columns / tile.own_columns;
-  const double multiply = (tile.depth - unused) / 16.0 * std::max(tile.rows / 64, 1) *
+  const double multiply = (tile.depth - unused) * operand_bytes(task) / 32.0 * std::max(tile.rows / 64, 1) *
                           std::max(tile.columns / 2.0, (64 * across + tile.columns) / 4.0);
-  const double weight_row_bytes = std::max(2.0 * tile.depth, costs.least_row_bytes);
-  const double row_bytes =
-      schedule::is_multiple(product.a.strides.back(), 16) ? weight_row_bytes : costs.straddling_row_bytes;
+  const double weight_row_bytes = std::max<double>(config.row_bytes(), costs.least_row_bytes);
+  const double row_bytes = schedule::is_multiple(product.a.strides.back() * operand_bytes(task), 32)
+                               ? weight_row_bytes
+                               : costs.straddling_row_bytes;
   const double received = config.box_rows() * row_bytes / config.sharing_taps + tile.columns * weight_row_bytes;
   const double traffic = busy * (config.cluster == 1 ? 1 : costs.cluster_traffic);
   const double load = received * std::max(1 / costs.bytes_per_cycle, traffic / costs.bytes_per_cycle_when_busy);
@@ -236,8 +247,11 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
          (config.resident == 1 ? costs.lone_block_start : 0) + main_loop + epilogue + (waves - 1) * steady;
 }
 
-/// A slice holds one tap's channels, or 64 of them.
-int slice_depth(double channels) { return channels <= 16 ? 16 : channels <= 32 ? 32 : 64; }
+/// A slice holds one tap's channels, or 128 bytes of them. That is one chain of float8.
+int slice_depth(double channels, int size) {
+  static_assert(ir::kFloat8Chain == 128);
+  return (channels * size <= 32 ? 32 : channels * size <= 64 ? 64 : 128) / size;
+}
 
 /// `form` is the task's kernel, rearranged. For several `sharing_taps` it has their halo.
 void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing_taps,
@@ -250,13 +264,14 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
   if (!input) return;
   const Contraction& product = task.kernel.as<Contraction>();
   const double channels = task.estimate(product.channels);
-  const int depth = slice_depth(channels);
+  const int depth = slice_depth(channels, operand_bytes(task));
   const double slices = std::ceil(channels / depth) * static_cast<double>(product.tap_count());
 
   const auto consider = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
     const double waves = std::ceil(tiles / task.target.multiprocessors);
     config.single_wave = waves == 1;
+    config.dtype = product.dtype;
     if (haloed) {
       if (config.tile.rows < 64) return;
       config.sharing_taps = sharing_taps;
@@ -300,7 +315,7 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
 
 std::vector<Candidate> wgmma_candidates(const Task& task) {
   std::vector<Candidate> candidates;
-  if (!task.target.has_wgmma()) return candidates;
+  if (!task.target.has_wgmma() && task.kernel.as<Contraction>().dtype != kFloat8) return candidates;
   const bool has_groups = !task.kernel.as<Contraction>().taps.empty() && task.kernel.extents[kBatchIndex] != 1;
   const schedule::Kernel form = has_groups ? with_images_as_axis(task.kernel) : task.kernel;
   add_candidates(task, form, 1, candidates);

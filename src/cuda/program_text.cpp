@@ -167,8 +167,10 @@ std::string ProgramText::map(int position) {
   if (fn == Fn::bitcast) return format("reinterpret<{}, {}>(v{})", element, element_name(from), operands[0]);
 
   // Rounding keeps order, so it can wait until after a min, a max or a selection, and a store does it for free.
-  const bool defers = is_half(instruction.dtype) && compute_type(from) == DType::f32;
-  const bool keeps_order = defers && (fn == Fn::min || fn == Fn::max || fn == Fn::select);
+  // But a quantised integer has no NaN for them to pass on.
+  const bool defers =
+      (is_half(instruction.dtype) || is_quantised(instruction.dtype)) && compute_type(from) == DType::f32;
+  const bool keeps_order = defers && is_half(instruction.dtype) && (fn == Fn::min || fn == Fn::max || fn == Fn::select);
   std::vector<std::string> names;
   names.reserve(operands.size());
   for (const int operand : operands) {

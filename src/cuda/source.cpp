@@ -44,7 +44,7 @@ std::string function_name(std::string_view header, const schedule::Kernel& kerne
 
 std::string_view element_name(DType dtype) {
 #define ISOBIT_NAME(Element) #Element,
-  static constexpr std::array<std::string_view, kDTypeCount> kNames{ISOBIT_ELEMENTS(ISOBIT_NAME)};
+  static constexpr std::array<std::string_view, kInnerTypeCount> kNames{ISOBIT_ELEMENTS(ISOBIT_NAME)};
 #undef ISOBIT_NAME
   return kNames.at(static_cast<std::size_t>(dtype));
 }

@@ -16,7 +16,11 @@ std::vector<Candidate> candidates_for(const Task& task) {
     case Kind::reduction: return reduction_candidates(task);
     case Kind::attention: return attention_candidates(task);
     case Kind::contraction: {
-      if (task.kernel.as<schedule::Contraction>().order.summation == ir::Summation::fma) return fma_candidates(task);
+      const schedule::Contraction& product = task.kernel.as<schedule::Contraction>();
+      if (product.order.summation == ir::Summation::fma) return fma_candidates(task);
+      if (product.blocks.bits != 0) return block_candidates(task);
+      // Hopper's mma.sync adds float8 products in another way.
+      if (product.dtype == kFloat8) return wgmma_candidates(task);
       std::vector<Candidate> candidates = mma_candidates(task);
       std::ranges::move(direct_candidates(task), std::back_inserter(candidates));
       std::ranges::move(wgmma_candidates(task), std::back_inserter(candidates));

@@ -13,7 +13,7 @@ namespace isobit::cuda {
 
 constexpr std::int64_t kPanelWidth = 64;
 
-/// A tensor of 16-bit values as TMA sees it, innermost axis first.
+/// A tensor as TMA sees it, innermost axis first.
 struct TensorMapSpec {
   int slot;
   Expr offset;
@@ -26,6 +26,8 @@ struct TensorMapSpec {
   /// last pixel, and the distance between windows.
   Shape lower{}, upper{};
   Ints steps{};
+  /// TMA rounds float32 to TF32.
+  DType dtype = DType::f16;
 };
 
 struct Variant {
@@ -74,6 +76,8 @@ std::vector<Candidate> pointwise_candidates(const Task& task);
 std::vector<Candidate> reduction_candidates(const Task& task);
 std::vector<Candidate> fma_candidates(const Task& task);
 std::vector<Candidate> mma_candidates(const Task& task);
+/// For weights that stay in blocks.
+std::vector<Candidate> block_candidates(const Task& task);
 /// None unless the weights are few.
 std::vector<Candidate> direct_candidates(const Task& task);
 /// None where TMA cannot reach the operands.

@@ -18,6 +18,8 @@ namespace {
 std::vector<TensorInfo> describe_ports(const std::vector<schedule::PortPlan>& ports) {
   std::vector<TensorInfo> infos;
   for (const schedule::PortPlan& port : ports) {
+    if (is_quantised(port.dtype))
+      fail("'{}' is {}, which no input or output can be. Dequantise it in the model.", port.name, name_of(port.dtype));
     TensorInfo& info = infos.emplace_back(TensorInfo{port.name, port.dtype, {}});
     for (const Expr& size : port.shape) info.shape.push_back(size.constant().value_or(-1));
   }
@@ -139,7 +141,9 @@ class Scheduler {
              "The size of an attention's heads is open, so each run chooses a kernel for it and stores the whole mask. "
              "Fix that size in shapes to make it fast.");
       }
-      return canonical::apply_arithmetic(std::move(g), module_.settings.arithmetic != kIeee, traits_.float32_attention,
+      return canonical::apply_arithmetic(std::move(g),
+                                         {architecture_of(module_.settings.arithmetic), traits_.float32_attention,
+                                          traits_.tensor_cores ? ir::kBytesPerLoad : 1},
                                          ir::numerics_of(module_.settings.numerics_version));
     };
     return ir::run_passes(std::move(graph), {{"narrow", narrowed}, {"arithmetic", arithmetic}}, host_.dump());
@@ -272,6 +276,11 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
 bool uses_tensor_cores(const Module& module) {
   return std::ranges::any_of(ir::graphs_of(module),
                              [](const ir::Graph* graph) { return canonical::uses_tensor_cores(*graph); });
+}
+
+bool has_float8_products(const Module& module) {
+  return std::ranges::any_of(ir::graphs_of(module),
+                             [](const ir::Graph* graph) { return canonical::has_float8_products(*graph); });
 }
 
 Engine assemble_on_cpu(ir::Graph graph, std::string_view arithmetic, const Host& host, const Plugins& plugins) {

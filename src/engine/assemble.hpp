@@ -11,8 +11,9 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
 
 /// Whether the arithmetic changes a bit of any variant.
 bool uses_tensor_cores(const Module& module);
+bool has_float8_products(const Module& module);
 
-/// An engine for a canonical graph on the CPU, with no cache. The arithmetic is kIeee or kEmulated.
+/// An engine for a canonical graph on the CPU, with no cache. The arithmetic is kIeee, or is modelled.
 Engine assemble_on_cpu(ir::Graph graph, std::string_view arithmetic, const Host& host, const Plugins& plugins = {});
 
 inline void tell(const Observer& observer, Severity severity, std::string_view text) {

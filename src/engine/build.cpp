@@ -7,16 +7,24 @@
 #include "engine/calibrate.hpp"
 #include "engine/graph_cache.hpp"
 #include "engine/profiles.hpp"
+#include "ir/tensor_cores.hpp"
 #include "ir/variants.hpp"
+#include "ir/weight_blocks.hpp"
 
 namespace isobit {
 namespace engine {
 namespace {
 
+void expect_to_follow(const Processor& processor, const std::string& arithmetic, bool with_float8) {
+  if (!processor.can_follow(arithmetic, with_float8))
+    fail(R"(the target {} cannot follow arithmetic="{}". Pass "ieee", or leave it out.{})", processor.name(),
+         arithmetic, processor.obstacle_note());
+}
+
 std::string choose_arithmetic(const BuildOptions& options, const Processor& processor) {
-  if (!options.emulate.empty() && (options.emulate != kEmulated || processor.target)) {
-    fail(R"(emulate="{}" is not possible with target="{}". Only "{}" can be emulated, and only with target="cpu".)",
-         options.emulate, options.target, kEmulated);
+  if (!options.emulate.empty() && (!is_modelled(options.emulate) || processor.target)) {
+    fail(R"(emulate="{}" is not possible with target="{}". Only sm_{} can be emulated, and only with target="cpu".)",
+         options.emulate, options.target, join(ir::kModelledArchitectures, ", sm_"));
   }
   if (!options.emulate.empty() && !options.arithmetic.empty() && options.arithmetic != options.emulate) {
     fail(R"(emulate="{}" contradicts arithmetic="{}". Pass only one of them.)", options.emulate, options.arithmetic);
@@ -24,15 +32,19 @@ std::string choose_arithmetic(const BuildOptions& options, const Processor& proc
   std::string arithmetic = !options.arithmetic.empty() ? options.arithmetic
                            : !options.emulate.empty()  ? options.emulate
                                                        : processor.own_arithmetic();
-  if (!processor.can_follow(arithmetic))
-    fail(R"(the target {} cannot follow arithmetic="{}". Pass "ieee", or leave it out.{})", processor.name(),
-         arithmetic, processor.obstacle_note());
+  expect_to_follow(processor, arithmetic, false);
   return arithmetic;
 }
 
 bool has_float32_products(const ir::Graph& graph) {
   return std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
     return ir::multiplies(node.op) && graph[node.inputs[0]].dtype == DType::f32;
+  });
+}
+
+bool has_quantised_products(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
+    return ir::has_weight_blocks(node) || (ir::multiplies(node.op) && is_quantised(graph[node.inputs[0]].dtype));
   });
 }
 
@@ -55,9 +67,11 @@ void canonicalise(ir::Model& model, const Host& host, const BuildOptions& option
           "The model has a variant for sizes that no sample has, and that one is not calibrated. Add a sample for each "
           "rank that its tensors can have, or rule such sizes out in shapes.");
     }
+    const canonical::Types types{options.precision, options.quantize,
+                                 [&](std::string note) { model.notes.push_back(std::move(note)); }};
     *graph = own.calibrate.empty()
-                 ? canonical::canonicalise(std::move(*graph), options.precision, host.evaluator(), nullptr, host.dump())
-                 : canonicalise_with_samples(std::move(*graph), host, own, model.notes.emplace_back());
+                 ? canonical::canonicalise(std::move(*graph), types, host.evaluator(), nullptr, host.dump())
+                 : canonicalise_with_samples(std::move(*graph), types, host, own);
   }
 }
 
@@ -70,7 +84,7 @@ ir::Model read_model(const Source& source, const BuildOptions& options) {
                                  .check_indices = options.check_indices,
                                  .overridable = options.overridable,
                                  .takes_seeds = true,
-                                 .narrows_floats = options.precision != Precision::model});
+                                 .narrows_floats = canonical::narrows_floats(options.precision)});
   for (const std::string& name : options.overridable) {
     if (std::ranges::count(model.graph.inputs, name, &ir::Port::name) == 0)
       fail("overridable names '{}', which is no initializer of an ONNX model's main graph. Check the spelling.", name);
@@ -112,8 +126,9 @@ ir::Model canonical_model(const Source& source, const Host& host, const BuildOpt
 Engine build(const Reader& read, const BuildOptions& options) { return build(Source{read}, options); }
 
 Engine build(const Source& source, const BuildOptions& options) {
-  if (!options.calibrate.empty() && options.precision == Precision::model)
-    fail(R"(calibrate has no effect with precision="model". Pass precision="fp16", or leave calibrate out.)");
+  if (!options.calibrate.empty() && !canonical::narrows_floats(options.precision) && options.quantize == Quantize::none)
+    fail(R"(calibrate has no effect with precision="{}". Pass precision="fp16" or quantize, or leave calibrate out.)",
+         options.precision == Precision::model ? "model" : "tf32");
   const Processor processor =
       find_processor(options.target == "auto" && !options.emulate.empty() ? "cpu" : options.target, options.device);
   Module module{.graph = {},
@@ -133,9 +148,20 @@ Engine build(const Source& source, const BuildOptions& options) {
   module.graph = std::move(model.graph);
   module.variants = std::move(model.variants);
   if (observer.progress) observer.progress("reading the model", 1, 1);
+  if (options.quantize != Quantize::none && !has_quantised_products(module.graph)) {
+    tell(observer, Severity::warning,
+         format("quantize has no effect, since no {} has weights outside branches, loops and keep_fp32.",
+                options.quantize == Quantize::int8 ? "matmul or convolution" : "matmul"));
+  }
+  expect_to_follow(processor, module.settings.arithmetic, has_float8_products(module));
+  if (!processor.deviation.empty() && module.settings.arithmetic != kIeee && uses_tensor_cores(module)) {
+    tell(observer, Severity::warning,
+         format(R"(The engine has the arithmetic "{}", which no CPU replays. arithmetic="ieee" avoids that.{})",
+                module.settings.arithmetic, processor.obstacle_note()));
+  }
   if (processor.target && options.precision == Precision::model && has_float32_products(module.graph)) {
     tell(observer, Severity::note,
-         R"(Float32 products do not use tensor cores. precision="fp16" is several times faster.)");
+         R"(Float32 products do not use tensor cores. precision="fp16" or "tf32" is several times faster.)");
   }
   return assemble(std::move(module), processor, host, load_options(options), options.tune);
 }

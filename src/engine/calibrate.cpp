@@ -23,11 +23,11 @@ Tensor run_sample(const Engine& engine, Context& context, const Sample& sample) 
 }
 
 /// On the CPU, whose float32 results are those of every target.
-std::vector<Tensor> run_samples(ir::Graph graph, const Host& host, const BuildOptions& options) {
+std::vector<Tensor> run_samples(ir::Graph graph, const Host& host, const BuildOptions& options, std::size_t most) {
   const Engine engine = assemble_on_cpu(std::move(graph), kIeee, host, options.plugins);
   Context context = engine.create_context();
   std::vector<Tensor> results;
-  const auto total = static_cast<int>(options.calibrate.size());
+  const auto total = static_cast<int>(std::min(options.calibrate.size(), most));
   for (int done = 0; done < total; ++done) {
     if (options.observer.progress) options.observer.progress("calibrating", done, total);
     try {
@@ -42,20 +42,23 @@ std::vector<Tensor> run_samples(ir::Graph graph, const Host& host, const BuildOp
 
 }  // namespace
 
-ir::Graph canonicalise_with_samples(ir::Graph graph, const Host& host, const BuildOptions& options, std::string& note) {
+ir::Graph canonicalise_with_samples(ir::Graph graph, const canonical::Types& types, const Host& host,
+                                    const BuildOptions& options) {
   std::map<std::string, float> kept;
   const canonical::Calibration calibration{
-      .run = [&](ir::Graph measuring) { return run_samples(std::move(measuring), host, options); },
+      .run = [&](ir::Graph measuring,
+                 std::size_t most) { return run_samples(std::move(measuring), host, options, most); },
       .on_kept =
           [&](const ir::Origin& origin, float peak) {
             float& largest = kept[format("'{}' ({})", origin.name, origin.type)];
             largest = std::max(largest, peak);
           }};
-  graph = canonical::canonicalise(std::move(graph), options.precision, host.evaluator(), &calibration, host.dump());
+  graph = canonical::canonicalise(std::move(graph), types, host.evaluator(), &calibration, host.dump());
+  if (!canonical::narrows_floats(types.precision)) return graph;
   const std::string nodes =
       join(kept, ", ", [](const auto& node) { return format("{} reaches {:.3g}", node.first, node.second); });
-  note =
-      kept.empty() ? "Calibration keeps no more nodes in float32." : format("Calibration keeps in float32: {}.", nodes);
+  types.report(kept.empty() ? "Calibration keeps no more nodes in float32."
+                            : format("Calibration keeps in float32: {}.", nodes));
   return graph;
 }
 

@@ -4,7 +4,8 @@
 
 namespace isobit::engine {
 
-/// Canonicalises a graph, and keeps in float32 what BuildOptions::calibrate shows to be too large. `note` lists that.
-ir::Graph canonicalise_with_samples(ir::Graph graph, const Host& host, const BuildOptions& options, std::string& note);
+/// canonical::canonicalise with `options.calibrate`. It also reports the nodes that the samples keep in float32.
+ir::Graph canonicalise_with_samples(ir::Graph graph, const canonical::Types& types, const Host& host,
+                                    const BuildOptions& options);
 
 }  // namespace isobit::engine

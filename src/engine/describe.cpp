@@ -133,7 +133,8 @@ Json describe_memory(const Engine::State& state) {
 }  // namespace
 
 std::string Engine::describe() const {
-  static constexpr std::array<std::string_view, 3> kPrecisions{"model", "fp16", "bf16"};
+  static constexpr std::array<std::string_view, 4> kPrecisions{"model", "fp16", "bf16", "tf32"};
+  static constexpr std::array<std::string_view, 4> kQuantisations{"none", "int8", "fp8", "int4"};
   const Plan& interface = state_->interface;
   Json kernels = Json::array();
   for (const engine::ProfilePlan& plan : state_->plans) {
@@ -146,6 +147,7 @@ std::string Engine::describe() const {
   const Json description{{"target", target()},
                          {"arithmetic", arithmetic()},
                          {"precision", kPrecisions.at(static_cast<std::size_t>(state_->module.settings.precision))},
+                         {"quantize", kQuantisations.at(static_cast<std::size_t>(state_->module.settings.quantize))},
                          {"fingerprint", fingerprint()},
                          {"inputs", describe_ports(interface.inputs, interface)},
                          {"outputs", describe_ports(interface.outputs, interface)},

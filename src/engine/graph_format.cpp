@@ -164,7 +164,7 @@ Node decode_node(pbf_reader message, const ir::Graph& graph, WeightReader& weigh
   while (message.next()) {
     switch (message.tag()) {
       case kOp: node.op = by_name<ir::Op>(bytes_of(message), ir::kOpCount); break;
-      case kType: node.dtype = static_cast<DType>(integer_of(message, 0, kDTypeCount)); break;
+      case kType: node.dtype = static_cast<DType>(integer_of(message, 0, kInnerTypeCount)); break;
       case kFn: node.fn = by_name<ir::Fn>(bytes_of(message), ir::kFnCount); break;
       case kSize: node.shape.push_back(ExprReader(bytes_of(message), graph.symbols.size()).read()); break;
       case kOperand: node.inputs.push_back(integer_of(message, 0, graph.size())); break;

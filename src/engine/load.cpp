@@ -16,16 +16,16 @@ Engine load_from(std::string_view bytes, std::string_view name, const LoadOption
   if (!options.arithmetic.empty()) arithmetic = options.arithmetic;
   const bool matters = !options.arithmetic.empty() || uses_tensor_cores(module);
   if (!matters) arithmetic = processor.own_arithmetic();
-  if (!processor.can_follow(arithmetic)) {
+  if (!processor.can_follow(arithmetic, has_float8_products(module))) {
     fail(
         R"({} is to follow the arithmetic "{}", which the target {} cannot. Pass arithmetic="{}" to accept other bits.{})",
         name, arithmetic, processor.name(), processor.own_arithmetic(), processor.obstacle_note());
   }
-  const bool is_slow = !processor.target && arithmetic == kEmulated && options.arithmetic.empty();
+  const bool is_slow = !processor.target && arithmetic != kIeee && options.arithmetic.empty();
   warn_of_cpu(processor, options.observer,
               is_slow ? format(R"({} keeps its bits by emulating {} on the CPU, which is slow. arithmetic="ieee" is )"
                                "faster and gives other bits.",
-                               name, kEmulated)
+                               name, arithmetic)
                       : "");
   return assemble(std::move(module), processor, host, options, Tune::fast);
 }

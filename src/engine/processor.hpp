@@ -13,8 +13,11 @@
 namespace isobit::engine {
 
 constexpr std::string_view kIeee = "ieee";
-/// The one GPU arithmetic that the CPU can follow.
-constexpr std::string_view kEmulated = "sm_90";
+
+/// The architecture whose tensor cores an arithmetic names, as 10 * major + minor; or 0.
+int architecture_of(std::string_view arithmetic);
+/// Whether the CPU can follow a GPU's arithmetic.
+bool is_modelled(std::string_view arithmetic);
 
 /// Neither `target` nor `device` is set for the CPU.
 struct Processor {
@@ -22,18 +25,18 @@ struct Processor {
   std::shared_ptr<const cuda::Device> device;
   /// Why the machine's GPU cannot be used, if it has one that cannot.
   std::string obstacle{};
+  /// If the GPU's tensor cores differ from their rule, a digest of what they gave instead.
+  std::string deviation{};
 
   [[nodiscard]] std::string name() const { return target ? target->name() : "cpu"; }
   /// For the end of an error's message.
   [[nodiscard]] std::string obstacle_note() const {
+    if (!deviation.empty()) return " This GPU's tensor cores differ from isobit's rule for them: see `isobit doctor`.";
     return obstacle.empty() ? "" : " The GPU is not used, because " + obstacle;
   }
-  [[nodiscard]] std::string own_arithmetic() const {
-    return target && target->has_tensor_cores() ? name() : std::string(kIeee);
-  }
-  [[nodiscard]] bool can_follow(std::string_view arithmetic) const {
-    return arithmetic == kIeee || arithmetic == (target ? own_arithmetic() : kEmulated);
-  }
+  [[nodiscard]] std::string own_arithmetic() const;
+  /// Architectures that agree on other types may differ in float8.
+  [[nodiscard]] bool can_follow(std::string_view arithmetic, bool with_float8 = false) const;
 };
 
 /// "auto" gives the CPU where there is no usable GPU.

@@ -18,7 +18,8 @@ enum Field : std::uint8_t {
   kKeepFp32 = 9,
   kCalibrated = 10,
   kCheckIndices = 11,
-  kOverridable = 12
+  kOverridable = 12,
+  kQuantize = 21
 };
 
 }  // namespace
@@ -28,7 +29,8 @@ Settings settings_of(const BuildOptions& options) {
           .keep_fp32 = options.keep_fp32,
           .calibrated = !options.calibrate.empty(),
           .check_indices = options.check_indices,
-          .overridable = options.overridable};
+          .overridable = options.overridable,
+          .quantize = options.quantize};
 }
 
 BuildOptions options_for(const Settings& settings) {
@@ -36,7 +38,8 @@ BuildOptions options_for(const Settings& settings) {
           .arithmetic = settings.arithmetic,
           .keep_fp32 = settings.keep_fp32,
           .check_indices = settings.check_indices,
-          .overridable = settings.overridable};
+          .overridable = settings.overridable,
+          .quantize = settings.quantize};
 }
 
 std::string encode_settings(const Settings& settings) {
@@ -48,6 +51,7 @@ std::string encode_settings(const Settings& settings) {
   writer.add_bool(kCalibrated, settings.calibrated);
   writer.add_bool(kCheckIndices, settings.check_indices);
   for (const std::string& name : settings.overridable) writer.add_string(kOverridable, name);
+  if (settings.quantize != Quantize::none) writer.add_uint32(kQuantize, static_cast<std::uint32_t>(settings.quantize));
   return message;
 }
 
@@ -61,10 +65,11 @@ Settings decode_settings(std::string_view message, int numerics_version) {
       case number_field(kCalibrated): settings.calibrated = reader.get_uint64() != 0; break;
       case number_field(kCheckIndices): settings.check_indices = reader.get_uint64() != 0; break;
       case text_field(kOverridable): settings.overridable.push_back(reader.get_string()); break;
+      case number_field(kQuantize): settings.quantize = static_cast<Quantize>(reader.get_uint32()); break;
       default: reader.skip();
     }
   }
-  if (settings.precision > Precision::bf16) fail("its settings are malformed");
+  if (settings.precision > Precision::tf32 || settings.quantize > Quantize::int4) fail("its settings are malformed");
   return settings;
 }
 

@@ -21,6 +21,7 @@ struct Settings {
   bool calibrated = false;
   bool check_indices = false;
   std::vector<std::string> overridable{};
+  Quantize quantize = Quantize::none;
 };
 
 /// All but the arithmetic.

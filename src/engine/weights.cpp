@@ -69,8 +69,8 @@ void Weights::learn(const ir::Graph& packing, std::span<const Tensor> values) {
   // By node: its value as a view of a packed constant.
   std::vector<std::optional<Id>> views(packing.nodes.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    // Moving a 16-bit NaN may change its bits.
-    if (has_half_nan(values[i])) continue;
+    // Moving a narrow NaN may change its bits.
+    if (has_half_nan(values[i]) || values[i].dtype == kFloat8) continue;
     // The position stands in for the hash, by which the builder tells constants apart.
     views[packing.outputs[i].id] = b.add({.op = Op::constant,
                                           .dtype = values[i].dtype,

@@ -37,7 +37,10 @@ Fields fields_of(attr::Scan& a) { return {named("group", &a.order.group), named(
 Fields fields_of(attr::Sort& a) { return {{"descending", &a.descending}}; }
 Fields fields_of(attr::Fft& a) { return {{"inverse", &a.inverse}}; }
 Fields fields_of(attr::Matmul& a) {
-  return {{"summation", &a.order.summation}, named("chain_length", &a.order.chain_length)};
+  return {{"summation", &a.order.summation},
+          named("chain_length", &a.order.chain_length),
+          named("allows_tf32", &a.order.allows_tf32),
+          named("architecture", &a.order.architecture)};
 }
 Fields fields_of(attr::Conv& a) {
   return {{"summation", &a.order.summation},
@@ -45,7 +48,9 @@ Fields fields_of(attr::Conv& a) {
           {"strides", &a.strides},
           {"dilations", &a.dilations},
           named("chain_length", &a.order.chain_length),
-          named("terms", &a.terms)};
+          named("terms", &a.terms),
+          named("allows_tf32", &a.order.allows_tf32),
+          named("architecture", &a.order.architecture)};
 }
 Fields fields_of(attr::Attention& a) {
   return {{"scale", &a.scale},
@@ -53,6 +58,7 @@ Fields fields_of(attr::Attention& a) {
           named("empty_guard", &a.empty_guard),
           named("cap", &a.cap),
           named("summation", &a.order.summation),
+          named("architecture", &a.order.architecture),
           named("hides_masked_keys", &a.order.hides_masked_keys),
           named("key_block", &a.order.key_block),
           named("segment", &a.order.segment),
@@ -76,7 +82,7 @@ Fields all_fields(OpAttributes& attributes) {
 
 /// The names of an enumeration's values, in their order.
 std::vector<std::string_view> names_for(const bool* /*type*/) { return {"false", "true"}; }
-std::vector<std::string_view> names_for(const Summation* /*type*/) { return {"fma", "tensor_core"}; }
+std::vector<std::string_view> names_for(const Summation* /*type*/) { return {"fma", "tensor_core", "exact"}; }
 std::vector<std::string_view> names_for(const TermOrder* /*type*/) {
   return {"undecided", "taps", "thin_groups", "filter_rows", "patches"};
 }

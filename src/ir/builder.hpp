@@ -19,8 +19,8 @@ struct TensorType;
 /// Appends nodes to a graph. It infers shapes, throws on operands that do not fit, gives equal nodes one id, and
 /// drops views that change nothing. None of this changes a value. References to nodes stay valid while it lives.
 ///
-/// The 16-bit floats are storage types. A map, reduction or scan over them works in float32 and rounds its result
-/// once, and its operands may mix them with float32.
+/// The 16-bit floats and the quantised types are storage types. A map, reduction or scan over them works in float32 and
+/// rounds its result once, and its operands may mix them with float32.
 class Builder {
  public:
   Builder() = default;
@@ -123,7 +123,8 @@ class Builder {
   Id fft(Id x, bool inverse);
 
   /// a[batch…, m, k] times b[batch…, k, n], both of rank 2 or more; the batch axes broadcast. For float32 and the
-  /// 16-bit floats. The sum is a float32 value, rounded to the operands' type.
+  /// 16-bit floats. The sum is a float32 value, rounded to the operands' type. With float8 operands it stays float32.
+  /// Quantised integers, of which b is signed, give their exact int32 sum; a pass may ask for that in float32.
   Id matmul(Id a, Id b);
   /// Channels last: x[n, space…, c] and filter[out, taps…, c / groups] give [n, out_space…, out]. Positions outside
   /// x count as zeros. Types as for matmul.

@@ -7,6 +7,7 @@
 #include "base/limits.hpp"
 #include "ir/attention.hpp"
 #include "ir/plugin.hpp"
+#include "ir/weight_blocks.hpp"
 
 namespace isobit::ir {
 namespace {
@@ -33,6 +34,8 @@ class Checker {
     for (const Node* input : inputs_) expect(has_results(input->op) == (node_.op == Op::result), "misplaced result");
     expect((node_.plugin != nullptr) == (node_.op == Op::plugin), "misplaced plugin");
     expect(node_.attributes.index() == traits_of(node_.op).attributes.index(), "wrong attributes");
+    const bool is_algorithm = node_.op == Op::sort || node_.op == Op::scan || node_.op == Op::scatter || node_.op == Op::suppress;
+    for (const Node* input : inputs_) expect(!is_algorithm || !is_quantised(input->dtype), "the type is not supported");
     switch (node_.op) {
       case Op::input: return operands(0);
       case Op::constant: return constant();
@@ -308,12 +311,19 @@ class Checker {
   }
 
   void contraction_types() const {
+    const DType operand = in().dtype;
+    const bool is_exact = is_quantised_integer(operand);
     // An FMA sum widens its operands anyway, so a schedule may widen one ahead of it.
-    expect(in().dtype == in(1).dtype || (in().dtype == DType::f32 && is_half(in(1).dtype)), "types differ");
-    expect(compute_type(in().dtype) == DType::f32 && compute_type(node_.dtype) == DType::f32,
-           "the type is not supported");
+    const bool is_widened = operand == DType::f32 && is_half(in(1).dtype);
+    expect(inputs_.size() > 2 || is_widened || in(1).dtype == (is_exact ? kQInt8 : operand), "types differ");
     const SumOrder& order = sum_order_of(node_);
-    expect(order.summation == Summation::fma || is_half(in().dtype), "bad summation");
+    // Scheduling widens the operands of a short sum of integers, which FMAs then add exactly.
+    const bool is_result =
+        node_.dtype == DType::i32 ? is_exact || operand == DType::f32 : compute_type(node_.dtype) == DType::f32;
+    expect(compute_type(operand) == DType::f32 && is_result, "the type is not supported");
+    const bool suits_tensor_cores = is_half(operand) || operand == kFloat8 || (order.allows_tf32 && !is_exact);
+    expect(order.summation == Summation::fma || (order.summation == Summation::exact ? is_exact : suits_tensor_cores),
+           "bad summation");
     chain_length(order.chain_length);
   }
 
@@ -323,15 +333,30 @@ class Checker {
   }
 
   void matmul() const {
-    operands(2);
+    operands(inputs_.size() > 2 ? 4 : 2);
     contraction_types();
     const Shape& a = in().shape;
     const Shape& b = in(1).shape;
     expect(rank_ >= 2 && a.size() == rank_ && (b.size() == 2 || b.size() == rank_), "ranks differ");
     for (std::size_t axis = 0; axis + 1 < rank_; ++axis) equal(a[axis], node_.shape[axis]);
     for (std::size_t axis = 0; axis + 2 < b.size(); ++axis) equal(b[axis], node_.shape[axis]);
-    equal(a.back(), b[b.size() - 2], "the summed sizes differ");
     equal(b.back(), node_.shape.back());
+    if (inputs_.size() > 2) return weight_blocks();
+    equal(a.back(), b[b.size() - 2], "the summed sizes differ");
+  }
+
+  void weight_blocks() const {
+    const std::size_t rank = in(1).shape.size();
+    expect(in(1).dtype == DType::u8 && !is_quantised(in().dtype) && (rank == 2 || in(1).shape[0] == 1), "bad codes");
+    for (const Node* parameter : inputs_.subspan(2)) {
+      expect(parameter->dtype == in().dtype && parameter->shape.size() == rank, "types or ranks differ");
+      has_shape(*parameter, in(2).shape);
+    }
+    equal(in(2).shape.back(), node_.shape.back());
+    const auto terms_of = [&](const Node& operand) { return operand.shape[rank - 2].constant().value_or(0); };
+    const std::int64_t terms = in().shape.back().constant().value_or(0), blocks = terms_of(in(2));
+    expect(terms > 0 && blocks > 0 && terms % (blocks * kShortestWeightBlock) == 0, "bad blocks");
+    expect(terms == terms_of(in(1)) || terms == 2 * terms_of(in(1)), "the summed sizes differ");
   }
 
   void conv() const {

@@ -36,7 +36,8 @@ void add_extra_outputs(Builder& builder, const TensorNames& names, const ReadOpt
   std::set<std::string_view> added(names.outputs.begin(), names.outputs.end());
   const auto add = [&](std::string_view name) {
     const std::optional<Id> id = names.find(name);
-    if (id && added.insert(name).second) builder.output(valid_utf8(name), *id);
+    if (id && added.insert(name).second)
+      builder.output(valid_utf8(name), is_quantised(builder.dtype(*id)) ? builder.cast(*id, DType::f32) : *id);
     return id.has_value();
   };
   for (const std::string& name : options.outputs) {

@@ -9,14 +9,17 @@
 
 namespace isobit::ir {
 
-/// Tensor cores add this many 16-bit products at once. Each tap's channels are padded to a multiple of it.
-constexpr std::int64_t kTensorCoreBlock = 16;
+/// One instruction of a tensor core takes this many bytes of each row. Each tap's channels are padded to a multiple.
+constexpr std::int64_t kTensorCoreBytes = 32;
 /// Where a row of a filter is one tap, channels are padded until each step of the stride passes a multiple of this
-/// many.
-constexpr std::int64_t kChannelsPerLoad = 8;
+/// many bytes.
+constexpr std::int64_t kBytesPerLoad = 16;
+/// Tensor cores keep few bits of a sum of float8 products, so it is cut into chains of this many.
+constexpr std::int64_t kFloat8Chain = 128;
 
-/// What adds the products. The arithmetic decides, when an engine is built or loaded.
-enum class Summation : std::uint8_t { fma, tensor_core };
+/// What adds the products. The arithmetic decides, when an engine is built or loaded. A sum of integers is `exact`,
+/// modulo 2^32, and so the same in any order.
+enum class Summation : std::uint8_t { fma, tensor_core, exact };
 
 /// The sequence of a convolution's terms.
 enum class TermOrder : std::uint8_t {
@@ -32,6 +35,10 @@ struct SumOrder {
   Summation summation = Summation::fma;
   /// An FMA sum is cut into chains of this many products, whose totals are added in ascending order.
   std::int64_t chain_length = 256;
+  /// Whether tensor cores may take float32 operands, rounded to TF32.
+  bool allows_tf32 = false;
+  /// Whose tensor cores. The arithmetic decides this too.
+  std::int64_t architecture = 90;
 
   bool operator==(const SumOrder&) const = default;
 };
@@ -51,6 +58,8 @@ struct ScanOrder {
 /// Of attention.
 struct AttentionOrder {
   Summation summation = Summation::fma;
+  /// As in SumOrder.
+  std::int64_t architecture = 90;
   /// Of both products, where they are taken by FMA.
   std::int64_t chain_length = 256;
   /// Masked keys take no part, whatever they hold. Otherwise a mask is a bias like any other.

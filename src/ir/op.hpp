@@ -32,7 +32,7 @@ enum class Op : std::uint8_t {
   suppress,    // boxes, scores, most, overlap threshold, score threshold
   pool_bins,   // x, images, bins; fn
   fft,         // x
-  matmul,      // a, b
+  matmul,      // a, b, and more as in ir/weight_blocks.hpp
   conv,        // x, filter; exprs: the padding before each spatial axis
   attention,   // q, k, v, and more as in ir/attention.hpp
   measure,     // x; exprs: its least and greatest value

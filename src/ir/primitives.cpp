@@ -242,6 +242,12 @@ Id Builder::fft(Id x, bool inverse) {
   return add({.op = Op::fft, .dtype = dtype(x), .shape = sizes, .inputs = {x}, .attributes = attr::Fft{inverse}});
 }
 
+namespace {
+DType product_type(DType operand) {
+  return is_quantised_integer(operand) ? DType::i32 : operand == kFloat8 ? DType::f32 : operand;
+}
+}  // namespace
+
 Id Builder::matmul(Id a, Id b) {
   if (rank(a) < 2 || rank(b) < 2) reject("a matrix product needs operands of two or more axes");
   if (rank(b) > 2) {
@@ -251,7 +257,11 @@ Id Builder::matmul(Id a, Id b) {
   }
   Shape sizes = shape(a);
   sizes.back() = shape(b).back();
-  return add({.op = Op::matmul, .dtype = dtype(a), .shape = sizes, .inputs = {a, b}, .attributes = attr::Matmul{}});
+  return add({.op = Op::matmul,
+              .dtype = product_type(dtype(a)),
+              .shape = sizes,
+              .inputs = {a, b},
+              .attributes = attr::Matmul{}});
 }
 
 Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out_space) {
@@ -260,7 +270,7 @@ Id Builder::conv(Id x, Id filter, const ConvGeometry& geometry, const Shape& out
   sizes.push_back(shape(filter)[0]);
   check_count(geometry.strides.size(), out_space.size());
   return add({.op = Op::conv,
-              .dtype = dtype(x),
+              .dtype = product_type(dtype(x)),
               .shape = sizes,
               .inputs = {x, filter},
               .attributes =

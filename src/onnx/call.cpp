@@ -201,6 +201,7 @@ proto::Names Call::texts(std::string_view attribute) const {
 Value Call::tensor(std::string_view attribute) const {
   const proto::Attribute* found = find(attribute);
   if (found == nullptr || !found->tensor) reject("the attribute '{}' is missing or is no tensor", attribute);
+  if (has_four_bits(found->tensor->type)) to_dtype(found->tensor->type);
   return scope_.translation().tensors.load(builder(), *found->tensor);
 }
 

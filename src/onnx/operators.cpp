@@ -30,10 +30,26 @@ std::string OperatorTable::to_markdown() const {
 const OperatorTable& operators() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
-    for (const auto add :
-         {add_attention, add_control, add_detection, add_elementwise, add_group_query_attention, add_indexing,
-          add_layers, add_layout, add_loop, add_microsoft, add_microsoft_decoders, add_microsoft_layers,
-          add_quantisation, add_random, add_recurrent, add_reductions, add_sampling, add_sequences, add_signal}) {
+    for (const auto add : {add_attention,
+                           add_control,
+                           add_detection,
+                           add_elementwise,
+                           add_group_query_attention,
+                           add_indexing,
+                           add_layers,
+                           add_layout,
+                           add_loop,
+                           add_microsoft,
+                           add_microsoft_decoders,
+                           add_microsoft_layers,
+                           add_microsoft_quantised,
+                           add_quantisation,
+                           add_random,
+                           add_recurrent,
+                           add_reductions,
+                           add_sampling,
+                           add_sequences,
+                           add_signal}) {
       add(table);
     }
     return table;

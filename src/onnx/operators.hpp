@@ -55,6 +55,7 @@ void add_loop(OperatorTable& table);
 void add_microsoft(OperatorTable& table);
 void add_microsoft_decoders(OperatorTable& table);
 void add_microsoft_layers(OperatorTable& table);
+void add_microsoft_quantised(OperatorTable& table);
 void add_quantisation(OperatorTable& table);
 void add_random(OperatorTable& table);
 void add_recurrent(OperatorTable& table);

@@ -163,9 +163,17 @@ void Scope::define_initializers(const proto::Graph& graph) {
 
 bool Scope::has(std::string_view name) const { return items_.contains(name) || initializers_.contains(name); }
 
-bool Scope::is_initializer(std::string_view name) const {
-  return has(name) ? initializers_.contains(name)
-                   : parent_ != nullptr && !is_function_ && parent_->is_initializer(name);
+const proto::Tensor* Scope::initializer(std::string_view name) const {
+  if (const auto found = initializers_.find(name); found != initializers_.end()) return found->second;
+  return !has(name) && parent_ != nullptr && !is_function_ ? parent_->initializer(name) : nullptr;
+}
+
+/// Weights of 4 bits are read as bytes, which other operators could tell.
+void Scope::check_narrow_inputs(const proto::Node& node) const {
+  for (const std::string_view name : node.inputs) {
+    const proto::Tensor* tensor = initializer(name);
+    if (tensor != nullptr && has_four_bits(tensor->type) && node.type != "DequantizeLinear") to_dtype(tensor->type);
+  }
 }
 
 Item Scope::find(std::string_view name) {
@@ -239,6 +247,7 @@ void Scope::translate(const std::vector<proto::Node>& nodes, const proto::Names&
     const ir::Origin origin{name_of(node), valid_utf8(node.type)};
     builder_.begin_origin(origin, translation_.fp32.keeps(origin) || inherited_fp32);
     try {
+      check_narrow_inputs(node);
       translate(node);
     } catch (Error& error) {
       rethrow_at(format("node '{}' ({})", origin.name, origin.type), error);

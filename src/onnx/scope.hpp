@@ -101,7 +101,7 @@ class Scope {
   void define_initializers(const proto::Graph& graph);
   [[nodiscard]] bool has(std::string_view name) const;
   /// Of this graph, or of one around it.
-  [[nodiscard]] bool is_initializer(std::string_view name) const;
+  [[nodiscard]] bool is_initializer(std::string_view name) const { return initializer(name) != nullptr; }
   Item find(std::string_view name);
 
   /// The value of a condition on sizes, 1 or 0, in the variant that is being read. A run that reaches this place with
@@ -118,6 +118,8 @@ class Scope {
 
  private:
   void translate(const proto::Node& node);
+  [[nodiscard]] const proto::Tensor* initializer(std::string_view name) const;
+  void check_narrow_inputs(const proto::Node& node) const;
   Items call(const proto::Function& function, const Items& inputs, Attributes arguments);
   [[nodiscard]] Attributes attributes_of(const proto::Node& node) const;
   [[nodiscard]] std::optional<Expr> outermost(const Expr& size) const;

@@ -24,6 +24,15 @@ std::size_t number_in(const proto::Tensor& tensor, std::string_view key, std::si
   return number;
 }
 
+/// Two elements share a byte, the earlier in its low half.
+Tensor widened_to_bytes(const Tensor& pairs, DType dtype, const Ints& shape) {
+  Tensor result = Tensor::allocate(dtype, shape);
+  const unsigned sign = dtype == DType::i8 ? 8 : 0;
+  for (std::int64_t i = 0, count = result.elements(); i < count; ++i)
+    result.as<std::uint8_t>()[i] = ((pairs.as<std::uint8_t>()[i / 2] >> (i % 2 * 4) & 15U) ^ sign) - sign;
+  return result;
+}
+
 }  // namespace
 
 DType to_dtype(std::int64_t type) {
@@ -37,7 +46,8 @@ DType to_dtype(std::int64_t type) {
   if (type <= 0) reject("an element type is missing");
   const char* kind = type == 8   ? "strings"
                      : type < 16 ? "complex numbers"
-                                 : "floats below 16 bits and integers below 8";
+                                 : "floats below 16 bits and integers below 8, except E4M3 around QuantizeLinear "
+                                   "and DequantizeLinear, and 4-bit weights before the latter,";
   fail(
       "the element type {} is not supported: {} are out of scope. Use a file of this model with integers, bool or "
       "floats of 16 "
@@ -64,6 +74,17 @@ std::string_view TensorLoader::external_bytes(const proto::Tensor& tensor, std::
 }
 
 Tensor TensorLoader::decode(const proto::Tensor& tensor) {
+  if (tensor.type == kFloat8Type || has_four_bits(tensor.type)) {
+    constexpr int kUnsigned8Type = 2;
+    proto::Tensor bytes = tensor;
+    bytes.type = kUnsigned8Type;
+    if (has_four_bits(tensor.type)) bytes.shape = {(Tensor{.shape = tensor.shape}.elements() + 1) / 2};
+    Tensor stored = decode(bytes);
+    stored.dtype = kFloat8;
+    return tensor.type == kFloat8Type
+               ? stored
+               : widened_to_bytes(stored, tensor.type == kSigned4Type ? DType::i8 : DType::u8, tensor.shape);
+  }
   const Tensor wanted{.dtype = to_dtype(tensor.type), .shape = tensor.shape};
   // The file of an empty tensor may be missing, as downloads skip it.
   if (tensor.is_external && wanted.bytes() == 0) return Tensor::allocate(wanted.dtype, wanted.shape);

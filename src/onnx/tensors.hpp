@@ -14,6 +14,10 @@ namespace isobit::onnx {
 /// The type with this number in TensorProto.DataType. Throws if it is out of scope.
 DType to_dtype(std::int64_t type);
 
+/// ONNX's numbers for the types that only stored tensors may have. Integers of 4 bits are read as those of 8.
+constexpr std::int64_t kFloat8Type = 17, kUnsigned4Type = 21, kSigned4Type = 22;
+constexpr bool has_four_bits(std::int64_t type) { return type == kUnsigned4Type || type == kSigned4Type; }
+
 class TensorLoader {
  public:
   /// External data must lie in `folder`. If that is empty, there may be none.

@@ -1,4 +1,6 @@
 // Linear quantisation, and exact products of quantised tensors. The precision setting changes none of it.
+//
+// canonical/quantised_patterns.cpp recognises the formulas of quantise and dequantise.
 #pragma once
 
 #include "ops/window.hpp"
@@ -18,10 +20,10 @@ Value spread_over(Value parameter, Value x, std::int64_t axis, std::int64_t bloc
 /// Divides in the scale's type, rounds to even and saturates.
 Value quantise(Value x, const Quantisation& quantisation, DType dtype);
 Value dequantise(Value x, const Quantisation& quantisation, DType dtype);
-/// The uint8 quantisation that covers the values of x and 0.
-Quantisation fit_quantisation(Value x);
-/// Rounds integer sums times `factor` to even, adds `zero` and saturates to its type.
-Value requantise(Value sums, Value factor, Value zero);
+/// The uint8 quantisation that covers 0 and the values of x along its axes from `first` on.
+Quantisation fit_quantisation(Value x, int first = 0);
+/// x, quantised so and dequantised again.
+Value rounded_to_bytes(Value x, int first = 0);
 
 /// An 8-bit tensor minus its zero point.
 struct Centred {

@@ -4,6 +4,7 @@
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
 #include "ops/linear.hpp"
+#include "ops/quantisation.hpp"
 
 namespace isobit::ops {
 namespace {
@@ -25,6 +26,7 @@ Value recurrent_part(Body& body, const RecurrentLayer& layer, Value hidden, int 
     const Expr& size = layer.hidden_weights.size(2);
     return narrow(body.capture(all), 1, body.capture(size) * first, body.capture(size) * count);
   };
+  if (layer.quantises_operands) hidden = rounded_to_bytes(hidden, 1);
   return widen(gemm(hidden, transpose(gates(layer.hidden_weights)),
                     layer.hidden_bias ? OptionalValue(unsqueeze(gates(*layer.hidden_bias), {1})) : std::nullopt));
 }
@@ -33,7 +35,8 @@ Value recurrent_part(Body& body, const RecurrentLayer& layer, Value hidden, int 
 /// size].
 Value project(const RecurrentLayer& layer) {
   const auto joined = [](Value x) { return reshape_axes(x, 0, 2, {x.size(0) * x.size(1)}); };
-  const Value all = gemm(layer.input, transpose(joined(layer.input_weights)),
+  const Value input = layer.quantises_operands ? rounded_to_bytes(layer.input) : layer.input;
+  const Value all = gemm(input, transpose(joined(layer.input_weights)),
                          layer.input_bias ? OptionalValue(joined(*layer.input_bias)) : std::nullopt);
   return reshape_axes(all, 2, 3, layer.input_weights.sizes(0, 2));
 }

@@ -19,6 +19,8 @@ struct RecurrentLayer {
   OptionalValue lengths{};
   /// By direction, whether it starts at the end.
   std::vector<bool> reversed{false};
+  /// The input, and each direction's hidden state at each time, are rounded to 8 bits before their products.
+  bool quantises_operands = false;
 };
 
 struct Recurrence {

@@ -15,9 +15,10 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
-void round(const Array& array) {
+Array round(const Array& array) {
   std::for_each_n(array.cells, array.elements(),
                   [&](Cell& cell) { cell = cell_of(rounded(real_of(cell), array.dtype)); });
+  return array;
 }
 
 Array window(Array x, const ir::attr::Window& window, const Ints& shape) {
@@ -40,6 +41,28 @@ Array cast_from_integer(const Array& x, DType dtype) {
     cell = evaluate(ir::Fn::cast, x.dtype, dtype, cell);
   });
   return result;
+}
+
+/// Products are summed in float64, which is exact for integers.
+Array sums_as(DType dtype, Array sums) {
+  sums.dtype = is_float(dtype) ? dtype : DType::f64;
+  return is_float(dtype) ? sums : map(ir::Fn::cast, {map(ir::Fn::cast, {sums}, DType::i64)}, dtype);
+}
+
+/// The weights of a matmul that has them in blocks.
+Array expanded_weights(const Arrays& in, bool rounds) {
+  const std::int64_t terms = in[0].shape.back(), columns = in[1].shape.back();
+  const Array codes = dense(in[1]), scales = dense(in[2]), zeros = dense(in[3]);
+  Array weights = Array::allocate(scales.dtype, {terms, columns});
+  const std::int64_t per_byte = terms / in[1].shape[0], length = terms / in[2].shape[0];
+  for (std::int64_t i = 0; i < terms * columns; ++i) {
+    const std::int64_t term = i / columns, column = i % columns, block = term / length * columns + column;
+    const Cell byte = codes.cells[term / per_byte * columns + column];
+    const auto code = static_cast<double>(per_byte == 1 ? byte : byte >> (term % 2 * 4) & 15);
+    weights.cells[i] = cell_of((code - real_of(zeros.cells[block])) * real_of(scales.cells[block]));
+  }
+  if (rounds) round(weights);
+  return weights;
 }
 
 Array stack(Arrays slices) {
@@ -208,7 +231,8 @@ Array Interpreter::compute(Id id, const Arrays& in) {
       if (rounds && node.is(ir::Fn::cast) && is_integer(in[0].dtype) && compute_type(node.dtype) == DType::f32) {
         return cast_from_integer(in[0], node.dtype);
       }
-      return map(node.fn, in, node.dtype);
+      // To quantise is what the model means, and no error of rounding.
+      return is_quantised(node.dtype) ? round(map(node.fn, in, node.dtype)) : map(node.fn, in, node.dtype);
     case Op::reshape: return reshaped(in[0], shape);
     case Op::permute: return permuted(in[0], node.as<ir::attr::Permute>().order);
     case Op::broadcast: return broadcast(in[0], shape);
@@ -231,8 +255,8 @@ Array Interpreter::compute(Id id, const Arrays& in) {
     case Op::suppress: return suppress(in, shape, rounds);
     case Op::pool_bins: return pool_bins(node.fn, in, shape);
     case Op::fft: return fft(in[0], node.as<ir::attr::Fft>().inverse);
-    case Op::matmul: return matmul(in[0], in[1]);
-    case Op::conv: return conv(in[0], in[1], geometry_of(node), values, shape);
+    case Op::matmul: return sums_as(node.dtype, matmul(in[0], in.size() > 2 ? expanded_weights(in, rounds) : in[1]));
+    case Op::conv: return sums_as(node.dtype, conv(in[0], in[1], geometry_of(node), values, shape));
     case Op::attention: return attention(in, node.as<ir::attr::Attention>());
     case Op::measure: measure(node, *in[0].cells); return in[0];
     case Op::result: return results_.at(node.inputs[0])[node.as<ir::attr::Position>().index];

@@ -152,11 +152,16 @@ Cell identity(Fn fn, DType dtype) {
 }
 
 double rounded(double value, DType dtype) {
+  if (is_quantised_integer(dtype)) {
+    const double lowest = dtype == kQInt8 ? -128 : 0;
+    return std::isnan(value) ? 0 : std::nearbyint(std::clamp(value, lowest, lowest + 255)) + 0.0;
+  }
+  if (dtype == kFloat8) value = std::clamp(value, -448.0, 448.0);
   if (dtype == DType::f64 || !std::isfinite(value) || value == 0) return value;
   if (dtype == DType::f32) return static_cast<float>(value);
-  const int fraction_bits = dtype == DType::f16 ? 10 : 7;
-  const int highest_exponent = dtype == DType::f16 ? 15 : 127;
-  const int unit = std::max(std::ilogb(value), 1 - highest_exponent) - fraction_bits;
+  const int fraction_bits = dtype == kFloat8 ? 3 : dtype == DType::f16 ? 10 : 7;
+  const int highest_exponent = dtype == kFloat8 ? 8 : dtype == DType::f16 ? 15 : 127;
+  const int unit = std::max(std::ilogb(value), dtype == kFloat8 ? -6 : 1 - highest_exponent) - fraction_bits;
   const double result = std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
   return std::fabs(result) < std::ldexp(2.0, highest_exponent) ? result : std::copysign(kInfinity, value);
 }

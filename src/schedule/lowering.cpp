@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "ir/attention.hpp"
 #include "ir/plugin.hpp"
+#include "ir/weight_blocks.hpp"
 #include "schedule/loops.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/program_writer.hpp"
@@ -117,6 +118,9 @@ class Lowerer {
     product.a = operand(kernel, node.inputs[0], groups);
     product.a.strides.pop_back();
     product.b = base_slot(kernel, node.inputs[1]);
+    if (!ir::has_weight_blocks(node)) return;
+    const auto [bits, length] = ir::weight_blocks_of(graph_, node);
+    product.blocks = {bits, length, base_slot(kernel, node.inputs[2])};
   }
 
   void describe_attention(Kernel& kernel, int position) {

@@ -4,10 +4,12 @@
 
 #include "canonical/attention_mask.hpp"
 #include "ir/attention.hpp"
+#include "ir/weight_blocks.hpp"
 #include "math/ranking.hpp"
 #include "schedule/attention_mask.hpp"
 #include "schedule/narrow_weights.hpp"
 #include "schedule/reductions.hpp"
+#include "schedule/weight_blocks.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -18,7 +20,6 @@ using ir::Id;
 using ir::Node;
 using ir::Op;
 
-constexpr std::int64_t kHalvesIn16Bytes = 8;
 /// Of a convolution that a scalar program spells out.
 constexpr std::int64_t kMostTerms = 49;
 /// In each of its groups.
@@ -77,9 +78,7 @@ class Preparer {
     return b_.add(std::move(node));
   }
 
-  static bool is_tensor_core_sum(const Node& node) {
-    return ir::sum_order_of(node).summation == ir::Summation::tensor_core;
-  }
+  static bool is_tensor_core_sum(const Node& node) { return ir::sum_order_of(node).summation != ir::Summation::fma; }
 
   Id converted(Id x, DType dtype) {
     const Id base = ir::base_of(b_, x);
@@ -90,7 +89,10 @@ class Preparer {
   /// `x` with adjacent channels, in the type and the alignment that `user` needs.
   Id streamed(Id x, const Node& user, std::int64_t groups = 0) {
     if (!is_tensor_core_sum(user)) return with_adjacent_channels(widened(x), groups, 1);
-    return with_adjacent_channels(x, groups, traits_.tensor_cores ? kHalvesIn16Bytes : 1);
+    // Only TMA feeds float8 products, and it takes neither repeated nor reversed rows.
+    if (traits_.tensor_cores && b_.dtype(x) == kFloat8) x = dense(x);
+    const auto size = static_cast<std::int64_t>(size_of(b_.dtype(x)));
+    return with_adjacent_channels(x, groups, traits_.tensor_cores ? ir::kBytesPerLoad / size : 1);
   }
 
   Id with_adjacent_channels(Id x, std::int64_t groups, std::int64_t alignment) {
@@ -117,7 +119,8 @@ class Preparer {
     constexpr std::int64_t kLeastNarrowed = 1 << 16;
     const Shape& shape = b_.shape(weights);
     const bool depthwise = user.op == Op::conv && is_depthwise_product(user, b_.shape(user.inputs[1]), traits_);
-    if (!traits_.half_weights || depthwise || traits_.is_thin(shape[1])) return DType::f32;
+    if (!traits_.half_weights || depthwise || traits_.is_thin(shape[1]) || is_quantised(b_.dtype(weights)))
+      return DType::f32;
     for (const DType half : {DType::bf16, DType::f16}) {
       if (product(shape).bounds().low >= kLeastNarrowed && fits_exactly(b_, weights, half)) return half;
     }
@@ -129,14 +132,21 @@ class Preparer {
     const bool rows = traits_.tensor_cores && is_tensor_core_sum(user);
     if (!is_tensor_core_sum(user)) weights = converted(weights, packed_type(weights, user));
     const Shape shape = b_.shape(weights);
-    const std::int64_t width = rows ? kRowGroup : traits_.panel_width_for(shape[1]);
+    const bool is_exact = ir::sum_order_of(user).summation == ir::Summation::exact;
+    const std::int64_t width = rows ? kRowGroup : traits_.panel_width_for(shape[1], is_exact);
     const Expr blocks = ceildiv(shape[1], width);
-    const Expr channels = rows ? ceildiv(shape[3], ir::kTensorCoreBlock) * ir::kTensorCoreBlock : shape[3];
+    const std::int64_t together = rows ? instruction_depth(b_.dtype(weights)) : is_exact ? kIntegerGroup : 1;
+    const Expr channels = ceildiv(shape[3], together) * together;
     const Id padded = b_.pad(weights, Shape(4, 0), {0, blocks * width - shape[1], 0, channels - shape[3]},
                              b_.scalar(b_.dtype(weights), 0));
-    const Shape split = rows ? Shape{shape[0], blocks, 4, 4, 2, shape[2], channels}
-                             : Shape{shape[0], blocks, width, shape[2], channels};
-    const Ints order = rows ? Ints{0, 1, 3, 2, 4, 5, 6} : Ints{0, 1, 3, 4, 2};
+    Shape split = rows ? Shape{shape[0], blocks, 4, 4, 2, shape[2], channels}
+                       : Shape{shape[0], blocks, width, shape[2], channels};
+    Ints order = rows ? Ints{0, 1, 3, 2, 4, 5, 6} : Ints{0, 1, 3, 4, 2};
+    if (is_exact && !rows) {
+      split.back() = floordiv(channels, together);
+      split.emplace_back(together);
+      order.push_back(5);
+    }
     const Id stored = b_.copy(b_.permute(b_.reshape(padded, split), order));
     return b_.slice(b_.reshape(b_.permute(stored, ir::inverse_order(order)), b_.shape(padded)), Shape(4, 0), shape,
                     Ints(4, 1));
@@ -154,10 +164,15 @@ class Preparer {
     if (b_.rank(node.inputs[1]) == 2)
       a = b_.reshape(a, {product(std::span(result).first(result.size() - 1)), b_.shape(a).back()});
     a = streamed(with_one_batch_axis(a), node);
-    const Id columns = b_.permute(with_one_batch_axis(node.inputs[1]), {0, 2, 1});
-    const Shape shape = b_.shape(columns);
-    const Id weights = packed(b_.reshape(columns, {shape[0], shape[1], 1, shape[2]}), node);
-    node.inputs = {a, b_.permute(b_.reshape(weights, shape), {0, 2, 1})};
+    node.inputs[0] = a;
+    if (ir::has_weight_blocks(node)) {
+      pack_weight_blocks(b_, node);
+    } else {
+      const Id columns = b_.permute(with_one_batch_axis(node.inputs[1]), {0, 2, 1});
+      const Shape shape = b_.shape(columns);
+      const Id weights = packed(b_.reshape(columns, {shape[0], shape[1], 1, shape[2]}), node);
+      node.inputs[1] = b_.permute(b_.reshape(weights, shape), {0, 2, 1});
+    }
     node.shape = {b_.shape(a)[0], b_.shape(a)[1], result.back()};
     return b_.reshape(b_.add(std::move(node)), result);
   }

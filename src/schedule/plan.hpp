@@ -28,7 +28,7 @@ struct Instruction {
   enum class Kind : std::uint8_t {
     literal,      // `value`
     position,     // the value of `offset`
-    accumulator,  // the float32 result of the kernel's product or attention
+    accumulator,  // the result of the kernel's product or attention: float32, or int32 if the sum is exact
     load,         // buffer `slot` at `offset`, plus operand 0 if there is one; 0 unless the guards hold
     map,          // `fn` of the operands
     choose,       // operand 0 if the guards hold, else operand 1
@@ -65,7 +65,8 @@ struct Operand {
 /// convolution is its groups.
 struct Contraction {
   ir::SumOrder order{};
-  DType dtype = DType::f32;  // of both operands
+  /// Of both operands. But b is signed where a is an unsigned quantised integer.
+  DType dtype = DType::f32;
   Expr images, channels;
   Shape in_space, out_space, padding;
   Ints taps, strides, dilations;
@@ -75,6 +76,12 @@ struct Contraction {
   int b = -1;
   /// There is one group and one channel, and each column reads the channel of `a` that has its own number.
   bool depthwise = false;
+  /// If `bits` is not 0, b holds codes of that size. Each block of `length` has a scale and a zero point in the slot
+  /// `parameters`. ir/weight_blocks.hpp says what they mean, and schedule/weight_blocks.hpp how they lie.
+  struct Blocks {
+    std::int64_t bits = 0, length = 0;
+    int parameters = -1;
+  } blocks;
 
   [[nodiscard]] std::int64_t tap_count() const {
     std::int64_t count = 1;

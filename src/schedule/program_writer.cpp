@@ -42,6 +42,19 @@ std::optional<Expr> as_position(const Program& program, Fn fn, const std::vector
   }
 }
 
+/// Whether a tensor is a few steps from a quantised one, so that reading that again is cheaper than storing it.
+bool is_dequantised(const ir::Graph& graph, const Node& node, int steps = 3) {
+  if (node.op != Op::map || is_quantised(node.dtype) || ir::needs_floats(node.fn) || steps == 0) return false;
+  bool has_codes = false;
+  for (const Id input : node.inputs) {
+    const Node& source = graph[ir::base_of(graph, input)];
+    if (source.op == Op::constant) continue;
+    if (!is_quantised(source.dtype) && !is_dequantised(graph, source, steps - 1)) return false;
+    has_codes = true;
+  }
+  return has_codes;
+}
+
 }  // namespace
 
 Tensor identity_of(Fn fn, DType dtype) {
@@ -135,7 +148,7 @@ int ProgramWriter::value_of(Id id, const Index& index, const Guards& guards) {
   const std::pair key{id, is_literal ? "" : to_string(index) + to_string(guards)};
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   if (is_literal) return known_[key] = append({.kind = Kind::literal, .dtype = node.dtype, .value = node.data});
-  if (placement.group != group_ && (placement.stored || placement.group >= 0))
+  if (placement.group != group_ && (placement.stored || (placement.group >= 0 && !is_dequantised(graph_, node))))
     return known_[key] = load(id, layouts_.of(id).offset_of(index), guards);
   return known_[key] = compute(id, index, guards);
 }
@@ -191,6 +204,9 @@ int ProgramWriter::compute(Id id, const Index& index, const Guards& guards) {
     }
     default: {
       invariant(ir::multiplies(node.op), "a kernel's program holds a node that is not a primitive");
+      if (kernel_.is<Contraction>() && kernel_.as<Contraction>().order.summation == ir::Summation::exact &&
+          node.dtype == DType::i32)
+        return append({.kind = Kind::accumulator, .dtype = node.dtype});
       const int sum = kernel_.is<Pointwise>() ? unrolled_conv(node, index, guards)
                                               : append({.kind = Kind::accumulator, .dtype = DType::f32});
       return node.dtype == DType::f32 ? sum : map(Fn::cast, node.dtype, {sum});

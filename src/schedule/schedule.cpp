@@ -1,8 +1,10 @@
 #include "schedule/schedule.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "canonical/passes.hpp"
+#include "ir/weight_blocks.hpp"
 #include "schedule/carried_casts.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
@@ -11,6 +13,7 @@
 #include "schedule/siblings.hpp"
 #include "schedule/stages.hpp"
 #include "schedule/untangle.hpp"
+#include "schedule/weight_blocks.hpp"
 
 namespace isobit::schedule {
 namespace {
@@ -37,6 +40,8 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   const bool folds = static_cast<bool>(evaluate);
   const bool merges = folds && (!seed || mix(*seed, 0) % 2 == 0);
   const auto repeats = [&](Graph g) { return without_repeats(std::move(g), options.evaluate); };
+  const bool has_blocks = std::ranges::any_of(graph.nodes, ir::has_weight_blocks);
+  const auto blocks = [&](Graph g) { return expand_weight_blocks(std::move(g), options.traits, options.evaluate); };
   const auto scramble = [&](Graph g) { return scramble_layouts(std::move(g), options.seed.value_or(0)); };
   const auto operands = [&](Graph g) { return prepare_operands(std::move(g), options.traits); };
   const auto pack = [&](Graph g) {
@@ -44,6 +49,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   };
   graph = ir::run_passes(std::move(graph),
                          {
+                             {"weight_blocks", blocks, has_blocks},
                              {"repeats", repeats, folds},
                              {"siblings", merge_sibling_products, merges},
                              {"carried_casts", carry_casts},

@@ -26,17 +26,18 @@ using Family = std::vector<Level>;
 class Merger {
  public:
   explicit Merger(const ir::Graph& graph) : graph_(graph), readers_(graph.nodes.size()) {
-    std::map<std::pair<Id, DType>, std::vector<Id>> siblings;
+    std::map<std::pair<Id, Ints>, std::vector<Id>> siblings;
     for (const ir::Port& port : graph.outputs) readers_[port.id].push_back(-1);
     for (Id id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       for (const Id input : node.inputs) readers_[input].push_back(id);
       const bool is_matmul = node.op == Op::matmul && graph[node.inputs[1]].rank() == 2;
-      if (!(is_matmul || (node.op == Op::conv && node.as<ir::attr::Conv>().groups == 1)) || !is_fixed(node.inputs[1]))
+      if (!(is_matmul || (node.op == Op::conv && node.as<ir::attr::Conv>().groups == 1)) ||
+          !std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](Id input) { return is_fixed(input); }))
         continue;
       const bool is_ragged = !is_multiple(node.shape.back(), kVector);
-      if (is_ragged && node.shape.back().bounds().low > kVector) siblings[{-1 - id, node.dtype}].push_back(id);
-      if (is_matmul && !is_ragged) siblings[{node.inputs[0], node.dtype}].push_back(id);
+      if (is_ragged && node.shape.back().bounds().low > kVector) siblings[{-1 - id, {}}].push_back(id);
+      if (is_matmul && !is_ragged) siblings[{node.inputs[0], form_of(node)}].push_back(id);
     }
     for (auto& [key, products] : siblings) {
       if (products.size() > 1 || key.first < 0) plan_family(std::move(products));
@@ -62,6 +63,13 @@ class Merger {
   struct Member {
     std::size_t family, level, position;
   };
+
+  /// What matmuls must have in common to be one.
+  [[nodiscard]] Ints form_of(const Node& matmul) const {
+    Ints form{static_cast<int>(matmul.dtype), static_cast<int>(ir::sum_order_of(matmul).summation)};
+    for (const Id input : std::span(matmul.inputs).subspan(1)) form.push_back(graph_[input].shape[0].bounds().high);
+    return form;
+  }
 
   /// A constant, or a view of one with fixed sizes.
   [[nodiscard]] bool is_fixed(Id id) const {
@@ -162,10 +170,12 @@ class Merger {
     const auto& [row, axis] = families_[family][level];
     if (level == 0) {
       const int weight_axis = first.op == Op::conv ? 0 : 1;
-      std::vector<Id> weights;
-      weights.reserve(row.size());
-      for (const Id sibling : row) weights.push_back(copy_fixed(b, graph_[sibling].inputs[1]));
-      first.inputs[1] = joined(b, weights, weight_axis);
+      for (std::size_t input = 1; input < first.inputs.size(); ++input) {
+        std::vector<Id> weights;
+        weights.reserve(row.size());
+        for (const Id sibling : row) weights.push_back(copy_fixed(b, graph_[sibling].inputs[input]));
+        first.inputs[input] = joined(b, weights, weight_axis);
+      }
       first.shape.back() = b.shape(first.inputs[1])[weight_axis];
       return b.add(std::move(first));
     }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/expr.hpp"
+#include "base/tensor.hpp"
 #include "ir/numerics.hpp"
 
 namespace isobit::schedule {
@@ -11,12 +12,21 @@ namespace isobit::schedule {
 /// that the accumulators which a tensor core hands to one thread are eight adjacent columns.
 constexpr std::int64_t kRowGroup = 32;
 
+/// The CPU multiplies this many adjacent integers at once.
+constexpr std::int64_t kIntegerGroup = 4;
+
+/// The terms that one instruction of a tensor core takes.
+inline std::int64_t instruction_depth(DType operands) {
+  return ir::kTensorCoreBytes / static_cast<std::int64_t>(size_of(operands));
+}
+
 /// How a back end wants the operands of products and attention.
 ///
-/// The operands of an FMA sum are widened to float32; those of a tensor-core sum keep their 16 bits. On real
+/// The operands of an FMA sum are widened to float32; those of other sums keep their type. On real
 /// `tensor_cores` their rows are aligned to 16 bytes, and b is packed as rows:
-///   [batch][column, padded to kRowGroup][tap][channel, padded to kTensorCoreBlock].
+///   [batch][column, padded to kRowGroup][tap][channel, padded to instruction_depth].
 /// Every other b is packed as panels: [batch][column / width][tap][channel][column % width].
+/// Those of an exact sum end in [channel / kIntegerGroup][column % width][channel % kIntegerGroup].
 struct Traits {
   bool tensor_cores;
   /// The widest panel.
@@ -44,10 +54,10 @@ struct Traits {
     return columns.constant().value_or(0) > 0 && columns.bounds().high <= panel_lanes / 4;
   }
 
-  [[nodiscard]] std::int64_t panel_width_for(const Expr& columns) const {
+  [[nodiscard]] std::int64_t panel_width_for(const Expr& columns, bool is_exact = false) const {
     const std::int64_t count = columns.constant().value_or(0);
     if (panel_lanes == 0 || count == 0) return panel_width;
-    if (is_thin(columns)) return count;
+    if (is_thin(columns) && !is_exact) return count;
     return round_up(ceil_div(count, ceil_div(count, panel_width)), panel_lanes);
   }
 };

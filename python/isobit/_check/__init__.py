@@ -44,8 +44,9 @@ def check(
         candidate: "isobit", "onnxruntime", an `Engine`, a PyTorch module, a dict of outputs and any inner tensors,
             the path of a file of them, or a function `(model_bytes, inputs) -> outputs`. By default it is `model` if
             that is a module, and otherwise "isobit".
-        precision: "model", "fp16" or "bf16": what isobit or a module is to run in, or what another candidate ran in.
-        accumulation: "fp32"; "tf32" if its float32 products may use TF32; "fp16" if its 16-bit ones add in float16.
+        precision: As in `build`: what isobit or a module is to run in, or what another candidate ran in.
+        accumulation: "fp32"; "tf32" if its float32 products may use TF32; "fp16" if its 16-bit ones add in float16;
+            "int8", "fp8" or "int4" if it quantised the model, which the option `quantize` implies.
         against: A second candidate. Both are judged, and compared with each other.
         inner: Check node by node where the candidate can show inner tensors.
         self_check: Also test that the candidate keeps its bits across runs, builds, marked outputs and batch sizes.

@@ -35,6 +35,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         _options.choice("precision", self.precision, _core.Precision)
+        if self.accumulation == "fp32" and (quantize := _options.quantize(self.build.get("quantize"))).value:
+            self.accumulation = quantize.name
         _options.choice("accumulation", self.accumulation, _core.Accumulation)
 
     @property
@@ -72,10 +74,13 @@ class Judge:
         explanation = found["explanation"] and {key: value.name for key, value in found["explanation"].items()}
         missing = [name for name in self.subject.graph.outputs if name not in run.outputs]
         remedies = found.pop("remedies")
-        remedy = self._try_remedies(remedies, precision) if remedies and precision != "model" else None
+        remedy = self._try_remedies(remedies, precision) if remedies and precision in ("fp16", "bf16") else None
         return result | found | {"explanation": explanation, "missing": missing, "remedy": remedy}
 
     def _numerics(self, precision: str) -> tuple[_core.Precision, _core.Accumulation]:
+        if precision == "tf32":
+            own = self.settings.accumulation
+            return _core.Precision.model, _core.Accumulation["tf32" if own == "fp32" else own]
         return _core.Precision[precision], _core.Accumulation[self.settings.accumulation]
 
     def _try_remedies(self, remedies: Sequence[list[str]], precision: str) -> dict[str, Any]:

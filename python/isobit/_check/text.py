@@ -13,8 +13,10 @@ Record = dict[str, Any]
 
 _WIDTH = 100
 _MOST_TENSORS, _MOST_NAMES = 8, 12
-_PRECISIONS = {"model": "the model's own types", "fp16": "float16", "bf16": "bfloat16"}
-_ACCUMULATIONS = {"fp32": "", "tf32": " with TF32", "fp16": " with float16 accumulation"}
+_PRECISIONS = {"model": "the model's own types", "fp16": "float16", "bf16": "bfloat16", "tf32": "TF32"}
+_ACCUMULATIONS = {"fp32": "", "tf32": " with TF32", "fp16": " with float16 accumulation"} | {
+    name: f" with products quantised to {name}" for name in ("int8", "fp8", "int4")
+}
 
 
 def number(value: float) -> str:

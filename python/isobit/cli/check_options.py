@@ -45,11 +45,11 @@ class CheckOptions:
     engine: Annotated[Path | None, option("Runners", "A saved isobit engine.", metavar="FILE")] = None
     outputs_only: Annotated[bool, option("Runners", "Do not check node by node.", "--outputs-only")] = False
 
-    precision: Annotated[str | None, option("Precision", "model (the default), fp16 or bf16.")] = None
+    precision: Annotated[str | None, option("Precision", "model (the default), fp16, bf16 or tf32.")] = None
     fp16: Annotated[bool, option("Precision", "--precision fp16", "--fp16")] = False
     bf16: Annotated[bool, option("Precision", "--precision bf16", "--bf16")] = False
     accumulation: Annotated[
-        str | None, option("Precision", "What products may use: fp32 (the default), tf32 or fp16.")
+        str | None, option("Precision", "What products may use: fp32 (the default), tf32, fp16, int8, fp8 or int4.")
     ] = None
     tf32: Annotated[bool, option("Precision", "--accumulation tf32", "--tf32")] = False
 
@@ -82,8 +82,9 @@ class CheckOptions:
     seed: Annotated[int | None, option("Inputs", "The seed of generated inputs.", min=0, max=2**31)] = None
 
     target: Annotated[str | None, option("isobit", "auto, cpu or cuda.")] = None
-    emulate: Annotated[str | None, option("isobit", "sm_90 gives that GPU's bits on the CPU.")] = None
+    emulate: Annotated[str | None, option("isobit", "sm_80, sm_90 or the like gives that GPU's bits on the CPU.")] = None
     arithmetic: Annotated[str | None, option("isobit", "ieee gives the same 16-bit results on every device.")] = None
+    quantize: Annotated[str | None, option("isobit", "int8 or fp8; or int4, for the weights alone.")] = None
     keep_fp32: Annotated[Texts, option("isobit", "A node or operator to leave in float32.", metavar="NAME")] = None
     calibrate: Annotated[
         Texts, option("isobit", "Typical inputs: what would overflow stays in float32.", metavar="FILE")
@@ -102,7 +103,7 @@ class CheckOptions:
     def settings(self, progress: Progress, **more: Any) -> Settings:
         precision = _one_of("precision", self.precision, fp16=self.fp16, bf16=self.bf16) or "model"
         accumulation = _one_of("accumulation", self.accumulation, tf32=self.tf32) or "fp32"
-        names = ("target", "emulate", "arithmetic", "keep_fp32", "tune", "device", "threads")
+        names = ("target", "emulate", "arithmetic", "quantize", "keep_fp32", "tune", "device", "threads")
         build = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         if self.calibrate:
             build["calibrate"] = arrays.read_samples(self.calibrate)

@@ -23,6 +23,7 @@ from isobit.cli import arrays
 _MODEL_ONLY = (
     "emulate",
     "precision",
+    "quantize",
     "shapes",
     "outputs",
     "tune",
@@ -46,8 +47,9 @@ class EngineOptions:
         Path, typer.Argument(help="An ONNX model, an MXNet checkpoint or a saved engine.", metavar="FILE")
     ]
     target: Annotated[str, _option("auto, cpu, cuda, or sm_90 and the like to build without a GPU.")] = "auto"
-    emulate: Annotated[str | None, _option("sm_90 gives that GPU's bits on the CPU.")] = None
-    precision: Annotated[str | None, _option("model (the default), fp16 or bf16.")] = None
+    emulate: Annotated[str | None, _option("sm_80, sm_90 or the like gives that GPU's bits on the CPU.")] = None
+    precision: Annotated[str | None, _option("model (the default), fp16, bf16 or tf32.")] = None
+    quantize: Annotated[str | None, _option("int8 or fp8; or int4, for the weights alone.")] = None
     shapes: Annotated[
         list[str] | None,
         _option("x=1x3x224x224, or x=MIN,OPT,MAX. Naming an input again starts a new profile.", metavar="NAME=SHAPE"),
@@ -59,7 +61,7 @@ class EngineOptions:
     keep_fp32: Annotated[list[str] | None, _option("A node or operator to leave in float32.", metavar="NAME")] = None
     calibrate: Annotated[
         list[str] | None,
-        _option("Typical inputs, FILE.npz or NAME=FILE.npy: what would overflow stays in float32.", metavar="FILE"),
+        _option("Typical inputs, FILE.npz or NAME=FILE.npy, for --quantize and 16-bit ranges.", metavar="FILE"),
     ] = None
     workspace: Annotated[str | None, _option("The most memory for inner tensors, such as 512M.", metavar="SIZE")] = None
     check_indices: Annotated[bool | None, _option("Fail on an index that is out of range.", "--check-indices")] = None

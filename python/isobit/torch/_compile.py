@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 
 from isobit import _options
 from isobit._core import Error
-from isobit.torch import _settings
+from isobit.torch import _calibration, _settings
 from isobit.torch._backend import backend_with
 from isobit.torch._export import Arguments
 from isobit.torch._pipeline import compile_module
@@ -24,6 +24,7 @@ def compile(
     enabled_precisions: Any = None,
     *,
     progress: _options.Progress | None = None,
+    calibrate: Any = None,
     **settings: Any,
 ) -> Any:
     """Compiles what isobit can into engines, and leaves the rest to PyTorch. docs/pytorch.md lists the settings.
@@ -36,14 +37,18 @@ def compile(
         kwarg_inputs: The keyword arguments, in the same way.
         enabled_precisions: With torch.float16 or torch.bfloat16 in it, float32 tensors inside engines take that type.
         progress: As in `isobit.build`, for each engine in turn.
+        calibrate: Typical arguments, as in `isobit.build`. Each is a tensor, a tuple, or a dict of keyword arguments.
     """
     if not isinstance(module, nn.Module | ExportedProgram):
         raise Error(f"the module is of type {type(module).__name__}; pass an nn.Module or an ExportedProgram")
     inputs = settings.pop("input_signature", inputs)
     parsed = _settings.parse(settings | {"ir": ir, "enabled_precisions": enabled_precisions})
     if ir == "torch_compile":
+        if calibrate is not None:
+            raise Error('ir="torch_compile" cannot take calibrate, since it cuts a module up; leave ir out')
         return torch.compile(module, backend=backend_with(parsed))
-    return compile_module(module, gather_arguments(inputs, arg_inputs, kwarg_inputs), parsed, progress=progress)
+    examples = gather_arguments(inputs, arg_inputs, kwarg_inputs)
+    return compile_module(module, examples, parsed, progress=progress, samples=_calibration.listed(calibrate))
 
 
 def gather_arguments(inputs: Any, arg_inputs: Any, kwarg_inputs: Mapping[str, Any] | None) -> Arguments | None:

@@ -6,6 +6,7 @@ import inspect
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch.export import ExportedProgram
 
 from isobit import _core, _options
 from isobit._core import Error
-from isobit.torch import _export, _in_place, _plugins, _report, _stored
+from isobit.torch import _calibration, _export, _in_place, _plugins, _report, _stored
 from isobit.torch._assemble import Assembly, Part
 from isobit.torch._export import Arguments
 from isobit.torch._input import Input
@@ -36,11 +37,12 @@ def compile_module(
     settings: Settings,
     old: list[Runtime] | None = None,
     progress: _options.Progress | None = None,
+    samples: Sequence[Arguments] = (),
 ) -> Any:
     device = _export.choose_device(module, examples, settings.device)
     arguments = None if examples is None else _export.describe(examples)
     program = _export.to_program(module, arguments, device)
-    return compile_program(program, arguments, _parameters(module, program), device, settings, old, progress)
+    return compile_program(program, arguments, _parameters(module, program), device, settings, old, progress, samples)
 
 
 def compile_program(
@@ -51,6 +53,7 @@ def compile_program(
     settings: Settings,
     old: list[Runtime] | None = None,
     progress: _options.Progress | None = None,
+    samples: Sequence[Arguments] = (),
 ) -> Any:
     """With `old`, each engine is a refit of the one in its place."""
     kept = [Selection("", settings.torch_executed_ops)]
@@ -78,15 +81,17 @@ def compile_program(
     parts = list(assembly.parts.values())
     if old is not None and len(old) != len(parts):
         raise Error(f"the new module has {len(parts)} engines and the old one {len(old)}; compile it instead")
+    deciding = _in_place.inputs_whose_layout_matters(program)
+    signature, variants = _signature(program, partition, parameters, device, deciding), None
+    on_cpu = functools.partial(_build_for_samples, assembly, settings)
+    seen = _calibration.by_engine(assembly, signature, samples, on_cpu) if samples and parts else {}
     calls = {
-        part.name: _build_part(assembly, part, device, settings, old[i] if old else None, progress)
+        part.name: _build_part(assembly, part, device, settings, old[i] if old else None, progress, seen.get(part.name, []))
         for i, part in enumerate(parts)
     }
     root = fx.GraphModule(assembly.attributes | calls, assembly.graph)
-    deciding = _in_place.inputs_whose_layout_matters(program)
-    signature, variants = _signature(program, partition, parameters, device, deciding), None
     if deciding:
-        again = functools.partial(compile_program, arguments=None, parameters=[], device=device, settings=settings)
+        again = functools.partial(compile_program, arguments=None, parameters=parameters if samples else [], device=device, settings=settings, samples=samples)
         frozen = [node.target for node in partition.weights]
         variants = LayoutVariants(program, frozen, signature, list(deciding), again)
     return CompiledModule(root, signature, summary, settings, arguments, variants)
@@ -145,6 +150,13 @@ def _apply_ranges(graph: fx.Graph, sizes: Sizes, in_spec: Any, arguments: Argume
                     variable.least, variable.most = least, most
 
 
+def _build_for_samples(assembly: Assembly, settings: Settings, part: Part) -> _core.Engine:
+    cpu = torch.device("cpu")
+    options = Settings(threads=settings.threads).build_options(cpu)
+    options.set_plugins(_plugins.handles(assembly.plugins(part), cpu))
+    return assembly.program(part).build(options, _options.report, None)
+
+
 def _build_part(
     assembly: Assembly,
     part: Part,
@@ -152,15 +164,17 @@ def _build_part(
     settings: Settings,
     old: Runtime | None,
     progress: _options.Progress | None,
+    samples: _calibration.Samples,
 ) -> EngineCall:
     program, plugins = assembly.program(part), assembly.plugins(part)
     engine: _core.Engine
     if old is None:
         options = settings.build_options(device)
         options.set_plugins(_plugins.handles(plugins, device))
+        options.calibrate = samples
         engine = program.build(options, _options.report, progress)
     else:
-        engine = program.refit(old.engine, _options.report)
+        engine = program.refit(old.engine, samples, _options.report)
     description = {
         "format": _stored.FORMAT,
         "inputs": assembly.types(part.inputs),

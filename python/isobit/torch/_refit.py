@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from isobit._core import Error
-from isobit.torch import _export, _stored
+from isobit.torch import _calibration, _export, _stored
 from isobit.torch._compile import gather_arguments
 from isobit.torch._export import Arguments
 from isobit.torch._input import Input
@@ -31,6 +31,7 @@ def refit_module_weights(
     verify_output: bool = False,
     use_weight_map_cache: bool = True,
     in_place: bool = False,
+    calibrate: Any = None,
 ) -> CompiledModule:
     """Gives the bits of a fresh `compile` of the new module with the same settings, without tuning again.
 
@@ -41,6 +42,7 @@ def refit_module_weights(
         verify_output: Raise unless the results on the examples are close to PyTorch's.
         use_weight_map_cache: Has no effect.
         in_place: Change and return `compiled_module`, which must be from `compile`.
+        calibrate: As in `compile`. It is needed exactly if that had samples.
     """
     examples = gather_arguments(None, arg_inputs, kwarg_inputs)
     if isinstance(compiled_module, CompiledModule):
@@ -54,7 +56,8 @@ def refit_module_weights(
     if verify_output and examples is None:
         raise Error("verify_output needs examples; pass arg_inputs")
     settings = dataclasses.replace(settings, device=str(device))
-    refitted: CompiledModule = compile_module(new_weight_module, arguments or examples, settings, old)
+    samples = _calibration.listed(calibrate)
+    refitted: CompiledModule = compile_module(new_weight_module, arguments or examples, settings, old, samples=samples)
     if verify_output and examples is not None:
         _verify(refitted, new_weight_module, examples)
     if not in_place:

@@ -19,7 +19,7 @@ _TUNING = ("none", "fast", "fast", "fast", "full", "full")
 
 # Any value is accepted, with a warning.
 _WITHOUT_USE = {
-    "float32 never becomes TF32": ["disable_tf32"],
+    'float32 becomes TF32 only with precision="tf32"': ["disable_tf32"],
     "sums are always float32": ["use_fp32_acc"],
     "64-bit types run as they are": ["truncate_double", "truncate_long_and_double"],
     "types follow the model and enabled_precisions": ["use_explicit_typing"],
@@ -131,6 +131,7 @@ class Settings:
     engine_cache_dir: str | None = None
     engine_cache_size: int | None = 0
     check_indices: bool = False
+    quantize: str | None = None
 
     def build_options(self, device: torch.device) -> _core.BuildOptions:
         options = _core.BuildOptions()
@@ -144,6 +145,7 @@ class Settings:
         )
         options.emulate = _options.text("emulate", self.emulate)
         options.precision = _options.choice("precision", self.precision, _core.Precision)
+        options.quantize = _options.quantize(self.quantize)
         options.tune = _options.choice("tune", self.tune, _core.Tune)
         options.check_indices = bool(self.check_indices)
         if self.engine_cache_size is not None:
@@ -183,6 +185,8 @@ def parse(given: Mapping[str, Any]) -> Settings:
 
 def _check_names(given: Mapping[str, Any], known: list[str]) -> None:
     for name, value in given.items():
+        if name == "calibrate":
+            raise Error("torch.compile cannot take calibrate, since it cuts a module up; use isobit.torch.compile")
         if name not in known:
             nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise Error(f"the setting {name} is not known; the nearest is {nearest[0]}")

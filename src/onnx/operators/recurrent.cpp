@@ -6,8 +6,10 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "onnx/operators.hpp"
+#include "onnx/operators/quantisation.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/layout.hpp"
+#include "ops/quantisation.hpp"
 
 namespace isobit::onnx {
 namespace {
@@ -86,9 +88,20 @@ struct Directions {
 
 using Cell = ops::Recurrence (*)(const ops::RecurrentLayer&, const Directions&, Activations&);
 
-template <Cell Run>
+/// The input or the hidden weights. Quantised ones lie transposed, and their scales and zero points come last.
+Value weights_of(const Call& c, std::size_t position, bool are_quantised) {
+  if (!are_quantised) return c.input(position);
+  const auto parameter = [&](std::size_t offset) {
+    const Value given = c.input(6 + 2 * position + offset);
+    return reshape(given, {given.size(0), -1, 1});
+  };
+  return dequantise(transpose(c.input(position)), {parameter(0), parameter(1)}, c.input().dtype());
+}
+
+template <Cell Run, bool kQuantised = false>
 Values recurrent(const Call& c) {
   c.ignore({"hidden_size"});
+  if (kQuantised) note_shared_scale(c);
   const bool batch_first = c.flag("layout");
   const auto reversed = c.choice<std::vector<bool>>(
       "direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
@@ -100,11 +113,12 @@ Values recurrent(const Call& c) {
   for (std::int64_t first = 0; first < std::ssize(reversed); first += together) {
     const Directions directions{c, first, together, batch_first};
     ops::RecurrentLayer layer{.input = move_axis(c.input(0), batch_first ? 1 : 0, 0),
-                              .input_weights = directions.part(c.input(1)),
-                              .hidden_weights = directions.part(c.input(2)),
+                              .input_weights = directions.part(weights_of(c, 1, kQuantised)),
+                              .hidden_weights = directions.part(weights_of(c, 2, kQuantised)),
                               .hidden = directions.state(5),
                               .lengths = c.optional_input(4),
-                              .reversed = {reversed.begin() + first, reversed.begin() + first + together}};
+                              .reversed = {reversed.begin() + first, reversed.begin() + first + together},
+                              .quantises_operands = kQuantised};
     if (const OptionalValue biases = directions.parameter(3)) {
       const Values halves = split_evenly(*biases, 1, 2);
       layer.input_bias = halves[0];
@@ -143,6 +157,7 @@ void add_recurrent(OperatorTable& table) {
   table.add("GRU", recurrent<gru>, "One loop over time for both directions, unless their activations differ.");
   table.add("LSTM", recurrent<lstm>, "One loop over time for both directions, unless their activations differ.");
   table.add("RNN", recurrent<rnn>, "One loop over time for both directions, unless their activations differ.");
+  table.add("com.microsoft.DynamicQuantizeLSTM", recurrent<lstm, true>, "The products with the state are in floats.");
 }
 
 }  // namespace isobit::onnx

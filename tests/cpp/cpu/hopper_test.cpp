@@ -11,14 +11,16 @@
 #include "base/tensor.hpp"
 #include "base/text.hpp"
 #include "cpu/backend.hpp"
-#include "cpu/isa.hpp"
+#include "cpu/narrow_products.hpp"
 
 namespace isobit::cpu {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::uint32_t kNan = 0x7fffffff;
-constexpr std::int64_t kBlock = ir::kTensorCoreBlock;
+constexpr std::int64_t kBlock = 16;
+
+ir::TensorCoreRule rule_for(DType dtype) { return ir::tensor_core_rule(90, dtype).value(); }
 
 template <class T>
 std::vector<T> recorded(const std::string& name) {
@@ -39,8 +41,8 @@ std::vector<std::uint32_t> multiply(const Isa& isa, DType dtype, const std::vect
     for (std::int64_t row = 0; row < kRows; ++row) rows.push_back(&a.at(row * kDepth + tap * (kDepth / taps)));
   }
   std::vector<float> sums(kRows * kColumns);
-  isa.accumulate_like_hopper(
-      {rows.data(), b.data(), sums.data(), kRows, kColumns, taps, kDepth / taps, kColumns, kColumns}, dtype);
+  isa.narrow->accumulate({rows.data(), b.data(), sums.data(), kRows, kColumns, taps, kDepth / taps, kColumns, kColumns},
+                         rule_for(dtype), 0);
   std::vector<std::uint32_t> bits(sums.size());
   std::memcpy(bits.data(), sums.data(), sums.size() * sizeof(float));
   return bits;
@@ -87,7 +89,7 @@ void expect_sums(DType dtype, const std::vector<Sum>& sums) {
     const void* row = a.data;
     for (const Isa* isa : supported_isas()) {
       float result = sum.before;
-      isa->accumulate_like_hopper({&row, b.data, &result, 1, 1, 1, kBlock, 1, 1}, dtype);
+      isa->narrow->accumulate({&row, b.data, &result, 1, 1, 1, kBlock, 1, 1}, rule_for(dtype), 0);
       EXPECT_EQ(std::isnan(result) ? kNan : std::bit_cast<std::uint32_t>(result), sum.result)
           << format("{}, {}: {} + [{}] . [{}]", isa->name, name_of(dtype), sum.before, join(sum.a), join(sum.b));
     }

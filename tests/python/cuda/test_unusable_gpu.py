@@ -87,6 +87,23 @@ def test_a_driver_without_a_gpu_is_no_news(folder):
     assert [results[name] for name in ("build", "tensorrt build", "tensorrt load")] == [["cpu"], [None], [""]]
 
 
+def test_tensor_cores_that_fail_the_probe_get_an_arithmetic_of_their_own(folder):
+    """This driver computes nothing, so as a B200 it differs from the rule."""
+    script = """
+import isobit, pytest
+with pytest.raises(isobit.Error, match=r'Pass arithmetic="sm_100-\\w+" to accept.*isobit doctor'):
+    isobit.load("sm_90.isobit")
+with pytest.warns(UserWarning, match="which no CPU replays"):
+    engine = isobit.build("model.onnx", precision="fp16", tune="none")
+assert engine.fingerprint != isobit.build("model.onnx", precision="fp16", emulate="sm_100").fingerprint
+assert isobit.load(engine.serialize()).arithmetic == engine.arithmetic
+with pytest.raises(isobit.Error, match="which the target cpu cannot"):
+    isobit.load(engine.serialize(), target="cpu")
+print(isobit.load("cpu.isobit").target)
+"""
+    assert run_beside((13000, 100, 0), script, folder).stdout == "sm_100\n"
+
+
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_a_command_warns_once(command, folder):
     script = (

@@ -49,4 +49,5 @@ def cpu_instruction_sets():
     """The values of ISOBIT_CPU_ISA that this machine can run."""
     flags = set(Path("/proc/cpuinfo").read_text().split())
     needs = {"portable": set(), "avx2": {"avx2", "fma", "f16c"}, "avx512": {"avx512f", "avx512bw", "avx512vl"}}
+    needs["avx512vnni"] = needs["avx512"] | {"avx512_vnni"}
     return [name for name, wanted in needs.items() if wanted <= flags]

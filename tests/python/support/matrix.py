@@ -12,7 +12,7 @@ import pickle
 import random
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
 import numpy as np
@@ -58,6 +58,8 @@ class Subject:
     """For a subject that is slow to run."""
     same_fingerprint: bool = True
     """False if `shapes` decides which variants it has."""
+    options: dict = field(default_factory=dict)
+    """More arguments of every build."""
 
 
 class MismatchError(AssertionError):
@@ -231,11 +233,11 @@ class Baseline:
     """A subject's tensors under one setting, which have passed the checks of its samples."""
 
     def __init__(self, subject, setting, target):
-        self.subject, self.options = subject, _options(setting, target)
+        self.subject, self.options = subject, _options(setting, target) | subject.options
         # The CPU cannot give the bits of other tensor cores than those that it emulates.
         on_cpu = target == "cpu" or not setting.tensor_cores or isobit.gpu_architecture() == "sm_90"
         with _reported_as("the baseline"):
-            options = _options(setting, "cpu" if on_cpu else target)
+            options = _options(setting, "cpu" if on_cpu else target) | subject.options
             engine = isobit.build(subject.model, outputs=subject.inner, **options)
             self.tensors = {sample.label: engine.run(sample.inputs) for sample in subject.samples}
         self.fingerprint = engine.fingerprint

@@ -199,6 +199,20 @@ def build_variants():
     return on_cpu(g.model(y=g.Squeeze(rows), noise=noise), overridable=["column"])
 
 
+def quantised():
+    """A product of each kind that `quantize` makes, once the setting is given."""
+    g = Graph()
+    image = g.input("image", list(INPUTS["image"].shape))
+    features = g.Relu(g.Conv(image, g.weights(16, 3, 3, 3, fan_in=27), g.weights(16), pads=[1] * 4))
+    tokens = g.linear(g.input("tokens", list(INPUTS["tokens"].shape)), 16, 160)
+    return g.model(pooled=g.GlobalAveragePool(features), y=g.linear(g.Relu(tokens), 160, 4))
+
+
+def build_quantised(quantize, **options):
+    calibrate = {name: INPUTS[name] for name in ("image", "tokens")}
+    return on_cpu(quantised(), quantize=quantize, calibrate=calibrate, **options)
+
+
 def gpu_code():
     g = Graph()
     return g.model(y=g.Relu(g.input("reals", [256])))
@@ -216,6 +230,9 @@ BUILDS = {
     "_fp16_sm_90": lambda: on_cpu(products(), precision="fp16", emulate="sm_90"),
     "_bf16_sm_90": lambda: on_cpu(products(), precision="bf16", emulate="sm_90"),
     "_loops": lambda: on_cpu(loops(), precision="fp16", emulate="sm_90"),
+    "_int8": lambda: build_quantised("int8"),
+    "_fp8_tf32_sm_90": lambda: build_quantised("fp8", precision="tf32", emulate="sm_90"),
+    "_int4_sm_80": lambda: build_quantised("int4", precision="fp16", emulate="sm_80"),
     "_patches": build_patches,
     "_variants": build_variants,
     "_gpu_code": lambda: isobit.build(gpu_code(), target="sm_90", tune="none"),

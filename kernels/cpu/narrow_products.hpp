@@ -1,0 +1,30 @@
+// The inner loops of products whose operands are narrower than float32. narrow_products.cpp is compiled as isa.cpp is.
+#pragma once
+
+#include "cpu/isa.hpp"
+#include "ir/tensor_cores.hpp"
+
+namespace isobit::cpu {
+
+/// A block of an exact product: result[row][column] = Σ over taps, then channels, modulo 2^32.
+struct IntegerBlock {
+  /// [tap][row]: the adjacent channels, which may be read up to a multiple of four.
+  const void* const* a;
+  bool is_signed;
+  /// A panel: [tap][channel / 4][column][channel % 4], with `width` columns in whole vectors.
+  const std::int8_t* b;
+  std::int64_t rows, taps, channel_groups, width;
+  /// In float32, or else in int64.
+  bool as_floats;
+  void* result;
+  std::int64_t result_stride;
+};
+
+struct NarrowProducts {
+  void (*multiply_integers)(const IntegerBlock&);
+  /// Adds to what `result` holds, as tensor cores do. If `chain_length` is not 0, they start afresh after that many
+  /// channels, and their totals are added in float32.
+  void (*accumulate)(const ProductBlock&, const ir::TensorCoreRule&, std::int64_t chain_length);
+};
+
+}  // namespace isobit::cpu

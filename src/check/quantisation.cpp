@@ -1,0 +1,67 @@
+#include "check/quantisation.hpp"
+
+#include <numeric>
+
+#include "ir/builder.hpp"
+#include "reference/primitives.hpp"
+
+namespace isobit::check {
+namespace {
+
+using ir::Fn;
+using ir::Op;
+
+/// The samples of a calibration may reach this much further than the tensor at hand.
+constexpr double kWiderRange = 2;
+constexpr Format kE4M3{0x1p-3, 0x1p-6, 448, kFloat8};
+
+Array number_like(const Array& x, double value) {
+  return Array::filled(DType::f64, Ints(x.shape.size(), 1), reference::cell_of(value));
+}
+Array times(const Array& a, const Array& b) { return reference::map(Fn::mul, {a, b}, DType::f64); }
+
+/// The variance of a rounding to one of `steps` steps on each side of 0, which span the largest magnitude along `axes`.
+Array step_variance(const Array& x, const Ints& axes, double steps) {
+  return times(reference::reduce(Fn::max, times(x, x), axes, DType::f64), number_like(x, 1 / (12 * steps * steps)));
+}
+
+Ints axes_from(std::size_t first, const Array& x) {
+  Ints axes(x.shape.size() - first);
+  std::iota(axes.begin(), axes.end(), static_cast<std::int64_t>(first));
+  return axes;
+}
+
+Array activation_variance(const Array& x) {
+  return reference::broadcast(step_variance(x, axes_from(0, x), 127 / kWiderRange), x.shape);
+}
+
+}  // namespace
+
+Array quantised_product_variance(const Computed& product, Accumulation accumulation, const Array& squares) {
+  const Array &x = product.operands[0], &weights = product.operands[1];
+  const bool is_conv = product.interpreter.graph()[product.id].op == Op::conv;
+  const bool is_quantised = is_conv ? accumulation == Accumulation::int8
+                                    : accumulation >= Accumulation::int8 && weights.shape.size() == 2;
+  if (!is_quantised || x.elements() == 0 || weights.elements() == 0) return number_like(squares, 0);
+  if (accumulation == Accumulation::fp8)
+    return times(squares, number_like(squares, 2 * kE4M3.relative_error() * kE4M3.relative_error()));
+  const Array by_column =
+      step_variance(weights, is_conv ? axes_from(1, weights) : Ints{0}, accumulation == Accumulation::int4 ? 7.5 : 127);
+  const auto multiply = [&](const Array& a, const Array& b) { return product.interpreter.compute(product.id, {a, b}); };
+  Array of_weights = multiply(times(x, x), reference::broadcast(by_column, weights.shape));
+  if (accumulation == Accumulation::int4) return of_weights;
+  return reference::map(Fn::add, {of_weights, multiply(activation_variance(x), times(weights, weights))}, DType::f64);
+}
+
+std::optional<Array> residual_spread(const Computed& sum, Accumulation accumulation) {
+  const ir::Graph& graph = sum.interpreter.graph();
+  if (accumulation != Accumulation::int8 || sum.result.elements() == 0) return std::nullopt;
+  const auto is_stored = [&](ir::Id input) { return graph[ir::base_of(graph, input)].op == Op::constant; };
+  if (std::ranges::any_of(graph[sum.id].inputs, is_stored) || std::ranges::count(graph.nodes, Op::conv, &ir::Node::op) == 0)
+    return std::nullopt;
+  const Array variance =
+      reference::map(Fn::add, {activation_variance(sum.operands[0]), activation_variance(sum.operands[1])}, DType::f64);
+  return reference::map(Fn::sqrt, {variance}, DType::f64);
+}
+
+}  // namespace isobit::check

@@ -1,0 +1,119 @@
+// Matmul and convolution of 8-bit integers: how they are cut into blocks of rows and bands of columns.
+#include <algorithm>
+
+#include "cpu/backend.hpp"
+#include "cpu/narrow_products.hpp"
+#include "cpu/pixel_table.hpp"
+#include "cpu/tile_program.hpp"
+
+namespace isobit::cpu {
+namespace {
+
+using schedule::kBatchIndex;
+using schedule::kColumnIndex;
+using schedule::kRowIndex;
+
+bool wants_floats(const schedule::Kernel& kernel) {
+  return std::ranges::any_of(kernel.program, [](const schedule::Instruction& instruction) {
+    return instruction.kind == schedule::Instruction::Kind::accumulator && instruction.dtype == DType::f32;
+  });
+}
+
+class IntegerProduct : public Kernel {
+ public:
+  IntegerProduct(const schedule::Kernel& kernel, const KernelOptions& options)
+      : kernel_(kernel),
+        product_(kernel.as<schedule::Contraction>()),
+        isa_(options.isa),
+        block_rows_(options.block_rows),
+        width_(traits_of(isa_).panel_width_for(kernel.extents[kColumnIndex], true)),
+        as_floats_(wants_floats(kernel)),
+        epilogue_(kernel, schedule::stores_of(kernel), {kRowIndex, kColumnIndex}, options) {}
+
+  void run(const Invocation& invocation) const override {
+    const std::int64_t batch = kernel_.extents[kBatchIndex].evaluate(invocation.symbols);
+    const std::int64_t rows = kernel_.extents[kRowIndex].evaluate(invocation.symbols);
+    const std::int64_t columns = kernel_.extents[kColumnIndex].evaluate(invocation.symbols);
+    if (batch * rows * columns == 0) return;
+    const std::int64_t groups = ceil_div(product_.channels.evaluate(invocation.symbols), schedule::kIntegerGroup);
+    const std::int64_t panels = ceil_div(columns, width_);
+    const std::int64_t panel_bytes = product_.tap_count() * groups * schedule::kIntegerGroup * width_;
+    const Division division = divide(batch, rows, panels, panel_bytes, invocation.pool.size());
+    const std::int64_t blocks = ceil_div(rows, division.rows), bands = ceil_div(panels, division.panels);
+    const Pixels pixels(kernel_, invocation, 0);
+    invocation.pool.run(batch * bands * blocks, [&](std::int64_t task, int number) {
+      Worker& worker = invocation.workers[number];
+      const std::int64_t first = task / blocks % bands * division.panels;
+      const std::int64_t count = std::min(division.panels, panels - first);
+      Tile tile;
+      tile.index[kBatchIndex] = task / blocks / bands;
+      tile.index[kRowIndex] = task % blocks * division.rows;
+      tile.index[kColumnIndex] = first * width_;
+      tile.rows = std::min(division.rows, rows - tile.index[kRowIndex]);
+      tile.columns = std::min(count * width_, columns - first * width_);
+      const std::int64_t row_bytes = width_ * (as_floats_ ? 4 : 8);
+      char* sums = worker.sums.get<char>(tile.rows * count * row_bytes);
+      const auto* weights = static_cast<const std::int8_t*>(invocation.slots[product_.b]) +
+                            (tile.index[kBatchIndex] * panels + first) * panel_bytes;
+      const void* const* table = pixels.locate(tile, worker).pixels;
+      for (std::int64_t panel = 0; panel < count; ++panel) {
+        isa_.narrow->multiply_integers({.a = table,
+                                        .is_signed = product_.dtype == kQInt8,
+                                        .b = weights + panel * panel_bytes,
+                                        .rows = tile.rows,
+                                        .taps = product_.tap_count(),
+                                        .channel_groups = groups,
+                                        .width = width_,
+                                        .as_floats = as_floats_,
+                                        .result = sums + panel * row_bytes,
+                                        .result_stride = count * width_});
+      }
+      epilogue_.run_epilogue(tile, {sums, count * width_}, invocation, worker);
+    });
+  }
+
+ private:
+  /// The size of one task.
+  struct Division {
+    std::int64_t rows, panels;
+  };
+
+  /// A band's weights stay in the second-level cache, and a task's sums near the first. The epilogue runs on whole rows
+  /// of the band, which are long enough for vectors of bytes.
+  [[nodiscard]] Division divide(std::int64_t batch, std::int64_t rows, std::int64_t panels, std::int64_t panel_bytes,
+                                std::int64_t threads) const {
+    constexpr std::int64_t kBandBytes = 256 << 10, kWidestBand = 256, kNarrowestBand = 64, kSums = 8 << 10;
+    constexpr std::int64_t kWholeTiles = 24, kTasksPerThread = 4;
+    const std::int64_t least = ceil_div(kNarrowestBand, width_);
+    const std::int64_t most =
+        std::clamp(kBandBytes / std::max<std::int64_t>(panel_bytes, 1), least, kWidestBand / width_);
+    Division division{0, ceil_div(panels, ceil_div(panels, most))};
+    division.rows = std::min(block_rows_, round_up(kSums / (division.panels * width_), kWholeTiles));
+    const auto tasks = [&] { return batch * ceil_div(rows, division.rows) * ceil_div(panels, division.panels); };
+    while (threads > 1 && tasks() < kTasksPerThread * threads) {
+      if (division.panels > least) {
+        division.panels = ceil_div(division.panels, std::int64_t{2});
+      } else if (division.rows > kWholeTiles) {
+        division.rows = std::max(division.rows - kWholeTiles, kWholeTiles);
+      } else {
+        break;
+      }
+    }
+    return division;
+  }
+
+  const schedule::Kernel& kernel_;
+  const schedule::Contraction& product_;
+  const Isa& isa_;
+  std::int64_t block_rows_, width_;
+  bool as_floats_;
+  TileProgram epilogue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_integer_product(const schedule::Kernel& kernel, const KernelOptions& options) {
+  return std::make_unique<IntegerProduct>(kernel, options);
+}
+
+}  // namespace isobit::cpu
