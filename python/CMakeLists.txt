@@ -4,7 +4,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS binding/module.cpp binding/dlpack.cpp binding/reference.cpp
-                    binding/aten.cpp binding/check.cpp binding/plugin.cpp binding/serving.cpp binding/tensorrt.cpp)
+                    binding/aten.cpp binding/check.cpp binding/llm.cpp binding/plugin.cpp binding/serving.cpp
+                    binding/tensorrt.cpp)
 target_link_libraries(_core PRIVATE isobit)
 # Another copy of isobit in the same process must not share symbols with this one.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

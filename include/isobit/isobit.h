@@ -50,7 +50,7 @@ ISOBIT_C_API void isobit_options_destroy(isobit_options* options);
 ///
 ///   building and loading: target, arithmetic, cache, use_cache, device, threads, nvrtc*, plugins* (a shared library)
 ///   building only:        precision, quantize, emulate, tune, schedule_seed, workspace, engine_cache_size,
-///                         all_outputs, check_indices, outputs*, keep_fp32*, overridable*
+///                         all_outputs, check_indices, outputs*, keep_fp32*, overridable*, state* ("input=output")
 ///   loading only:         strict
 ///
 /// Those with a star are lists, to which each call adds a value. An option for one of the two fails in the other.
@@ -98,9 +98,11 @@ typedef struct isobit_port {
   const int64_t* shape;
 } isobit_port;
 
-// What these five return lives as long as the handle. For a NULL engine it is NULL, and the count is 0.
+// What these six return lives as long as the handle. For a NULL engine it is NULL, and the count is 0.
 ISOBIT_C_API const isobit_port* isobit_engine_inputs(const isobit_engine* engine, size_t* count);
 ISOBIT_C_API const isobit_port* isobit_engine_outputs(const isobit_engine* engine, size_t* count);
+/// The tensors that a context keeps between runs, by the names of their inputs.
+ISOBIT_C_API const isobit_port* isobit_engine_states(const isobit_engine* engine, size_t* count);
 /// "cpu", or the GPU architecture, such as "sm_90".
 ISOBIT_C_API const char* isobit_engine_target(const isobit_engine* engine);
 ISOBIT_C_API const char* isobit_engine_arithmetic(const isobit_engine* engine);
@@ -115,6 +117,7 @@ ISOBIT_C_API void isobit_context_destroy(isobit_context* context);
 
 /// Attaches an input or an output, and keeps `tensor->data` until it is bound again.
 /// Outputs must not overlap other bound tensors. A GPU engine takes host and device memory; a CPU engine host memory.
+/// A state that is bound is kept in that tensor instead of in the context, and runs write it.
 ISOBIT_C_RESULT isobit_context_bind(isobit_context* context, const char* name, const isobit_tensor* tensor);
 /// The same for an output only. A name that an input and an output share means the input to isobit_context_bind.
 ISOBIT_C_RESULT isobit_context_bind_output(isobit_context* context, const char* name, const isobit_tensor* tensor);
@@ -135,6 +138,15 @@ ISOBIT_C_RESULT isobit_context_enqueue(isobit_context* context, void* stream);
 ISOBIT_C_RESULT isobit_context_synchronize(isobit_context* context);
 /// An output of the latest run, with its real shape. The view is valid until the context runs again or is destroyed.
 ISOBIT_C_RESULT isobit_context_output(isobit_context* context, const char* name, isobit_tensor* tensor);
+
+/// Returns the context's own state to zeros, as at first.
+ISOBIT_C_RESULT isobit_context_reset(isobit_context* context);
+/// A copy of a state in host memory. The view is valid until that state is read again or the context is destroyed.
+ISOBIT_C_RESULT isobit_context_read_state(isobit_context* context, const char* name, isobit_tensor* tensor);
+/// Copies `tensor`, whose shape the state takes.
+ISOBIT_C_RESULT isobit_context_write_state(isobit_context* context, const char* name, const isobit_tensor* tensor);
+/// Copies all the state that another context of the same engine keeps.
+ISOBIT_C_RESULT isobit_context_copy_state(isobit_context* context, const isobit_context* source);
 
 #ifdef __cplusplus
 }

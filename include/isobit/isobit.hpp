@@ -95,6 +95,9 @@ struct BuildOptions {
   std::vector<std::string> overridable{};
   /// Quantises the matmuls and convolutions that have weights. `precision` is the type of the rest.
   Quantize quantize = Quantize::none;
+  /// By input, the output that replaces it between runs. Such a pair is state, which a context keeps, and no longer
+  /// among the engine's inputs and outputs.
+  std::map<std::string, std::string> state{};
 };
 
 struct LoadOptions {
@@ -144,6 +147,7 @@ class ISOBIT_API Context {
 
   /// Attaches an input or an output until it is bound again. Outputs must not overlap other bound tensors.
   /// A GPU engine takes host and device memory; a CPU engine takes host memory.
+  /// A state that is bound, by its input's name, is kept in that tensor instead of in the context, and runs write it.
   void bind(std::string_view name, const Tensor& tensor);
   /// The same for an output only. A name that an input and an output share means the input to bind().
   void bind_output(std::string_view name, const Tensor& tensor);
@@ -166,6 +170,16 @@ class ISOBIT_API Context {
   /// An output of the latest run. No later run overwrites one that was not bound.
   [[nodiscard]] Tensor output(std::string_view name) const;
 
+  /// Returns the context's own state to zeros, as at first. An open size of it then follows the next run's inputs, or
+  /// else is the least allowed.
+  void reset();
+  /// A copy in host memory. This and the next two wait for the latest run.
+  [[nodiscard]] Tensor read_state(std::string_view name);
+  /// Copies `tensor`, whose shape the state takes.
+  void write_state(std::string_view name, const Tensor& tensor);
+  /// Copies all the state that another context of the same engine keeps.
+  void copy_state(const Context& source);
+
   /// Milliseconds per run on the bound inputs: `samples` means, each over `runs` runs, without host transfers.
   [[nodiscard]] std::vector<double> time(int samples, int runs);
   /// Milliseconds per kernel on the bound inputs, in the order of Engine::describe(); 0 for other profiles' kernels.
@@ -184,6 +198,8 @@ class ISOBIT_API Engine {
 
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  /// The tensors that a context keeps between runs, by the names of their inputs.
+  [[nodiscard]] const std::vector<TensorInfo>& states() const;
   /// "cpu", or the GPU architecture, such as "sm_90".
   [[nodiscard]] const std::string& target() const;
   [[nodiscard]] const std::string& arithmetic() const;

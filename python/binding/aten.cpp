@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "aten/reader.hpp"
 #include "base/text.hpp"
 #include "engine/build.hpp"
@@ -80,20 +82,32 @@ Engine refit_program(const aten::Program& program, const Engine& old, std::vecto
 }
 
 /// A context for dense tensors that are given by their addresses. Its shapes are described once, and then chosen by
-/// their number.
+/// their number. Inputs and outputs include the pairs of state, whose outputs are their inputs' memory.
 class AddressCall {
  public:
   explicit AddressCall(const Engine& engine)
       : engine_(engine),
         context_(engine.create_context()),
-        memory_(engine.target() == "cpu" ? Memory::host : Memory::cuda) {}
+        memory_(engine.target() == "cpu" ? Memory::host : Memory::cuda),
+        inputs_(engine.state().inputs) {}
 
-  /// Checks the inputs' shapes, and returns those of the outputs. Its number is the count of earlier ones.
+  /// The inputs' types; and for each output its type, and the position of the input that it replaces, if any.
+  static nb::tuple ports_of(const Engine& engine) {
+    const Engine::State& state = engine.state();
+    nb::list inputs, outputs;
+    for (const TensorInfo& input : state.inputs) inputs.append(std::string(name_of(input.dtype)));
+    for (std::size_t i = 0; i < state.outputs.size(); ++i)
+      outputs.append(nb::make_tuple(std::string(name_of(state.outputs[i].dtype)), replaced_by(state, i)));
+    return nb::make_tuple(inputs, outputs);
+  }
+
+  /// Checks the inputs' shapes, and returns those of the outputs that are no state. Its number is the count of earlier
+  /// ones.
   std::vector<Ints> add_shapes(const std::vector<Ints>& shapes, const std::vector<std::uintptr_t>& addresses) {
-    invariant(shapes.size() == engine_.inputs().size() && addresses.size() == shapes.size(), "inputs are missing");
+    invariant(shapes.size() == inputs_.size() && addresses.size() == shapes.size(), "inputs are missing");
     std::vector<Tensor> tensors;
     for (std::size_t i = 0; i < shapes.size(); ++i) {
-      const TensorInfo& input = engine_.inputs()[i];
+      const TensorInfo& input = inputs_[i];
       tensors.push_back({reinterpret_cast<void*>(addresses[i]), input.dtype, shapes[i], memory_});
       context_.bind(input.name, tensors.back());
     }
@@ -106,23 +120,29 @@ class AddressCall {
 
   void forget_shapes() { tensors_.clear(); }
 
-  /// The addresses of the inputs, and then of the outputs. Several `times` show the engine's own cost of a call.
+  /// The addresses of the inputs, and then of those outputs. Several `times` show the engine's own cost of a call.
   void run(std::size_t shapes, const nb::list& addresses, std::uintptr_t stream, int times) {
     std::vector<Tensor>& tensors = tensors_.at(shapes);
     invariant(addresses.size() == tensors.size(), "addresses are missing");
-    const std::size_t inputs = engine_.inputs().size();
+    const std::size_t inputs = inputs_.size();
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       tensors[i].data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(addresses[i]));
-      context_.bind((i < inputs ? engine_.inputs()[i] : engine_.outputs()[i - inputs]).name, tensors[i]);
+      context_.bind((i < inputs ? inputs_[i] : engine_.outputs()[i - inputs]).name, tensors[i]);
     }
     const ReleasedGil released;
     for (int run = 0; run < times; ++run) context_.enqueue(reinterpret_cast<Stream>(stream), memory_);
   }
 
  private:
+  static std::optional<std::size_t> replaced_by(const Engine::State& state, std::size_t output) {
+    const auto pair = std::ranges::find(state.state_pairs, output, &schedule::StatePair::output);
+    return pair == state.state_pairs.end() ? std::nullopt : std::optional(pair->input);
+  }
+
   Engine engine_;
   Context context_;
   Memory memory_;
+  const std::vector<TensorInfo>& inputs_;
   std::vector<std::vector<Tensor>> tensors_;
 };
 
@@ -149,6 +169,7 @@ void bind_aten(nb::module_& module) {
       .def_static("operators", &aten::operator_names);
   nb::class_<AddressCall>(module, "AddressCall")
       .def(nb::init<const Engine&>())
+      .def_static("ports_of", &AddressCall::ports_of)
       .def("add_shapes", &AddressCall::add_shapes)
       .def("forget_shapes", &AddressCall::forget_shapes)
       .def("run", &AddressCall::run, arg(), arg(), arg(), arg() = 1);

@@ -16,6 +16,7 @@
 #include "engine/tensor_core_probe.hpp"
 #include "gil.hpp"
 #include "isobit/isobit.hpp"
+#include "llm.hpp"
 #include "observer.hpp"
 #include "plugin.hpp"
 #include "reference.hpp"
@@ -139,6 +140,7 @@ void bind_options(nb::module_& module) {
       .def_rw("keep_fp32", &BuildOptions::keep_fp32)
       .def_rw("check_indices", &BuildOptions::check_indices)
       .def_rw("overridable", &BuildOptions::overridable)
+      .def_rw("state", &BuildOptions::state)
       .def_rw("calibrate", &BuildOptions::calibrate)
       .def_rw("engine_cache_size", &BuildOptions::engine_cache_size)
       .def_rw("workspace", &BuildOptions::workspace);
@@ -159,11 +161,16 @@ void bind_engine(nb::module_& module) {
           },
           WithoutGil())
       .def("synchronize", &Context::synchronize, WithoutGil())
+      .def("reset", &Context::reset)
+      .def("read_state", &Context::read_state, WithoutGil())
+      .def("write_state", &Context::write_state, WithoutGil())
+      .def("copy_state", &Context::copy_state, WithoutGil())
       .def("time", &Context::time, WithoutGil())
       .def("time_kernels", &Context::time_kernels, WithoutGil());
   nb::class_<Engine>(module, "Engine")
       .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
+      .def_prop_ro("states", &Engine::states, nb::rv_policy::copy)
       .def_prop_ro("target", &Engine::target)
       .def_prop_ro("arithmetic", &Engine::arithmetic)
       .def_prop_ro("fingerprint", &Engine::fingerprint)
@@ -225,6 +232,7 @@ NB_MODULE(_core, module) {
   isobit::python::bind_functions(module);
   isobit::python::bind_tensorrt(module);
   isobit::python::bind_aten(module);
+  isobit::python::bind_llm(module);
   isobit::python::bind_check(module);
   isobit::python::bind_serving(module);
 }

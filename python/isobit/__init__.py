@@ -5,11 +5,12 @@ from isobit._check import Report, check
 from isobit._core import Error, Size, gpu_architecture
 from isobit._core import version as _version
 from isobit._digest import digest
-from isobit._engine import Engine, TensorInfo, load
+from isobit._engine import Context, Engine, TensorInfo, load
 from isobit._plugins import Plugin
 from isobit._tensors import DeviceTensor
 
 __all__ = [
+    "Context",
     "DeviceTensor",
     "Engine",
     "Error",

@@ -1,6 +1,6 @@
 """The ways from a model to an engine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -38,6 +38,7 @@ def build(
     check_indices: bool = False,
     overridable: Iterable[str] | None = None,
     quantize: str | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Engine:
     """Compiles an ONNX model. Only `precision`, `quantize`, `keep_fp32`, `calibrate` and the arithmetic change bits.
 
@@ -65,6 +66,7 @@ def build(
         check_indices: An index that is out of range fails the run, instead of being clamped or dropped.
         overridable: Names of initializers to take as inputs, after the model's own. Every run must give them.
         quantize: "int8" or "fp8" for the products that have weights, or "int4" for those weights alone.
+        state: By input, the output that replaces it between runs. A context keeps these tensors.
     """
     plugins = _plugins.listed(plugins)
     options = _core.BuildOptions()
@@ -81,6 +83,7 @@ def build(
     options.keep_fp32 = _options.names("keep_fp32", keep_fp32)
     options.check_indices = bool(check_indices)
     options.overridable = _options.names("overridable", overridable)
+    options.state = _options.pairs("state", state)
     options.calibrate = _options.samples(calibrate)
     if schedule_seed is not None:
         options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)

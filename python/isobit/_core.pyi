@@ -96,6 +96,7 @@ class BuildOptions(_SharedOptions):
     keep_fp32: Sequence[str]
     check_indices: bool
     overridable: list[str]
+    state: dict[str, str]
     calibrate: Sequence[dict[str, Tensor]]
     engine_cache_size: int | None
     workspace: int
@@ -109,12 +110,17 @@ class Context:
     def output_shape(self, name: str, /) -> list[int]: ...
     def enqueue(self, stream: int, keep_on_gpu: bool, /) -> None: ...
     def synchronize(self) -> None: ...
+    def reset(self) -> None: ...
+    def read_state(self, name: str, /) -> Tensor: ...
+    def write_state(self, name: str, tensor: Tensor, /) -> None: ...
+    def copy_state(self, source: Context, /) -> None: ...
     def time(self, samples: int, runs: int, /) -> list[float]: ...
     def time_kernels(self) -> list[float]: ...
 
 class Engine:
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
+    states: list[TensorInfo]
     target: str
     arithmetic: str
     fingerprint: str
@@ -200,9 +206,51 @@ class AtenProgram:
 
 class AddressCall:
     def __init__(self, engine: Engine, /) -> None: ...
+    @staticmethod
+    def ports_of(engine: Engine, /) -> tuple[list[str], list[tuple[str, int | None]]]: ...
     def add_shapes(self, shapes: Sequence[Sequence[int]], addresses: Sequence[int], /) -> list[list[int]]: ...
     def forget_shapes(self) -> None: ...
     def run(self, shapes: int, addresses: list[int], stream: int, times: int = 1, /) -> None: ...
+
+LLM_MOST_TOKENS: int
+LLM_MOST_ROWS: int
+
+def build_llm(
+    model: AtenProgram, longest: int, options: BuildOptions, message: _Message, progress: _Progress | None, /
+) -> Engine: ...
+def refit_llm(engine: Engine, model: AtenProgram, message: _Message, /) -> Engine: ...
+def cache_entry(options: BuildOptions, key: str, room: int, /) -> Path | None: ...
+
+class Ticket:
+    def read(self, known: int, wanted: int, /) -> tuple[list[int], list[float], str]: ...
+    def cancel(self) -> None: ...
+
+class Generator:
+    length: int
+    def __init__(
+        self,
+        engine: Engine,
+        vocabulary: int,
+        length: int,
+        cache_tokens: int | None,
+        chunk: int,
+        sequences: int,
+        reuses_prefixes: bool,
+        /,
+    ) -> None: ...
+    def submit(
+        self,
+        prompt: list[int],
+        max_tokens: int,
+        temperature: float,
+        top_p: float,
+        top_k: int,
+        seed: int,
+        stop: list[int],
+        /,
+    ) -> Ticket: ...
+    def score(self, tokens: list[int], /) -> Ticket: ...
+    def statistics(self) -> dict[str, int]: ...
 
 class Accumulation(enum.Enum):
     fp32 = 0

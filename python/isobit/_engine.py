@@ -46,6 +46,7 @@ class Engine:
         self._engine, self._device = engine, device
         self._load_options = load_options
         self._contexts = _Contexts()
+        self._states = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.states}
         self._inputs = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.inputs}
         self._outputs = {t.name: TensorInfo(t.name, t.dtype, tuple(t.shape)) for t in engine.outputs}
 
@@ -56,6 +57,20 @@ class Engine:
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return tuple(self._outputs.values())
+
+    @property
+    def states(self) -> tuple[TensorInfo, ...]:
+        """The tensors that a context keeps between runs, by the names of their inputs."""
+        return tuple(self._states.values())
+
+    @property
+    def context(self) -> "Context":
+        """The one in which `run` keeps the state. Each thread has its own."""
+        return Context(self, self._contexts.get(self._engine, _streams.DEFAULT))
+
+    def create_context(self) -> "Context":
+        """With a state of its own, which starts as zeros."""
+        return Context(self, self._engine.create_context())
 
     @property
     def target(self) -> str:
@@ -89,13 +104,23 @@ class Engine:
             stream: A CUDA stream or its handle. By default PyTorch's current one for its tensors, else the default one.
             seed: For random operators: one seed, from which each sample gets its own, or one for each. By default 0.
         """
+        return self._run(None, inputs, out, stream, seed)
+
+    def _run(
+        self,
+        own: _core.Context | None,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        stream: Any,
+        seed: int | Iterable[int] | None,
+    ) -> dict[str, Any]:
         out = {} if out is None else out
         self._check_names(inputs, self._inputs, "input")
         self._check_names(out, self._outputs, "output")
         handle = self._stream_for(stream, [*inputs.values(), *out.values()])
         as_torch = any(map(_tensors.is_torch, inputs.values()))
         sources, targets = self._views(inputs, "input", handle), self._views(out, "output", handle)
-        with self._bound(sources, handle, seed) as context:
+        with self._bound(sources, handle, seed, own) as context:
             for name, tensor in targets.items():
                 context.bind_output(name, tensor)
             context.enqueue(handle, any(tensor.on_gpu for tensor in sources.values()))
@@ -150,11 +175,12 @@ class Engine:
     def __repr__(self) -> str:
         return f"<isobit.Engine for {self.target}, arithmetic {self.arithmetic}, fingerprint {self.fingerprint}>"
 
-    @staticmethod
-    def _check_names(given: Mapping[str, Any], known: Mapping[str, TensorInfo], role: str) -> None:
+    def _check_names(self, given: Mapping[str, Any], known: Mapping[str, TensorInfo], role: str) -> None:
         if not isinstance(given, Mapping):
             raise Error(f"the {role}s are of type {type(given).__name__}; pass a dict with keys from {list(known)}")
         for name in given:
+            if name in self._states and role == "input":
+                raise Error(f"{name!r} is state, which a context keeps; set it with engine.context.write_state")
             if name not in known:
                 advice = ". To replace an initializer, build with overridable=[name]" if role == "input" else ""
                 raise Error(f"the engine has no {role} {name!r}; its {role}s are {list(known)}{advice}")
@@ -177,9 +203,14 @@ class Engine:
 
     @contextmanager
     def _bound(
-        self, tensors: Mapping[str, _core.Tensor], stream: int, seed: int | Iterable[int] | None = None
+        self,
+        tensors: Mapping[str, _core.Tensor],
+        stream: int,
+        seed: int | Iterable[int] | None = None,
+        own: _core.Context | None = None,
     ) -> Iterator[_core.Context]:
-        context = self._contexts.get(self._engine, stream)
+        # A state goes with its thread from stream to stream.
+        context = own or self._contexts.get(self._engine, _streams.DEFAULT if self._states else stream)
         context.set_seeds([0] if seed is None else _options.seeds(seed))
         try:
             for name, tensor in tensors.items():
@@ -193,6 +224,46 @@ class Engine:
         self._check_names(inputs, self._inputs, "input")
         with self._bound(self._views(inputs, "input", _streams.DEFAULT), _streams.DEFAULT) as context:
             yield context
+
+
+class Context:
+    """An engine's state, and the memory to run it. One thread uses it at a time."""
+
+    def __init__(self, engine: Engine, context: _core.Context) -> None:
+        self._engine, self._context = engine, context
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        seed: int | Iterable[int] | None = None,
+    ) -> dict[str, Any]:
+        """As `Engine.run`, on this state."""
+        return self._engine._run(self._context, inputs, out, stream, seed)
+
+    def reset(self) -> None:
+        """Returns the state to zeros. An open size then follows the next run's inputs, or else is the least allowed."""
+        self._context.reset()
+
+    def read_state(self) -> dict[str, Any]:
+        """Copies of it, as NumPy arrays by name."""
+        return {name: _tensors.to_numpy(self._context.read_state(name)) for name in self._engine._states}
+
+    def write_state(self, tensors: Mapping[str, Any]) -> None:
+        """Copies these tensors into the state, which takes their shapes."""
+        self._engine._check_names(tensors, self._engine._states, "state")
+        for name, view in self._engine._views(tensors, "state", _streams.DEFAULT).items():
+            self._context.write_state(name, view)
+
+    def copy(self) -> "Context":
+        """A new context that goes on from the same state."""
+        twin = self._engine.create_context()
+        twin._context.copy_state(self._context)
+        return twin
+
+    __copy__ = copy
 
 
 def load(

@@ -51,6 +51,12 @@ def names(argument: str, value: Iterable[str] | None) -> list[str]:
     return [text(argument, name) for name in (value if _is_collection(value) else [value])]
 
 
+def pairs(argument: str, value: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(value, Mapping | None):
+        raise Error(f"{argument} has the value {value!r}; use a dict such as {{'past': 'present'}}")
+    return {text(argument, first): text(argument, second) for first, second in (value or {}).items()}
+
+
 def seeds(seed: int | Iterable[int]) -> list[int]:
     listed = seed if isinstance(seed, Iterable) and getattr(seed, "shape", None) != () else [seed]
     return [integer("seed", each, bits=64) for each in listed]

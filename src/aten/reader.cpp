@@ -80,22 +80,29 @@ Profile define_inputs(Scope& scope, const Program& program) {
 
 }  // namespace
 
+void read_steps(Scope& scope, const Program& program, const OwnOperators& own) {
+  ir::Builder& builder = scope.builder();
+  for (const auto& [tensor, data] : program.weights)
+    scope.define(tensor, {builder, builder.constant(owned_copy(data))});
+  for (const Step& step : program.steps) {
+    builder.begin_origin({step.name, step.op}, step.keep_fp32);
+    try {
+      const std::optional<Value> result = own ? own(Call(scope, step)) : std::nullopt;
+      result ? scope.define(step.results.at(0), *result) : translate(scope, step);
+    } catch (const Error& error) {
+      fail("node '{}' ({}): {}.{}", step.name, step.op, error.what(),
+           own ? "" : " Name the operator in torch_executed_ops.");
+    }
+  }
+}
+
 Model read(const Program& program, bool check_indices) {
   const IeeeMode ieee;
   Scope scope(program);
   ir::Builder& builder = scope.builder();
   builder.check_indices(check_indices);
   Profile profile = define_inputs(scope, program);
-  for (const auto& [tensor, data] : program.weights)
-    scope.define(tensor, {builder, builder.constant(owned_copy(data))});
-  for (const Step& step : program.steps) {
-    builder.begin_origin({step.name, step.op}, step.keep_fp32);
-    try {
-      translate(scope, step);
-    } catch (const Error& error) {
-      fail("node '{}' ({}): {}. Name the operator in torch_executed_ops.", step.name, step.op, error.what());
-    }
-  }
+  read_steps(scope, program);
   for (std::size_t i = 0; i < program.outputs.size(); ++i)
     builder.output(format("output{}", i), scope.value(program.outputs[i]).id());
   return {std::move(builder).finish(), std::move(profile)};

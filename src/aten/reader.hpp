@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "aten/call.hpp"
 #include "aten/program.hpp"
 #include "ir/graph.hpp"
 #include "isobit/isobit.hpp"
@@ -18,6 +19,11 @@ struct Model {
 
 /// Copies the weights. Throws Error on a step that `refusals` has a reason against.
 Model read(const Program& program, bool check_indices = false);
+
+/// Translates a step whose operator is the caller's own; nothing for any other.
+using OwnOperators = std::function<std::optional<Value>(const Call&)>;
+/// The middle of read(), for a caller that defines the inputs and the outputs itself.
+void read_steps(Scope& scope, const Program& program, const OwnOperators& own = {});
 
 /// For each step, why it cannot be read, or nothing. Steps are tried one by one, so the program needs no inputs,
 /// outputs or weights. A step whose result would differ from PyTorch's in type or shape is refused.

@@ -25,6 +25,7 @@ std::vector<isobit_port> ports_of(const std::vector<TensorInfo>& infos) {
 struct isobit_engine {
   Engine engine;
   std::vector<isobit_port> inputs = ports_of(engine.inputs()), outputs = ports_of(engine.outputs());
+  std::vector<isobit_port> states = ports_of(engine.states());
 };
 
 struct isobit_context {
@@ -33,6 +34,8 @@ struct isobit_context {
   Tensor binding{};
   /// The outputs of the latest run that the caller has views of.
   std::map<std::string, Tensor, std::less<>> viewed{};
+  /// The same for copies of the state.
+  std::map<std::string, Tensor, std::less<>> states{};
 };
 
 namespace {
@@ -54,6 +57,11 @@ char* copy_for_caller(const std::string& text) {
   void* copy = std::malloc(text.size() + 1);
   if (copy == nullptr) throw std::bad_alloc();
   return static_cast<char*>(std::memcpy(copy, text.c_str(), text.size() + 1));
+}
+
+isobit_tensor view_of(const Tensor& tensor) {
+  return {tensor.data, static_cast<isobit_dtype>(tensor.dtype), static_cast<isobit_memory>(tensor.memory),
+          tensor.shape.size(), tensor.shape.data()};
 }
 
 const isobit_port* listed(const std::vector<isobit_port>* ports, size_t* count) {
@@ -114,6 +122,10 @@ const isobit_port* isobit_engine_inputs(const isobit_engine* engine, size_t* cou
 
 const isobit_port* isobit_engine_outputs(const isobit_engine* engine, size_t* count) {
   return listed(engine == nullptr ? nullptr : &engine->outputs, count);
+}
+
+const isobit_port* isobit_engine_states(const isobit_engine* engine, size_t* count) {
+  return listed(engine == nullptr ? nullptr : &engine->states, count);
 }
 
 const char* isobit_engine_target(const isobit_engine* engine) {
@@ -182,8 +194,29 @@ isobit_error* isobit_context_output(isobit_context* context, const char* name, i
   return guarded([&] {
     required(tensor, "tensor");
     Tensor output = required(context, "context")->context.output(required(name, "name"));
-    const Tensor& kept = context->viewed.try_emplace(name, std::move(output)).first->second;
-    *tensor = {kept.data, static_cast<isobit_dtype>(kept.dtype), static_cast<isobit_memory>(kept.memory),
-               kept.shape.size(), kept.shape.data()};
+    *tensor = view_of(context->viewed.try_emplace(name, std::move(output)).first->second);
   });
+}
+
+isobit_error* isobit_context_reset(isobit_context* context) {
+  return guarded([&] { required(context, "context")->context.reset(); });
+}
+
+isobit_error* isobit_context_read_state(isobit_context* context, const char* name, isobit_tensor* tensor) {
+  return guarded([&] {
+    required(tensor, "tensor");
+    Tensor copy = required(context, "context")->context.read_state(required(name, "name"));
+    *tensor = view_of(context->states[name] = std::move(copy));
+  });
+}
+
+isobit_error* isobit_context_write_state(isobit_context* context, const char* name, const isobit_tensor* tensor) {
+  return guarded([&] {
+    assign(required(context, "context")->binding, tensor);
+    context->context.write_state(required(name, "name"), context->binding);
+  });
+}
+
+isobit_error* isobit_context_copy_state(isobit_context* context, const isobit_context* source) {
+  return guarded([&] { required(context, "context")->context.copy_state(required(source, "source")->context); });
 }

@@ -66,6 +66,10 @@ constexpr auto kOptions = std::to_array<Option>({
     {"check_indices", false, [](isobit_options& o, Value v) { o.build.check_indices = v.flag(); }},
     {"outputs", false, [](isobit_options& o, Value v) { o.build.outputs.emplace_back(v.text); }},
     {"overridable", false, [](isobit_options& o, Value v) { o.build.overridable.emplace_back(v.text); }},
+    {"state", false, [](isobit_options& o, Value v) {
+       const std::size_t sign = v.text.find('=');
+       if (sign == std::string_view::npos) fail("state is '{}'. Pass input=output.", v.text);
+       o.build.state[std::string(v.text.substr(0, sign))] = v.text.substr(sign + 1); }},
     {"keep_fp32", false, [](isobit_options& o, Value v) { o.build.keep_fp32.emplace_back(v.text); }},
 });
 // clang-format on

@@ -23,7 +23,8 @@ template <class Nodes>
 bool suits_tensor_cores(const Nodes& nodes, const Node& node) {
   if (!ir::multiplies(node.op) || has_thin_groups(nodes, node)) return false;
   const DType operands = nodes[node.inputs[0]].dtype;
-  return is_half(operands) || operands == kFloat8 || (node.op != Op::attention && ir::sum_order_of(node).allows_tf32);
+  return is_half(operands) || operands == kFloat8 || 
+         ((node.op == Op::matmul || node.op == Op::conv) && ir::sum_order_of(node).allows_tf32);
 }
 
 /// Only a matmul with a matrix of fixed depth is sure to have a kernel.
@@ -169,6 +170,10 @@ ir::Graph apply_arithmetic(ir::Graph graph, const Arithmetic& arithmetic, const 
     if (node.op == Op::attention) {
       decide(node.as<ir::attr::Attention>().order);
       return add_attention(b, std::move(node), numerics, arithmetic.keeps_float32_attention);
+    }
+    if (node.op == Op::paged_attention) {
+      decide(node.as<ir::attr::Attention>().order);
+      return b.add(std::move(node));
     }
     if (b.dtype(node.inputs[0]) == kFloat8 &&
         !(ir::multiplies_float8(arithmetic.architecture) && is_float8_matmul(b, node))) {

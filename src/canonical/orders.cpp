@@ -33,7 +33,7 @@ TermOrder term_order_of(const Node& conv, const Shape& filter) {
 
 ir::Graph record_orders(ir::Graph graph, const ir::Numerics& numerics) {
   for (Node& node : graph.nodes) {
-    if (node.op == Op::attention) {
+    if (node.op == Op::attention || node.op == Op::paged_attention) {
       node.as<ir::attr::Attention>().order =
           attention_order_for(graph[node.inputs[0]].shape.back(), node.shape.back(), numerics);
     }

@@ -51,7 +51,7 @@ bool Storage::rounds(const ir::Graph& graph, ir::Id id) const {
   const ir::Node& node = graph[id];
   if (!is_float(node.dtype) || is_quantised(node.dtype)) return false;
   if (node.op == Op::constant || node.op == Op::input || is_product(node) || ir::is_composite(node.op)) return true;
-  if (node.op == Op::fft || node.op == Op::pool_bins) return true;
+  if (node.op == Op::fft || node.op == Op::pool_bins || node.op == Op::paged_attention) return true;
   if (node.op == Op::scatter && node.fn == Fn::cast) return false;
   if (node.op != Op::map && node.op != Op::reduce && node.op != Op::scan && node.op != Op::scatter) return false;
   const bool passes_operands_on = node.fn == Fn::cast || node.fn == Fn::select || node.fn == Fn::neg ||

@@ -42,6 +42,7 @@ std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kern
       return kernel.as<schedule::Attention>().order.summation == ir::Summation::fma
                  ? prepare_float32_attention(kernel, options)
                  : prepare_hopper_attention(kernel, options);
+    case Kind::paged_attention: return prepare_paged_attention(kernel, options);
     case Kind::scan: return prepare_scan(kernel);
     case Kind::sort: return prepare_sort(kernel);
     case Kind::suppress: return prepare_suppress(kernel);

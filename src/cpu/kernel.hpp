@@ -39,6 +39,7 @@ struct alignas(64) Worker {
   Scratch results, operands, pointers;  // of the kernel around it
   Scratch pieces, epilogue, sums;       // of a product's rows and its epilogue
   Scratch widened;                      // of its weights
+  Scratch gathered;                     // of paged attention, around another kernel
 };
 
 struct Invocation {
@@ -74,6 +75,7 @@ std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, cons
 std::unique_ptr<Kernel> prepare_integer_product(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_float32_attention(const schedule::Kernel& kernel, const KernelOptions& options);
+std::unique_ptr<Kernel> prepare_paged_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel);
 std::unique_ptr<Kernel> prepare_sort(const schedule::Kernel& kernel);
 std::unique_ptr<Kernel> prepare_suppress(const schedule::Kernel& kernel);

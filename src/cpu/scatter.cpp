@@ -32,12 +32,13 @@ class Scatter : public Kernel {
     if (elements == 0) return;
     const std::span targets(invocation.workers[0].offsets.get<std::int64_t>(updates), updates);
     find_targets(kernel_, invocation, targets);
-    const std::int64_t stretches =
-        std::min<std::int64_t>(invocation.pool.size(), ceil_div(elements + updates * length, kElementsPerThread));
+    const bool copies = invocation.slots[0] != invocation.slots.back();
+    const std::int64_t work = (copies ? elements : 0) + updates * length;
+    const std::int64_t stretches = std::min<std::int64_t>(invocation.pool.size(), ceil_div(work, kElementsPerThread));
     invocation.pool.run(stretches, [&](std::int64_t stretch, int) {
       const std::int64_t begin = elements * stretch / stretches, end = elements * (stretch + 1) / stretches;
       auto* result = static_cast<Stored*>(invocation.slots.back());
-      std::copy_n(static_cast<const Stored*>(invocation.slots[0]) + begin, end - begin, result + begin);
+      if (copies) std::copy_n(static_cast<const Stored*>(invocation.slots[0]) + begin, end - begin, result + begin);
       const auto apply = [&](auto update) {
         for (std::int64_t number = 0; number < updates; ++number) {
           if (targets[number] < 0) continue;

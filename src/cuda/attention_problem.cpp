@@ -16,31 +16,6 @@ bool is_on_tensor_cores(const Attention& attention) { return attention.order.sum
 
 void add_flag(Source& source, std::string_view name, bool value) { source.add_constant(name, value ? 1 : 0); }
 
-void add_softmax(Source& source, const Attention& attention) {
-  const ir::AttentionOrder& order = attention.order;
-  const bool binary = is_on_tensor_cores(attention) && order.binary_weights;
-  const auto scale = static_cast<float>(attention.scale);
-  auto cap = static_cast<float>(attention.cap);
-  const math::ScoreUnits units =
-      binary ? math::BinaryWeights::units(scale, cap) : math::NaturalWeights::units(scale, cap);
-  const std::array members{units.factor, units.scale, units.per_bias, units.rate, units.round_rate};
-  source.add_member(format("using Weights = {}Weights;", binary ? "Binary" : "Natural"));
-  std::string value =
-      format("{{{}}}", join(members, ", ", [](float member) { return literal_text({.data = &member}); }));
-  if (const std::optional<schedule::Operand>& open = attention.open_scale) {
-    value = format("Weights::units(float(static_cast<const double*>(buffers[{}])[{}]), {})", open->slot,
-                   source.text(open->offset.with_index(schedule::kBatchIndex, 0)), literal_text({.data = &cap}));
-  }
-  source.add_method("ScoreUnits units()", format("return {};", value));
-  source.add_constant("kKeyBlock", order.key_block);
-  source.add_constant("kSegmentBlocks", has_segments(attention) ? order.segment / order.key_block : 0);
-  add_flag(source, "kTotalsByProduct", order.totals_by_product);
-  add_flag(source, "kPrescaled", units.factor != 1 || attention.open_scale.has_value());
-  add_flag(source, "kCapped", cap != 0);
-  add_flag(source, "kZeroIfEmpty", attention.empty_guard || attention.nan_guard);
-  add_flag(source, "kZeroIfNan", attention.nan_guard);
-}
-
 /// `bias` gives the values of kBiasLanes adjacent keys, and its i2 counts such vectors.
 void add_mask(Source& source, const Attention& attention) {
   const int together = attention.order.totals_by_product ? 4 : 2;
@@ -80,6 +55,31 @@ void add_mask(Source& source, const Attention& attention) {
 
 bool has_segments(const Attention& attention) {
   return attention.order.segment != 0 && attention.keys.bounds().high > attention.order.segment;
+}
+
+void add_softmax(Source& source, const Attention& attention) {
+  const ir::AttentionOrder& order = attention.order;
+  const bool binary = is_on_tensor_cores(attention) && order.binary_weights;
+  const auto scale = static_cast<float>(attention.scale);
+  auto cap = static_cast<float>(attention.cap);
+  const math::ScoreUnits units =
+      binary ? math::BinaryWeights::units(scale, cap) : math::NaturalWeights::units(scale, cap);
+  const std::array members{units.factor, units.scale, units.per_bias, units.rate, units.round_rate};
+  source.add_member(format("using Weights = {}Weights;", binary ? "Binary" : "Natural"));
+  std::string value =
+      format("{{{}}}", join(members, ", ", [](float member) { return literal_text({.data = &member}); }));
+  if (const std::optional<schedule::Operand>& open = attention.open_scale) {
+    value = format("Weights::units(float(static_cast<const double*>(buffers[{}])[{}]), {})", open->slot,
+                   source.text(open->offset.with_index(schedule::kBatchIndex, 0)), literal_text({.data = &cap}));
+  }
+  source.add_method("ScoreUnits units()", format("return {};", value));
+  source.add_constant("kKeyBlock", order.key_block);
+  source.add_constant("kSegmentBlocks", has_segments(attention) ? order.segment / order.key_block : 0);
+  add_flag(source, "kTotalsByProduct", order.totals_by_product);
+  add_flag(source, "kPrescaled", units.factor != 1 || attention.open_scale.has_value());
+  add_flag(source, "kCapped", cap != 0);
+  add_flag(source, "kZeroIfEmpty", attention.empty_guard || attention.nan_guard);
+  add_flag(source, "kZeroIfNan", attention.nan_guard);
 }
 
 void add_attention(Source& source, const AttentionTile& tile) {

@@ -18,4 +18,7 @@ bool has_segments(const schedule::Attention& attention);
 /// epilogue.
 void add_attention(Source& source, const AttentionTile& tile);
 
+/// The part of that which decides the weights.
+void add_softmax(Source& source, const schedule::Attention& attention);
+
 }  // namespace isobit::cuda

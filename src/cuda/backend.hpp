@@ -29,8 +29,11 @@ struct Options {
   const Dump* dump;
 };
 
-constexpr schedule::Traits kTraits{
-    .tensor_cores = true, .panel_width = kPanelWidth, .aligns_heads = true, .works_in_stages = true};
+constexpr schedule::Traits kTraits{.tensor_cores = true,
+                                   .panel_width = kPanelWidth,
+                                   .aligns_heads = true,
+                                   .works_in_stages = true,
+                                   .indexed_stores = true};
 
 std::unique_ptr<schedule::Backend> create_backend(Options options);
 

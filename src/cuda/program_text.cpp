@@ -190,18 +190,30 @@ std::string ProgramText::map(int position) {
 
 void ProgramText::store(int position) {
   const Instruction& instruction = program_[position];
-  const Access access = access_of(instruction);
+  Access access = access_of(instruction);
   const std::string value =
       format("{}{}", has_unrounded_[instruction.operands[0]] ? 'u' : 'v', instruction.operands[0]);
+  std::string extra, condition;
+  if (instruction.operands.size() > 1) {
+    const int computed = instruction.operands[1];
+    declarations_ += format("Index o{};\n", position);
+    body_ += format("o{} = Index(v{});\n", position, computed);
+    extra = format(" + o{}", position);
+    condition = format(" && o{} >= 0", position);
+    if (access.packed &&
+        ((index_masks_[computed] >> vector_index_ & 1U) != 0 || !is_multiple(program_, computed, lanes_))) {
+      access.packed = false;
+      access.offset = access.offset + Expr::index(lane_index_, lanes_);
+    }
+  }
+  const std::string place = arguments(instruction, access, extra) + condition;
   if (!access.packed) {
-    body_ += format("Packed<{}, 1>::store({}, &{});\n", element_name(instruction.dtype), arguments(instruction, access),
-                    value);
+    body_ += format("Packed<{}, 1>::store({}, &{});\n", element_name(instruction.dtype), place, value);
     return;
   }
   declarations_ += format("{} s{}[{}];\n", value_name(instruction.dtype), position, lanes_);
   body_ += format("s{}[i{}] = {};\n", position, lane_index_, value);
-  stores_ += format("Packed<{}, {}>::store({}, s{});\n", element_name(instruction.dtype), lanes_,
-                    arguments(instruction, access), position);
+  stores_ += format("Packed<{}, {}>::store({}, s{});\n", element_name(instruction.dtype), lanes_, place, position);
 }
 
 }  // namespace isobit::cuda

@@ -42,6 +42,12 @@ bool is_as_short_as_its_launch(const Task& task) {
   return terms <= 512 && results <= 1 << 13;
 }
 
+/// The tuner's random data would make such a kernel write places twice, or leave them out.
+bool needs_true_indices(const schedule::Kernel& kernel) {
+  const auto is_indexed = [&](int store) { return kernel.program[store].operands.size() > 1; };
+  return kernel.is<schedule::PagedAttention>() || std::ranges::any_of(schedule::stores_of(kernel), is_indexed);
+}
+
 class Selector {
  public:
   Selector(const schedule::Plan& plan, std::span<const std::int64_t> typical, const Options& options,
@@ -142,6 +148,7 @@ class Selector {
     has_lost_choices_ = has_lost_choices_ || (candidates.size() > 1 && std::ranges::any_of(candidates, was_chosen));
     if (!can_time_ || candidates.size() == 1 || !has_known_sizes(step, plain)) return {candidates[0]};
 
+    if (needs_true_indices(plan_.kernels[step])) return {candidates[0]};
     const bool full = options_.tune == Tune::full;
     if (!full && is_as_short_as_its_launch(task(step))) return {candidates[0]};
     const double hopeless = candidates[0].cost * 3;

@@ -15,6 +15,7 @@ std::vector<Candidate> candidates_for(const Task& task) {
     case Kind::pointwise: return pointwise_candidates(task);
     case Kind::reduction: return reduction_candidates(task);
     case Kind::attention: return attention_candidates(task);
+    case Kind::paged_attention: return paged_attention_candidates(task);
     case Kind::contraction: {
       const schedule::Contraction& product = task.kernel.as<schedule::Contraction>();
       if (product.order.summation == ir::Summation::fma) return fma_candidates(task);

@@ -83,6 +83,7 @@ std::vector<Candidate> direct_candidates(const Task& task);
 /// None where TMA cannot reach the operands.
 std::vector<Candidate> wgmma_candidates(const Task& task);
 std::vector<Candidate> attention_candidates(const Task& task);
+std::vector<Candidate> paged_attention_candidates(const Task& task);
 /// Of the kinds that take whole tensors and have no program. Each has one.
 std::vector<Candidate> algorithm_candidates(const Task& task);
 

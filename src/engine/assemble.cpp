@@ -8,6 +8,7 @@
 #include "canonical/passes.hpp"
 #include "engine/cache.hpp"
 #include "engine/state.hpp"
+#include "engine/state_tensor.hpp"
 #include "ir/variants.hpp"
 #include "schedule/memory.hpp"
 #include "schedule/schedule.hpp"
@@ -34,6 +35,17 @@ schedule::Plan interface_of(const ir::Graph& graph) {
   for (const ir::Port& port : graph.outputs)
     interface.outputs.push_back({port.name, graph[port.id].dtype, graph[port.id].shape, -1});
   return interface;
+}
+
+void set_state_apart(Engine::State& state) {
+  for (std::size_t i = 0; i < state.inputs.size(); ++i) {
+    const bool is_state = std::ranges::count(state.state_pairs, i, &schedule::StatePair::input) != 0;
+    (is_state ? state.states : state.free_inputs).push_back(state.inputs[i]);
+  }
+  for (std::size_t i = 0; i < state.outputs.size(); ++i) {
+    if (std::ranges::count(state.state_pairs, i, &schedule::StatePair::output) == 0)
+      state.free_outputs.push_back(state.outputs[i]);
+  }
 }
 
 /// At the profile's largest shapes, up to the first step that finds sizes. A profile that leaves a size open passes.
@@ -184,7 +196,8 @@ class Scheduler {
     if (module_.profiles.size() <= 1 || (by_profile.empty() && plans_.empty())) by_profile[0] = std::move(graph);
     graph = {};
     for (auto& [profile, each] : by_profile) {
-      schedule::Plan plan = schedule::make_plan(std::move(each), {traits_, module_.seed, pack}, host_.dump());
+      schedule::Plan plan =
+          schedule::make_plan(std::move(each), {traits_, module_.seed, pack, state_.state_pairs}, host_.dump());
       plans_.push_back({std::make_shared<schedule::Plan>(std::move(plan)), profile, variant});
     }
   }
@@ -235,11 +248,13 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   const Module& kept = state->module;
   state->plugins = needed_plugins(kept, options.plugins);
   state->fingerprint = fingerprint_of(kept);
+  for (const ir::Graph* graph : ir::graphs_of(kept)) state->state_pairs = find_state(*graph, kept.settings.state);
   state->target = processor.name();
   state->obstacle_note = processor.obstacle_note();
 
   if (observer.progress) observer.progress("scheduling", 0, 1);
   const Plans plans = Scheduler(*state, processor, host, observer).run();
+  set_state_apart(*state);
   std::vector<TypicalSizes> typical;
   for (const Scheduled& each : plans) {
     const Profile profile = kept.profiles.empty() ? Profile() : kept.profiles[each.profile];
@@ -268,6 +283,13 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   }
   if (processor.target) {
     for (const Scheduled& each : plans) drop_host_constants(*each.plan);
+  }
+  const auto is_rewritten = [&](schedule::StatePair pair) { return !state->updates_in_place(pair); };
+  if (const auto pair = std::ranges::find_if(state->state_pairs, is_rewritten); pair != state->state_pairs.end()) {
+    tell(observer, Severity::note,
+         format("Each run writes all of the state '{}' again. If it is a cache, give it a fixed size and the type that "
+                "is computed in, change it by a scatter, and read only its new value.",
+                state->inputs[pair->input].name));
   }
   state->module.artifacts = cache.finish(observer);
   return Engine(std::move(state));

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "engine/seeds.hpp"
 #include "engine/state.hpp"
+#include "engine/state_tensor.hpp"
 #include "ir/variants.hpp"
 
 namespace isobit {
@@ -27,6 +28,10 @@ struct Port {
   const Port* namesake = nullptr;
   /// Of an output: what the latest run gave.
   Tensor result{};
+  /// Of both ports of a state: where the context keeps it, unless the input is bound.
+  engine::StateTensor* state = nullptr;
+
+  [[nodiscard]] bool is_written() const { return !is_input || state != nullptr; }
 
   /// Whether an output that is an input was given that input's own memory.
   [[nodiscard]] bool is_in_place() const { return namesake != nullptr && namesake->bound.data == bound.data; }
@@ -114,6 +119,9 @@ struct Context::State {
                        .namesake = namesake == input_positions.end() ? nullptr : &ports[namesake->second]});
       ports.back().is_repeated = !output_positions.emplace(engine->outputs[i].name, i).second;
     }
+    states.reserve(engine->state_pairs.size());
+    for (const auto [input, output] : engine->state_pairs)
+      ports[input].state = output_port(output).state = &states.emplace_back(backend);
   }
 
   engine::Runner& runner() { return runners[chosen]; }
@@ -126,7 +134,17 @@ struct Context::State {
     const auto found = output_positions.find(name);
     if (found == output_positions.end())
       fail("'{}' is not an output. The engine's outputs are {}; build with outputs=[...] for more.", name,
-           names_of(engine->outputs));
+           names_of(engine->free_outputs));
+    if (ports[inputs.size() + found->second].state != nullptr)
+      fail("'{}' is the new value of a state. Read or bind the state, by the name of its input.", name);
+    return found->second;
+  }
+
+  [[nodiscard]] std::size_t state_named(std::string_view name) const {
+    const auto found = input_positions.find(name);
+    if (found == input_positions.end() || ports[found->second].state == nullptr)
+      fail("'{}' is not a state. The engine's states are [{}]; build with state={{input: output}} for more.", name,
+           names_of(engine->states));
     return found->second;
   }
 
@@ -138,8 +156,7 @@ struct Context::State {
     }
   }
 
-  void bind(Port& port, const schedule::PortPlan& declared, const Tensor& tensor) {
-    const Running running(is_running);
+  void check_tensor(const Port& port, const schedule::PortPlan& declared, const Tensor& tensor) const {
     const std::string_view role = port.is_input ? "input" : "output";
     if (tensor.dtype != declared.dtype) {
       fail("{} '{}' has the type {}, and the engine takes {}. Convert it to {}.", role, declared.name,
@@ -152,15 +169,47 @@ struct Context::State {
     }
     if (tensor.bytes() != 0 && tensor.data == nullptr)
       fail("{} '{}' has no data. Bind memory of {} bytes.", role, declared.name, tensor.bytes());
+  }
+
+  void bind(Port& port, const schedule::PortPlan& declared, const Tensor& tensor) {
+    const Running running(is_running);
+    check_tensor(port, declared, tensor);
     port.bound = tensor;
     port.is_bound = true;
   }
 
+  /// Null for a state of the context's own that is still blank, and for a missing input.
+  [[nodiscard]] const Tensor* value_of(std::size_t input) const {
+    const Port& port = ports[input];
+    if (port.is_bound) return &port.bound;
+    return port.state == nullptr || port.state->is_blank() ? nullptr : &port.state->value();
+  }
+
+  /// A blank state, without data. An open size is that of an input which shares it, or else the least.
+  [[nodiscard]] Tensor blank_state(std::size_t input) const {
+    const std::vector<schedule::PortPlan>& declared = engine->interface.inputs;
+    Tensor blank{.dtype = declared[input].dtype, .memory = backend.memory()};
+    for (const Expr& size : declared[input].shape) {
+      blank.shape.push_back(size.bounds().low);
+      for (std::size_t other = 0; !size.constant() && other < declared.size(); ++other) {
+        const Shape& shape = declared[other].shape;
+        const auto axis = std::ranges::find(shape, size) - shape.begin();
+        if (const Tensor* given = value_of(other); given != nullptr && axis < std::ssize(shape))
+          blank.shape.back() = given->shape[axis];
+      }
+    }
+    return blank;
+  }
+
   void check_inputs() {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (!ports[i].is_bound)
-        fail("input '{}' is missing. Pass all of: {}.", ports[i].info->name, names_of(engine->inputs));
-      inputs[i] = ports[i].bound;
+      if (const Tensor* given = value_of(i)) {
+        inputs[i] = *given;
+      } else if (ports[i].state != nullptr) {
+        inputs[i] = blank_state(i);
+      } else {
+        fail("input '{}' is missing. Pass all of: {}.", ports[i].info->name, names_of(engine->free_inputs));
+      }
     }
     chosen = choose_plan();
     seeds.describe(tensors.back());
@@ -204,6 +253,13 @@ struct Context::State {
       fail("output '{}' has the shape {}, and the tensor given for it has {}. Pass one of that shape.", port.info->name,
            to_string(runner().output_shape(i)), to_string(port.bound.shape));
     }
+    for (const auto [input, output] : engine->state_pairs) {
+      const Port& port = ports[input];
+      if (!port.is_bound || (!output_port(output).depends_on_data && runner().has_shape(output, port.bound.shape)))
+        continue;
+      fail("the state '{}' changes its shape, so it cannot stay in the tensor bound to it. Leave it to the context.",
+           port.info->name);
+    }
     extents.clear();
     for (const Port& port : ports) {
       const auto start = reinterpret_cast<std::uintptr_t>(port.bound.data);
@@ -215,9 +271,10 @@ struct Context::State {
     // it.
     const Extent* furthest = nullptr;
     for (const Extent& extent : extents) {
-      if (furthest != nullptr && extent.start < furthest->end && !(extent.port->is_input && furthest->port->is_input)) {
+      if (furthest != nullptr && extent.start < furthest->end &&
+          (extent.port->is_written() || furthest->port->is_written())) {
         fail("the tensor given for output '{}' overlaps another input or output. Give it memory of its own.",
-             (extent.port->is_input ? furthest : &extent)->port->info->name);
+             (extent.port->is_written() ? &extent : furthest)->port->info->name);
       }
       if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
     }
@@ -256,6 +313,7 @@ struct Context::State {
       Port& port = output_port(i);
       release(port.result);
       release(outputs[i]);
+      if (port.state != nullptr) continue;
       if (!port.is_bound) {
         if (port.depends_on_data || fresh == Memory::cuda || backend.memory() == Memory::host) continue;
         outputs[i] = {.dtype = port.info->dtype, .shape = runner().output_shape(i)};
@@ -270,11 +328,33 @@ struct Context::State {
     const bool on_host = std::ranges::count(inputs, Memory::host, &Tensor::memory) != 0;
     if (on_host) backend.await_copy(stream);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (can_address(ports[i])) continue;
+      if (!ports[i].is_bound || can_address(ports[i])) continue;
       stage(ports[i], inputs[i], stream);
       backend.copy(inputs[i].data, ports[i].bound.data, inputs[i].bytes(), stream);
     }
+    for (const schedule::StatePair pair : engine->state_pairs) prepare_state(pair, stream);
     return on_host;
+  }
+
+  void prepare_state(schedule::StatePair pair, Stream stream) {
+    engine::StateTensor& state = *ports[pair.input].state;
+    Tensor &before = inputs[pair.input], &after = outputs[pair.output];
+    if (value_of(pair.input) == nullptr) before = state.fill_with_zeros(before, stream);
+    const schedule::Plan& plan = *engine->plans[chosen].compiled.plan;
+    if (engine::updates_in_place(plan, pair)) {
+      after = before;
+    } else if (!output_port(pair.output).depends_on_data) {
+      after.dtype = before.dtype;
+      runner().output_shape(pair.output, after.shape);
+      state.place_next(after);
+    }
+  }
+
+  void keep_state(schedule::StatePair pair, Stream stream) {
+    const Port& port = ports[pair.input];
+    const Tensor& after = outputs[pair.output];
+    if (!port.is_bound) return port.state->assign(after, stream);
+    if (after.data != port.bound.data) backend.copy(port.bound.data, after.data, after.bytes(), stream);
   }
 
   /// After prepare(), any number of times.
@@ -325,6 +405,7 @@ struct Context::State {
   std::span<Tensor> inputs;
   std::vector<Tensor> outputs;
   engine::Seeds seeds;
+  std::vector<engine::StateTensor> states;
   /// By symbol, for the variants' guards.
   Ints sizes;
   std::vector<Extent> extents;
@@ -354,7 +435,7 @@ void Context::bind(std::string_view name, const Tensor& tensor) {
     fail(
         "'{}' is neither an input nor an output. The inputs are {}, and the outputs are {}. An initializer is an "
         "input only if the build names it in overridable.",
-        name, names_of(engine.inputs), names_of(engine.outputs));
+        name, names_of(engine.free_inputs), names_of(engine.free_outputs));
   }
   bind_output(name, tensor);
 }
@@ -390,10 +471,11 @@ void Context::enqueue(Stream stream, Memory fresh) {
   bool on_host = state.prepare(stream, fresh);
   state.runner().run(state.arguments(), state.outputs, stream);
   for (std::size_t i = 0; i < state.outputs.size(); ++i) {
-    if (state.output_port(i).is_repeated) continue;
+    if (state.output_port(i).is_repeated || state.output_port(i).state != nullptr) continue;
     state.deliver(i, stream, fresh);
     on_host = on_host || state.output_port(i).result.memory == Memory::host;
   }
+  for (const schedule::StatePair pair : state.engine->state_pairs) state.keep_state(pair, stream);
   if (on_host) state.backend.synchronize(stream);
   state.has_outputs = true;
 }
@@ -406,6 +488,47 @@ Tensor Context::output(std::string_view name) const {
   const std::size_t position = state_->output_named(name);
   if (!state_->has_outputs) fail("output '{}' does not exist yet. Call enqueue first.", name);
   return state_->output_port(position).result;
+}
+
+void Context::reset() {
+  const Running running(state_->is_running);
+  for (engine::StateTensor& state : state_->states) state.reset();
+}
+
+Tensor Context::read_state(std::string_view name) {
+  const Running running(state_->is_running);
+  const std::size_t input = state_->state_named(name);
+  const Tensor* kept = state_->value_of(input);
+  const Tensor value = kept != nullptr ? *kept : state_->blank_state(input);
+  Tensor copy = Tensor::allocate(value.dtype, value.shape);
+  if (kept == nullptr) std::fill_n(copy.as<char>(), copy.bytes(), 0);
+  synchronize();
+  if (kept != nullptr) state_->backend.copy(copy.data, value.data, copy.bytes(), nullptr);
+  state_->backend.synchronize(nullptr);
+  return copy;
+}
+
+void Context::write_state(std::string_view name, const Tensor& tensor) {
+  const Running running(state_->is_running);
+  const std::size_t input = state_->state_named(name);
+  const Port& port = state_->ports[input];
+  if (port.is_bound) fail("the state '{}' is bound to a tensor. Write to that, or call unbind first.", name);
+  state_->check_tensor(port, state_->engine->interface.inputs[input], tensor);
+  (void)state_->can_address({.info = port.info, .is_input = true, .bound = tensor});
+  synchronize();
+  port.state->assign(tensor, nullptr);
+  state_->backend.synchronize(nullptr);
+}
+
+void Context::copy_state(const Context& source) {
+  if (source.state_->engine != state_->engine)
+    fail("the contexts belong to different engines. Use read_state and write_state.");
+  source.synchronize();
+  for (const auto [input, output] : state_->engine->state_pairs) {
+    const Port& port = state_->ports[input];
+    const Tensor* value = source.state_->value_of(input);
+    value != nullptr ? write_state(port.info->name, *value) : port.state->reset();
+  }
 }
 
 std::vector<double> Context::time(int samples, int runs) {

@@ -144,6 +144,11 @@ std::string Engine::describe() const {
   const auto describe_plugin = [](const PluginInfo& plugin) {
     return Json{{"name", plugin.name}, {"version", plugin.version}};
   };
+  const auto describe_state = [&](schedule::StatePair pair) {
+    return Json{{"input", interface.inputs[pair.input].name},
+                {"output", interface.outputs[pair.output].name},
+                {"in_place", state_->updates_in_place(pair)}};
+  };
   const Json description{{"target", target()},
                          {"arithmetic", arithmetic()},
                          {"precision", kPrecisions.at(static_cast<std::size_t>(state_->module.settings.precision))},
@@ -151,6 +156,7 @@ std::string Engine::describe() const {
                          {"fingerprint", fingerprint()},
                          {"inputs", describe_ports(interface.inputs, interface)},
                          {"outputs", describe_ports(interface.outputs, interface)},
+                         {"state", list_of(state_->state_pairs, describe_state)},
                          {"data_dependent", describe_data_dependence(interface)},
                          {"profiles", list_of(state_->module.profiles, describe_profile)},
                          {"plugins", list_of(plugins(), describe_plugin)},

@@ -3,6 +3,7 @@
 #include "base/file.hpp"
 #include "engine/processor.hpp"
 #include "engine/state.hpp"
+#include "engine/state_tensor.hpp"
 #include "ir/variants.hpp"
 
 namespace isobit {
@@ -22,10 +23,16 @@ std::int64_t Engine::State::reserved_bytes() const {
   return bytes;
 }
 
+bool Engine::State::updates_in_place(schedule::StatePair pair) const {
+  return std::ranges::all_of(
+      plans, [&](const engine::ProfilePlan& plan) { return engine::updates_in_place(*plan.compiled.plan, pair); });
+}
+
 Engine::Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
-const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->free_inputs; }
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->free_outputs; }
+const std::vector<TensorInfo>& Engine::states() const { return state_->states; }
 const std::string& Engine::target() const { return state_->target; }
 const std::string& Engine::arithmetic() const { return state_->module.settings.arithmetic; }
 const std::string& Engine::fingerprint() const { return state_->fingerprint; }

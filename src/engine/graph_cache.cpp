@@ -87,16 +87,19 @@ Hash hash_settings(const BuildOptions& options) {
   return hash_text(listed(parts));
 }
 
+std::optional<Shelf> shelf_of(const BuildOptions& options) {
+  const std::optional<std::filesystem::path> folder = cache_folder(options.cache, options.use_cache);
+  if (!folder) return std::nullopt;
+  const std::uint64_t size = options.engine_cache_size ? *options.engine_cache_size : default_size();
+  return size == 0 ? std::nullopt : std::optional(Shelf(*folder, ".isobit-graph", size));
+}
+
 }  // namespace
 
 GraphCache::GraphCache(const BuildOptions& options, const Host& host) : options_(options), host_(host) {
-  const std::optional<std::filesystem::path> folder = cache_folder(options.cache, options.use_cache);
   // A dump shows every pass.
-  if (!folder || host.dump().is_enabled()) return;
-  const std::uint64_t size = options.engine_cache_size ? *options.engine_cache_size : default_size();
-  if (size == 0) return;
-  shelf_.emplace(*folder, ".isobit-graph", size);
-  settings_ = hash_settings(options);
+  if (!host.dump().is_enabled()) shelf_ = shelf_of(options);
+  if (shelf_) settings_ = hash_settings(options);
 }
 
 Hash GraphCache::key_of(const Hash& bytes) const { return hash_text(listed({"bytes", bytes.hex(), settings_.hex()})); }
@@ -144,6 +147,19 @@ void GraphCache::store(const Hash& key, const ir::Model& canonical) const {
   } catch (const Error& error) {
     warn_of_unwritable_cache(options_.observer, error.what());
   }
+}
+
+std::optional<std::filesystem::path> cache_entry(const BuildOptions& options, std::string_view key,
+                                                 std::uint64_t room) {
+  const std::optional<Shelf> shelf = shelf_of(options);
+  if (!shelf || room > shelf->most_bytes()) return std::nullopt;
+  const Hash hash = hash_text(listed({"entry", std::string(key), hash_settings(options).hex()}));
+  if (!shelf->use(hash) && room != 0) {
+    std::error_code ignored;
+    std::filesystem::create_directories(shelf->path_of(hash).parent_path(), ignored);
+    shelf->trim(room);
+  }
+  return shelf->path_of(hash);
 }
 
 Hash content_hash(std::string_view bytes, ThreadPool& pool, const CopiedBytes& hashed) {

@@ -32,6 +32,10 @@ class GraphCache {
   Hash settings_;
 };
 
+/// For a front end that can recognise a model without reading it: the file that it may keep among the graphs, under
+/// their limit, once `room` bytes are free for it. Nothing if the cache is off or too small.
+std::optional<std::filesystem::path> cache_entry(const BuildOptions& options, std::string_view key, std::uint64_t room);
+
 /// A hash that several threads compute. `hashed` is told of the parts that they are done with.
 Hash content_hash(std::string_view bytes, ThreadPool& pool, const CopiedBytes& hashed = {});
 

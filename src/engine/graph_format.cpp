@@ -268,6 +268,7 @@ ir::Graph decode_graph(std::string_view message, WeightReader& weights, int dept
     }
     if (field == kNode) {
       graph.nodes.push_back(decode_node(inner, graph, weights, depth));
+      expect(graph.nodes.back().op != ir::Op::update);  // It would write to an input.
       continue;
     }
     std::string text(bytes_of(at(inner, kFirst)));

@@ -25,6 +25,10 @@ class Runner {
   void set_shapes(std::span<const Tensor> inputs);
   /// After set_shapes(): an output's shape, or its upper bound.
   [[nodiscard]] Ints output_shape(std::size_t output) const;
+  /// The same into a vector that has room, for an output whose shape does not depend on data.
+  void output_shape(std::size_t output, Ints& shape) const {
+    evaluate_into(shape, plan_.outputs[output].shape, symbols_);
+  }
   /// Whether that is `shape`, for an output whose shape does not depend on data. It allocates nothing.
   [[nodiscard]] bool has_shape(std::size_t output, std::span<const std::int64_t> shape) const;
 

@@ -19,7 +19,9 @@ enum Field : std::uint8_t {
   kCalibrated = 10,
   kCheckIndices = 11,
   kOverridable = 12,
-  kQuantize = 21
+  kQuantize = 21,
+  kStateInput = 30,
+  kStateOutput = 31
 };
 
 }  // namespace
@@ -30,7 +32,8 @@ Settings settings_of(const BuildOptions& options) {
           .calibrated = !options.calibrate.empty(),
           .check_indices = options.check_indices,
           .overridable = options.overridable,
-          .quantize = options.quantize};
+          .quantize = options.quantize,
+          .state = options.state};
 }
 
 BuildOptions options_for(const Settings& settings) {
@@ -39,7 +42,8 @@ BuildOptions options_for(const Settings& settings) {
           .keep_fp32 = settings.keep_fp32,
           .check_indices = settings.check_indices,
           .overridable = settings.overridable,
-          .quantize = settings.quantize};
+          .quantize = settings.quantize,
+          .state = settings.state};
 }
 
 std::string encode_settings(const Settings& settings) {
@@ -52,11 +56,16 @@ std::string encode_settings(const Settings& settings) {
   writer.add_bool(kCheckIndices, settings.check_indices);
   for (const std::string& name : settings.overridable) writer.add_string(kOverridable, name);
   if (settings.quantize != Quantize::none) writer.add_uint32(kQuantize, static_cast<std::uint32_t>(settings.quantize));
+  for (const auto& [input, output] : settings.state) {
+    writer.add_string(kStateInput, input);
+    writer.add_string(kStateOutput, output);
+  }
   return message;
 }
 
 Settings decode_settings(std::string_view message, int numerics_version) {
   Settings settings{.numerics_version = numerics_version};
+  std::string state_input;
   for (protozero::pbf_reader reader(message.data(), message.size()); reader.next();) {
     switch (reader.tag_and_type()) {
       case number_field(kPrecision): settings.precision = static_cast<Precision>(reader.get_uint32()); break;
@@ -66,6 +75,8 @@ Settings decode_settings(std::string_view message, int numerics_version) {
       case number_field(kCheckIndices): settings.check_indices = reader.get_uint64() != 0; break;
       case text_field(kOverridable): settings.overridable.push_back(reader.get_string()); break;
       case number_field(kQuantize): settings.quantize = static_cast<Quantize>(reader.get_uint32()); break;
+      case text_field(kStateInput): state_input = reader.get_string(); break;
+      case text_field(kStateOutput): settings.state[state_input] = reader.get_string(); break;
       default: reader.skip();
     }
   }

@@ -22,6 +22,7 @@ struct Settings {
   bool check_indices = false;
   std::vector<std::string> overridable{};
   Quantize quantize = Quantize::none;
+  std::map<std::string, std::string> state{};
 };
 
 /// All but the arithmetic.

@@ -30,6 +30,10 @@ struct Engine::State {
   std::vector<PluginInfo> plugins{};
   std::string target{}, fingerprint{};
   std::vector<TensorInfo> inputs{}, outputs{};
+  /// In the order of their inputs.
+  std::vector<schedule::StatePair> state_pairs{};
+  /// The ports as callers see them: without the pairs, and those apart.
+  std::vector<TensorInfo> free_inputs{}, free_outputs{}, states{};
   /// The ports and the symbols, with sizes that hold for every profile. It has no kernels and no seeds, and the outputs
   /// of the first variant.
   schedule::Plan interface{};
@@ -43,6 +47,8 @@ struct Engine::State {
 
   /// The bytes of the largest arena that is laid out at a profile's bounds.
   [[nodiscard]] std::int64_t reserved_bytes() const;
+  /// Whether every plan writes only what changes of this state.
+  [[nodiscard]] bool updates_in_place(schedule::StatePair pair) const;
   /// The module's graphs with all their constants. It may have to unpack them.
   [[nodiscard]] std::vector<ir::Graph> canonical_graphs() const;
 };

@@ -97,6 +97,9 @@ class Builder {
   /// fn(old, updates[s, rest]). `fn` is add, mul, min or max, or cast to overwrite. A negative index counts from the
   /// end; an update whose index is still out of range is dropped.
   Id scatter(Id data, std::vector<Id> indices, Id updates, Fn fn = Fn::cast);
+  /// A scatter that overwrites rows of data[rows, length] where they lie, so nothing else may read `data`. No index is
+  /// negative. `output` is the port whose state this completes, or -1. Only scheduling makes this node.
+  Id update(Id data, Id rows, Id updates, std::int64_t output);
 
   /// Combines along `axes`, which keep a size of 1. `fn` is add, mul, min or max; nothing gives its identity.
   Id reduce(Fn fn, Id x, Ints axes, std::optional<DType> dtype = std::nullopt);
@@ -132,6 +135,13 @@ class Builder {
   /// softmax(scale * q kᵀ + biases) v, for q[batch…, m, d], k[batch…, n, d] and v[batch…, n, e]. `more` is as in
   /// AttentionInputs. Only canonicalisation makes this node.
   Id attention(Id q, Id k, Id v, const std::vector<Id>& more, const attr::Attention& attributes);
+  /// Causal attention of q[tokens, heads, d] over keys and values [pages, page size, shared heads, d]. Neighbouring
+  /// heads share one. The other operands are int32. Sequence s has the tokens from starts[s], which ascend from 0, up
+  /// to the next start, and they have the positions from pasts[s] on. Its keys lie in the pages table[s, :], in order.
+  /// A token sees the `window` keys that end at its position, or with 0 all up to there. Pages and positions are
+  /// clamped. The bits are those of attention() with that mask.
+  Id paged_attention(Id q, Id keys, Id values, Id table, Id starts, Id pasts, std::int64_t window,
+                     const attr::Attention& attributes);
 
   /// A new symbol that takes the value of an int64 scalar. A run fails if the value is outside `bounds`.
   /// Measuring a scalar again, with the same bounds, gives the same symbol.

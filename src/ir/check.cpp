@@ -57,6 +57,7 @@ class Checker {
       case Op::gather: expect(inputs_.size() >= 2, "no index"); return selection(node_, 1);
       case Op::copy: return copy();
       case Op::scatter: return scatter();
+      case Op::update: operands(3); return scatter();
       case Op::reduce: return reduce();
       case Op::scan: return scan();
       case Op::sort: return sort();
@@ -66,6 +67,7 @@ class Checker {
       case Op::matmul: return matmul();
       case Op::conv: return conv();
       case Op::attention: return attention();
+      case Op::paged_attention: return paged_attention();
       case Op::measure:
         operands(1, 2);
         return expect(rank_ == 0 && in().rank() == 0 && in().dtype == DType::i64, "not an int64 scalar");
@@ -397,14 +399,46 @@ class Checker {
     equal(in(1).shape[row], in(2).shape[row]);
     equal(in(2).shape.back(), node_.shape.back());
     expect(attributes.cap == 0 || fits_attention_cap(attributes.cap), "the soft cap is not supported");
-    if (order.key_block != kUndecidedKeyBlock) {
-      expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
-      const bool is_wide = max(in().shape.back(), node_.shape.back()).bounds().high > 128;
-      expect(order.key_block == 64 || (order.key_block == 128 && !is_wide), "the block of keys is not supported");
-      expect(order.segment >= 0 && order.segment <= 1 << 20 && order.segment % order.key_block == 0, "bad segment");
-    }
+    if (order.key_block != kUndecidedKeyBlock) key_blocks(order);
     chain_length(order.chain_length);
     attention_mask(node_.shape[row], in(1).shape[row]);
+  }
+
+  void key_blocks(const AttentionOrder& order) const {
+    expect(fits_attention(in().shape.back()) && fits_attention(node_.shape.back()), "the head size is not supported");
+    const bool is_wide = max(in().shape.back(), node_.shape.back()).bounds().high > 128;
+    expect(order.key_block == 64 || (order.key_block == 128 && !is_wide), "the block of keys is not supported");
+    expect(order.segment >= 0 && order.segment <= 1 << 20 && order.segment % order.key_block == 0, "bad segment");
+  }
+
+  void paged_attention() const {
+    constexpr std::int64_t kLargestHead = 256, kLargestGroup = 128, kMostKeys = 1 << 29;
+    operands(6, 1);
+    expect(rank_ == 3 && in(1).rank() == 4 && in(3).rank() == 2, "ranks differ");
+    expect(compute_type(node_.dtype) == DType::f32, "bad attention");
+    for (std::size_t i = 0; i < inputs_.size(); ++i)
+      expect(in(i).dtype == (i < 3 ? node_.dtype : DType::i32), "types differ");
+    const Shape &cache = in(1).shape, &table = in(3).shape;
+    same_shape(in());
+    has_shape(in(2), cache);
+    has_shape(in(4), {table[0]});
+    has_shape(in(5), {table[0]});
+    const std::int64_t heads = node_.shape[1].constant().value_or(0), size = node_.shape[2].constant().value_or(0);
+    const std::int64_t shared = cache[2].constant().value_or(0);
+    expect(size > 0 && size <= kLargestHead && size % 8 == 0 && cache[3] == size,
+           "the heads' size is not a fixed multiple of 8, up to 256");
+    expect(shared > 0 && heads > 0 && heads % shared == 0 && heads / shared <= kLargestGroup,
+           "the heads do not make fixed groups of up to 128");
+    expect(cache[1].constant().value_or(0) > 0, "the pages have no fixed size");
+    const std::int64_t window = node_.exprs[0].constant().value_or(-1);
+    expect(window >= 0 && window <= kMostKeys, "the window is out of range");
+    for (const Expr& count : {cache[0], table[0], table[1]}) at_least_zero(count - 1, "there is no page");
+    at_least_zero(kMostKeys - max(table[1] * cache[1], node_.shape[0]), "there are more than 2^29 keys or tokens");
+    const auto& attributes = node_.as<attr::Attention>();
+    expect(attributes.cap == 0 || fits_attention_cap(attributes.cap), "the soft cap is not supported");
+    expect(!attributes.nan_guard && !attributes.empty_guard && attributes.order.chain_length == kLargestHead,
+           "bad attention");
+    key_blocks(attributes.order);
   }
 
   void attention_mask(const Expr& queries, const Expr& keys) const {

@@ -11,37 +11,39 @@ namespace isobit::ir {
 /// Each comment lists the inputs and the other members of a node that it uses, besides its attributes.
 /// ir/builder.hpp says what it computes.
 enum class Op : std::uint8_t {
-  input,       //
-  constant,    // data
-  sizes,       // exprs: the elements
-  iota,        //
-  map,         // operands; fn
-  reshape,     // x
-  permute,     // x
-  broadcast,   // x
-  slice,       // x; exprs: starts
-  window,      // x
-  pad,         // x, fill; exprs: the padding before each axis
-  concat,      // parts
-  gather,      // data, indices
-  copy,        // x
-  scatter,     // data, updates, indices; fn
-  reduce,      // x; fn
-  scan,        // x; fn
-  sort,        // x
-  suppress,    // boxes, scores, most, overlap threshold, score threshold
-  pool_bins,   // x, images, bins; fn
-  fft,         // x
-  matmul,      // a, b, and more as in ir/weight_blocks.hpp
-  conv,        // x, filter; exprs: the padding before each spatial axis
-  attention,   // q, k, v, and more as in ir/attention.hpp
-  measure,     // x; exprs: its least and greatest value
-  control,     // arguments; bodies; exprs: the number of turns if it is counted, and its results' sizes
-  plugin,      // arguments; plugin; exprs: its results' sizes
-  result,      // control or plugin
-  softmax,     // x
-  layer_norm,  // x, optionally scale, optionally shift
-  batch_norm,  // x, scale, shift, mean, variance
+  input,            //
+  constant,         // data
+  sizes,            // exprs: the elements
+  iota,             //
+  map,              // operands; fn
+  reshape,          // x
+  permute,          // x
+  broadcast,        // x
+  slice,            // x; exprs: starts
+  window,           // x
+  pad,              // x, fill; exprs: the padding before each axis
+  concat,           // parts
+  gather,           // data, indices
+  copy,             // x
+  scatter,          // data, updates, indices; fn
+  update,           // data, updates, rows
+  reduce,           // x; fn
+  scan,             // x; fn
+  sort,             // x
+  suppress,         // boxes, scores, most, overlap threshold, score threshold
+  pool_bins,        // x, images, bins; fn
+  fft,              // x
+  matmul,           // a, b, and more as in ir/weight_blocks.hpp
+  conv,             // x, filter; exprs: the padding before each spatial axis
+  attention,        // q, k, v, and more as in ir/attention.hpp
+  paged_attention,  // q, keys, values, table, starts, pasts; exprs: the window
+  measure,          // x; exprs: its least and greatest value
+  control,          // arguments; bodies; exprs: the number of turns if it is counted, and its results' sizes
+  plugin,           // arguments; plugin; exprs: its results' sizes
+  result,           // control or plugin
+  softmax,          // x
+  layer_norm,       // x, optionally scale, optionally shift
+  batch_norm,       // x, scale, shift, mean, variance
 };
 
 constexpr int kOpCount = static_cast<int>(Op::batch_norm) + 1;

@@ -185,6 +185,14 @@ Id Builder::scatter(Id data, std::vector<Id> indices, Id updates, Fn fn) {
   return add({.op = Op::scatter, .dtype = dtype(data), .shape = shape(data), .inputs = indices, .fn = fn});
 }
 
+Id Builder::update(Id data, Id rows, Id updates, std::int64_t output) {
+  return add({.op = Op::update,
+              .dtype = dtype(data),
+              .shape = shape(data),
+              .inputs = {data, updates, rows},
+              .attributes = attr::Position{output}});
+}
+
 Id Builder::reduce(Fn fn, Id x, Ints axes, std::optional<DType> dtype) {
   if (axes.empty()) return cast(x, dtype.value_or(this->dtype(x)));
   std::ranges::sort(axes);
@@ -283,6 +291,16 @@ Id Builder::attention(Id q, Id k, Id v, const std::vector<Id>& more, const attr:
   node.shape.back() = shape(v).back();
   node.inputs.insert(node.inputs.end(), more.begin(), more.end());
   return add(std::move(node));
+}
+
+Id Builder::paged_attention(Id q, Id keys, Id values, Id table, Id starts, Id pasts, std::int64_t window,
+                            const attr::Attention& attributes) {
+  return add({.op = Op::paged_attention,
+              .dtype = dtype(q),
+              .shape = shape(q),
+              .inputs = {q, keys, values, table, starts, pasts},
+              .attributes = attributes,
+              .exprs = {window}});
 }
 
 Expr Builder::measure(Id x, std::string name, Bounds bounds) {

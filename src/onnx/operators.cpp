@@ -43,6 +43,7 @@ const OperatorTable& operators() {
                            add_microsoft_decoders,
                            add_microsoft_layers,
                            add_microsoft_quantised,
+                           add_paged_attention,
                            add_quantisation,
                            add_random,
                            add_recurrent,

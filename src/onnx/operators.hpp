@@ -56,6 +56,7 @@ void add_microsoft(OperatorTable& table);
 void add_microsoft_decoders(OperatorTable& table);
 void add_microsoft_layers(OperatorTable& table);
 void add_microsoft_quantised(OperatorTable& table);
+void add_paged_attention(OperatorTable& table);
 void add_quantisation(OperatorTable& table);
 void add_random(OperatorTable& table);
 void add_recurrent(OperatorTable& table);

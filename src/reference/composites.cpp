@@ -58,6 +58,31 @@ Array attention(const Arrays& operands, const ir::attr::Attention& attributes) {
   return matmul(weights, operands[2]);
 }
 
+Array paged_attention(const Arrays& operands, const ir::attr::Attention& attributes, std::int64_t window) {
+  const Array &q = operands[0], table = dense(operands[3]), starts = dense(operands[4]), pasts = dense(operands[5]);
+  const std::int64_t page = operands[1].shape[1], shared = operands[1].shape[2], size = q.shape[2];
+  Array result = Array::allocate(q.dtype, q.shape);
+  for (std::int64_t token = 0, sequence = 0; token < q.shape[0]; ++token) {
+    while (sequence + 1 < table.shape[0] && starts.cells[sequence + 1] <= token) ++sequence;
+    const std::int64_t position = std::max<Cell>(pasts.cells[sequence], 0) + token - starts.cells[sequence];
+    const std::int64_t end = std::clamp<Cell>(position + 1, 1, table.shape[1] * page);
+    const std::int64_t count = window == 0 ? end : std::min(window, end);
+    const Arrays places{Array::allocate(DType::i64, {count}), Array::allocate(DType::i64, {count})};
+    for (std::int64_t i = 0, key = end - count; key < end; ++i, ++key) {
+      places[0].cells[i] = std::max<Cell>(table.cells[sequence * table.shape[1] + key / page], 0);
+      places[1].cells[i] = key % page;
+    }
+    const auto visible = [&](const Array& cache) {
+      return permuted(gather(cache, places, {count, shared, size}), {1, 0, 2});
+    };
+    const Array queries = reshaped(sliced(q, 0, token, 1), {shared, q.shape[1] / shared, size});
+    assign(
+        sliced(result, 0, token, 1),
+        reshaped(attention({queries, visible(operands[1]), visible(operands[2])}, attributes), {1, q.shape[1], size}));
+  }
+  return result;
+}
+
 Array layer_norm(const Arrays& operands, const Ints& axes, double epsilon) {
   const Array centred = binary(Fn::sub, operands[0], mean(operands[0], axes));
   Array y = standardised(centred, mean(binary(Fn::mul, centred, centred), axes), epsilon);

@@ -258,6 +258,7 @@ Array Interpreter::compute(Id id, const Arrays& in) {
     case Op::matmul: return sums_as(node.dtype, matmul(in[0], in.size() > 2 ? expanded_weights(in, rounds) : in[1]));
     case Op::conv: return sums_as(node.dtype, conv(in[0], in[1], geometry_of(node), values, shape));
     case Op::attention: return attention(in, node.as<ir::attr::Attention>());
+    case Op::paged_attention: return paged_attention(in, node.as<ir::attr::Attention>(), values[0]);
     case Op::measure: measure(node, *in[0].cells); return in[0];
     case Op::result: return results_.at(node.inputs[0])[node.as<ir::attr::Position>().index];
     case Op::softmax: return softmax(in[0]);

@@ -30,6 +30,7 @@ Array conv(const Array& x, const Array& filter, const ir::ConvGeometry& geometry
 
 Array softmax(const Array& x);
 Array attention(const Arrays& operands, const ir::attr::Attention& attributes);
+Array paged_attention(const Arrays& operands, const ir::attr::Attention& attributes, std::int64_t window);
 Array layer_norm(const Arrays& operands, const Ints& axes, double epsilon);
 Array batch_norm(const Arrays& operands, double epsilon);
 

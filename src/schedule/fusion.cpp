@@ -53,6 +53,7 @@ class Fuser {
     barrier_ = 0;
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const Id id = graph_.outputs[port].id;
+      if (placements_[ir::base_of(graph_, id)].port == port) continue;
       if (is_placed_result(graph_, id) && placements_[id].port < 0 && !turns_.stacks(port)) {
         placements_[id].port = port;
         continue;
@@ -64,7 +65,7 @@ class Fuser {
 
  private:
   [[nodiscard]] bool reads_memory(const Node& node, std::size_t position) const {
-    if (node.op == Op::gather) return position == 0;
+    if (node.op == Op::gather || (node.op == Op::update && traits_.indexed_stores)) return position == 0;
     if (node.op == Op::attention)
       return position < 3 || compute_type(graph_[node.inputs[position]].dtype) != DType::f32;
     return ir::reads_memory(node.op);
@@ -133,6 +134,8 @@ class Fuser {
       case Op::pool_bins: return place_whole(id, Kind::pool_bins);
       case Op::fft: return place_whole(id, Kind::fft);
       case Op::scatter: return place_whole(id, Kind::scatter);
+      case Op::update: return place_update(id);
+      case Op::paged_attention: return place_whole(id, Kind::paged_attention);
       case Op::measure: return place_whole(id, Kind::measure);
       case Op::control: return place_whole(id, Kind::control);
       case Op::plugin: return place_whole(id, Kind::plugin);
@@ -161,6 +164,24 @@ class Fuser {
     placements_[id] = {.stored = true, .ready = new_group(id, kind, {})};
     groups_.back().has_program = false;
     if (ir::is_on_host(graph_[id].op)) barrier_ = static_cast<int>(groups_.size());
+  }
+
+  void place_update(Id id) {
+    const Node& node = graph_[id];
+    if (traits_.indexed_stores) {
+      const Shape& shape = graph_[node.inputs[1]].shape;
+      Layout within_row{.strides = Shape(shape.size())};
+      within_row.strides.back() = 1;
+      placements_[id] = {.stored = true, .ready = new_group(id, Kind::pointwise, shape)};
+      groups_.back().stores.push_back({.value = node.inputs[1],
+                                       .index = index_variables(shape),
+                                       .layout = within_row,
+                                       .owner = id,
+                                       .rows = node.inputs[2]});
+    } else {
+      place_whole(id, Kind::scatter);
+    }
+    placements_[id].port = static_cast<int>(node.as<ir::attr::Position>().index);
   }
 
   [[nodiscard]] bool is_depthwise(const Node& node) const {

@@ -22,6 +22,8 @@ struct Store {
   Layout layout;
   ir::Id owner = -1;
   int port = -1;
+  /// If not -1, `owner` is an update, and this has the row for each run along the last axis of `value`.
+  ir::Id rows = -1;
 };
 
 struct Group {
@@ -47,7 +49,7 @@ struct Placement {
   int ready = -1;
   /// Roughly the instructions that a reader spends on one element.
   std::int64_t cost = 1;
-  /// The output of the graph into which a plugin or a counted loop writes it; or -1.
+  /// The output of the graph into which a plugin or a counted loop writes it, or that it updates in place; or -1.
   int port = -1;
 };
 

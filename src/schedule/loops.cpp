@@ -35,6 +35,8 @@ Expr leading_offset(const Kernel& kernel) {
                            ? instruction.kind == Kind::store
                            : instruction.kind == Kind::load &&
                                  instruction.offset.uses_index(static_cast<int>(kernel.extents.size()) - 1);
+    if (leads && instruction.kind == Kind::store && instruction.operands.size() > 1)
+      return flatten(index_variables(kernel.extents), kernel.extents);
     if (leads) return instruction.offset;
   }
   return 0;

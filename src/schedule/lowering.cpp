@@ -40,6 +40,11 @@ class Lowerer {
     for (const ir::Port& port : graph_.outputs) {
       const Node& node = graph_[port.id];
       const auto position = static_cast<int>(plan_.outputs.size());
+      if (const Id base = ir::base_of(graph_, port.id);
+          graph_[base].op == Op::update && fusion_.placements[base].port == position) {
+        plan_.outputs.push_back({port.name, node.dtype, node.shape, buffer_of(base)});
+        continue;
+      }
       plan_.outputs.push_back({port.name, node.dtype, node.shape, static_cast<int>(plan_.buffers.size())});
       plan_.buffers.push_back({.kind = Buffer::Kind::output,
                                .dtype = node.dtype,
@@ -62,6 +67,7 @@ class Lowerer {
     if (buffers_[id] >= 0) return buffers_[id];
     const Node& node = graph_[id];
     const Placement& placement = fusion_.placements[id];
+    if (node.op == Op::update) return buffer_of(ir::base_of(graph_, node.inputs[0]));
     if (placement.port >= 0) return plan_.outputs[placement.port].buffer;
     const Layout layout = layouts_.of(id);
     Buffer buffer{.kind = Buffer::Kind::temporary, .dtype = node.dtype, .elements = layout.elements, .data = node.data};
@@ -208,7 +214,25 @@ class Lowerer {
     for (const Id input : node.inputs) kernel.buffers.push_back(buffer_of(ir::base_of(graph_, input)));
     if (ir::is_on_host(node.op)) return describe_host_step(kernel, id);
     kernel.buffers.push_back(buffer_of(id));
-    describe_algorithm(kernel, node);
+    node.op == Op::paged_attention ? describe_paged_attention(kernel, node) : describe_algorithm(kernel, node);
+  }
+
+  void describe_paged_attention(Kernel& kernel, const Node& node) {
+    PagedAttention& attention = kernel.work.emplace<PagedAttention>();
+    const Shape& cache = graph_[node.inputs[PagedAttention::kKeys]].shape;
+    const Shape& table = graph_[node.inputs[PagedAttention::kTable]].shape;
+    static_cast<ir::attr::Attention&>(attention) = node.as<ir::attr::Attention>();
+    attention.dtype = node.dtype;
+    attention.heads = node.shape[1].bounds().high;
+    attention.shared_heads = cache[2].bounds().high;
+    attention.depth = cache[3].bounds().high;
+    attention.page_size = cache[1].bounds().high;
+    attention.window = node.exprs[0].bounds().high;
+    attention.pages = cache[0];
+    attention.table_width = table[1];
+    attention.keys = operand(kernel, node.inputs[PagedAttention::kKeys]);
+    attention.values = operand(kernel, node.inputs[PagedAttention::kValues]);
+    kernel.extents = {node.shape[0], table[0]};
   }
 
   void describe_algorithm(Kernel& kernel, const Node& node) const {

@@ -90,7 +90,7 @@ MemoryPlan with_lender(const Plan& plan, int first, int end, const Bytes& availa
   if (plan.turn >= 0) return memory;  // An output may hold the slices of earlier turns.
   for (const PortPlan& output : plan.outputs) {
     const Buffer& buffer = plan.buffers[output.buffer];
-    if (buffer.first < first || buffer.first >= end) continue;
+    if (buffer.kind != Buffer::Kind::output || buffer.first < first || buffer.first >= end) continue;
     const std::int64_t aligned = (available(output.buffer) / kBufferAlignment - 1) * kBufferAlignment;
     if (aligned < std::max(kLeastLent, memory.lent)) continue;
     memory.lender = output.buffer;

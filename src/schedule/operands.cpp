@@ -25,15 +25,6 @@ constexpr std::int64_t kMostTerms = 49;
 /// In each of its groups.
 constexpr std::int64_t kMostThinFilters = 8;
 
-/// The stride of an index in `offset`, if that is the same everywhere.
-std::optional<Expr> uniform_stride(const Expr& offset, int index) {
-  std::optional<Expr> stride = offset.stride_of(index);
-  bool uniform = stride.has_value();
-  if (stride)
-    stride->for_each_variable([&](const Atom& variable) { uniform = uniform && variable.kind == Atom::Kind::symbol; });
-  return uniform ? stride : std::nullopt;
-}
-
 class Preparer {
  public:
   Preparer(Builder& builder, const Traits& traits) : b_(builder), traits_(traits), layouts_(builder) {}
@@ -43,6 +34,16 @@ class Preparer {
       case Op::matmul: return matmul(std::move(node));
       case Op::conv: return conv(std::move(node));
       case Op::attention: return attention(std::move(node));
+      case Op::paged_attention:
+        for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+          const bool is_cache = i == PagedAttention::kKeys || i == PagedAttention::kValues;
+          node.inputs[i] =
+              is_cache ? with_adjacent_channels(node.inputs[i], 0, kHalvesIn16Bytes) : dense(node.inputs[i]);
+        }
+        break;
+      case Op::update:
+        if (!traits_.indexed_stores) node.inputs = {node.inputs[0], dense(node.inputs[1]), dense(node.inputs[2])};
+        break;
       case Op::reduce: return add_reduction(b_, layouts_, node, traits_);
       case Op::gather:
         if (!leading_strides(b_, layouts_, node.inputs[0], node.inputs.size() - 1))
@@ -293,6 +294,14 @@ class Preparer {
 };
 
 }  // namespace
+
+std::optional<Expr> uniform_stride(const Expr& offset, int index) {
+  std::optional<Expr> stride = offset.stride_of(index);
+  bool uniform = stride.has_value();
+  if (stride)
+    stride->for_each_variable([&](const Atom& variable) { uniform = uniform && variable.kind == Atom::Kind::symbol; });
+  return uniform ? stride : std::nullopt;
+}
 
 ir::Graph prepare_operands(ir::Graph graph, const Traits& traits) {
   std::optional<Preparer> preparer;

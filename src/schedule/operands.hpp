@@ -27,4 +27,7 @@ std::optional<Operand> strided_operand(const Nodes& nodes, Layouts<Nodes>& layou
 template <class Nodes>
 std::optional<Shape> leading_strides(const Nodes& nodes, Layouts<Nodes>& layouts, ir::Id id, std::size_t count);
 
+/// The stride of an index in `offset`, if that is the same everywhere.
+std::optional<Expr> uniform_stride(const Expr& offset, int index);
+
 }  // namespace isobit::schedule

@@ -10,9 +10,9 @@ namespace isobit::schedule {
 using Kind = Instruction::Kind;
 
 std::string_view name_of(Kernel::Kind kind) {
-  static constexpr std::array<std::string_view, 13> kNames{
-      "pointwise", "reduction", "contraction", "attention", "scan",    "sort",  "suppress",
-      "pool_bins", "fft",       "scatter",     "measure",   "control", "plugin"};
+  static constexpr std::array<std::string_view, 14> kNames{
+      "pointwise", "reduction", "contraction", "attention", "paged_attention", "scan",    "sort",
+      "suppress",  "pool_bins", "fft",         "scatter",   "measure",         "control", "plugin"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

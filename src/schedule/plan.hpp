@@ -34,7 +34,8 @@ struct Instruction {
     choose,       // operand 0 if the guards hold, else operand 1
     reduce,       // `fn` of operand 0 over the last index, as a balanced tree; a float sum ends by adding +0;
                   // `value` stands in for missing terms
-    store,        // writes operand 0 to buffer `slot` at `offset`, if the guards hold
+    store,        // writes operand 0 to buffer `slot` at `offset`, if the guards hold; an operand 1 is added to the
+                  // offset, and nothing is written if it is negative
   };
 
   Kind kind;
@@ -106,6 +107,21 @@ struct Attention : ir::attr::Attention {
   std::optional<Operand> first_key, survey, open_scale;
 };
 
+/// Extents: tokens, sequences. Buffers: the operands, then the result. The stage `segments` has the sums of each
+/// segment before the result, and `merge` has just those two.
+struct PagedAttention : ir::attr::Attention {
+  enum class Stage : std::uint8_t { whole, segments, merge };
+  enum Slot : std::uint8_t { kQueries, kKeys, kValues, kTable, kStarts, kPasts };
+  DType dtype = DType::f16;
+  std::int64_t heads = 0, shared_heads = 0, depth = 0, page_size = 0, window = 0;
+  Expr pages, table_width;
+  /// Their batch is the page, and their strides are those of a key and a head.
+  Operand keys, values;
+  Stage stage = Stage::whole;
+  /// Of the longest sequence that the table can hold.
+  Expr segments = 1;
+};
+
 /// Runs the program at every index.
 struct Pointwise {};
 
@@ -153,7 +169,7 @@ struct Fft {
   Stage stage = Stage::whole;
 };
 
-/// Extents: updates, run length, then the indexed sizes. Buffers: data, updates, indices…, result.
+/// Extents: updates, run length, then the indexed sizes. Buffers: data, updates, indices…, result, which may be data.
 struct Scatter {
   DType dtype;
   ir::Fn fn;
@@ -194,6 +210,7 @@ struct Kernel {
     reduction,
     contraction,
     attention,
+    paged_attention,
     scan,
     sort,
     suppress,
@@ -205,8 +222,8 @@ struct Kernel {
     plugin
   };
 
-  std::variant<Pointwise, Reduction, Contraction, Attention, Scan, Sort, Suppress, PoolBins, Fft, Scatter, Measure,
-               Control, PluginStep>
+  std::variant<Pointwise, Reduction, Contraction, Attention, PagedAttention, Scan, Sort, Suppress, PoolBins, Fft,
+               Scatter, Measure, Control, PluginStep>
       work;
   /// The plan's buffers, by slot.
   std::vector<int> buffers;
@@ -246,6 +263,12 @@ struct PortPlan {
   DType dtype;
   Shape shape;
   int buffer;
+};
+
+/// An output that replaces an input between runs, by their positions. If the plan gives both the same buffer, it writes
+/// only what changes.
+struct StatePair {
+  std::size_t input, output;
 };
 
 struct Plan {

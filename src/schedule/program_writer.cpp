@@ -70,10 +70,17 @@ ProgramWriter::ProgramWriter(const ir::Graph& graph, Layouts<ir::Graph>& layouts
     : graph_(graph), layouts_(layouts), fusion_(fusion), group_(group), kernel_(kernel), slot_of_(std::move(slot_of)) {}
 
 void ProgramWriter::write(const Store& store, int slot) {
-  const int value = value_of(store.value, store.index, {});
+  std::vector<int> operands{value_of(store.value, store.index, {})};
+  if (store.rows >= 0) {
+    const Shape& shape = graph_[store.owner].shape;
+    const int row = value_of(store.rows, {store.index.begin(), store.index.end() - 1}, {});
+    const int is_kept = map(Fn::less, DType::boolean, {row, position(shape[0])});
+    const int kept = map(Fn::select, DType::i64, {is_kept, row, position(-1)});
+    operands.push_back(map(Fn::fma, DType::i64, {kept, position(shape[1]), position(0)}));
+  }
   append({.kind = Kind::store,
           .dtype = graph_[store.value].dtype,
-          .operands = {value},
+          .operands = operands,
           .slot = slot,
           .offset = store.layout.offset_of(store.index),
           .guards = guards_at(store.index)});

@@ -23,7 +23,8 @@ using ir::Id;
 /// Stores some tensors with their axes in a random order.
 ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
   return ir::rewrite(std::move(graph), [&](ir::Builder& b, ir::Node node, Id old) {
-    const bool computed = !node.inputs.empty() && !ir::is_view(node.op) && !ir::is_on_host(node.op);
+    const bool computed =
+        !node.inputs.empty() && !ir::is_view(node.op) && !ir::is_on_host(node.op) && node.op != ir::Op::update;
     const Id id = b.add(std::move(node));
     std::uint64_t random = mix(~seed, old);
     if (!computed || random % 8 != 0) return id;
@@ -36,12 +37,13 @@ ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
 
 Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, const Dump& dump) {
   using ir::Graph;
-  const auto& [traits, seed, evaluate] = options;
+  const auto& [traits, seed, evaluate, state] = options;
   const bool folds = static_cast<bool>(evaluate);
   const bool merges = folds && (!seed || mix(*seed, 0) % 2 == 0);
   const auto repeats = [&](Graph g) { return without_repeats(std::move(g), options.evaluate); };
   const bool has_blocks = std::ranges::any_of(graph.nodes, ir::has_weight_blocks);
   const auto blocks = [&](Graph g) { return expand_weight_blocks(std::move(g), options.traits, options.evaluate); };
+  const auto updates = [&](Graph g) { return with_updates_in_place(std::move(g), options.state, options.traits); };
   const auto scramble = [&](Graph g) { return scramble_layouts(std::move(g), options.seed.value_or(0)); };
   const auto operands = [&](Graph g) { return prepare_operands(std::move(g), options.traits); };
   const auto pack = [&](Graph g) {
@@ -53,6 +55,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
                              {"repeats", repeats, folds},
                              {"siblings", merge_sibling_products, merges},
                              {"carried_casts", carry_casts},
+                             {"updates", updates, !state.empty()},
                              {"scatters", with_sorted_scatters, traits.works_in_stages},
                              {"scramble", scramble, seed.has_value()},
                              {"untangle", untangle_views},
@@ -63,7 +66,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   Layouts layouts(graph);
   const auto plan_body = [&](const ir::Node& control, const Graph& body) {
     Body ready = specialise_body(graph, control, body, options.evaluate);
-    return plan_graph(std::move(ready.graph), ready.turns, options, {});
+    return plan_graph(std::move(ready.graph), ready.turns, {options.traits, options.seed, options.evaluate}, {});
   };
   Plan plan = lower(graph, layouts, fuse(graph, layouts, traits, turns, seed), turns, plan_body);
   if (traits.works_in_stages) plan = in_stages(std::move(plan));

@@ -16,6 +16,8 @@ struct Options {
   std::optional<std::uint64_t> seed{};
   /// Does ahead of time what depends on constants alone, such as packing weights. May be empty.
   canonical::Evaluator evaluate{};
+  /// The memory of these inputs may be written.
+  std::vector<StatePair> state{};
 };
 
 /// Plans a graph whose arithmetic has been applied. The same graph and options give the same plan.

@@ -18,6 +18,7 @@ class Stager {
     if (kernel.is<Scan>()) return scan(kernel);
     if (kernel.is<Sort>()) return sort(kernel);
     if (kernel.is<Fft>()) return fft(kernel);
+    if (kernel.is<PagedAttention>()) return paged_attention(kernel);
     plan_.kernels.push_back(std::move(kernel));
   }
 
@@ -115,6 +116,26 @@ class Stager {
     add_stage(kernel, fft, {min(kernel.extents[0], 1), kernel.extents[1]}, {tables});
     fft.stage = Fft::Stage::rows;
     add_stage(kernel, fft, kernel.extents, {kernel.buffers[0], tables, work, kernel.buffers[1]});
+  }
+
+  /// Few tokens would leave most of a GPU idle, so each segment of their keys gets a block.
+  void paged_attention(const Kernel& kernel) {
+    constexpr std::int64_t kMostTokens = 64;
+    PagedAttention attention = kernel.as<PagedAttention>();
+    const Expr& tokens = kernel.extents[0];
+    const ir::AttentionOrder& order = attention.order;
+    if (order.summation == ir::Summation::fma || order.segment == 0 || tokens.bounds().high > kMostTokens)
+      return add_stage(kernel, attention, kernel.extents, kernel.buffers);
+    attention.segments = ceildiv(attention.table_width * attention.page_size, order.segment);
+    const Expr merged = tokens * exceeds(attention.segments, 1);
+    const int sums =
+        temporary(DType::f32, merged * attention.heads * attention.segments * (attention.depth + kSegmentTotals));
+    std::vector<int> buffers = kernel.buffers;
+    buffers.insert(buffers.end() - 1, sums);
+    attention.stage = PagedAttention::Stage::segments;
+    add_stage(kernel, attention, kernel.extents, buffers);
+    attention.stage = PagedAttention::Stage::merge;
+    if (merged != 0) add_stage(kernel, attention, {merged, kernel.extents[1]}, {sums, buffers.back()});
   }
 
   Plan& plan_;

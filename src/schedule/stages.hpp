@@ -25,6 +25,9 @@ constexpr std::int64_t kSortedByOneBlock = 2048;
 /// A row of a transform that may take more elements is worked in memory. No more blocks than this share the rows.
 constexpr std::int64_t kTransformedInBlock = 2048, kMostTransformBlocks = 512;
 
+/// After the sums of a segment of paged attention come its offset and its total.
+constexpr std::int64_t kSegmentTotals = 2;
+
 Plan in_stages(Plan plan);
 
 }  // namespace isobit::schedule

@@ -48,6 +48,8 @@ struct Traits {
   bool half_weights = false;
   /// Whether a scan takes its rows interleaved, as they lie when it runs along an outer axis.
   bool interleaved_scans = false;
+  /// Whether a store may have a computed offset. An update is then a pointwise kernel, whose rows must all differ.
+  bool indexed_stores = false;
 
   /// Such a panel is not filled up to a vector.
   [[nodiscard]] bool is_thin(const Expr& columns) const {

@@ -13,10 +13,10 @@ namespace fs = std::filesystem;
 
 /// By the folder's name in an include, so kernels/cpu is one with src/cpu. The public headers only declare.
 const std::map<std::string, int>& levels() {
-  static const std::map<std::string, int> kLevels{{"isobit", 0}, {"math", 0},      {"base", 1},     {"ir", 2},
-                                                  {"ops", 3},    {"reference", 4}, {"onnx", 5},     {"aten", 5},
-                                                  {"mxnet", 5},  {"canonical", 6}, {"schedule", 7}, {"cpu", 8},
-                                                  {"cuda", 8},   {"engine", 9},    {"check", 10},   {"c_api", 10}};
+  static const std::map<std::string, int> kLevels{
+      {"isobit", 0}, {"math", 0},   {"base", 1},   {"ir", 2},        {"ops", 3},      {"reference", 4},
+      {"onnx", 5},   {"aten", 5},   {"mxnet", 5},  {"canonical", 6}, {"schedule", 7}, {"cpu", 8},
+      {"cuda", 8},   {"engine", 9}, {"check", 10}, {"llm", 10},      {"c_api", 10}};
   return kLevels;
 }
 

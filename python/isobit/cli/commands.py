@@ -14,7 +14,7 @@ import typer
 import isobit
 from isobit._check import files
 from isobit._terminal import printable
-from isobit.cli import arrays, checking, comparison, destinations, doctor, reports, serving
+from isobit.cli import arrays, checking, comparison, destinations, doctor, generating, reports, serving
 from isobit.cli.engine_options import EngineOptions, with_engine_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -147,6 +147,7 @@ def inspect(
 
 
 checking.register(app)
+app.command()(generating.generate)
 app.command()(serving.serve)
 app.command()(doctor.doctor)
 

@@ -64,6 +64,19 @@ class Assembly:
             program.add_weight(self._steps.key(node), _tensors.view(weight, writable=False, device=0, stream=0))
         return program
 
+    def state(self, part: Part) -> dict[str, str]:
+        """The buffers that the engine may change where they lie, since nothing else reads their old or new value."""
+        pairs = {}
+        for write in self.graph.find_nodes(op="call_function", target=aten.copy_.default):
+            buffer, new = write.args[:2]
+            if buffer.op != "get_attr" or set(buffer.users) != {write, part.call} or len(new.users) != 1:
+                continue
+            if is_item(new) and new.args[0] is part.call and part.call.args[0].count(buffer) == 1:
+                before, after = part.call.args[0].index(buffer), new.args[1]
+                if self.types([part.inputs[before]]) == self.types([part.outputs[after]]):
+                    pairs[f"input{before}"] = f"output{after}"
+        return pairs
+
     def types(self, keys: list[int]) -> list[tuple[str, list[Term]]]:
         return [self._steps.types[key] for key in keys]
 

@@ -27,7 +27,7 @@ class EngineCall(nn.Module):
     def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         if torch.compiler.is_exporting():
             return self.stored().forward(tensors)
-        return self.runtime.run(tensors)
+        return self.runtime.update(tensors)
 
     __call__ = forward  # hooks would cost more than the call
 

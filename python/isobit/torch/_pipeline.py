@@ -60,7 +60,7 @@ def compile_program(
     with _export.quietly():
         functional = _export.decompose(program, kept)
         source = functional.module(check_guards=False)
-    _drop_idle_nodes(source.graph)
+    drop_idle_nodes(source.graph)
     sizes = Sizes(source.graph, functional.range_constraints)
     if arguments is not None:
         _apply_ranges(source.graph, sizes, functional.call_spec.in_spec, arguments)
@@ -112,7 +112,7 @@ def _parameters(module: Any, program: ExportedProgram) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
 
 
-def _drop_idle_nodes(graph: fx.Graph) -> None:
+def drop_idle_nodes(graph: fx.Graph) -> None:
     """Aliases, and checks that repeat the types of the trace, which every call is checked against."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
         graph.erase_node(node)
@@ -170,6 +170,7 @@ def _build_part(
     engine: _core.Engine
     if old is None:
         options = settings.build_options(device)
+        options.state = assembly.state(part)
         options.set_plugins(_plugins.handles(plugins, device))
         options.calibrate = samples
         engine = program.build(options, _options.report, progress)

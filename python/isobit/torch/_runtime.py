@@ -1,5 +1,6 @@
 """Calls an engine on PyTorch's tensors, with memory from PyTorch's allocator and on its current stream."""
 
+import collections
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
@@ -36,13 +37,34 @@ class Runtime:
     def __init__(self, engine: _core.Engine, device: torch.device) -> None:
         self.engine, self.device = engine, device
         self._gpu = device.index if device.type == "cuda" else None
-        self._input_types = [getattr(torch, port.dtype) for port in engine.inputs]
+        inputs, outputs = _core.AddressCall.ports_of(engine)
+        self._input_types = [getattr(torch, dtype) for dtype in inputs]
+        # The positions of the outputs that are a buffer's new value, with those of their inputs.
+        self._state = {output: replaced for output, (_, replaced) in enumerate(outputs) if replaced is not None}
         self._output_types = [getattr(torch, port.dtype) for port in engine.outputs]
         self._callers = _Callers()
         self._captured: dict[tuple[int, int], _Caller] = {}
 
     def run(self, tensors: Sequence[Any], verify: Callable[[Sequence[Any]], None] | None = None) -> list[torch.Tensor]:
-        """`verify` sees each new combination of shapes, types and devices first."""
+        """`verify` sees each new combination of shapes, types and devices first. No tensor is changed."""
+        return self.update(tensors, in_place=False) if self._state else self._call(tensors, verify)
+
+    def update(self, tensors: Sequence[Any], *, in_place: bool = True) -> list[torch.Tensor]:
+        """As `run`, but a buffer's new value is the buffer itself, unless that is strided or another input views it."""
+        if not self._state:
+            return self._call(tensors, None)
+        tensors = list(tensors)
+        storages = collections.Counter(x.untyped_storage()._cdata for x in tensors)
+        for position in self._state.values():
+            x = tensors[position]
+            if not in_place or not x.is_contiguous() or x.is_neg() or storages[x.untyped_storage()._cdata] > 1:
+                tensors[position] = x.clone(memory_format=torch.contiguous_format)
+        outputs = self._call(tensors, None)
+        for output, position in self._state.items():
+            outputs.insert(output, tensors[position])
+        return outputs
+
+    def _call(self, tensors: Sequence[Any], verify: Callable[[Sequence[Any]], None] | None) -> list[torch.Tensor]:
         stream, allocate = 0, _empty_on_cpu
         if (gpu := self._gpu) is not None:
             stream = torch._C._cuda_getCurrentRawStream(gpu)

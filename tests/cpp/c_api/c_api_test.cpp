@@ -70,6 +70,43 @@ TEST_F(CApi, TakesSeeds) {
   EXPECT_TRUE(says(isobit_context_set_seeds(context, nullptr, 1), "seeds"));
 }
 
+TEST_F(CApi, KeepsState) {
+  EXPECT_TRUE(says(isobit_options_set(options, "state", "past"), "input=output"));
+  ASSERT_EQ(message_of(isobit_load(ISOBIT_SOURCE_DIR "/tests/data/engine_format_2_paged.isobit", options, &engine)),
+            "");
+  ASSERT_EQ(message_of(isobit_context_create(engine, &context)), "");
+  std::size_t count = 0;
+  ASSERT_STREQ(isobit_engine_states(engine, &count)->name, "keys");
+  ASSERT_EQ(count, 2);
+  isobit_tensor keys{};
+  const auto keys_of = [&](isobit_context* owner) {
+    EXPECT_EQ(message_of(isobit_context_read_state(owner, "keys", &keys)), "");
+    const auto* first = static_cast<const std::uint16_t*>(keys.data);
+    return std::vector(first, first + keys.shape[0] * keys.shape[1] * keys.shape[2] * keys.shape[3]);
+  };
+  const std::vector zeros = keys_of(context);
+  ASSERT_EQ(message_of(isobit_context_enqueue(context, nullptr)), "");
+  const std::vector written = keys_of(context);
+  EXPECT_NE(written, zeros);
+
+  isobit_context* twin = nullptr;
+  ASSERT_EQ(message_of(isobit_context_create(engine, &twin)), "");
+  EXPECT_EQ(message_of(isobit_context_copy_state(twin, context)), "");
+  EXPECT_EQ(message_of(isobit_context_reset(context)), "");
+  EXPECT_EQ(keys_of(context), zeros);
+  EXPECT_EQ(keys_of(twin), written);
+  EXPECT_EQ(message_of(isobit_context_write_state(context, "keys", &keys)), "");
+  isobit_context_destroy(twin);
+  EXPECT_EQ(keys_of(context), written);
+
+  std::vector bound = zeros;
+  keys.data = bound.data();
+  EXPECT_EQ(message_of(isobit_context_bind(context, "keys", &keys)), "");
+  EXPECT_EQ(message_of(isobit_context_enqueue(context, nullptr)), "");
+  EXPECT_EQ(bound, written);
+  EXPECT_TRUE(says(isobit_context_read_state(context, "y", &keys), "not a state"));
+}
+
 TEST_F(CApi, BuildsAndRunsAsCppDoes) {
   ASSERT_EQ(message_of(isobit_options_set(options, "precision", "fp16")), "");
   ASSERT_EQ(message_of(isobit_options_set(options, "keep_fp32", "Gemm")), "");

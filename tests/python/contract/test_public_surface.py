@@ -22,7 +22,7 @@ from paths import ROOT
 # Only isobit makes these, so their constructors are private.
 NOT_CONSTRUCTED = {
     "CompiledModule", "DeviceTensor", "Engine", "Report", "Size", "ICudaEngine", "IExecutionContext",
-    "INetworkDefinition", "ITensor", "ParserError", "ILayer", "EngineInspector",
+    "INetworkDefinition", "ITensor", "ParserError", "ILayer", "EngineInspector", "Context", "LLM", "Request",
 }  # fmt: skip
 PROTOCOL = re.compile(r"__(r?(add|sub|mul|floordiv|mod)|bool|call|dlpack\w*|enter|exit|getitem|index|iter|len)__")
 

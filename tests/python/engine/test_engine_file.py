@@ -19,7 +19,7 @@ from stored_engines import SHIFT, facts_of, format_of
 RECORDED = json.loads(stored_engines.DIGESTS.read_text())
 PRESENT = DATA / "engine_format_2.isobit"
 # Canonicalisation replaces the first three, and only scheduling makes a copy.
-NEVER_STORED = {"softmax", "layer_norm", "batch_norm", "copy"}
+NEVER_STORED = {"softmax", "layer_norm", "batch_norm", "copy", "update"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*by emulating")
 

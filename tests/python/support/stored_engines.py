@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import isobit
+import paged_cases
 from benchmarks import seeded
 from custom_nodes import Graph, plugin
 from paths import DATA
@@ -213,6 +214,18 @@ def build_quantised(quantize, **options):
     return on_cpu(quantised(), quantize=quantize, calibrate=calibrate, **options)
 
 
+def build_paged():
+    """Its caches are state."""
+    case = paged_cases.PagedCase("bfloat16", 4, 2, 16, ((0, 70), (0, 3)), window=40)
+    model, inputs = case.model(), case.inputs()
+    model.graph.initializer.extend(
+        numpy_helper.from_array(x, name) for name, x in inputs.items() if name not in paged_cases.STATE
+    )
+    return on_cpu(
+        model, emulate="sm_90", state=paged_cases.STATE, shapes={x: inputs[x].shape for x in paged_cases.STATE}
+    )
+
+
 def gpu_code():
     g = Graph()
     return g.model(y=g.Relu(g.input("reals", [256])))
@@ -235,6 +248,7 @@ BUILDS = {
     "_int4_sm_80": lambda: build_quantised("int4", precision="fp16", emulate="sm_80"),
     "_patches": build_patches,
     "_variants": build_variants,
+    "_paged": build_paged,
     "_gpu_code": lambda: isobit.build(gpu_code(), target="sm_90", tune="none"),
 }
 

@@ -1,0 +1,240 @@
+"""A compiled language model."""
+
+import dataclasses
+import operator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isobit import _core, _options
+from isobit._core import Error
+from isobit._engine import Engine
+from isobit._options import PathLike
+from isobit.llm import _source
+from isobit.llm._description import DESCRIPTION_FILE, ENGINE_FILE, Description
+from isobit.llm._request import ALL, Request, Result
+from isobit.llm._text import GrowingText, Tokeniser
+
+Prompt = str | Sequence[int]
+Stop = str | int | Iterable[str | int] | None
+Messages = Sequence[Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Serving:
+    """The arguments of `load` that need no new engine."""
+
+    max_length: int
+    cache_tokens: int | None
+    chunk_size: int
+    max_batch: int
+    reuse_prefixes: bool
+
+    def start(self, engine: _core.Engine, vocabulary_size: int) -> _core.Generator:
+        return _core.Generator(engine, vocabulary_size, *dataclasses.astuple(self))
+
+
+class LLM:
+    """From `load`. Threads may share it, and their requests are then batched together."""
+
+    def __init__(self, engine: Engine, description: Description, tokeniser: Tokeniser | None, serving: Serving) -> None:
+        self._engine, self._description, self._tokeniser, self._serving = engine, description, tokeniser, serving
+        self._generator = serving.start(engine._engine, description.vocabulary_size)
+
+    @property
+    def engine(self) -> Engine:
+        """That of one step, for its `target`, `arithmetic` and `describe()`."""
+        return self._engine
+
+    @property
+    def fingerprint(self) -> str:
+        """Models with equal fingerprints give equal tokens and log-probabilities."""
+        return self._engine.fingerprint
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens of a prompt and its continuation together."""
+        return self._generator.length
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self._description.vocabulary_size
+
+    @property
+    def statistics(self) -> dict[str, int]:
+        """Steps, computed and reused tokens and evictions since the last refit, and the tokens that requests hold."""
+        return self._generator.statistics()
+
+    def encode(self, text: str) -> list[int]:
+        return self._need_tokeniser().encode(text)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._need_tokeniser().decode(self._tokens_of(tokens))
+
+    def chat_prompt(self, messages: Messages) -> list[int]:
+        """The tokens after which the assistant speaks."""
+        return self._need_tokeniser().chat_prompt(messages)
+
+    def submit(
+        self,
+        prompt: Prompt,
+        max_tokens: int = 64,
+        temperature: float = 1.0,
+        top_p: float = 1.0,
+        top_k: int = 0,
+        seed: int = 0,
+        stop: Stop = None,
+        *,
+        ignore_end: bool = False,
+    ) -> Request:
+        """Queues one prompt, and returns at once. It is served while any thread waits for any request.
+
+        Args:
+            prompt: A text, or tokens.
+            temperature: 0 takes the likeliest token.
+            top_p: Sample among the likeliest tokens that have this probability together.
+            top_k: Sample among this many of the likeliest tokens; 0 for all.
+            stop: Strings before which the text ends, and tokens with which it does.
+            ignore_end: Go on after the model's own end tokens.
+        """
+        tokens = self._tokens_of(prompt)
+        stops = [] if stop is None else [stop] if isinstance(stop, str | int) else list(stop)
+        strings = [each for each in stops if isinstance(each, str)]
+        if "" in strings:
+            raise Error("stop holds an empty string, which would end every text at once; leave it out")
+        ends = [_options.integer("stop", each, bits=31) for each in stops if not isinstance(each, str)]
+        tokeniser = self._need_tokeniser() if strings else self._tokeniser
+        ticket = self._generator.submit(
+            tokens,
+            _options.integer("max_tokens", max_tokens, bits=62),
+            _real("temperature", temperature),
+            _real("top_p", top_p),
+            _options.integer("top_k", top_k, bits=62),
+            _options.integer("seed", seed, bits=64),
+            ends if ignore_end else ends + self._description.end_tokens,
+        )
+        text = GrowingText(tokeniser, tokens, strings) if tokeniser else None
+        return Request(ticket, len(tokens), text, has_stops=bool(strings))
+
+    def generate(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        max_tokens: int = 64,
+        temperature: float = 1.0,
+        top_p: float = 1.0,
+        top_k: int = 0,
+        seed: int | Iterable[int] = 0,
+        stop: Stop = None,
+        logprobs: bool = False,
+        *,
+        ignore_end: bool = False,
+    ) -> list[Result]:
+        """Continues each prompt, with the arguments of `submit`. There may be a seed for each.
+
+        A prompt that cannot be served gets a warning and a result that says why. The others go on.
+        """
+        listed = _listed(prompts)
+        seeds = _options.seeds(seed)
+        if len(seeds) not in (1, len(listed)):
+            raise Error(f"there are {len(seeds)} seeds for {len(listed)} prompts; pass one, or one for each")
+        stop = list(stop) if isinstance(stop, Iterator) else stop
+
+        def submit(prompt: Prompt, own_seed: int) -> Request:
+            return self.submit(prompt, max_tokens, temperature, top_p, top_k, own_seed, stop, ignore_end=ignore_end)
+
+        submit([0], 0).cancel()  # A fault of the options is not that of one prompt.
+        entries: list[Request | Result] = []
+        for position, prompt in enumerate(listed):
+            try:
+                entries.append(submit(prompt, seeds[position % len(seeds)]))
+            except Error as error:
+                warnings.warn(f"prompt {position} is refused: {error}", stacklevel=2)
+                entries.append(Result("", [], [], "refused", 0, str(error)))
+        _watch_for_stop_strings([entry for entry in entries if isinstance(entry, Request)])
+        results = [entry.result() if isinstance(entry, Request) else entry for entry in entries]
+        return results if logprobs else [dataclasses.replace(result, logprobs=None) for result in results]
+
+    def stream(self, prompt: Prompt, **options: Any) -> Iterator[str]:
+        """The continuation's text as it comes, with the options of `submit`. Dropping the iterator cancels it."""
+        return (piece.text for piece in self.submit(prompt, **options) if piece.text)
+
+    def chat(self, messages: Messages, **options: Any) -> Result:
+        """The assistant's answer to dicts with a role and a content, with the options of `submit`."""
+        return self.submit(self.chat_prompt(messages), **options).result()
+
+    def score(self, token_lists: Iterable[Prompt]) -> list[NDArray[np.float32]]:
+        """For each list, the log-probability of every token after the first, with the bits that `generate` gives."""
+        tickets = [self._generator.score(self._tokens_of(tokens)) for tokens in _listed(token_lists)]
+        return [np.array(ticket.read(0, ALL)[1], np.float32) for ticket in tickets]
+
+    def refit(self, model: Any) -> "LLM":
+        """Takes the weights of a model with the same architecture, without tuning again. Returns this object.
+
+        Requests that were submitted before end with the old weights, and nothing that they cached is reused.
+        """
+        program, description = _source.trace(model, self._description.dtype, self._description.max_length)
+        if description.vocabulary_size != self.vocabulary_size:
+            raise Error("the model has another vocabulary. Refit changes only weights: load the model instead.")
+        refitted = _core.refit_llm(self._engine._engine, program, _options.report)
+        self._generator = self._serving.start(refitted, self.vocabulary_size)
+        self._engine = Engine(refitted, self._engine._device, **self._engine._load_options)
+        return self
+
+    def save(self, path: PathLike) -> None:
+        """Writes a folder that `load` opens without PyTorch, on this machine or another."""
+        folder = Path(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / DESCRIPTION_FILE).unlink(missing_ok=True)  # A folder that is half written must not open.
+        self._engine.save(folder / ENGINE_FILE)
+        if self._tokeniser:
+            self._tokeniser.save(folder)
+        (folder / DESCRIPTION_FILE).write_text(self._description.to_json())
+
+    def __repr__(self) -> str:
+        return f"<isobit.llm.LLM for {self._engine.target}, fingerprint {self.fingerprint}>"
+
+    def _need_tokeniser(self) -> Tokeniser:
+        if self._tokeniser is None:
+            raise Error("the model came without a tokeniser; pass tokens, or load it with tokenizer=")
+        return self._tokeniser
+
+    def _tokens_of(self, prompt: Prompt) -> list[int]:
+        if isinstance(prompt, str):
+            return self.encode(prompt)
+        try:
+            tokens = list(map(operator.index, prompt.tolist() if hasattr(prompt, "tolist") else prompt))
+        except TypeError as error:
+            raise Error(f"the prompt is neither a text nor a list of tokens ({error})") from error
+        for token in (min(tokens, default=0), max(tokens, default=0)):
+            if not 0 <= token < self.vocabulary_size:
+                raise Error(f"the prompt has the token {token}; pass tokens from 0 to {self.vocabulary_size - 1}")
+        return tokens
+
+
+def _real(argument: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise Error(f"{argument} has the value {value!r}; use a number")
+    return float(value)
+
+
+def _listed(prompts: Any) -> list[Any]:
+    """A text or a list of tokens is one prompt."""
+    if isinstance(prompts, str):
+        return [prompts]
+    if not isinstance(prompts, Iterable):
+        raise Error(f"the prompts are of type {type(prompts).__name__}; pass a list of texts or of lists of tokens")
+    listed = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
+    return [listed] if listed and isinstance(listed[0], int | np.integer) else listed
+
+
+def _watch_for_stop_strings(requests: list[Request]) -> None:
+    """Only the text shows them, so those that run are read after each step, or they would run on to their limit."""
+    requests = [request for request in requests if request._has_stops]
+    while requests := [request for request in requests if not request._reason]:
+        requests[0]._advance()
+        for request in requests[1 : _core.LLM_MOST_ROWS]:
+            request._read(0, each=True)

@@ -1,0 +1,84 @@
+"""A request that is being served, and what comes of it."""
+
+import dataclasses
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from isobit import _core
+from isobit.llm._text import GrowingText
+
+ALL = 2**62
+
+
+class Piece(NamedTuple):
+    text: str
+    """It may be empty, and may hold text of earlier tokens."""
+    token: int
+    logprob: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    text: str
+    tokens: list[int]
+    logprobs: list[float] | None
+    """The model's own, before temperature and filters. Each is a float32."""
+    finish_reason: str
+    """"stop", "length", "cancelled", or "refused" with an `error`."""
+    prompt_tokens: int
+    error: str | None = None
+
+
+class Request:
+    """From `LLM.submit`. Iterating over it gives a `Piece` for each token. It is cancelled when it is dropped."""
+
+    def __init__(self, ticket: _core.Ticket, prompt_tokens: int, text: GrowingText | None, *, has_stops: bool) -> None:
+        self._ticket, self._prompt_tokens, self._text, self._has_stops = ticket, prompt_tokens, text, has_stops
+        self._texts: list[str] = []
+        self._tokens: list[int] = []
+        self._logprobs: list[float] = []
+        self._reason = ""
+        self._reading = threading.Lock()
+
+    def __iter__(self) -> Iterator[Piece]:
+        position = 0
+        while True:
+            if position == len(self._tokens):
+                self._read(position + 1, each=True)
+            if position == len(self._tokens):
+                return
+            yield Piece(self._texts[position], self._tokens[position], self._logprobs[position])
+            position += 1
+
+    def result(self) -> Result:
+        """Waits for the end."""
+        while not self._reason:
+            self._advance()
+        return Result("".join(self._texts), [*self._tokens], [*self._logprobs], self._reason, self._prompt_tokens)
+
+    def cancel(self) -> None:
+        """From any thread. What has been generated stays."""
+        self._ticket.cancel()
+
+    def _advance(self) -> None:
+        self._read(len(self._tokens) + 1 if self._has_stops else ALL, each=self._has_stops)
+
+    def _read(self, wanted: int, *, each: bool) -> None:
+        """With `each` every token gets its own text. Otherwise the last gets all, which is faster."""
+        with self._reading:
+            if self._reason:
+                return
+            tokens, logprobs, reason = self._ticket.read(len(self._tokens), wanted)
+            size = 1 if each else max(len(tokens), 1)
+            for first in range(0, len(tokens), size):
+                part = tokens[first : first + size]
+                is_last = reason in ("stop", "length") and first + size >= len(tokens)
+                self._texts += [""] * (len(part) - 1) + [self._text.add(part, is_last=is_last) if self._text else ""]
+                self._logprobs += logprobs[first : first + size]
+                self._tokens += part
+                if self._text and self._text.has_stopped:
+                    self._ticket.cancel()
+                    reason = "stop"
+                    break
+            self._reason = reason
