@@ -33,7 +33,12 @@ set_property(SOURCE src/engine/engine.cpp PROPERTY COMPILE_DEFINITIONS ISOBIT_VE
 include(cmake/kernels.cmake)
 isobit_precompile_headers(isobit)
 
-if(ISOBIT_NATIVE)
+# What the extension and isobit-exec link to.
+add_library(isobit_core INTERFACE)
+if(NOT SKBUILD)
+  target_link_libraries(isobit_core INTERFACE isobit)
+endif()
+if(ISOBIT_NATIVE OR SKBUILD)
   include(cmake/package.cmake)
   add_subdirectory(tools/exec)
 endif()

@@ -2,6 +2,7 @@
 #   make demo [MODEL=x.onnx]   compile a model, run it, compare the bits of different builds, and check it
 #   make test                  the C++ tests and the quick Python tests
 #   make test-full             also large and downloaded models, Ray, installation, and the maths on every float
+#   make wheel                 a manylinux wheel in dist/, with isobit-exec, libisobit.so and its headers
 #   make test-aarch64          build for aarch64, and check its bits under qemu
 #   make sanitize              the C++ tests under ASan and UBSan, and under TSan
 #   make fuzz READER=onnx      libFuzzer on the onnx, mxnet or engine reader, for FUZZ_SECONDS
@@ -10,6 +11,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
+DIST ?= dist
 JOBS ?= $(shell nproc)
 CLANG ?= clang++-19
 READER ?= onnx
@@ -30,7 +32,7 @@ configure_clang := $(bin)/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_MAKE_P
 pytest := $(bin)/pytest --numprocesses $(JOBS) $(PYTEST_ARGS)
 cpp_files = $(shell find examples include kernels python src tests tools -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
-.PHONY: demo test test-full test-aarch64 sanitize fuzz lint format clean system-packages clang-packages configure-tests build-tests
+.PHONY: demo test test-full wheel test-aarch64 sanitize fuzz lint format clean system-packages clang-packages configure-tests build-tests
 .NOTPARALLEL:
 
 demo: $(VENV)/has-build $(if $(shell command -v nvidia-smi),$(VENV)/has-nvrtc)
@@ -46,6 +48,12 @@ test-full: test $(VENV)/has-ray $(VENV)/has-browser
 	@tools/install-system-packages chromium
 	$(pytest) -m full
 	$(BUILD)/tests/cpp/isobit_tests --gtest_filter='DISABLED_*' --gtest_also_run_disabled_tests
+
+# auditwheel gives it the oldest manylinux tag that this system's C and C++ runtimes allow.
+wheel: $(VENV)/has-wheel
+	rm -rf $(BUILD)/wheel/plain
+	PYTHONPATH= $(bin)/python -m build --wheel --outdir $(BUILD)/wheel/plain -C build-dir=$(BUILD)/wheel/cmake
+	PATH="$(bin):$$PATH" auditwheel repair --wheel-dir $(DIST) $(BUILD)/wheel/plain/*.whl
 
 # Without optimisation, since compiling takes far longer than these tests do.
 sanitize: $(VENV)/has-build clang-packages

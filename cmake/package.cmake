@@ -4,12 +4,17 @@ include(GNUInstallDirs)
 
 add_library(isobit_shared SHARED $<TARGET_OBJECTS:isobit>)
 add_library(isobit::isobit ALIAS isobit_shared)
-set(exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
-# A program's source compiles against every later release. The C++ types may gain members in a minor one, so each has
-# its own soname.
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+else()
+  set(exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
+  # A program's source compiles against every later release. The C++ types may gain members in a minor one, so each has
+  # its own soname.
+  set_target_properties(isobit_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 set_target_properties(isobit_shared PROPERTIES OUTPUT_NAME isobit EXPORT_NAME isobit LINKER_LANGUAGE CXX
-                      LINK_DEPENDS "${exports}" VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+                      LINK_DEPENDS "${exports}")
 target_link_libraries(isobit_shared PRIVATE isobit)
 # The CUDA driver may call back after dlclose, when a graph that captured a run has ended.
 target_link_options(isobit_shared PRIVATE "LINKER:--version-script=${exports}" LINKER:--gc-sections LINKER:-z,nodelete)

@@ -129,10 +129,10 @@ def set_shared(
     if threads is not None:
         options.threads = integer("threads", threads, bits=31, least=1)
     options.set_plugins(_plugins.handles(plugins, options.device))
-    options.nvrtc = _installed_nvrtc()
+    options.nvrtc = installed_nvrtc()
 
 
-def _installed_nvrtc() -> list[Path]:
+def installed_nvrtc() -> list[Path]:
     """The libraries that the extras cu13 and cu12 install, newest first."""
     nvidia = importlib.util.find_spec("nvidia")
     roots = list(nvidia.submodule_search_locations or []) if nvidia else []

@@ -12,6 +12,7 @@ import numpy as np
 import typer
 
 import isobit
+from isobit import _native
 from isobit._check import files
 from isobit._terminal import printable
 from isobit.cli import arrays, checking, comparison, destinations, doctor, generating, reports, serving
@@ -32,9 +33,18 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _print_prefix(wanted: bool) -> None:
+    if wanted:
+        print(_native.prefix())
+        raise typer.Exit
+
+
 @app.callback()
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    prefix: Annotated[
+        bool, typer.Option("--prefix", callback=_print_prefix, help="Print where the C library and its headers lie.")
+    ] = False,
 ) -> None:
     """Compile an ONNX model into an engine that gives the same bits every time."""
 

@@ -19,7 +19,7 @@ import isobit, graphs, workload
 from benchmarks import seeded
 
 library, target = sys.argv[1:]
-isobit._options._installed_nvrtc = lambda: [Path(library)]
+isobit._options.installed_nvrtc = lambda: [Path(library)]
 g = graphs.Graph()
 x = g.CumSum(g.input("x", [4, 8]), 1)
 g.nodes.append(graphs.helper.make_node("TopK", [x, g.constant([8])], ["top", "order"]))
@@ -40,7 +40,7 @@ print(json.dumps({"versions": sorted(set(loaded)), "kinds": sorted(kinds), "dige
 
 
 def library_of(major):
-    libraries = [path for path in _options._installed_nvrtc() if path.name.endswith(f".so.{major}")]
+    libraries = [path for path in _options.installed_nvrtc() if path.name.endswith(f".so.{major}")]
     return libraries[0] if libraries else pytest.skip(f"the extra cu{major} is not installed")
 
 
@@ -81,7 +81,7 @@ def machine(tmp_path):
     def machine(statements, *, nvrtc, driver=None, status=0):
         script = f"""
 import ctypes, isobit, pathlib
-isobit._options._installed_nvrtc = lambda: [pathlib.Path(path) for path in {[str(library_of(n)) for n in nvrtc]}]
+isobit._options.installed_nvrtc = lambda: [pathlib.Path(path) for path in {[str(library_of(n)) for n in nvrtc]}]
 def build(target="sm_90"):
     return isobit.build("m.onnx", target=target, tune="none", cache="cache")
 """

@@ -1,13 +1,15 @@
 """Installed outside the checkout, from a wheel or from a git URL, isobit builds and runs a model."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from native import SYSTEM_LIBRARIES
+from native import LENET, SYSTEM_LIBRARIES
 from paths import ROOT
 
 pytestmark = pytest.mark.full
@@ -23,24 +25,48 @@ def run(*command, folder):
 def install_and_use(requirement, folder):
     run(sys.executable, "-m", "venv", "venv", folder=folder)
     run("venv/bin/pip", "install", requirement, folder=folder)
-    run("venv/bin/isobit", "build", ROOT / "examples/lenet5/lenet5.onnx", "-o", "lenet5.isobit", folder=folder)
+    run("venv/bin/isobit", "build", LENET, "-o", "lenet5.isobit", folder=folder)
     assert "scores" in run("venv/bin/isobit", "run", "lenet5.isobit", folder=folder)
+    assert "PASSED" in run("venv/bin/isobit-exec", "--loadEngine=lenet5.isobit", "--duration=0", folder=folder)
 
 
-def test_from_a_wheel(tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, folder=tmp_path)  # by way of the source archive
-    (wheel,) = tmp_path.glob("*.whl")
-    names = zipfile.ZipFile(wheel).namelist()
-    assert all(name.startswith(("isobit/", "isobit-")) for name in names)
-    (entry_points,) = (zipfile.ZipFile(wheel).read(name) for name in names if name.endswith("entry_points.txt"))
-    assert b"[torch_dynamo_backends]\nisobit = isobit.torch._backend:backend" in entry_points
-    (extension,) = (name for name in names if name.endswith(".so"))
-    dynamic = run("readelf", "--dynamic", zipfile.ZipFile(wheel).extract(extension, tmp_path / "unpacked"), folder=ROOT)
-    needed = [line.partition("[")[2] for line in dynamic.splitlines() if "NEEDED" in line]
-    assert needed
-    assert all(library.startswith(SYSTEM_LIBRARIES) for library in needed)
-    install_and_use(f"{wheel}[cu13]", tmp_path)
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """What `make wheel` makes of the source archive; or $ISOBIT_WHEEL, to test one that is about to be released."""
+    if given := os.environ.get("ISOBIT_WHEEL"):
+        return Path(given).absolute()
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, folder=folder)
+    run("tar", "--extract", "--strip-components=1", "--file", *folder.glob("*.tar.gz"), folder=folder)
+    run("make", "wheel", f"PYTHON={sys.executable}", folder=folder)
+    (made,) = folder.glob("dist/*.whl")
+    return made
+
+
+def test_from_a_wheel(wheel, tmp_path):
+    assert "-manylinux_" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(unpacked := tmp_path / "unpacked")
+        assert all(name.startswith(("isobit/", "isobit-")) for name in archive.namelist())
+    entry_points = next(unpacked.glob("*/entry_points.txt")).read_text()
+    assert "[torch_dynamo_backends]\nisobit = isobit.torch._backend:backend" in entry_points
+    binaries = [path for path in unpacked.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
+    assert sorted(path.name.partition(".")[0] for path in binaries) == ["_core", "isobit-exec", "libisobit"]
+    # Only the core holds the GPU's kernel templates.
+    assert [path.name for path in binaries if b"__syncthreads" in path.read_bytes()] == ["libisobit.so"]
+    needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", *binaries, folder=ROOT))
+    assert {library for library in needed if not library.startswith(SYSTEM_LIBRARIES)} == {"libisobit.so"}
+
+    install_and_use(f"{wheel}[cu13,serve]", tmp_path)
     run("venv/bin/isobit", "build", "lenet5.isobit", "--target", "sm_90", "-o", "gpu.isobit", folder=tmp_path)
+    run("venv/bin/isobit-exec", f"--onnx={LENET}", "--target=sm_90", "--skipInference", folder=tmp_path)
+    run("venv/bin/python", "-c", "import isobit._serve.server, httptools, uvloop", folder=tmp_path)
+    prefix = run("venv/bin/isobit", "--prefix", folder=tmp_path).strip()
+    cmake = Path(sys.executable).with_name("cmake")
+    run(cmake, "-S", ROOT / "examples", "-B", "examples", f"-DCMAKE_PREFIX_PATH={prefix}", folder=tmp_path)
+    run(cmake, "--build", "examples", folder=tmp_path)
+    for program in ("classify_c", "classify_cpp"):
+        assert "read as 1" in run(f"examples/{program}", "lenet5.isobit", "cpu", folder=tmp_path)
 
 
 def test_from_a_git_url(tmp_path):
