@@ -125,7 +125,9 @@ class _Replica:
         # Ray bounds the queue itself, by max_ongoing_requests and max_queued_requests.
         self._limits = Limits(queued_requests=sys.maxsize)
         lists = Route("/{path:path}", self._answer_lists, methods=["GET", "POST", "PUT"])
-        self._application = Application({name: self._served}, limits=self._limits, api_key=api_key, more_routes=[lists])
+        self._application = Application(
+            {name: self._served}, {}, limits=self._limits, api_key=api_key, more_routes=[lists]
+        )
 
     async def run(self, inputs: Arrays) -> Arrays:
         return await self._served.queue.submit(inputs)

@@ -13,8 +13,9 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from isobit._core import Error
-from isobit._serve import exchange
+from isobit._serve import exchange, text_routes
 from isobit._serve.exchange import Limits, json_response
+from isobit._serve.generation import ServedLanguageModel
 from isobit._serve.metrics import Metrics
 from isobit._serve.tensor_routes import ServedEngine, TensorRoutes
 
@@ -27,6 +28,7 @@ class Application:
     def __init__(
         self,
         engines: Mapping[str, ServedEngine],
+        language_models: Mapping[str, ServedLanguageModel],
         *,
         limits: Limits,
         api_key: str | None = None,
@@ -39,8 +41,11 @@ class Application:
         for name, served in engines.items():
             self._metrics.watch_queue(name, served.queue.__len__)
             served.queue.on_batch = self._metrics.batch_counter(name)
+        for name, model in language_models.items():
+            self._metrics.watch_queue(name, model.__len__)
         routes = [
             *TensorRoutes(engines, limits).routes(),
+            *text_routes.TextRoutes(language_models, limits).routes(),
             Route(_LIVE, self._live),
             *(Route(path, self._ready) for path in _READY),
             Route("/metrics", self._metrics.show),
@@ -101,4 +106,5 @@ def _refusal(error: Exception, method: str, path: str) -> Response:
     elif not isinstance(error, Error):
         logging.getLogger("isobit").error("a request failed unexpectedly", exc_info=error)
         status, text = 500, "an unexpected failure, which the server's log describes"
-    return json_response({"error": text}, status, headers)
+    content = text_routes.error_body(status, text) if path.startswith(text_routes.PREFIX) else {"error": text}
+    return json_response(content, status, headers)

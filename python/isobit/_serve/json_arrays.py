@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from isobit._tensors import numpy_dtype
 # The json module holds the GIL for a whole call, unless it calls back into Python. So other requests go on only if
 # numbers are read by the two functions below, and written this many at a time.
 _NUMBERS_AT_ONCE = 4096
+_KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
+_Value = TypeVar("_Value")
 
 
 def _integer(text: str) -> int | float:
@@ -34,6 +36,16 @@ def read_object(text: bytes) -> dict[str, Any]:
         raise Error(f"the request cannot be read ({error}); send a JSON object") from None
     if not isinstance(value, dict):
         raise Error("the request is not an object; send a JSON object")
+    return value
+
+
+def field(owner: object, key: str, kind: type[_Value], default: _Value | None = None) -> _Value:
+    """Of a JSON object. Without a default it is required."""
+    value = owner.get(key) if isinstance(owner, dict) else None
+    if value is None and default is not None:
+        return default
+    if type(value) is not kind:
+        raise Error(f"the field {key!r} is missing or has another type; send {_KINDS[kind]}")
     return value
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from isobit._core import Error
 from isobit._engine import Engine
 from isobit._serve import json_arrays
 from isobit._serve.batching import Arrays
+from isobit._serve.json_arrays import field
 from isobit._tensors import numpy_dtype
 
 DATATYPES = {"bool": "BOOL", "float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"} | {
@@ -22,8 +23,6 @@ _REFUSED_PARAMETERS = {
     "shared_memory_region": "the server reads no shared memory; send the tensor in the request",
     "sequence_id": "the server keeps nothing between requests; send the state as an input",
 }
-_KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
-_Value = TypeVar("_Value")
 
 
 @dataclasses.dataclass
@@ -42,17 +41,8 @@ class InferenceRequest:
     seed: int | None
 
 
-def _field(owner: object, key: str, kind: type[_Value], default: _Value | None = None) -> _Value:
-    value = owner.get(key) if isinstance(owner, dict) else None
-    if value is None and default is not None:
-        return default
-    if type(value) is not kind:
-        raise Error(f"the field {key!r} is missing or has another type; send {_KINDS[kind]}")
-    return value
-
-
 def _parameters(owner: object) -> dict[str, Any]:
-    parameters = _field(owner, "parameters", dict, {})
+    parameters = field(owner, "parameters", dict, {})
     for name, reason in _REFUSED_PARAMETERS.items():
         if parameters.get(name):
             raise Error(f"the parameter {name!r} is not supported: {reason}")
@@ -64,8 +54,8 @@ def read_request(body: bytes, header_bytes: int, engine: Engine) -> InferenceReq
     header, binary = json_arrays.read_object(body[:header_bytes]), memoryview(body)[header_bytes:]
     types = {tensor.name: tensor.dtype for tensor in engine.inputs}
     inputs: Arrays = {}
-    for entry in _field(header, "inputs", list):
-        name = _field(entry, "name", str)
+    for entry in field(header, "inputs", list):
+        name = field(entry, "name", str)
         if name not in types or name in inputs:
             raise Error(f"the input {name!r} is unknown or repeated; send each of {list(types)} once")
         inputs[name], binary = _read_input(entry, name, types[name], binary)
@@ -75,28 +65,28 @@ def read_request(body: bytes, header_bytes: int, engine: Engine) -> InferenceReq
         raise Error(f"{len(binary)} bytes follow the last input; send each input's size as binary_data_size")
 
     parameters = _parameters(header)
-    is_binary = _field(parameters, "binary_data_output", bool, False)
+    is_binary = field(parameters, "binary_data_output", bool, False)
     known = [tensor.name for tensor in engine.outputs]
     outputs = {}
-    for entry in _field(header, "outputs", list, []) or [{"name": name} for name in known]:
-        if (name := _field(entry, "name", str)) not in known:
+    for entry in field(header, "outputs", list, []) or [{"name": name} for name in known]:
+        if (name := field(entry, "name", str)) not in known:
             raise Error(f"the model has no output {name!r}; ask for some of {known}")
         own = _parameters(entry)
-        outputs[name] = Wanted(_field(own, "binary_data", bool, is_binary), _field(own, "classification", int, 0))
-    seed = _field(parameters, "seed", int) if "seed" in parameters else None
-    return InferenceRequest(inputs, outputs, _field(header, "id", str, "") or None, seed)
+        outputs[name] = Wanted(field(own, "binary_data", bool, is_binary), field(own, "classification", int, 0))
+    seed = field(parameters, "seed", int) if "seed" in parameters else None
+    return InferenceRequest(inputs, outputs, field(header, "id", str, "") or None, seed)
 
 
 def _read_input(entry: dict[str, Any], name: str, own_type: str, binary: memoryview) -> tuple[NDArray[Any], memoryview]:
     """The input, and the binary data that follows it."""
-    if (datatype := _field(entry, "datatype", str)) != DATATYPES[own_type]:
+    if (datatype := field(entry, "datatype", str)) != DATATYPES[own_type]:
         raise Error(f"input {name!r} has the datatype {datatype!r}; send {DATATYPES[own_type]}")
-    shape, dtype, parameters = _field(entry, "shape", list), numpy_dtype(own_type), _parameters(entry)
+    shape, dtype, parameters = field(entry, "shape", list), numpy_dtype(own_type), _parameters(entry)
     if len(shape) > 32 or not all(type(size) is int and 0 <= size < 2**63 for size in shape):
         raise Error(f"the shape of input {name!r} cannot be read; send a list of sizes")
     count = math.prod(shape)
     if "binary_data_size" in parameters:
-        size = _field(parameters, "binary_data_size", int)
+        size = field(parameters, "binary_data_size", int)
         if size != count * dtype.itemsize or size > len(binary):
             raise Error(
                 f"input {name!r} has binary_data_size {size}, and {len(binary)} bytes are left; "
@@ -108,7 +98,7 @@ def _read_input(entry: dict[str, Any], name: str, own_type: str, binary: memoryv
         )
         binary = binary[size:]
     else:
-        flat = json_arrays.to_array(name, _field(entry, "data", list), dtype)
+        flat = json_arrays.to_array(name, field(entry, "data", list), dtype)
         if flat.size != count:
             raise Error(f"input {name!r} has {flat.size} elements; send {count} for the shape {shape}")
     try:

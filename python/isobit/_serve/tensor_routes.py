@@ -25,6 +25,10 @@ _BYTES_OF_A_NUMBER = 20
 
 class ServedEngine:
     def __init__(self, engine: Engine, *, max_batch_size: int, wait_s: float, padding: Padding | None = None) -> None:
+        if engine.states:
+            raise Error(
+                "the engine has state, which all clients would share; build it without, and send it as an input"
+            )
         self.engine, self.fingerprint = engine, engine.fingerprint
         self.queue = BatchQueue(Batcher(engine, padding), max_batch_size, wait_s)
 

@@ -1,16 +1,21 @@
 """serve."""
 
+import contextlib
 import dataclasses
+import inspect
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import isobit.llm
 from isobit import Engine, Error
 from isobit._serve.padding import Padding
 from isobit._terminal import printable
-from isobit.cli.engine_options import EngineOptions, parse_bytes, with_engine_options
+from isobit.cli.engine_options import EngineOptions, parse_bytes, show_progress, with_engine_options
+
+_FILE_SUFFIXES = (".onnx", ".isobit", ".json", ".params", ".plan", ".engine", ".trt")
 
 
 def _option(text: str, **more: Any) -> Any:
@@ -34,13 +39,15 @@ def serve(
     pad_axis: Annotated[str, _option("The mask's axis of tokens, by number or name.", metavar="AXIS")] = "1",
     max_body: Annotated[str, _option("The largest request.", metavar="SIZE")] = "64M",
     max_queue: Annotated[int, _option("The most requests that wait for a model.", min=1)] = 256,
+    max_length: Annotated[int | None, _option("The most tokens of a language model's texts.")] = None,
     drain: Annotated[float, _option("Seconds to finish the open requests after SIGTERM.", min=0)] = 30,
 ) -> None:
-    """Answer requests over HTTP. A file's stem names its model."""
+    """Answer requests over HTTP. A file's stem names its model. A folder or a Hugging Face name is a language model."""
     try:
         from isobit._serve import server
         from isobit._serve.application import Application
         from isobit._serve.exchange import Limits
+        from isobit._serve.generation import ServedLanguageModel
         from isobit._serve.tensor_routes import ServedEngine
     except ModuleNotFoundError as error:
         raise Error(f"the server needs {error.name}; install it with: pip install 'isobit[serve]'") from None
@@ -48,7 +55,10 @@ def serve(
     limits = Limits(parse_bytes("--max-body", max_body), max_queue)
     sources = _by_name([options.source, *(more or [])])
     with server.bind(host, port, has_key=api_key is not None) as listener:
-        engines = {name: dataclasses.replace(options, source=path).open() for name, path in sources.items()}
+        files = {name: path for name, path in sources.items() if not _is_language_model(path)}
+        engines = {name: dataclasses.replace(options, source=path).open() for name, path in files.items()}
+        if pad_mask and not engines:
+            raise Error("--pad-mask does not apply to a language model; leave it out")
         paddings = _paddings(engines, pad_mask, int(pad_axis) if pad_axis.isdecimal() else pad_axis) if pad_mask else {}
         served = {}
         for name, engine in engines.items():
@@ -59,16 +69,41 @@ def serve(
                 )
             facts = [f"{name}: on {engine.target}, fingerprint {engine.fingerprint}", *(r.message for r in remarks)]
             print(printable("; ".join(map(str, facts))))
-        server.serve(Application(served, limits=limits, api_key=api_key), listener, drain)
+        language_models = {}
+        for name, path in sources.items():
+            if name not in files:
+                llm = _open_language_model(dataclasses.replace(options, source=path), max_length, is_alone=not files)
+                language_models[name] = ServedLanguageModel(llm)
+                print(printable(f"{name}: on {llm.engine.target}, fingerprint {llm.fingerprint}"))
+        server.serve(Application(served, language_models, limits=limits, api_key=api_key), listener, drain)
+
+
+def _is_language_model(path: Path) -> bool:
+    return path.is_dir() or not (path.exists() or path.suffix in _FILE_SUFFIXES)
 
 
 def _by_name(paths: list[Path]) -> dict[str, Path]:
     sources: dict[str, Path] = {}
     for path in paths:
-        if path.stem in sources:
-            raise Error(f"{sources[path.stem]} and {path} would both be the model {path.stem!r}; rename one")
-        sources[path.stem] = path
+        name = path.absolute().name if path.is_dir() else str(path) if _is_language_model(path) else path.stem
+        if name in sources:
+            raise Error(f"{sources[name]} and {path} would both be the model {name!r}; rename one")
+        sources[name] = path
     return sources
+
+
+def _open_language_model(options: EngineOptions, max_length: int | None, *, is_alone: bool) -> isobit.llm.LLM:
+    given = {name: value for name, value in vars(options).items() if value is not None and value is not False}
+    taken = {name: given.pop(name) for name in inspect.signature(isobit.llm.load).parameters if name in given}
+    if given.pop("no_cache", False):
+        taken["cache"] = False
+    if given and is_alone:
+        raise Error(f"--{next(iter(given)).replace('_', '-')} does not apply to a language model; leave it out")
+    with show_progress() as progress:
+        llm = isobit.llm.load(**taken, max_length=max_length, progress=progress)
+    with contextlib.suppress(Error):  # The first use of a chat template takes seconds.
+        llm.chat_prompt([{"role": "user", "content": ""}])
+    return llm
 
 
 def _paddings(engines: dict[str, Engine], mask: str, axis: int | str) -> dict[str, Padding]:

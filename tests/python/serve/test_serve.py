@@ -1,15 +1,11 @@
 """`isobit serve` as a process, with Triton's own client."""
 
 import asyncio
-import contextlib
 import gzip
-import http.client
 import json
 import os
 import signal
-import socket
 import sys
-import time
 
 import ml_dtypes
 import numpy as np
@@ -27,6 +23,7 @@ from benchmarks.serving_client import HOST, metric
 from bits import assert_same_bits
 from isobit._serve.tensor_messages import DATATYPES
 from isobit._tensors import numpy_dtype
+from serving import answer, get, send, wait_until
 
 X = seeded.normal("x", (3, 8))
 
@@ -82,29 +79,6 @@ def tensors(inputs, binary=True):
         triton.InferInput(name, x.shape, np_to_triton_dtype(x.dtype)).set_data_from_numpy(x, binary)
         for name, x in inputs.items()
     ]
-
-
-def send(port, request):
-    connection = socket.create_connection((HOST, port), timeout=60)
-    connection.sendall(request)
-    return connection
-
-
-def answer(connection):
-    with connection, contextlib.closing(http.client.HTTPResponse(connection)) as response:
-        response.begin()
-        return response.status, response.read()
-
-
-def get(port, path):
-    return answer(send(port, f"GET {path} HTTP/1.1\r\nhost: {HOST}\r\n\r\n".encode()))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_health_and_metadata(server, client):
