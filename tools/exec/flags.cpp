@@ -39,10 +39,15 @@ void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.option_defaults()->group(kBuilding);
   app.add_flag("--fp16")->description("Compute in float16; inputs and outputs keep their types");
   app.add_flag("--bf16")->description("Compute in bfloat16");
+  app.add_flag("--tf32")->description("Let tensor cores take float32 products");
+  app.add_flag("--int8")->description("Quantise to INT8, with the scales of the samples in --loadInputs");
+  app.add_flag("--fp8")->description("The same for float8");
+  app.add_flag("--int4")->description("Quantise the weights to 4 bits");
+  app.add_flag("--best")->description("--fp16, and --int8 if there are samples");
   app.add_flag("--stronglyTyped")
       ->description("Keep the model's own types (the default)")
-      ->excludes("--fp16", "--bf16");
-  app.add_flag("--noTF32")->description("Never use TF32 (always so)");
+      ->excludes("--fp16", "--bf16", "--int8", "--fp8", "--int4", "--best");
+  app.add_flag("--noTF32")->description("Do not use TF32 (the default)")->excludes("--tf32");
   app.add_option("--layerPrecisions", texts.layer_precisions, "Layers to keep in float32, as /head/*:fp32");
   app.add_option("--layerOutputTypes", texts.layer_output_types, "The same");
   app.add_option("--precisionConstraints")
@@ -155,9 +160,21 @@ void remark_on_flags(const CLI::App& app, const Texts& texts, Flags& flags) {
       if (option->get_group() == kBuilding)
         has_no_effect(option->get_name(), "a loaded engine keeps what it was built with");
     }
-  } else if (has("--fp16")) {
-    has_no_effect("--bf16", "an engine has one precision, and --fp16 is given");
   }
+}
+
+/// The first of these flags that is given. An engine has only one such setting, so the others get a warning.
+template <class Value>
+std::pair<std::string, Value> first_given(const CLI::App& app,
+                                          std::initializer_list<std::pair<const char*, Value>> choices, Flags& flags) {
+  std::pair<std::string, Value> chosen{};
+  for (const auto& [flag, value] : choices) {
+    if (app.count(flag) == 0 || flags.onnx.empty()) continue;
+    if (chosen.first.empty()) chosen = {flag, value};
+    if (value != chosen.second && std::string_view(flag) != "--best")
+      flags.warnings.push_back(format("{} has no effect: an engine cannot have it beside {}.", flag, chosen.first));
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -182,11 +199,20 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   if (flags.onnx.empty() && flags.load_engine.empty())
     fail("there is no model. Pass --onnx=FILE or --loadEngine=FILE.");
 
-  const auto has = [&](const char* flag) { return app.count(flag) != 0; };
   BuildOptions& build = flags.build;
-  build.precision = has("--fp16") ? Precision::fp16 : has("--bf16") ? Precision::bf16 : Precision::model;
+  build.precision = first_given<Precision>(app,
+                                           {{"--fp16", Precision::fp16},
+                                            {"--bf16", Precision::bf16},
+                                            {"--best", Precision::fp16},
+                                            {"--tf32", Precision::tf32}},
+                                           flags)
+                        .second;
+  std::tie(flags.quantize_flag, build.quantize) = first_given<Quantize>(
+      app,
+      {{"--int8", Quantize::int8}, {"--fp8", Quantize::fp8}, {"--int4", Quantize::int4}, {"--best", Quantize::int8}},
+      flags);
   build.tune = texts.level == 0 ? Tune::none : texts.level <= 3 ? Tune::fast : Tune::full;
-  build.use_cache = !has("--noBuilderCache");
+  build.use_cache = app.count("--noBuilderCache") == 0;
   flags.profiles = profiles_of(app);
   flags.input_types = parse_formats("--inputIOFormats", texts.input_formats);
   flags.output_types = parse_formats("--outputIOFormats", texts.output_formats);

@@ -30,6 +30,8 @@ struct Flags {
   std::string onnx, load_engine, save_engine;
   /// Of these, loading takes what LoadOptions has.
   BuildOptions build;
+  /// The flag that asked for `build.quantize`.
+  std::string quantize_flag;
   /// There is at least one.
   std::vector<ProfileFlags> profiles;
   std::vector<DType> input_types, output_types;

@@ -66,6 +66,29 @@ void keep_layers(const Flags& flags, const onnx::Outline& outline, BuildOptions&
     warn(options, "A layer's type has no effect unless it is fp32: the precision's rules choose among the others.");
 }
 
+/// Scales are never invented: they come from the model, from its weights, or from files of inputs.
+void settle_quantisation(const Flags& flags, const onnx::Outline& outline, const onnx::PortEdits& edits,
+                         BuildOptions& options) {
+  if (outline.is_quantised()) options.quantize = Quantize::none;
+  if (options.quantize == Quantize::none || options.quantize == Quantize::int4) return;
+  if (!flags.input_files.empty()) {
+    const ir::Graph graph = read_graph(flags, options, edits);
+    const std::vector<TensorInfo> ports = engine::infos_of(graph, graph.inputs);
+    const std::vector<Input> inputs = make_inputs(ports, options.shapes, flags);
+    if (std::ranges::none_of(inputs, &std::string::empty, &Input::file)) {
+      Sample& sample = options.calibrate.emplace_back();
+      for (std::size_t i = 0; i < ports.size(); ++i) sample[ports[i].name] = inputs[i].tensor;
+      return;
+    }
+  }
+  constexpr std::string_view kRemedy =
+      "Pass typical values for every input with --loadInputs, or a model with Q/DQ nodes.";
+  if (flags.quantize_flag != "--best")
+    fail("{} needs scales, and isobit invents none. {}", flags.quantize_flag, kRemedy);
+  warn(options, format("--best does not use INT8, since there is nothing to take scales from. {}", kRemedy));
+  options.quantize = Quantize::none;
+}
+
 }  // namespace
 
 Engine build_model(const Flags& flags) {
@@ -91,6 +114,7 @@ Engine build_model(const Flags& flags) {
     add_types("--inputIOFormats", flags.input_types, engine::infos_of(graph, graph.inputs), edits);
     add_types("--outputIOFormats", flags.output_types, engine::infos_of(graph, graph.outputs), edits);
   }
+  settle_quantisation(flags, outline, edits, options);
   return edits.empty() ? build(flags.onnx, options) : engine::build(engine::reader_of_file(flags.onnx, edits), options);
 }
 

@@ -44,7 +44,6 @@ constexpr auto kWithoutEffect = std::to_array<Remark>({
 });
 
 constexpr auto kRefused = std::to_array<Remark>({
-    {"--int8,--best,--fp8,--int4", "isobit does not quantise a model. Pass --fp16, or a model with Q/DQ nodes"},
     {"--calib",
      "a calibration cache holds TensorRT's scales for tensors of its own. Pass samples with --loadInputs, or a model "
      "with Q/DQ nodes"},

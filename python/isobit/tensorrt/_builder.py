@@ -8,7 +8,7 @@ from isobit.tensorrt import _callbacks, _reasons
 from isobit.tensorrt._base import Object, without_effect
 from isobit.tensorrt._config import IBuilderConfig, IOptimizationProfile
 from isobit.tensorrt._engine import ICudaEngine, set_shared_options
-from isobit.tensorrt._enums import BuilderFlag, DataType, NetworkDefinitionCreationFlag
+from isobit.tensorrt._enums import NUMPY_NAMES, BuilderFlag, DataType, NetworkDefinitionCreationFlag
 from isobit.tensorrt._logger import ILogger, reporter
 from isobit.tensorrt._network import INetworkDefinition
 from isobit.tensorrt._values import IHostMemory
@@ -30,8 +30,8 @@ class Builder(Object):
         "it is TensorRT 7's. Use create_builder_config and build_serialized_network",
     ) | {"get_plugin_registry": _reasons.OWN_PLUGINS}
     platform_has_fast_fp16 = True
-    platform_has_fast_int8 = False
-    platform_has_tf32 = False
+    platform_has_fast_int8 = True
+    platform_has_tf32 = True
     num_DLA_cores = max_DLA_batch_size = 0  # noqa: N815
     gpu_allocator = error_recorder = None
     max_batch_size = 1
@@ -83,20 +83,44 @@ class Builder(Object):
         level = _options.integer("builder_optimization_level", config.builder_optimization_level, bits=31)
         options.tune = _core.Tune.none if level == 0 else _core.Tune.fast if level <= 3 else _core.Tune.full
         options.shapes = _options.profiles([profile._ranges for profile in config._profiles] or None)
-        options.precision = _precision(network, config)
+        if precision := _first_set(network, config, BuilderFlag.FP16, BuilderFlag.BF16, BuilderFlag.TF32):
+            options.precision = _core.Precision[precision.name.lower()]
+        narrow = _first_set(network, config, BuilderFlag.INT8, BuilderFlag.FP8, BuilderFlag.INT4)
+        if narrow and not model.outline.is_quantised:
+            options.quantize = _core.Quantize[narrow.name.lower()]
+            options.calibrate = [] if narrow == BuilderFlag.INT4 else _samples(network, config, narrow)
         options.keep_fp32 = _kept_in_float32(network)
         with _callbacks.progress_for(config.progress_monitor) as progress:
             messages = reporter(self._logger)
             return _core.build_network(model.source, model.folder, model.edits(), options, messages, progress)
 
 
-def _precision(network: INetworkDefinition, config: IBuilderConfig) -> _core.Precision:
-    asked = [flag for flag in (BuilderFlag.FP16, BuilderFlag.BF16) if config.get_flag(flag)]
-    if asked and network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED):
+def _first_set(network: INetworkDefinition, config: IBuilderConfig, *flags: BuilderFlag) -> BuilderFlag | None:
+    """An engine has only one of them."""
+    asked = [flag for flag in flags if config.get_flag(flag)]
+    if asked and asked[0] != BuilderFlag.TF32 and network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED):
         raise Error(f"a strongly typed network keeps the model's types; leave out either that flag or {asked[0]}")
-    if len(asked) == 2:
-        config._has_no_effect("BuilderFlag.BF16 beside BuilderFlag.FP16", "an engine has one precision", depth=_DEPTH)
-    return _core.Precision[asked[0].name.lower() if asked else "model"]
+    for flag in asked[1:]:
+        config._has_no_effect(str(flag), f"an engine cannot have it beside {asked[0]}", depth=_DEPTH)
+    return asked[0] if asked else None
+
+
+def _samples(network: INetworkDefinition, config: IBuilderConfig, flag: BuilderFlag) -> list[dict[str, _core.Tensor]]:
+    """Scales are never invented."""
+    if config.int8_calibrator is None:
+        raise Error(
+            f"{flag} needs scales, and isobit invents none; set int8_calibrator, or parse a model with Q/DQ nodes"
+        )
+    profile = config.get_calibration_profile() or next(iter(config._profiles), IOptimizationProfile())
+    inputs = {}
+    for x in map(network.get_input, range(network.num_inputs)):
+        shape = (profile.get_shape(x.name) or [x.shape] * 3)[1]
+        if -1 in shape:
+            raise Error(f"the calibrator's batches of {x.name!r} have no known shape; call set_calibration_profile")
+        inputs[x.name] = NUMPY_NAMES[x.dtype], shape
+    if batches := _callbacks.read_batches(config.int8_calibrator, inputs):
+        return batches
+    raise Error("the calibrator gave no batch, and isobit cannot use TensorRT's cache of scales; give it the data")
 
 
 def _kept_in_float32(network: INetworkDefinition) -> list[str]:

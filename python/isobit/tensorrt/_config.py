@@ -27,9 +27,6 @@ _FLAGS_REFUSED = {
     BuilderFlag.SAFETY_SCOPE: _reasons.NO_SAFETY,
     BuilderFlag.STRIP_PLAN: _reasons.WHOLE_WEIGHTS,
     BuilderFlag.WEIGHTLESS: _reasons.WHOLE_WEIGHTS,
-    BuilderFlag.INT8: "isobit does not quantise a model. Use BuilderFlag.FP16, or a model with Q/DQ nodes",
-    BuilderFlag.FP8: "isobit has no float8. Use BuilderFlag.FP16",
-    BuilderFlag.INT4: "isobit has no int4. Use BuilderFlag.FP16",
 }
 _FLAGS_WITHOUT_EFFECT = {
     BuilderFlag.DEBUG: "the logger's severity decides what is printed",
@@ -37,7 +34,6 @@ _FLAGS_WITHOUT_EFFECT = {
     BuilderFlag.REFIT: _reasons.REFIT,
     BuilderFlag.REFIT_IDENTICAL: _reasons.REFIT,
     BuilderFlag.REFIT_INDIVIDUAL: _reasons.REFIT,
-    BuilderFlag.TF32: "float32 is never computed in TF32",
     BuilderFlag.SPARSE_WEIGHTS: "sparse kernels would add in another order",
     BuilderFlag.DIRECT_IO: "inputs and outputs are always row-major",
     BuilderFlag.REJECT_EMPTY_ALGORITHMS: _reasons.SAME_BITS,

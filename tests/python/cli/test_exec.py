@@ -52,7 +52,14 @@ def described(line):
 
 @pytest.mark.parametrize(
     ("flags", "precision"),
-    [("", "model"), ("--fp16", "fp16"), ("--bf16", "bf16"), ("--noTF32", "model"), ("--stronglyTyped", "model")],
+    [
+        ("", "model"),
+        ("--fp16", "fp16"),
+        ("--bf16", "bf16"),
+        ("--tf32", "tf32"),
+        ("--noTF32", "model"),
+        ("--stronglyTyped", "model"),
+    ],
 )
 def test_a_build_has_the_bits_of_isobit_build(target, flags, precision):
     result = execute(
@@ -175,6 +182,33 @@ def test_the_kernels_and_their_times_are_exported(target):
     assert (timed["name"], timed["percentage"], timed["averageMs"] > 0) == (name, pytest.approx(100), True)
 
 
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--int8", {"quantize": "int8"}),
+        ("--best", {"quantize": "int8", "precision": "fp16"}),
+        ("--fp8 --bf16", {"quantize": "fp8", "precision": "bf16"}),
+        ("--int4", {"quantize": "int4", "calibrate": None}),
+    ],
+)
+def test_loaded_inputs_are_the_samples_to_quantise_by(flags, options):
+    onnx.save(graphs.convnet(), "convnet.onnx")
+    (image := seeded.normal("image", (2, 3, 33, 31))).tofile("image.bin")
+    result = execute(f"--onnx=convnet.onnx {flags} --shapes=x:2x3x33x31 --loadInputs=x:image.bin --skipInference")
+    assert (
+        isobit.build("convnet.onnx", target="cpu", **{"calibrate": {"x": image}} | options).fingerprint in result.stdout
+    )
+
+
+def test_without_samples_only_a_model_s_own_scales_are_used():
+    result = execute("--onnx=dense.onnx --best --skipInference")
+    assert result.stderr.startswith("[W] --best does not use INT8")
+    assert isobit.build("dense.onnx", target="cpu", precision="fp16").fingerprint in result.stdout
+    onnx.save(graphs.quantised_dense(), "scaled.onnx")
+    result = execute("--onnx=scaled.onnx --int8 --skipInference")
+    assert (isobit.build("scaled.onnx", target="cpu").fingerprint in result.stdout, result.stderr) == (True, "")
+
+
 def test_several_profiles():
     flags = "--profile=0 --optShapes=x:1x8 --profile=1 --minShapes=x:2x8 --optShapes=x:3x8 --maxShapes=x:9x8"
     assert [profile["x"]["max"] for profile in described(flags)["profiles"]] == [[1, 8], [9, 8]]
@@ -265,7 +299,7 @@ def test_a_flag_for_building_gets_a_warning_when_loading():
         ("--onnx=missing.onnx", "missing.onnx"),
         ("--onnx=dense.onnx --loadEngine=dense.plan", "excludes"),
         ("--loadEngine=tensorrt.plan", "TensorRT's own"),
-        ("--onnx=dense.onnx --int8", "does not quantise"),
+        ("--onnx=dense.onnx --int8", "needs scales, and isobit invents none"),
         ("--onnx=dense.onnx --inputIOFormats=fp16:hwc8", "always row-major"),
         ("--onnx=dense.onnx --outputIOFormats=int8:chw", "needs a scale"),
         ("--onnx=dense.onnx --inputIOFormats=fp16:chw,fp16:chw", "2 formats for 1 tensors"),

@@ -122,3 +122,10 @@ def dense(shape=("batch", 8)):
     """The smallest model with weights: y = relu(x @ w + b), with 5 columns."""
     g = Graph()
     return g.model(y=g.Relu(g.linear(g.input("x", list(shape)), shape[-1], 5)))
+
+
+def quantised_dense():
+    """x[batch, 8] passes through INT8 before a linear layer."""
+    g, scale, zero = Graph(), np.float32(0.05), np.int8(0)
+    x = g.DequantizeLinear(g.QuantizeLinear(g.input("x", ["batch", 8]), scale, zero), scale, zero)
+    return g.model(y=g.linear(x, 8, 5))

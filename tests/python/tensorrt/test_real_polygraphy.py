@@ -37,6 +37,7 @@ def run(line):
         "convnet.onnx --fp16 --atol 2e-2 --rtol 2e-2",
         "dense.onnx --trt-outputs mark all --onnx-outputs mark all --input-shapes x:[3,8] --trt-min-shapes x:[1,8] "
         "--trt-opt-shapes x:[3,8] --trt-max-shapes x:[4,8] --allocation-strategy runtime -vv",
+        "convnet.onnx --int8 --fp16 --iterations 2 --check-error-stat mean --atol 0.1",
         "dense.onnx --fp16 --precision-constraints obey --layer-precisions matmul0:float32 add1:float32 relu2:float32",
     ],
 )

@@ -184,6 +184,58 @@ def test_a_progress_monitor_follows_the_build_and_may_end_it(goes_on):
         assert monitor.events == "(.)"
 
 
+class Calibrator(trt.IInt8EntropyCalibrator2):
+    """As scripts write it: every batch goes into the same memory."""
+
+    def __init__(self, memory, batches):
+        trt.IInt8EntropyCalibrator2.__init__(self)
+        self.memory, self.batches, self.address = memory, iter(batches), memory.allocate(1 << 16)
+
+    def get_batch(self, names):
+        if (batch := next(self.batches, None)) is None:
+            return None
+        self.memory.upload(self.address, batch)
+        return [self.address for name in names if name == "x"]
+
+
+@pytest.mark.parametrize("flag", [trt.BuilderFlag.INT8, trt.BuilderFlag.FP8])
+def test_a_calibrator_s_batches_are_the_samples(memory, flag):
+    script, batches = Script(graphs.convnet()), [n * seeded.normal(f"batch{n}", (2, 3, 33, 31)) for n in (3, 1)]
+    script.config.flags = 1 << int(flag) | 1 << int(trt.BuilderFlag.FP16)
+    with pytest.raises(isobit.Error, match="invents none"):
+        script.plan()
+    script.config.int8_calibrator = Calibrator(memory, batches)
+    with pytest.raises(isobit.Error, match="call set_calibration_profile"):
+        script.plan()
+    profile = script.builder.create_optimization_profile()
+    profile.set_shape("x", *[batches[0].shape] * 3)
+    script.config.set_calibration_profile(profile)
+    wanted = direct(
+        graphs.convnet(), precision="fp16", quantize=flag.name.lower(), calibrate=[{"x": x} for x in batches]
+    )
+    assert script.engine().fingerprint == wanted.fingerprint
+    with pytest.raises(isobit.Error, match="gave no batch"):
+        script.plan()
+
+
+def test_a_model_with_scales_needs_no_calibrator():
+    script = Script(graphs.quantised_dense())
+    script.config.set_flag(trt.BuilderFlag.INT8)
+    assert script.engine().fingerprint == direct(graphs.quantised_dense()).fingerprint
+    assert [layer.get_output(0).dtype for layer in script.network][:2] == [trt.int8, trt.float32]
+
+
+@pytest.mark.parametrize(
+    ("flag", "options"), [(trt.BuilderFlag.TF32, {"precision": "tf32"}), (trt.BuilderFlag.INT4, {"quantize": "int4"})]
+)
+def test_flags_that_need_no_samples(flag, options):
+    script = Script(graphs.encoder())
+    assert script.engine().fingerprint == direct(graphs.encoder()).fingerprint
+    script.config.set_flag(flag)
+    assert script.engine().fingerprint == direct(graphs.encoder(), **options).fingerprint
+    assert script.engine().describe()["precision"] == options.get("precision", "model")
+
+
 # The attributes of TensorRT 8.6 and 10.16 that no other test uses.
 ATTRIBUTES = {
     "trt": "ActivationType AllocatorFlag DimsHW ElementWiseOperation EngineStat ErrorCode ErrorCodeTRT IAlgorithm "
