@@ -46,7 +46,9 @@ def _resnet50() -> Real:
         module = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
         export.export(module, crops[0], path, False, "torchscript", 17)
 
-    photographs = [(image / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) for image in load_sample_images().images]
+    photographs = [
+        (image / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) for image in load_sample_images().images
+    ]
     crops = [
         {"x": image[top : top + 224, left : left + 224].transpose(2, 0, 1)[None].astype(np.float32)}
         for image in photographs
@@ -96,7 +98,9 @@ def _smollm2() -> Real:
     def write(path: Path) -> None:
         import transformers
 
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=torch.float32, attn_implementation="eager"
+        )
         options: dict[str, Any] = {"input_names": ["ids"], "output_names": ["y"], "opset_version": 17, "dynamo": False}
         torch.onnx.export(_Logits(model).eval(), (torch.from_numpy(inputs[0]["ids"]),), str(path), **options)
 
@@ -195,7 +199,9 @@ def errors(models: Annotated[list[str], typer.Argument(help=f"Some of {', '.join
         if name != "resnet50":
             rows |= {f"isobit {kind}": functools.partial(ours, quantize=kind) for kind in ("int8", "fp8", "int4")}
         for form in ("static",) if name == "resnet50" else ("dynamic", "int4"):
-            rows[f"ONNX Runtime {form}"] = functools.partial(_onnx_runtime, _by_onnx_runtime(name, model, form), threads)
+            rows[f"ONNX Runtime {form}"] = functools.partial(
+                _onnx_runtime, _by_onnx_runtime(name, model, form), threads
+            )
         for row, prepare in rows.items():
             found = np.concatenate(list(map(prepare(), model.trials)))
             print(f"{name}, {row}: {np.linalg.norm(found - exact) / np.linalg.norm(exact):.2%}", flush=True)

@@ -6,10 +6,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import isobit.llm
 import numpy as np
 import typer
 
+import isobit.llm
 from benchmarks import serving_client
 
 

@@ -74,7 +74,8 @@ Engine build_program(const aten::Program& program, const BuildOptions& options, 
   return engine::build(reader_of(model.graph), watched);
 }
 
-Engine refit_program(const aten::Program& program, const Engine& old, std::vector<Sample> calibrate, nb::handle message) {
+Engine refit_program(const aten::Program& program, const Engine& old, std::vector<Sample> calibrate,
+                     nb::handle message) {
   const RefitOptions watched = observed(RefitOptions{.calibrate = std::move(calibrate)}, message, nb::none());
   const ReleasedGil released;
   aten::Model model = aten::read(program, old.state().module.settings.check_indices);

@@ -23,7 +23,7 @@ template <class Nodes>
 bool suits_tensor_cores(const Nodes& nodes, const Node& node) {
   if (!ir::multiplies(node.op) || has_thin_groups(nodes, node)) return false;
   const DType operands = nodes[node.inputs[0]].dtype;
-  return is_half(operands) || operands == kFloat8 || 
+  return is_half(operands) || operands == kFloat8 ||
          ((node.op == Op::matmul || node.op == Op::conv) && ir::sum_order_of(node).allows_tf32);
 }
 

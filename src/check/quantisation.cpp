@@ -40,8 +40,8 @@ Array activation_variance(const Array& x) {
 Array quantised_product_variance(const Computed& product, Accumulation accumulation, const Array& squares) {
   const Array &x = product.operands[0], &weights = product.operands[1];
   const bool is_conv = product.interpreter.graph()[product.id].op == Op::conv;
-  const bool is_quantised = is_conv ? accumulation == Accumulation::int8
-                                    : accumulation >= Accumulation::int8 && weights.shape.size() == 2;
+  const bool is_quantised =
+      is_conv ? accumulation == Accumulation::int8 : accumulation >= Accumulation::int8 && weights.shape.size() == 2;
   if (!is_quantised || x.elements() == 0 || weights.elements() == 0) return number_like(squares, 0);
   if (accumulation == Accumulation::fp8)
     return times(squares, number_like(squares, 2 * kE4M3.relative_error() * kE4M3.relative_error()));
@@ -57,7 +57,8 @@ std::optional<Array> residual_spread(const Computed& sum, Accumulation accumulat
   const ir::Graph& graph = sum.interpreter.graph();
   if (accumulation != Accumulation::int8 || sum.result.elements() == 0) return std::nullopt;
   const auto is_stored = [&](ir::Id input) { return graph[ir::base_of(graph, input)].op == Op::constant; };
-  if (std::ranges::any_of(graph[sum.id].inputs, is_stored) || std::ranges::count(graph.nodes, Op::conv, &ir::Node::op) == 0)
+  if (std::ranges::any_of(graph[sum.id].inputs, is_stored) ||
+      std::ranges::count(graph.nodes, Op::conv, &ir::Node::op) == 0)
     return std::nullopt;
   const Array variance =
       reference::map(Fn::add, {activation_variance(sum.operands[0]), activation_variance(sum.operands[1])}, DType::f64);

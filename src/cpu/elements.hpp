@@ -14,8 +14,8 @@ constexpr bool kIsQuantised = sizeof(typename Element::Stored) == 1 && std::is_s
 template <template <class> class Typed>
 std::unique_ptr<Kernel> prepare_for(DType dtype, const schedule::Kernel& kernel) {
   int position = 0;
-#define ISOBIT_TRY(Element)                                                                             \
-  if constexpr (!kIsQuantised<math::Element>) {                                                         \
+#define ISOBIT_TRY(Element)                                                                           \
+  if constexpr (!kIsQuantised<math::Element>) {                                                       \
     if (position++ == static_cast<int>(dtype)) return std::make_unique<Typed<math::Element>>(kernel); \
   }
   ISOBIT_ELEMENTS(ISOBIT_TRY)

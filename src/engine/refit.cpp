@@ -22,7 +22,8 @@ BuildOptions options_of(const Engine::State& state, const RefitOptions& given) {
   const Module& module = state.module;
   if (module.settings.calibrated == given.calibrate.empty()) {
     throw Error(module.settings.calibrated
-                    ? "the engine was calibrated, and other weights may need other scales, or other tensors in float32. Pass calibrate."
+                    ? "the engine was calibrated, and other weights may need other scales, or other tensors in "
+                      "float32. Pass calibrate."
                     : "the engine was built without calibrate. Leave it out, or build a new engine.");
   }
   const LoadOptions& opened = state.opened_with;

@@ -34,7 +34,8 @@ class Checker {
     for (const Node* input : inputs_) expect(has_results(input->op) == (node_.op == Op::result), "misplaced result");
     expect((node_.plugin != nullptr) == (node_.op == Op::plugin), "misplaced plugin");
     expect(node_.attributes.index() == traits_of(node_.op).attributes.index(), "wrong attributes");
-    const bool is_algorithm = node_.op == Op::sort || node_.op == Op::scan || node_.op == Op::scatter || node_.op == Op::suppress;
+    const bool is_algorithm =
+        node_.op == Op::sort || node_.op == Op::scan || node_.op == Op::scatter || node_.op == Op::suppress;
     for (const Node* input : inputs_) expect(!is_algorithm || !is_quantised(input->dtype), "the type is not supported");
     switch (node_.op) {
       case Op::input: return operands(0);

@@ -38,7 +38,7 @@ class Preparer {
         for (std::size_t i = 0; i < node.inputs.size(); ++i) {
           const bool is_cache = i == PagedAttention::kKeys || i == PagedAttention::kValues;
           node.inputs[i] =
-              is_cache ? with_adjacent_channels(node.inputs[i], 0, kHalvesIn16Bytes) : dense(node.inputs[i]);
+              is_cache ? with_adjacent_channels(node.inputs[i], 0, ir::kBytesPerLoad / 2) : dense(node.inputs[i]);
         }
         break;
       case Op::update:

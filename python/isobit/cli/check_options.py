@@ -82,7 +82,9 @@ class CheckOptions:
     seed: Annotated[int | None, option("Inputs", "The seed of generated inputs.", min=0, max=2**31)] = None
 
     target: Annotated[str | None, option("isobit", "auto, cpu or cuda.")] = None
-    emulate: Annotated[str | None, option("isobit", "sm_80, sm_90 or the like gives that GPU's bits on the CPU.")] = None
+    emulate: Annotated[str | None, option("isobit", "sm_80, sm_90 or the like gives that GPU's bits on the CPU.")] = (
+        None
+    )
     arithmetic: Annotated[str | None, option("isobit", "ieee gives the same 16-bit results on every device.")] = None
     quantize: Annotated[str | None, option("isobit", "int8 or fp8; or int4, for the weights alone.")] = None
     keep_fp32: Annotated[Texts, option("isobit", "A node or operator to leave in float32.", metavar="NAME")] = None

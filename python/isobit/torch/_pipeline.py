@@ -86,12 +86,21 @@ def compile_program(
     on_cpu = functools.partial(_build_for_samples, assembly, settings)
     seen = _calibration.by_engine(assembly, signature, samples, on_cpu) if samples and parts else {}
     calls = {
-        part.name: _build_part(assembly, part, device, settings, old[i] if old else None, progress, seen.get(part.name, []))
+        part.name: _build_part(
+            assembly, part, device, settings, old[i] if old else None, progress, seen.get(part.name, [])
+        )
         for i, part in enumerate(parts)
     }
     root = fx.GraphModule(assembly.attributes | calls, assembly.graph)
     if deciding:
-        again = functools.partial(compile_program, arguments=None, parameters=parameters if samples else [], device=device, settings=settings, samples=samples)
+        again = functools.partial(
+            compile_program,
+            arguments=None,
+            parameters=parameters if samples else [],
+            device=device,
+            settings=settings,
+            samples=samples,
+        )
         frozen = [node.target for node in partition.weights]
         variants = LayoutVariants(program, frozen, signature, list(deciding), again)
     return CompiledModule(root, signature, summary, settings, arguments, variants)

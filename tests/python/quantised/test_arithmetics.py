@@ -75,7 +75,9 @@ def test_tf32_is_float32_without_tensor_cores_and_where_it_is_kept():
     model, inputs = graphs.convnet(), models.images(2)
     exact = isobit.build(model, target="cpu").run(inputs)
     assert_same_bits(isobit.build(model, target="cpu", precision="tf32").run(inputs), exact)
-    assert_same_bits(isobit.build(model, emulate="sm_90", precision="tf32", keep_fp32=["Conv", "Gemm"]).run(inputs), exact)
+    assert_same_bits(
+        isobit.build(model, emulate="sm_90", precision="tf32", keep_fp32=["Conv", "Gemm"]).run(inputs), exact
+    )
     rounded = isobit.build(model, emulate="sm_90", precision="tf32").run(inputs)["y"]
     assert 1e-5 < relative_error(rounded, reference(model, inputs)["y"]) < 1e-3
 

@@ -95,7 +95,8 @@ def test_a_convolution(case, types, target, monkeypatch):
     g = Graph()
     image = g.input("x", ["batch", *x.shape[1:]], x.dtype)
     model = g.model(
-        plain=g.ConvInteger(image, filters, **window), centred=g.ConvInteger(image, filters, zero, filter_zero, **window)
+        plain=g.ConvInteger(image, filters, **window),
+        centred=g.ConvInteger(image, filters, zero, filter_zero, **window),
     )
     wide_x, wide_filters = x.astype(np.int32), filters.astype(np.int32)
     wanted = {

@@ -133,7 +133,9 @@ def test_an_operator_of_onnx_runtime(name, target):
     np.testing.assert_allclose(found * 1.0, wanted * 1.0, rtol=1e-5, atol=1 if found.dtype == np.uint8 else 1e-5)
 
 
-@pytest.mark.parametrize(("bits", "terms", "block", "has_zeros"), [(4, 256, 32, True), (4, 72, 16, False), (8, 96, 64, True)])
+@pytest.mark.parametrize(
+    ("bits", "terms", "block", "has_zeros"), [(4, 256, 32, True), (4, 72, 16, False), (8, 96, 64, True)]
+)
 def test_matmul_n_bits(bits, terms, block, has_zeros, target):
     columns, blocks = 21, -(-terms // block)
     g = custom_nodes.Graph()
@@ -198,7 +200,9 @@ def test_float8(setting, target):
 def test_every_float8_rounds_as_the_format_defines(target):
     numbers = np.unique(np.arange(127, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float32))
     ties = (numbers[1:] + numbers[:-1]) / 2
-    x = np.concatenate([numbers, ties, np.nextafter(ties, 0), np.nextafter(ties, 999), np.float32([1e9, np.inf, np.nan, 0, 0])])
+    x = np.concatenate(
+        [numbers, ties, np.nextafter(ties, 0), np.nextafter(ties, 999), np.float32([1e9, np.inf, np.nan, 0, 0])]
+    )
     x = np.concatenate([x, -x])
     g = graphs.Graph(opset=21)
     parameters = g.constant(1.0), g.constant(np.zeros((), ml_dtypes.float8_e4m3fn))

@@ -106,7 +106,9 @@ def test_a_refit_and_the_cache_know_the_setting(tmp_path):
     engines = [isobit.build(model, quantize=quantize, **options) for quantize in (None, "int8", "fp8", "int4")]
     assert len({engine.fingerprint for engine in engines}) == len(engines)
     for engine in engines:
-        assert_same_bits(isobit.refit(isobit.load(engine.serialize(), target="cpu"), model).run(inputs), engine.run(inputs))
+        assert_same_bits(
+            isobit.refit(isobit.load(engine.serialize(), target="cpu"), model).run(inputs), engine.run(inputs)
+        )
 
 
 def test_what_cannot_be_quantised_is_said():

@@ -6,12 +6,12 @@ import json
 import os
 import sys
 
-import isobit.llm
-import language_models
 import numpy as np
 import openai
 import pytest
 
+import isobit.llm
+import language_models
 from benchmarks import serving_client
 from benchmarks.serving_client import HOST, metric
 from serving import answer, send, wait_until
