@@ -42,6 +42,7 @@ Ints reshaped_runs(const Shape& from, const Ints& runs, const Shape& to) {
 
 Ints repeated_runs(const ir::Builder& b, ir::Id id) {
   const ir::Node& node = b[id];
+  if (node.is(ir::Fn::cast)) return repeated_runs(b, node.inputs[0]);
   Ints runs(node.rank(), 1);
   if (ir::is_view(node.op) && node.op != Op::window) {
     const Ints source = repeated_runs(b, node.inputs[0]);

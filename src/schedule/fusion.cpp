@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "canonical/attention_mask.hpp"
 #include "schedule/operands.hpp"
@@ -49,7 +50,14 @@ class Fuser {
 
   Fusion run() && {
     find_readers();
-    for (Id id = 0; id < graph_.size(); ++id) place(id);
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (can_wait(id)) {
+        waiting_.insert(id);
+      } else {
+        place_after_inputs(id);
+      }
+    }
+    while (!waiting_.empty()) place_after_inputs(*waiting_.begin());
     barrier_ = 0;
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const Id id = graph_.outputs[port].id;
@@ -102,6 +110,22 @@ class Fuser {
         readers.mask |= added.mask;
       }
     }
+  }
+
+  /// Quantised sums are four times as wide as what becomes of them. So their product waits for its first reader, and
+  /// is then the latest kernel, which that reader joins.
+  [[nodiscard]] bool can_wait(Id id) const {
+    const Node& node = graph_[id];
+    if (ir::is_view(node.op)) return waiting_.contains(node.inputs[0]);
+    return (node.op == Op::matmul || node.op == Op::conv) && is_quantised(graph_[node.inputs[0]].dtype);
+  }
+
+  void place_after_inputs(Id id) {
+    waiting_.erase(id);
+    for (const Id input : graph_[id].inputs) {
+      if (waiting_.contains(input)) place_after_inputs(input);
+    }
+    place(id);
   }
 
   void place(Id id) {
@@ -370,6 +394,7 @@ class Fuser {
   std::vector<Readers> readers_;
   std::vector<Placement> placements_;
   std::vector<Group> groups_;
+  std::set<Id> waiting_;
   int barrier_ = 0;
 };
 

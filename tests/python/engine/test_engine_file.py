@@ -114,10 +114,11 @@ def test_the_stored_engines_hold_all_that_the_format_can():
         for kind, body in re.findall(r"^message (\w+) \{(.*?)^\}", page, re.MULTILINE | re.DOTALL)
     }
     factors = enumerators("src/base/expr.hpp", "Kind")
+    quantised_types = re.findall(r"\w+\{kDTypeCount", (ROOT / "src/base/tensor.hpp").read_text())
     alternatives = {
         "Node.op": set(enumerators("src/ir/op.hpp", "Op")) - NEVER_STORED,
         "Node.function": re.findall(r"\bX\((\w+)\)", (ROOT / "src/ir/function.hpp").read_text()),
-        "Node.type": range(len(enumerators("include/isobit/tensor.hpp", "DType"))),
+        "Node.type": range(len(enumerators("include/isobit/tensor.hpp", "DType")) + len(quantised_types)),
         "Engine.precision": range(len(enumerators("include/isobit/isobit.hpp", "Precision"))),
         "Attribute.kind": range(7),
         "factor": [number for number, name in enumerate(factors) if name != "index"],

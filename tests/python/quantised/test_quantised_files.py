@@ -49,8 +49,8 @@ def test_activations_stay_in_eight_bits(form, tmp_path, monkeypatch):
     shapes = {"x": (2, 3, 33, 31)}
     plan = models.dump_of(network(form), tmp_path, monkeypatch, "plan", target="cpu", shapes=shapes)
     # The CPU's depthwise convolution reads floats.
-    assert len(re.findall(r"temporary float32 \d{4}", plan)) <= 1, plan
-    assert len(re.findall(r"temporary qu?int8", plan)) >= 10
+    assert len(re.findall(r"temporary : float32 \d{4}", plan)) <= 1, plan
+    assert len(re.findall(r"temporary : qu?int8", plan)) >= 10
 
 
 @pytest.mark.parametrize("setting", SETTINGS, ids=str)

@@ -70,7 +70,7 @@ def test_activations_stay_in_eight_bits(tmp_path, monkeypatch):
     options = {"quantize": "int8", "calibrate": models.images(2), "shapes": {"x": (2, 3, 33, 31)}}
     plan = models.dump_of(models.residual_network(), tmp_path, monkeypatch, "plan", target="cpu", **options)
     # The depthwise convolution reads floats, and so does the mean at the end.
-    assert len(re.findall(r"temporary float32 \d{4}", plan)) <= 2, plan
+    assert len(re.findall(r"temporary : float32 \d{4}", plan)) <= 2, plan
 
 
 def _with_an_outlier():

@@ -1,5 +1,6 @@
 """Small models in each quantised form."""
 
+import itertools
 import logging
 import tempfile
 from pathlib import Path
@@ -91,7 +92,7 @@ def perceptron(*widths):
     """x[rows, widths[0]]"""
     g = graphs.Graph()
     x = g.linear(g.input("x", ["rows", widths[0]]), *widths[:2])
-    for inputs, outputs in zip(widths[1:], widths[2:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths[1:]):
         x = g.linear(g.Relu(x), inputs, outputs)
     return g.model(y=x)
 
