@@ -1,4 +1,7 @@
 // Suppression, and the pooling of regions.
+#include <cmath>
+#include <limits>
+
 #include "cpu/elements.hpp"
 #include "math/boxes.hpp"
 #include "math/ranking.hpp"
@@ -8,45 +11,106 @@ namespace {
 
 using math::Box;
 
-/// The boxes that are kept, edge by edge, so that vectors can find the few that meet another.
-class KeptBoxes {
+/// Boxes edge by edge, so that vectors can find the few that meet another.
+class BoxTable {
  public:
-  KeptBoxes(Scratch& scratch, std::int64_t room) : edges_(scratch.get<float>(4 * room)), room_(room) {}
+  BoxTable(float* edges, std::int64_t room) : edges_(edges), room_(room) {}
 
-  [[nodiscard]] std::int64_t count() const { return count_; }
-
-  void add(const Box& box) {
-    float* edge = edges_ + count_++;
-    edge[0] = box.top;
-    edge[room_] = box.left;
-    edge[2 * room_] = box.bottom;
-    edge[3 * room_] = box.right;
+  [[nodiscard]] Box at(std::int64_t i) const {
+    return {edges_[i], edges_[room_ + i], edges_[2 * room_ + i], edges_[3 * room_ + i]};
+  }
+  void set(std::int64_t i, const Box& box) const {
+    edges_[i] = box.top;
+    edges_[room_ + i] = box.left;
+    edges_[2 * room_ + i] = box.bottom;
+    edges_[3 * room_ + i] = box.right;
   }
 
-  [[nodiscard]] bool any_overlaps(Box box, float threshold) const {
+  /// Whether `test` holds for one of those from `first` to `end` that meet the box, or for any if `meets_all`.
+  template <class Test>
+  [[nodiscard]] bool any_meeting(const Box& box, std::int64_t first, std::int64_t end, bool meets_all,
+                                 const Test& test) const {
     constexpr std::int64_t kBatch = 16;
-    for (std::int64_t first = 0; first < count_; first += kBatch) {
-      const std::int64_t end = std::min(first + kBatch, count_);
-      int meeting = threshold < 0 ? 1 : 0;
-      for (std::int64_t i = first; i < end; ++i) {
-        const Box other = at(i);
-        meeting += int{other.top < box.bottom} & int{box.top < other.bottom} & int{other.left < box.right} &
-                   int{box.left < other.right};
-      }
-      for (std::int64_t i = first; meeting != 0 && i < end; ++i) {
-        if (math::overlaps(box, at(i), threshold)) return true;
+    const auto meets = [this, box](std::int64_t i) {
+      const Box other = at(i);
+      return int{other.top < box.bottom} & int{box.top < other.bottom} & int{other.left < box.right} &
+             int{box.left < other.right};
+    };
+    for (; first < end; first += kBatch) {
+      const std::int64_t stop = std::min(first + kBatch, end);
+      int meeting = meets_all ? 1 : 0;
+      for (std::int64_t i = first; i < stop; ++i) meeting += meets(i);
+      for (std::int64_t i = first; meeting != 0 && i < stop; ++i) {
+        if ((meets_all || meets(i) != 0) && test(i)) return true;
       }
     }
     return false;
   }
 
  private:
-  [[nodiscard]] Box at(std::int64_t i) const {
-    return {edges_[i], edges_[room_ + i], edges_[2 * room_ + i], edges_[3 * room_ + i]};
+  float* edges_;
+  std::int64_t room_;
+};
+
+using Candidate = math::Ranked<std::uint32_t>;
+
+/// The boxes that are kept. Many are filed in bands by their top edge, and a band is searched only if its hull meets a
+/// candidate. Exporters that move each class to a place of its own thereby pay only for comparisons within a class.
+class KeptBoxes {
+ public:
+  KeptBoxes(const Box* boxes, std::span<const Candidate> candidates, std::int64_t most, Worker& worker)
+      : bands_(std::max<std::int64_t>(
+            std::llround(std::sqrt(std::min(std::ssize(candidates), most))) / 2 - kFewestBands, 1)),
+        starts_(worker.offsets.get<std::int64_t>(2 * bands_ + 1)),
+        ends_(starts_ + bands_ + 1),
+        boxes_(worker.operands.get<float>(4 * std::ssize(candidates)), std::ssize(candidates)),
+        hulls_(worker.sums.get<float>(4 * bands_), bands_) {
+    std::fill_n(starts_, bands_ + 1, 0);
+    if (bands_ > 1) {
+      float highest = -kInfinity;
+      for (const Candidate& candidate : candidates) {
+        const float top = boxes[candidate.position].top;
+        if (!std::isfinite(top)) continue;
+        lowest_ = std::min(lowest_, top);
+        highest = std::max(highest, top);
+      }
+      scale_ = static_cast<float>(bands_) / (highest - lowest_);
+      for (const Candidate& candidate : candidates) ++starts_[band_of(boxes[candidate.position]) + 1];
+    }
+    for (std::int64_t band = 0; band < bands_; ++band) {
+      starts_[band + 1] += ends_[band] = starts_[band];
+      hulls_.set(band, {kInfinity, kInfinity, -kInfinity, -kInfinity});
+    }
   }
 
-  float* edges_;
-  std::int64_t room_, count_ = 0;
+  void add(const Box& box) {
+    const std::int64_t band = band_of(box);
+    boxes_.set(ends_[band]++, box);
+    const Box hull = hulls_.at(band);
+    hulls_.set(band, {std::min(hull.top, box.top), std::min(hull.left, box.left), std::max(hull.bottom, box.bottom),
+                      std::max(hull.right, box.right)});
+  }
+
+  [[nodiscard]] bool any_overlaps(const Box& box, float threshold) const {
+    return hulls_.any_meeting(box, 0, bands_, threshold < 0, [&](std::int64_t band) {
+      return boxes_.any_meeting(box, starts_[band], ends_[band], threshold < 0,
+                                [&](std::int64_t i) { return math::overlaps(box, boxes_.at(i), threshold); });
+    });
+  }
+
+ private:
+  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  /// Fewer would not pay for sorting the candidates into them.
+  static constexpr std::int64_t kFewestBands = 8;
+
+  [[nodiscard]] std::int64_t band_of(const Box& box) const {
+    const float place = (box.top - lowest_) * scale_;
+    return place > 0 ? static_cast<std::int64_t>(std::min(place, static_cast<float>(bands_ - 1))) : 0;
+  }
+
+  std::int64_t bands_, *starts_, *ends_;
+  BoxTable boxes_, hulls_;
+  float lowest_ = kInfinity, scale_ = 0;
 };
 
 class Suppress : public Kernel {
@@ -68,8 +132,6 @@ class Suppress : public Kernel {
   }
 
  private:
-  using Candidate = math::Ranked<std::uint32_t>;
-
   struct Limits {
     std::int64_t most;
     float overlap, score;
@@ -98,13 +160,14 @@ class Suppress : public Kernel {
     const auto is_worse = [](Candidate a, Candidate b) { return math::precedes(b, a); };
     std::span<Candidate> heap = candidates_among(scores, limits.score, worker);
     std::ranges::make_heap(heap, is_worse);
-    KeptBoxes kept(worker.operands, std::ssize(scores));
-    for (; kept.count() < limits.most && !heap.empty(); heap = heap.first(heap.size() - 1)) {
+    if (limits.most <= 0) return;
+    KeptBoxes kept(boxes, heap, limits.most, worker);
+    for (std::int64_t count = 0; count < limits.most && !heap.empty(); heap = heap.first(heap.size() - 1)) {
       if (heap.size() % kTurnsPerPoll == 0) poll_interrupt();
       std::ranges::pop_heap(heap, is_worse);
       const Box box = boxes[heap.back().position];
       if (kept.any_overlaps(box, limits.overlap)) continue;
-      result[kept.count()] = heap.back().position;
+      result[count++] = heap.back().position;
       kept.add(box);
     }
   }
