@@ -1,5 +1,6 @@
 // A radix sort, or a selection where few positions are wanted.
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/elements.hpp"
@@ -71,6 +72,17 @@ class Selection {
   Key bar_ = ~Key{0};
 };
 
+/// Writes the first positions, up to `most`, at which a bool has a value. Returns their number.
+std::int64_t find_positions(std::span<const std::uint8_t> bools, bool value, std::int64_t* positions,
+                            std::int64_t most) {
+  std::int64_t found = 0;
+  for (std::int64_t i = 0; i < std::ssize(bools) && found < most; ++i) {
+    positions[found] = i;
+    found += (bools[i] != 0) == value ? 1 : 0;
+  }
+  return found;
+}
+
 template <class Element>
 class Sort : public Kernel {
  public:
@@ -83,8 +95,14 @@ class Sort : public Kernel {
     const std::int64_t rows = wanted == 0 ? 0 : kernel_.extents[0].evaluate(invocation.symbols);
     for_each_row(invocation, rows, length, [&](std::int64_t row, Worker& worker) {
       const std::span x(static_cast<const Stored*>(invocation.slots[0]) + row * length, length);
-      const Ranked<Key>* order = wanted * kLeastReduction <= length ? select(x, wanted, worker) : sort(x, worker);
       auto* result = static_cast<std::int64_t*>(invocation.slots[1]) + row * wanted;
+      if constexpr (std::is_same_v<Element, math::Bool>) {
+        const bool first = kernel_.as<schedule::Sort>().descending;
+        const std::int64_t found = find_positions(x, first, result, wanted);
+        find_positions(x, !first, result + found, wanted - found);
+        return;
+      }
+      const Ranked<Key>* order = wanted * kLeastReduction <= length ? select(x, wanted, worker) : sort(x, worker);
       for (std::int64_t i = 0; i < wanted; ++i) result[i] = order[i].position;
     });
   }

@@ -22,10 +22,8 @@ Expr measured_count(Value count, const Expr& most) {
 /// The flat positions at which `mask` is true, of which there are at most `most`.
 Value true_positions(Value mask, const Expr& most) {
   mask = reshape(mask, {-1});
-  const Value ones = cast(mask, DType::i64);
-  const Expr count = measured_count(sum(ones, {0}), most);
-  const Value target = select(mask, cumulative(Fn::add, ones, 0) - 1, count);
-  return scatter(full(mask.builder(), DType::i64, {count}, 0), {target}, positions(mask, 0));
+  const Expr count = measured_count(sum(cast(mask, DType::i64), {0}), most);
+  return mask.sibling(mask.builder().sort(mask.id(), true, count));
 }
 
 /// For each position below `count`, how many of the ascending `marks` are at most that.

@@ -62,8 +62,10 @@ class Fuser {
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const Id id = graph_.outputs[port].id;
       if (placements_[ir::base_of(graph_, id)].port == port) continue;
-      if (is_placed_result(graph_, id) && placements_[id].port < 0 && !turns_.stacks(port)) {
-        placements_[id].port = port;
+      const Id whole = is_result_of_algorithm(id) ? ir::base_of(graph_, id) : id;
+      if ((is_placed_result(graph_, id) || is_result_of_algorithm(id)) && placements_[whole].port < 0 &&
+          !turns_.stacks(port)) {
+        placements_[whole].port = port;
         continue;
       }
       add_store({.value = id, .index = {}, .layout = turns_.output_layout(port, graph_[id].shape), .port = port});
@@ -72,6 +74,17 @@ class Fuser {
   }
 
  private:
+  /// Whether an output is all that a scan, a sort or a transform writes, in its order. Not where those work in stages,
+  /// nor in a loop, which may run them only once.
+  [[nodiscard]] bool is_result_of_algorithm(Id id) const {
+    const Node& base = graph_[ir::base_of(graph_, id)];
+    if (base.op != Op::scan && base.op != Op::sort && base.op != Op::fft) return false;
+    const Shape& shape = graph_[id].shape;
+    const Index index = index_variables(shape);
+    return !traits_.works_in_stages && turns_.carried == 0 && turns_.symbol < 0 &&
+           product(shape) == product(base.shape) && layouts_.offset_in_base(id, index) == flatten(index, shape);
+  }
+
   [[nodiscard]] bool reads_memory(const Node& node, std::size_t position) const {
     if (node.op == Op::gather || (node.op == Op::update && traits_.indexed_stores)) return position == 0;
     if (node.op == Op::attention)
