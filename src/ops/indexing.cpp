@@ -119,7 +119,20 @@ Value take_along(Value data, Value indices, std::int64_t axis) {
 }
 
 Value put_along(Value data, Value indices, Value updates, std::int64_t axis, Fn combine) {
-  return scatter(data, indices_along(data, indices, axis), updates, combine);
+  // Indices that are expanded over whole inner axes move runs of elements.
+  indices.expect_rank(data.rank(), data.rank());
+  int indexed = data.rank();
+  while (indexed > data.axis(axis) + 1 && indices.node().op == ir::Op::broadcast &&
+         indices.size(indexed - 1) == data.size(indexed - 1) && updates.shape() == indices.shape() &&
+         indices.sibling(indices.node().inputs[0]).size(indexed - 1) == 1)
+    --indexed;
+  if (indexed < data.rank()) {
+    const Value source = indices.sibling(indices.node().inputs[0]);
+    indices = broadcast(reshape(source, source.sizes(0, indexed)), indices.sizes(0, indexed));
+  }
+  Values all;
+  for (int i = 0; i < indexed; ++i) all.push_back(i == data.axis(axis) ? indices : positions(indices, i));
+  return scatter(data, all, updates, combine);
 }
 
 Value take_at(Value data, Value coordinates, std::int64_t batch_axes) {
