@@ -193,7 +193,12 @@ class Merger {
     }
     std::vector<Id> operands;
     operands.reserve(parts.size());
-    for (const std::vector<Id>& pieces : parts) operands.push_back(pieces.empty() ? source : joined(b, pieces, axis));
+    for (const std::vector<Id>& pieces : parts) {
+      const Id base = pieces.empty() ? source : ir::base_of(b, pieces[0]);
+      const bool is_one_number = product(b.shape(base)) == 1 &&
+                                 std::ranges::all_of(pieces, [&](Id piece) { return ir::base_of(b, piece) == base; });
+      operands.push_back(pieces.empty() ? source : is_one_number ? b.reshape(base, {}) : joined(b, pieces, axis));
+    }
     return b.map(first.fn, operands, first.dtype);
   }
 
