@@ -1,9 +1,9 @@
 # The CPU's inner loops, once per instruction set.
 function(isobit_add_isa table name)
-  add_library(isobit_${name} OBJECT kernels/cpu/isa.cpp kernels/cpu/narrow_products.cpp)
+  add_library(isobit_${name} OBJECT ${ISOBIT_INNER_LOOPS})
   target_include_directories(isobit_${name} PRIVATE include src kernels)
   target_compile_definitions(isobit_${name} PRIVATE ISOBIT_ISA=${table} ISOBIT_PRODUCTS=${table}Products
-                                                    ISOBIT_ISA_NAME="${name}")
+                                                    ISOBIT_PARTS=${name} ISOBIT_ISA_NAME="${name}")
   target_compile_options(isobit_${name} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
   target_sources(isobit PRIVATE $<TARGET_OBJECTS:isobit_${name}>)
 endfunction()

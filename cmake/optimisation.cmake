@@ -5,11 +5,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math)
 
 # The CPU's inner loops. On instrumented code, -O3 takes minutes.
-set(inner_loops kernels/cpu/isa.cpp kernels/cpu/narrow_products.cpp)
+file(GLOB ISOBIT_INNER_LOOPS CONFIGURE_DEPENDS kernels/cpu/*.cpp)
 if(ISOBIT_SANITIZE)
-  set_property(SOURCE ${inner_loops} PROPERTY COMPILE_OPTIONS $<IF:$<CONFIG:Release>,-O1,-O0> -fopenmp-simd)
+  set_property(SOURCE ${ISOBIT_INNER_LOOPS} PROPERTY COMPILE_OPTIONS $<IF:$<CONFIG:Release>,-O1,-O0> -fopenmp-simd)
 else()
-  set_property(SOURCE ${inner_loops} PROPERTY COMPILE_OPTIONS -O3 -fopenmp-simd)
+  set_property(SOURCE ${ISOBIT_INNER_LOOPS} PROPERTY COMPILE_OPTIONS -O3 -fopenmp-simd)
 endif()
 
 # What runs between those loops.
@@ -17,7 +17,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
   set_property(SOURCE src/cpu/access.cpp src/cpu/contraction.cpp src/cpu/epilogue.cpp src/cpu/grid.cpp
                       src/cpu/float32_attention.cpp src/cpu/hopper_attention.cpp src/cpu/pixel_table.cpp
                       src/cpu/tile_program.cpp src/cpu/detection.cpp src/cpu/fft.cpp src/cpu/scan.cpp
-                      src/cpu/scatter.cpp src/cpu/sort.cpp src/cpu/float64_product.cpp
+                      src/cpu/scatter.cpp src/cpu/sort.cpp src/cpu/wide_product.cpp src/cpu/elementwise.cpp
                       src/cpu/integer_product.cpp
                PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize)
 endif()

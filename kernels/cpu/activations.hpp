@@ -30,6 +30,19 @@ struct Exp {
   }
 };
 
+/// For arguments whose result is a normal number, or NaN.
+struct TameExp {
+  template <int kCount>
+  ISOBIT_FN void apply(Vector (&x)[kCount]) {
+    for (Vector& vector : x) {
+      vector = in_each_lane(vector, [](float value) {
+        const auto power = math::detail::scaled_exp(value);
+        return power.fraction * math::float_from_bits((static_cast<math::u32>(power.exponent) + 127) << 23U);
+      });
+    }
+  }
+};
+
 inline MapLoop select_activation(ir::Fn /*fn*/) { return nullptr; }
 
 #else
@@ -77,6 +90,14 @@ struct Exp {
     ISOBIT_EACH x[i] = at_most(at_least(x[i], -kExpLimit), kExpLimit);
     const ScaledExp<kCount> power(x);
     ISOBIT_EACH x[i] = scaled_without_underflow(power.fraction[i], power.exponent[i]);
+  }
+};
+
+struct TameExp {
+  template <int kCount>
+  ISOBIT_FN void apply(Vector (&x)[kCount]) {
+    const ScaledExp<kCount> power(x);
+    ISOBIT_EACH x[i] = scaled(power.fraction[i], power.exponent[i]);
   }
 };
 
@@ -162,7 +183,7 @@ void activation_loop(void* result, const Rows* operands, std::int64_t rows, std:
   for (std::int64_t row = 0; row < rows; ++row) {
     const float* in = static_cast<const float*>(operands[0].data) + row * operands[0].stride;
     float* out = static_cast<float*>(result) + row * columns;
-    i64 column = apply_to_groups<Function, 6>(out, in, 0, columns);
+    i64 column = columns == 8 * kLanes ? 0 : apply_to_groups<Function, 6>(out, in, 0, columns);
     column = apply_to_groups<Function, 4>(out, in, column, columns);
     for (; column < columns; column += kLanes) {
       const Part part = part_between(column, columns);

@@ -1,4 +1,4 @@
-// Copies between planes of float32.
+// Copies between planes of float32, and gathers.
 #pragma once
 
 #include "cpu/isa.hpp"
@@ -76,53 +76,93 @@ ISOBIT_FN Vector picked(Vector a, Vector b, IntVector picks) {
 #endif
 }
 
-/// Gathers up to a vector of columns by shuffling, if they lie within two vectors, as in a resize or a channel shuffle.
-inline bool gather_near(float* to, i64 to_stride, const float* from, Places places, i64 rows, i64 columns) {
-  i64 least = INT64_MAX, most = Places::kNowhere;
-  for (i64 i = 0; i < columns; ++i) {
-    const i64 offset = places.offsets[i];
-    least = offset != Places::kNowhere && offset < least ? offset : least;
-    most = offset > most ? offset : most;
-    if (most != Places::kNowhere && most - least >= 2 * kLanes) return false;
+#endif
+
+inline void wrap_indices(std::int64_t* offsets, const Wrapping& wrapping, std::int64_t rows, std::int64_t columns) {
+  const i64 size = wrapping.size, stride = wrapping.stride;
+  const auto wrapped = [=](i64 index) {
+    return math::max(math::min(index < 0 ? index + size : index, size - 1), i64{0});
+  };
+  if (wrapping.indices.stride == columns && (wrapping.earlier.data == nullptr || wrapping.earlier.stride == columns)) {
+    columns *= rows;
+    rows = 1;
   }
-  if (most == Places::kNowhere) return true;
-  IntVector picks{};
-  bool has_gaps = false;
-  for (i64 i = 0; i < columns; ++i) {
-    has_gaps = has_gaps || places.offsets[i] == Places::kNowhere;
-    picks[i] = places.offsets[i] == Places::kNowhere ? -1 : static_cast<int>(places.offsets[i] - least);
+  for (i64 row = 0; row < rows; ++row, offsets += columns) {
+    const auto* indices = static_cast<const std::int64_t*>(wrapping.indices.data) + row * wrapping.indices.stride;
+    if (wrapping.earlier.data == nullptr) {
+      for (i64 i = 0; i < columns; ++i) offsets[i] = wrapped(indices[i]) * stride;
+    } else {
+      const auto* earlier = static_cast<const std::int64_t*>(wrapping.earlier.data) + row * wrapping.earlier.stride;
+      for (i64 i = 0; i < columns; ++i) offsets[i] = wrapped(indices[i]) * stride + earlier[i];
+    }
   }
-  const Part low = part_between(least, most + 1), high = part_between(least + kLanes, most + 1), part(columns);
-  for (i64 row = 0; row < rows; ++row, to += to_stride) {
-    if (places.starts[row] == Places::kNowhere) continue;
-    const float* x = from + (places.starts[row] + least);
-    const Vector values = picked(low.load(x), high.load(x + kLanes), picks);
-    part.store(to, has_gaps ? (picks < 0 ? part.load(to) : values) : values);
-  }
-  return true;
 }
 
-#endif
+inline void plan_gather(GatherPlan* plans, const std::int64_t* offsets, std::int64_t columns) {
+  using Kind = GatherPlan::Kind;
+  for (; columns > 0; columns -= kLanes, offsets += kLanes, ++plans) {
+    const i64 count = columns < kLanes ? columns : kLanes;
+    i64 least = INT64_MAX, most = Places::kNowhere, absent = kLanes - count;
+    for (i64 i = 0; i < count; ++i) {
+      const i64 offset = offsets[i];
+      absent += offset == Places::kNowhere ? 1 : 0;
+      least = offset != Places::kNowhere && offset < least ? offset : least;
+      most = offset > most ? offset : most;
+    }
+    plans->least = least;
+    plans->span = static_cast<int>(absent);
+    plans->kind = absent == kLanes ? Kind::nowhere : Kind::far;
+    if (absent == kLanes || most - least >= 2 * kLanes) continue;
+    bool is_adjacent = true;
+    for (int i = 0; i < kLanes; ++i) {
+      plans->picks[i] =
+          static_cast<std::int8_t>(i >= count || offsets[i] == Places::kNowhere ? -1 : offsets[i] - least);
+      is_adjacent &= i >= count || plans->picks[i] == i;
+    }
+    plans->span = static_cast<int>(most - least + 1);
+    plans->kind = is_adjacent ? Kind::adjacent : Kind::near;
+  }
+}
 
-inline void gather_plane(float* to, const float* from, Places places, std::int64_t rows, std::int64_t columns) {
-  for (i64 first = 0; first < columns; first += kLanes) {
-    const i64 end = first + kLanes < columns ? first + kLanes : columns;
-#ifdef __AVX2__
-    if (gather_near(to + first, columns, from, {places.starts, places.offsets + first}, rows, end - first)) continue;
-#endif
-    const std::int64_t* offsets = places.offsets + first;
-    bool is_whole = end - first == kLanes;
-    for (i64 i = first; i < end; ++i) is_whole = is_whole && places.offsets[i] != Places::kNowhere;
-    for (i64 row = 0; row < rows; ++row) {
-      const i64 start = places.starts[row];
-      if (start == Places::kNowhere) continue;
-      float* __restrict y = to + row * columns + first;
-      if (is_whole) {
-        ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) y[i] = from[start + offsets[i]];
-        continue;
+inline void gather_plane(float* to, const float* from, Places places, const GatherPlan* plans, std::int64_t rows,
+                         std::int64_t columns) {
+  using Kind = GatherPlan::Kind;
+  for (i64 first = 0; first < columns; first += kLanes, ++plans) {
+    const Part part = part_between(first, columns);
+    const i64 least = plans->least;
+    const auto for_each_row = [&](auto read) __attribute__((always_inline)) {
+      for (i64 row = 0; row < rows; ++row) {
+        const i64 start = places.starts[row];
+        part.store(to + row * columns + first, start == Places::kNowhere ? Vector{} : read(start));
       }
-      for (i64 i = 0; i < end - first; ++i) {
-        if (offsets[i] != Places::kNowhere) y[i] = from[start + offsets[i]];
+    };
+    const std::int64_t* offsets = places.offsets + first;
+    if (plans->kind == Kind::nowhere) {
+      for_each_row([](i64) { return Vector{}; });
+    } else if (plans->kind == Kind::adjacent) {
+      for_each_row([&](i64 start) { return part.load(from + (start + least)); });
+#ifdef __AVX2__
+    } else if (plans->kind == Kind::near) {
+      IntVector picks{};
+      for (int i = 0; i < kLanes; ++i) picks[i] = plans->picks[i];
+      const Part low = part_between(0, plans->span), high = part_between(kLanes, plans->span);
+      for_each_row([&](i64 start) {
+        const float* x = from + (start + least);
+        return picks < 0 ? Vector{} : picked(low.load(x), high.load(x + kLanes), picks);
+      });
+#endif
+    } else {
+      const i64 count = columns - first < kLanes ? columns - first : kLanes;
+      const bool is_whole = plans->kind == Kind::far && plans->span == 0;
+      for (i64 row = 0; row < rows; ++row) {
+        const i64 start = places.starts[row];
+        float* __restrict y = to + row * columns + first;
+        if (is_whole && start != Places::kNowhere) {
+          ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) y[i] = from[start + offsets[i]];
+          continue;
+        }
+        for (i64 i = 0; i < count; ++i)
+          y[i] = start == Places::kNowhere || offsets[i] == Places::kNowhere ? 0 : from[start + offsets[i]];
       }
     }
   }

@@ -1,4 +1,5 @@
-// Vectors of 16-bit floats, with the maths library's values. g++ does not find the processor's conversions by itself.
+// Vectors of 16-bit floats and of bools, with the maths library's values. g++ does not find the processor's conversions
+// by itself.
 #pragma once
 
 #include <type_traits>
@@ -39,11 +40,33 @@ ISOBIT_FN Halves nearest_f16(Vector x) {
 /// As math::float_to_f16, which has one NaN.
 ISOBIT_FN Halves to_f16(Vector x) { return nearest_f16(x == x ? x : Vector(IntVector{} + 0x7fffffff)); }
 
-/// A vector of float32, float16 or bfloat16.
+/// As math::round_to_bf16.
+ISOBIT_FN Vector rounded_to_bf16(Vector x) {
+  using Bits __attribute__((vector_size(4 * kLanes))) = math::u32;
+  const Bits rounded = (Bits(x) + 0x7fff + (Bits(x) >> 16 & 1)) & 0xffff0000;
+  return Vector(x == x ? rounded : Bits{} + 0x7fff0000);
+}
+
+/// A vector of bools, as 0 and 1.
+ISOBIT_FN Vector load_flags(const math::u8* memory) {
+#ifdef __AVX512F__
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(memory));
+  return _mm512_maskz_mov_ps(_mm_test_epi8_mask(bytes, bytes), splat(1));
+#elif defined(__AVX2__)
+  return IntVector(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(memory)))) != 0 ? splat(1)
+                                                                                                         : Vector{};
+#else
+  return IntVector{memory[0], memory[1], memory[2], memory[3]} != 0 ? splat(1) : Vector{};
+#endif
+}
+
+/// A vector of float32, float16, bfloat16 or bool.
 template <class Element>
 ISOBIT_FN Vector load_as(const typename Element::Stored* memory) {
   if constexpr (std::is_same_v<Element, math::F32>) {
     return load(memory);
+  } else if constexpr (std::is_same_v<Element, math::Bool>) {
+    return load_flags(memory);
   } else {
     Halves x;
     __builtin_memcpy(&x, memory, sizeof x);

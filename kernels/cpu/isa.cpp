@@ -2,11 +2,12 @@
 #include "cpu/isa.hpp"
 
 #include "cpu/copy.hpp"
-#include "cpu/float64_product.hpp"
-#include "cpu/multiply.hpp"
+#include "cpu/parts.hpp"
+#include "cpu/scan.hpp"
 #include "cpu/softmax.hpp"
-#include "cpu/strips.hpp"
 #include "cpu/trees.hpp"
+#include "cpu/wide_product.hpp"
+#include "cpu/windows.hpp"
 
 namespace isobit::cpu {
 
@@ -14,30 +15,24 @@ extern constexpr Isa ISOBIT_ISA{
     .name = ISOBIT_ISA_NAME,
     .lanes = kLanes,
     .panel_width = kVectorsPerPanel * kLanes,
-    .map =
-        [](Fn fn, DType operand, DType result) {
-          return with_compute_type(operand, [=]<class T>(T) { return select_map<T>(fn, result); });
-        },
-    .spread =
-        [](DType dtype) { return with_compute_type(dtype, []<class T>(T) -> MapLoop { return spread_loop<T>; }); },
-    .load =
-        [](DType dtype) {
-          return with_element(dtype, []<class Element>(Element) -> LoadLoop { return load_loop<Element>; });
-        },
-    .store =
-        [](DType dtype) {
-          return with_element(dtype, []<class Element>(Element) -> StoreLoop { return store_loop<Element>; });
-        },
+    .map = ISOBIT_PARTS::map,
+    .spread = ISOBIT_PARTS::spread,
+    .load = ISOBIT_PARTS::load,
+    .store = ISOBIT_PARTS::store,
+    .run_vectors = ISOBIT_PARTS::run_vectors,
     .tree =
-        [](Fn fn, DType dtype, bool along_rows) {
+        [](ir::Fn fn, DType dtype, bool along_rows) {
           return with_compute_type(dtype, [=]<class T>(T) { return select_tree<T>(fn, along_rows); });
         },
-    .minimum = merge_tiles<Least>,
-    .maximum = merge_tiles<Greatest>,
     .copy = copy_plane,
+    .wrap = wrap_indices,
+    .plan_gather = plan_gather,
     .gather = gather_plane,
-    .multiply = multiply<>,
-    .grow_trees = grow_trees,
+    .slide = slide,
+    .sum_run = sum_run,
+    .multiply = ISOBIT_PARTS::multiply,
+    .grow_trees = [](const TreeBlock& block,
+                     DType dtype) { dtype == DType::f64 ? grow_trees<double>(block) : grow_trees<math::u64>(block); },
     .softmax = softmax,
     .narrow = &ISOBIT_PRODUCTS,
 };

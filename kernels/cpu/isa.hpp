@@ -1,4 +1,4 @@
-// The CPU's inner loops. isa.cpp is compiled once per instruction set, and all of them give the same bits.
+// The CPU's inner loops. The sources here are compiled once per instruction set, and all of them give the same bits.
 //
 // Code under kernels/cpu uses no inline function from elsewhere that is not forced inline: the linker could
 // otherwise pick an AVX-512 copy of it for a CPU that has none.
@@ -31,10 +31,6 @@ using StoreLoop = void (*)(void* memory, std::int64_t stride, const void* values
 /// the terms and kWidestVector more.
 using TreeLoop = void (*)(void* results, Rows terms, std::int64_t rows, std::int64_t columns, void* scratch);
 
-/// The elementwise minimum or maximum of `count` tiles of float32.
-using ExtremeLoop = void (*)(float* result, const Rows* operands, std::int64_t count, std::int64_t rows,
-                             std::int64_t columns);
-
 /// The distances between neighbours in a plane, in elements.
 struct Steps {
   std::int64_t row, column;
@@ -44,8 +40,55 @@ struct Steps {
 struct Places {
   static constexpr std::int64_t kNowhere = INT64_MIN;
 
-  std::int64_t *starts, *offsets;
+  const std::int64_t *starts, *offsets;
 };
+
+/// How a gather reads one vector of columns from each row.
+struct GatherPlan {
+  enum class Kind : std::uint8_t {
+    nowhere,
+    adjacent,  // from `least` on
+    near,      // within the `span` elements from `least` on, which two vectors hold
+    far,       // `span` counts the lanes that read nothing
+  };
+
+  std::int64_t least;
+  std::int32_t span;
+  Kind kind;
+  /// Each column's distance from `least`, or -1 if it lies nowhere.
+  std::int8_t picks[kWidestVector];
+};
+
+/// Turns indices along an axis into offsets. Negative ones count from the end, and the others are clamped.
+struct Wrapping {
+  std::int64_t size, stride;
+  /// The offsets are added to `earlier`, if that has data.
+  Rows indices, earlier;
+};
+
+/// Sums or maxima of adjacent elements, as balanced trees. There are 3 taps at a step of 1 or 2; or 2, 4 or 8 at a step
+/// of as many, none of which is absent.
+struct Windows {
+  ir::Fn fn;
+  std::int64_t taps, step;
+  /// Tap `t` of column `i` is data[starts[row] + i * step + t] if `i` is in [begin[t], end[t]), as in TileMemory.
+  const float* data;
+  const std::int64_t* starts;
+  std::int64_t begin[3], end[3];
+  float absent;
+};
+
+/// Up to one run of terms in each column. The earlier totals of the three levels are by column, and `runs` is updated.
+struct ScanRun {
+  const float* x;
+  float* result;
+  std::int64_t stride, rows, columns;
+  float* runs;
+  const float *groups, *tiles;
+};
+
+/// See vector_program.hpp.
+struct VectorProgram;
 
 /// A block of a product: result[row][column] = Σ over taps, then channels.
 struct ProductBlock {
@@ -65,7 +108,12 @@ struct RowTable {
 /// A step that finished sums take while they are in registers.
 struct Finish {
   enum class Kind : std::uint8_t {
-    add,      // operand 0
+    add,       // operand 0
+    multiply,  // by operand 0
+    at_least,  // operand 0
+    at_most,   // operand 0
+    keep,      // the sum as it is now
+    multiply_kept,
     rectify,  // max(sum, +0)
     call,     // `loop`; an operand without rows is the sum, and the others do not vary with the row
     store,    // to operand 0
@@ -100,16 +148,16 @@ struct ProductWork {
   float* widened = nullptr;
 };
 
-/// The next terms of a block of a float64 product, whose sums are balanced trees. A leaf is a subtree of kLeaf terms.
-/// Each sum has one unfinished subtree for each bit that is set in the number of its leaves so far.
+/// The next terms of a block of a product of float64 or of integers, whose sums are balanced trees. A leaf is a subtree
+/// of kLeaf terms. Each sum has one unfinished subtree for each bit that is set in the number of its leaves so far.
 struct TreeBlock {
   static constexpr std::int64_t kLeaf = 8, kRows = 32, kColumns = 128, kTerms = 64;
   /// The gaps keep rows from sharing cache sets.
   static constexpr std::int64_t kTermPitch = kTerms + 8, kRowPitch = kColumns + 8, kLevelPitch = kRows * kRowPitch + 8;
 
-  const double* a;   // [row][term]
-  const double* b;   // [term][column]
-  double* subtrees;  // [bit][row][column]
+  const void* a;   // [row][term]
+  const void* b;   // [term][column]
+  void* subtrees;  // [bit][row][column]
   std::int64_t rows, columns, earlier_leaves, leaves;
 };
 
@@ -135,20 +183,27 @@ struct Isa {
   const char* name;
   /// The float32 values in a vector, and the most columns that `multiply` takes.
   std::int64_t lanes, panel_width;
-  /// `operand` is the operands' compute type. The result is not rounded, except by a cast, to `result`.
+  /// `operand` is the operands' compute type, or bool. The result is not rounded, except by a cast, to `result`.
+  /// In all these loops the value of a bool is a float32, 0 or 1.
   MapLoop (*map)(ir::Fn fn, DType operand, DType result);
   /// Repeats one value per row across the columns.
   MapLoop (*spread)(DType dtype);
   LoadLoop (*load)(DType dtype);
   StoreLoop (*store)(DType dtype);
+  void (*run_vectors)(const VectorProgram&);
   TreeLoop (*tree)(ir::Fn fn, DType dtype, bool along_rows);
-  ExtremeLoop minimum, maximum;
   void (*copy)(float* to, Steps to_steps, const float* from, Steps from_steps, std::int64_t rows, std::int64_t columns);
-  /// Writes rows × columns elements densely, but passes over those that lie nowhere.
-  void (*gather)(float* to, const float* from, Places places, std::int64_t rows, std::int64_t columns);
+  void (*wrap)(std::int64_t* offsets, const Wrapping&, std::int64_t rows, std::int64_t columns);
+  /// Writes a plan for each vector of columns.
+  void (*plan_gather)(GatherPlan* plans, const std::int64_t* offsets, std::int64_t columns);
+  /// Writes rows × columns elements densely. Those that lie nowhere are 0.
+  void (*gather)(float* to, const float* from, Places places, const GatherPlan* plans, std::int64_t rows,
+                 std::int64_t columns);
+  void (*slide)(float* to, const Windows&, std::int64_t rows, std::int64_t columns);
+  void (*sum_run)(const ScanRun&);
   /// float32 operands, summed in chains of FMAs.
   void (*multiply)(const ProductBlock&, const ProductWork&);
-  void (*grow_trees)(const TreeBlock&);
+  void (*grow_trees)(const TreeBlock&, DType dtype);
   /// Replaces scores by attention's weights.
   void (*softmax)(const Scores&);
   const NarrowProducts* narrow;

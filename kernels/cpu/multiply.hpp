@@ -119,6 +119,8 @@ class RegisterTile {
   [[gnu::always_inline]] void apply(const Finish& step, std::int64_t column) {
     const RowTable table = step.operands[0];
     const std::int64_t first = column * table.column_step;
+    // The tile's totals have been read by now.
+    float* const kept = block_.result + row_ * block_.result_stride;
     const auto for_each_row = [&](auto visit) __attribute__((always_inline)) {
       ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
         float* row = table.rows[(row_ + r) * table.row_step] + first;
@@ -127,6 +129,15 @@ class RegisterTile {
     };
     switch (step.kind) {
       case Finish::Kind::add: return for_each_row([&](Vector& sum, float* row, int v) { sum += read(row, v); });
+      case Finish::Kind::multiply: return for_each_row([&](Vector& sum, float* row, int v) { sum *= read(row, v); });
+      case Finish::Kind::at_least:
+        return for_each([&](Vector& sum, int, int v) { sum = maximum(sum, read(table.rows[0] + first, v)); });
+      case Finish::Kind::at_most:
+        return for_each([&](Vector& sum, int, int v) { sum = minimum(sum, read(table.rows[0] + first, v)); });
+      case Finish::Kind::keep:
+        return for_each([&](Vector& sum, int r, int v) { store(kept + r * kWidth + v * kLanes, sum); });
+      case Finish::Kind::multiply_kept:
+        return for_each([&](Vector& sum, int r, int v) { sum *= load(kept + r * kWidth + v * kLanes); });
       case Finish::Kind::store: return for_each_row([&](Vector& sum, float* row, int v) { write(row, v, sum); });
       case Finish::Kind::rectify: return for_each([](Vector& sum, int, int) { sum = rectified(sum); });
       case Finish::Kind::call: return call(step, column);
@@ -262,9 +273,9 @@ ISOBIT_FN void multiply_chain(const ProductBlock& block, const ProductWork& work
 }
 
 template <int kVectors = kVectorsPerPanel>
-void multiply(const ProductBlock& block, const ProductWork& work) {
+void multiply_panel(const ProductBlock& block, const ProductWork& work) {
   if constexpr (kVectors > 1) {
-    if (block.columns <= std::int64_t{kVectors - 1} * kLanes) return multiply<kVectors - 1>(block, work);
+    if (block.columns <= std::int64_t{kVectors - 1} * kLanes) return multiply_panel<kVectors - 1>(block, work);
   }
   const std::int64_t length = work.chain_length;
   const std::int64_t depth = block.taps * block.channels;

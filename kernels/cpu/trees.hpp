@@ -57,14 +57,60 @@ ISOBIT_FN Vector fold_to_vector(const float* values, i64 count, float* scratch) 
   return count > kLanes ? pair_up<Combine>(at(0), at(kLanes)) : at(0);
 }
 
+/// The tree over kSpan vectors, of which the first kCount are there, the last of them in part.
+template <class Combine, int kSpan, int kCount>
+ISOBIT_FN Vector fold_vectors(const float* values, Part last) {
+  if constexpr (kCount <= 0) {
+    return splat(Combine::kNeutral);
+  } else if constexpr (kSpan == 1) {
+    return kCount == 1 ? last.load(values, splat(Combine::kNeutral)) : load(values);
+  } else {
+    return pair_up<Combine>(fold_vectors<Combine, kSpan / 2, kCount>(values, last),
+                            fold_vectors<Combine, kSpan / 2, kCount - kSpan / 2>(values + kSpan / 2 * kLanes, last));
+  }
+}
+
 /// Lane i of the result is the tree over the lanes of vectors[i], for i below `count`. It overwrites the vectors.
 template <class Combine>
 ISOBIT_FN Vector fold_each(Vector (&vectors)[kLanes], i64 count) {
+  if (count == kLanes)
+    return fold_vectors<Combine, kLanes, kLanes + 1>(reinterpret_cast<const float*>(vectors), Part(0));
   for (int width = kLanes; width > 1; width /= 2, count = (count + 1) / 2) {
     for (i64 i = 0; i < count; i += 2)
       vectors[i / 2] = pair_up<Combine>(vectors[i], vectors[i + 1 < count ? i + 1 : i]);
   }
   return vectors[0];
+}
+
+/// Short rows are folded in registers.
+constexpr int kMostFoldedVectors = 12;
+
+/// As fold_to_vector, for each of `rows` rows of at most kCount vectors.
+template <class Combine, int kCount = kMostFoldedVectors>
+ISOBIT_FN void fold_short_rows(Vector* folded, const float* values, i64 stride, i64 rows, i64 columns) {
+  if constexpr (kCount > 1) {
+    if (columns <= i64{kCount - 1} * kLanes)
+      return fold_short_rows<Combine, kCount - 1>(folded, values, stride, rows, columns);
+  }
+  constexpr int kSpan = kCount == 1 ? 1 : 2 << (31 - __builtin_clz(kCount - 1 + (kCount == 1)));
+  const Part last(columns - i64{kCount - 1} * kLanes);
+  for (i64 row = 0; row < rows; ++row) folded[row] = fold_vectors<Combine, kSpan, kCount>(values + row * stride, last);
+}
+
+/// For minima and maxima, whose order does not matter.
+template <class Combine>
+ISOBIT_FN Vector fold_in_any_order(const float* values, i64 count) {
+  const Vector neutral = splat(Combine::kNeutral);
+  Vector totals[4] = {neutral, neutral, neutral, neutral};
+  i64 i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    ISOBIT_UNROLL for (int v = 0; v < 4; ++v) totals[v] = Combine::of_lanes(totals[v], load(values + i + v * kLanes));
+  }
+  Vector total =
+      i == 0 ? neutral
+             : Combine::of_lanes(Combine::of_lanes(totals[0], totals[1]), Combine::of_lanes(totals[2], totals[3]));
+  for (; i < count; i += kLanes) total = Combine::of_lanes(total, part_between(i, count).load(values + i, neutral));
+  return total;
 }
 
 template <class T, class Combine>
@@ -76,9 +122,22 @@ void fold_rows(void* results, Rows terms, std::int64_t rows, std::int64_t column
     for (i64 first = 0; first < rows; first += kLanes) {
       const i64 count = rows - first < kLanes ? rows - first : kLanes;
       Vector vectors[kLanes];
-      for (i64 i = 0; i < count; ++i)
-        vectors[i] = fold_to_vector<Combine>(in + (first + i) * terms.stride, columns, partial);
+      const float* values = in + first * terms.stride;
+      if constexpr (std::is_same_v<Combine, Least> || std::is_same_v<Combine, Greatest>) {
+        for (i64 i = 0; i < count; ++i) vectors[i] = fold_in_any_order<Combine>(values + i * terms.stride, columns);
+      } else if (columns <= i64{kMostFoldedVectors} * kLanes) {
+        fold_short_rows<Combine>(vectors, values, terms.stride, count, columns);
+      } else {
+        for (i64 i = 0; i < count; ++i)
+          vectors[i] = fold_to_vector<Combine>(values + i * terms.stride, columns, partial);
+      }
       Part(count).store(out + first, fold_each<Combine>(vectors, count));
+    }
+  } else if constexpr (std::is_integral_v<T>) {
+    for (i64 row = 0; row < rows; ++row, in += terms.stride) {
+      T total = in[columns - 1];
+      for (i64 i = 0; i < columns - 1; ++i) total = Combine::of(total, in[i]);
+      out[row] = total;
     }
   } else {
     for (i64 row = 0; row < rows; ++row) {
@@ -115,28 +174,6 @@ void fold_columns(void* results, Rows terms, std::int64_t rows, std::int64_t col
       }
     }
     in = level;
-  }
-}
-
-template <class Combine>
-void merge_tiles(float* result, const Rows* operands, std::int64_t count, std::int64_t rows, std::int64_t columns) {
-  const auto merge = [&]<int kVectors>(i64 row, i64 column, Part last) __attribute__((always_inline)) {
-    Vector totals[kVectors];
-    ISOBIT_UNROLL for (Vector& total : totals) total = splat(Combine::kNeutral);
-    for (i64 i = 0; i < count; ++i) {
-      const float* x = static_cast<const float*>(operands[i].data) + row * operands[i].stride + column;
-      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] =
-          Combine::of_lanes(totals[v], kVectors > 1 ? load(x + v * kLanes) : last.load(x));
-    }
-    float* y = result + row * columns + column;
-    ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) kVectors > 1 ? store(y + v * kLanes, totals[v])
-                                                                  : last.store(y, totals[v]);
-  };
-  for (i64 row = 0; row < rows; ++row) {
-    i64 column = 0;
-    for (; column + 4 * kLanes <= columns; column += 4 * kLanes)
-      merge.template operator()<4>(row, column, Part(kLanes));
-    for (; column < columns; column += kLanes) merge.template operator()<1>(row, column, part_between(column, columns));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <arm_neon.h>
 #endif
 
+#include "isobit/tensor.hpp"
 #include "math/element.hpp"
 
 /// For loops over arrays of vectors, which stay in registers only if every index is a constant.
@@ -139,6 +140,55 @@ ISOBIT_FN void accumulate(Vector& sum, Vector a, Vector b) {
 /// The lanes of the vector at `first` that lie below `end`.
 ISOBIT_FN Part part_between(i64 first, i64 end) {
   return Part(end - first >= kLanes ? kLanes : end > first ? end - first : 0);
+}
+
+ISOBIT_FN IntVector lane_numbers() {
+  IntVector lanes{};
+  ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) lanes[i] = i;
+  return lanes;
+}
+
+/// As Part, for the lanes in which a comparison holds.
+class Lanes {
+ public:
+#ifdef __AVX512F__
+  explicit Lanes(IntVector chosen) : mask_(_mm512_movepi32_mask(__m512i(chosen))) {}
+  [[nodiscard]] Vector load(const float* memory, Vector rest) const {
+    return _mm512_mask_loadu_ps(rest, mask_, memory);
+  }
+
+ private:
+  __mmask16 mask_;
+#else
+  explicit Lanes(IntVector chosen) : mask_(chosen) {}
+  [[nodiscard]] Vector load(const float* memory, Vector rest) const {
+#ifdef __AVX2__
+    return _mm256_blendv_ps(rest, _mm256_maskload_ps(memory, __m256i(mask_)), Vector(mask_));
+#else
+    for (int i = 0; i < kLanes; ++i) {
+      if (mask_[i] != 0) rest[i] = memory[i];
+    }
+    return rest;
+#endif
+  }
+
+ private:
+  IntVector mask_;
+#endif
+};
+
+/// Elements `first`, `first + 1`, … of `memory`. Those outside [begin, end) are not touched, and give `rest`.
+ISOBIT_FN Vector load_within(const float* memory, int first, int begin, int end, Vector rest) {
+  if (first >= begin && first + kLanes <= end) return load(memory + first);
+  return Lanes((lane_numbers() >= begin - first) & (lane_numbers() < end - first)).load(memory + first, rest);
+}
+
+/// Calls `select` with a value of the compute type that `dtype` is.
+template <class Select>
+auto with_compute_type(DType dtype, Select select) {
+  if (dtype == DType::f32) return select(float{});
+  if (dtype == DType::f64) return select(double{});
+  return dtype == DType::u64 ? select(math::u64{}) : select(i64{});
 }
 
 // As math::min and math::max.

@@ -14,6 +14,10 @@ void clip(Run& run, std::int64_t first, std::int64_t step) {
   }
 }
 
+void rule_out(std::int64_t* places, std::int64_t first, const std::int64_t* guards, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) places[i] = first + guards[i] < 0 ? Places::kNowhere : places[i];
+}
+
 }  // namespace
 
 Access::Access(const schedule::Instruction& instruction, TileAxes axes) {
@@ -25,25 +29,45 @@ Access::Access(const schedule::Instruction& instruction, TileAxes axes) {
                 });
 }
 
-Places Access::places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch) const {
-  auto* memory = scratch.get<std::int64_t>(2 * (tile.rows + tile.columns));
-  const Places places{memory, memory + tile.rows};
-  std::int64_t* values = places.offsets + tile.columns;
-  const auto rule_out = [&](std::int64_t* list, std::int64_t count, std::int64_t first) {
-    for (std::int64_t i = 0; i < count; ++i) list[i] = first + values[i] < 0 ? Places::kNowhere : list[i];
-  };
-  offset().row_starts(tile, symbols, places.starts);
-  offset().column_offsets(tile, 0, symbols, places.offsets);
+void Access::row_places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch,
+                        std::int64_t* starts) const {
+  offset().row_starts(tile, symbols, starts);
   for (const Grid& guard : std::span(grids_).subspan(1)) {
-    if (guard.uses_columns()) {
-      guard.column_offsets(tile, 0, symbols, values);
-      rule_out(places.offsets, tile.columns, guard.plane(tile, symbols).first);
-    } else {
-      guard.row_starts(tile, symbols, values);
-      rule_out(places.starts, tile.rows, 0);
+    if (guard.uses_columns()) continue;
+    if (guard.is_affine()) {
+      const auto [first, steps] = guard.plane(tile, symbols);
+      Run rows{.row = 0, .begin = 0, .end = tile.rows, .offset = 0, .step = 0};
+      clip(rows, first, steps.row);
+      std::fill_n(starts, std::min(rows.begin, tile.rows), Places::kNowhere);
+      std::fill(starts + rows.end, starts + tile.rows, Places::kNowhere);
+      continue;
     }
+    auto* values = scratch.get<std::int64_t>(tile.rows);
+    guard.row_starts(tile, symbols, values);
+    rule_out(starts, 0, values, tile.rows);
   }
-  return places;
+}
+
+void Access::column_places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch,
+                           std::int64_t* offsets) const {
+  offset().column_offsets(tile, 0, symbols, offsets);
+  for (const Grid& guard : std::span(grids_).subspan(1)) {
+    if (!guard.uses_columns()) continue;
+    auto* values = scratch.get<std::int64_t>(tile.columns);
+    guard.column_offsets(tile, 0, symbols, values);
+    rule_out(offsets, guard.plane(tile, symbols).first, values, tile.columns);
+  }
+}
+
+Run Access::columns(const Tile& tile, std::span<const std::int64_t> symbols) const {
+  Run run{.row = 0, .begin = 0, .end = tile.columns, .offset = 0, .step = offset().column_step(tile, symbols)};
+  for (const Grid& guard : std::span(grids_).subspan(1)) {
+    if (!guard.uses_columns()) continue;
+    const auto [first, steps] = guard.plane(tile, symbols);
+    clip(run, first, steps.column);
+  }
+  run.begin = std::min(run.begin, run.end);
+  return run;
 }
 
 Access::Coverage Access::coverage(const Tile& tile, std::span<const std::int64_t> symbols) const {

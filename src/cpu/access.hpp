@@ -28,8 +28,14 @@ class Access {
   [[nodiscard]] bool is_affine_along_rows() const { return affine_along_rows_; }
   /// Whether the rows are alike, and each guard rules out whole rows or whole columns.
   [[nodiscard]] bool has_places() const { return has_places_; }
-  /// Elements for which a guard fails lie nowhere.
-  [[nodiscard]] Places places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch) const;
+  [[nodiscard]] bool has_guards() const { return grids_.size() > 1; }
+  /// The two tables of Places. Elements for which a guard fails lie nowhere.
+  void row_places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch,
+                  std::int64_t* starts) const;
+  void column_places(const Tile& tile, std::span<const std::int64_t> symbols, Scratch& scratch,
+                     std::int64_t* offsets) const;
+  /// Instead of the second, if it is affine along rows: the step, and the columns that no guard rules out.
+  [[nodiscard]] Run columns(const Tile& tile, std::span<const std::int64_t> symbols) const;
 
   /// Visits the elements for which the guards hold. `extra`, if not null, adds an offset to each row, or with
   /// `extra_per_column` to each element.
@@ -53,6 +59,7 @@ class Access {
 class Borders {
  public:
   void add(const Expr& guard, TileAxes axes);
+  [[nodiscard]] bool empty() const { return between_rows_.empty() && between_columns_.empty(); }
 
   /// The size of the piece at the tile's first element.
   [[nodiscard]] std::int64_t rows_of_piece(const Tile& tile, std::span<const std::int64_t> symbols) const;

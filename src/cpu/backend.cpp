@@ -43,7 +43,7 @@ std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kern
                  ? prepare_float32_attention(kernel, options)
                  : prepare_hopper_attention(kernel, options);
     case Kind::paged_attention: return prepare_paged_attention(kernel, options);
-    case Kind::scan: return prepare_scan(kernel);
+    case Kind::scan: return prepare_scan(kernel, options);
     case Kind::sort: return prepare_sort(kernel);
     case Kind::suppress: return prepare_suppress(kernel);
     case Kind::pool_bins: return prepare_pool_bins(kernel);
@@ -205,7 +205,8 @@ schedule::Traits traits_of(const Isa& isa) {
           .depthwise_products = true,
           .pads_reductions = false,
           .float32_attention = true,
-          .half_weights = true};
+          .half_weights = true,
+          .interleaved_scans = true};
 }
 
 std::unique_ptr<schedule::Backend> create_backend(const Isa& isa, std::shared_ptr<ThreadPool> pool,

@@ -80,8 +80,8 @@ Formula::Formula(const Expr& expr) {
   for (const Expr::Term& term : expr.terms()) {
     if (term.factors.empty()) {
       constant_ = term.coefficient;
-    } else if (term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::index) {
-      multiples_.emplace_back(term.factors[0]->id, term.coefficient);
+    } else if (term.factors.size() == 1 && term.factors[0]->kind <= Atom::Kind::index) {
+      multiples_.push_back({term.factors[0]->id, term.factors[0]->kind == Atom::Kind::index, term.coefficient});
     } else {
       rest.push_back(term);
     }
@@ -121,7 +121,8 @@ void Grid::tabulate_columns() {
 void Grid::row_starts(const Tile& tile, std::span<const std::int64_t> symbols, std::int64_t* starts) const {
   if (!has_row_step_) return Tracer(symbols, tile.index, axes_.row).write(whole_, tile.rows, starts);
   const Plane found = plane(tile, symbols);
-  for (std::int64_t row = 0, rows = tile.rows; row < rows; ++row) starts[row] = found.first + row * found.steps.row;
+  std::int64_t start = found.first;
+  for (std::int64_t* end = starts + tile.rows; starts != end; start += found.steps.row) *starts++ = start;
 }
 
 void Grid::column_offsets(const Tile& tile, std::int64_t row, std::span<const std::int64_t> symbols,

@@ -25,20 +25,32 @@ struct Tile {
   std::int64_t rows = 1, columns = 1;
 };
 
-/// An expression whose constant and plain multiples of indices, which are often all of it, are quick to evaluate.
+/// An expression whose constant and plain multiples of variables, which are often all of it, are quick to evaluate.
 class Formula {
  public:
-  explicit Formula(const Expr& expr = 0);
+  Formula() = default;
+  explicit Formula(const Expr& expr);
+
+  [[nodiscard]] std::optional<std::int64_t> constant() const {
+    return has_rest_ || !multiples_.empty() ? std::nullopt : std::optional(constant_);
+  }
 
   [[nodiscard]] std::int64_t evaluate(std::span<const std::int64_t> symbols, const Tile::Index& index) const {
     std::int64_t sum = constant_ + (has_rest_ ? rest_.evaluate(symbols, index) : 0);
-    for (const auto& [id, coefficient] : multiples_) sum += index[id] * coefficient;
+    for (const auto& [id, is_index, coefficient] : multiples_)
+      sum += (is_index ? index[id] : symbols[id]) * coefficient;
     return sum;
   }
 
  private:
+  struct Multiple {
+    int id;
+    bool is_index;
+    std::int64_t coefficient;
+  };
+
   std::int64_t constant_ = 0;
-  std::vector<std::pair<int, std::int64_t>> multiples_;
+  std::vector<Multiple> multiples_;
   bool has_rest_ = false;
   Expr rest_;
 };

@@ -35,11 +35,12 @@ class Scratch {
 
 /// One thread's working memory.
 struct alignas(64) Worker {
-  Scratch registers, values, offsets;   // of a tile program
-  Scratch results, operands, pointers;  // of the kernel around it
-  Scratch pieces, epilogue, sums;       // of a product's rows and its epilogue
-  Scratch widened;                      // of its weights
-  Scratch gathered;                     // of paged attention, around another kernel
+  Scratch registers, values, offsets, ports;  // of a tile program
+  Scratch results, operands, pointers;        // of the kernel around it
+  Scratch pieces, epilogue, sums;             // of a product's rows and its epilogue
+  Scratch terms;                              // that a reduction keeps for later
+  Scratch widened;                            // of its weights
+  Scratch gathered;                           // of paged attention, around another kernel
 };
 
 struct Invocation {
@@ -67,8 +68,8 @@ struct KernelOptions {
 /// The result refers to `kernel`.
 std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options);
-/// Null unless the reduction multiplies float64 matrices.
-std::unique_ptr<Kernel> prepare_float64_product(const schedule::Kernel& kernel, const KernelOptions& options);
+/// Null unless the reduction multiplies matrices of float64 or of integers.
+std::unique_ptr<Kernel> prepare_wide_product(const schedule::Kernel& kernel, const KernelOptions& options);
 /// `weights` holds the packed operand.
 std::unique_ptr<Kernel> prepare_contraction(const schedule::Kernel& kernel, const KernelOptions& options,
                                             const schedule::Buffer& weights);
@@ -76,7 +77,7 @@ std::unique_ptr<Kernel> prepare_integer_product(const schedule::Kernel& kernel, 
 std::unique_ptr<Kernel> prepare_hopper_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_float32_attention(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_paged_attention(const schedule::Kernel& kernel, const KernelOptions& options);
-std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel);
+std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel, const KernelOptions& options);
 std::unique_ptr<Kernel> prepare_sort(const schedule::Kernel& kernel);
 std::unique_ptr<Kernel> prepare_suppress(const schedule::Kernel& kernel);
 std::unique_ptr<Kernel> prepare_pool_bins(const schedule::Kernel& kernel);

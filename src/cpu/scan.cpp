@@ -63,9 +63,45 @@ class Scan : public Kernel {
   const schedule::Kernel& kernel_;
 };
 
+/// A forward sum of float32 whose rows are interleaved, so that a vector takes several.
+class InterleavedSum : public Kernel {
+ public:
+  InterleavedSum(const schedule::Kernel& kernel, const Isa& isa) : kernel_(kernel), isa_(isa) {}
+
+  void run(const Invocation& invocation) const override {
+    constexpr std::int64_t kRun = ir::kScanGroup, kGroup = kRun * kRun, kTile = kGroup * kRun, kWidest = 1024;
+    const auto extent = [&](int axis) { return kernel_.extents[axis].evaluate(invocation.symbols); };
+    const std::int64_t length = extent(1), inner = extent(2);
+    if (inner == 0) return;
+    const std::int64_t width = std::min(kWidest, round_up(ceil_div(inner, invocation.pool.size()), kWidestVector));
+    const std::int64_t bands = ceil_div(inner, width);
+    for_each_row(invocation, extent(0) / inner * bands, length * width, [&](std::int64_t task, Worker& worker) {
+      const std::int64_t first = task % bands * width, columns = std::min(width, inner - first);
+      float *runs = worker.results.get<float>(3 * width), *groups = runs + width, *tiles = groups + width;
+      std::fill_n(runs, 3 * width, -0.0F);
+      const auto carry = [=](float* from, float* to) {
+        for (std::int64_t i = 0; i < columns; ++i) to[i] += std::exchange(from[i], -0.0F);
+      };
+      for (std::int64_t row = 0; row < length; row += kRun) {
+        const std::int64_t offset = (task / bands * length + row) * inner + first;
+        isa_.sum_run({static_cast<const float*>(invocation.slots[0]) + offset,
+                      static_cast<float*>(invocation.slots[1]) + offset, inner, std::min(kRun, length - row), columns,
+                      runs, groups, tiles});
+        if ((row + kRun) % kGroup == 0) carry(runs, groups);
+        if ((row + kRun) % kTile == 0) carry(groups, tiles);
+      }
+    });
+  }
+
+ private:
+  const schedule::Kernel& kernel_;
+  const Isa& isa_;
+};
+
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel) {
+std::unique_ptr<Kernel> prepare_scan(const schedule::Kernel& kernel, const KernelOptions& options) {
+  if (kernel.extents.size() > 2) return std::make_unique<InterleavedSum>(kernel, options.isa);
   return prepare_for<Scan>(kernel.as<schedule::Scan>().dtype, kernel);
 }
 

@@ -4,447 +4,427 @@
 #include <cstring>
 #include <utility>
 
-#include "base/text.hpp"
-
 namespace isobit::cpu {
 namespace {
 
-using ir::Fn;
-using schedule::Instruction;
 using Coverage = Access::Coverage;
+using Kind = TileStep::Kind;
 
 constexpr std::int64_t kWidestValue = 8;
 /// Keeps registers from sharing cache sets.
 constexpr std::int64_t kRegisterGap = 192;
 
-std::int64_t value_size(DType dtype) { return compute_type(dtype) == DType::f32 ? 4 : 8; }
+std::int64_t stored_size(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
+std::int64_t value_size(DType dtype) { return value_type(dtype) == DType::f32 ? 4 : 8; }
 
 const char* element(const Rows& rows, std::int64_t row, std::int64_t column, std::int64_t size) {
   return static_cast<const char*>(rows.data) + (row * rows.stride + column) * size;
 }
-
-template <class Distance>
-void shift(std::int64_t* places, std::int64_t count, const Distance& distance) {
-  for (std::int64_t i = 0; i < count; ++i) places[i] += places[i] == Places::kNowhere ? 0 : distance(i);
+const std::int64_t* integers(const Rows& rows, std::int64_t row = 0) {
+  return static_cast<const std::int64_t*>(rows.data) + row * rows.stride;
 }
 
-/// As Isa::gather, for elements of any size. `extra`, if it has data, is added to each one's place.
-template <std::int64_t kSize>
-void gather_each(char* to, const void* from, Places places, Rows extra, const Tile& tile) {
-  const std::int64_t columns = tile.columns;
-  for (std::int64_t row = 0; row < tile.rows; ++row, to += columns * kSize) {
-    const std::int64_t start = places.starts[row];
-    const auto* added = static_cast<const std::int64_t*>(extra.data) + row * extra.stride;
-    for (std::int64_t i = 0; start != Places::kNowhere && i < columns; ++i) {
-      if (places.offsets[i] == Places::kNowhere) continue;
-      const std::int64_t place = start + places.offsets[i] + (added == nullptr ? 0 : added[i]);
-      std::memcpy(to + i * kSize, static_cast<const char*>(from) + place * kSize, kSize);
-    }
-  }
+void shift(std::int64_t* places, std::int64_t count, const std::int64_t* distances, std::int64_t step) {
+  for (std::int64_t i = 0; i < count; ++i) places[i] += places[i] == Places::kNowhere ? 0 : distances[i * step];
 }
 
-bool is_extreme(const Instruction& instruction) {
-  return instruction.kind == Instruction::Kind::map && instruction.dtype == DType::f32 &&
-         (instruction.fn == Fn::min || instruction.fn == Fn::max);
-}
-
-/// A literal is spread over a row once, and a position in every tile.
-schedule::Program with_literal_positions(schedule::Program program) {
-  for (Instruction& instruction : program) {
-    const std::optional<std::int64_t> value = instruction.offset.constant();
-    if (instruction.kind != Instruction::Kind::position || !value) continue;
-    instruction.kind = Instruction::Kind::literal;
-    instruction.value = Tensor::allocate(DType::i64, {});
-    set_integer(instruction.value, 0, *value);
+/// One row. `more`, if not null, is added to the offsets.
+template <class Stored>
+void gather_row(void* result, const void* memory, std::int64_t start, const std::int64_t* offsets,
+                const std::int64_t* more, bool has_gaps, std::int64_t count) {
+  auto* __restrict to = static_cast<Stored*>(result);
+  const auto* from = static_cast<const Stored*>(memory);
+  if (start == Places::kNowhere) {
+    std::fill_n(to, count, 0);
+  } else if (!has_gaps && more == nullptr) {
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < count; ++i) to[i] = from[start + offsets[i]];
+  } else {
+    for (std::int64_t i = 0; i < count; ++i)
+      to[i] = offsets[i] == Places::kNowhere ? 0 : from[start + offsets[i] + (more == nullptr ? 0 : more[i])];
   }
-  return program;
-}
-
-/// A store of a quantised type rounds, so a map that only stores read need not.
-schedule::Program with_rounding_in_stores(schedule::Program program) {
-  std::vector<bool> is_computed_with(program.size());
-  for (const Instruction& instruction : program) {
-    for (const int operand : instruction.operands)
-      is_computed_with[operand] = is_computed_with[operand] || instruction.kind != Instruction::Kind::store;
-  }
-  for (std::size_t i = 0; i < program.size(); ++i) {
-    Instruction& map = program[i];
-    if (map.kind == Instruction::Kind::map && is_quantised(map.dtype) && !is_computed_with[i] &&
-        map.fn != Fn::bitcast && compute_type(program[map.operands.back()].dtype) == DType::f32)
-      map.dtype = DType::f32;
-  }
-  return program;
-}
-
-/// Makes each tree of minima, or of maxima, one instruction with many operands. Their order does not matter.
-schedule::Program with_flat_extremes(schedule::Program program) {
-  std::vector<int> uses(program.size());
-  for (const Instruction& instruction : program) {
-    for (const int operand : instruction.operands) ++uses[operand];
-  }
-  for (Instruction& instruction : program) {
-    if (!is_extreme(instruction)) continue;
-    for (const int operand : std::exchange(instruction.operands, {})) {
-      const Instruction& inner = program[operand];
-      if (uses[operand] == 1 && is_extreme(inner) && inner.fn == instruction.fn) {
-        instruction.operands.insert(instruction.operands.end(), inner.operands.begin(), inner.operands.end());
-      } else {
-        instruction.operands.push_back(operand);
-      }
-    }
-  }
-  return program;
 }
 
 }  // namespace
 
-/// What one step works with. The tile is cut down to the axes along which the step varies.
-struct TileProgram::Frame {
-  Tile tile;
-  const Invocation& invocation;
-  Worker& worker;
-  const Rows* values;
-  const std::vector<Step>& steps;
-  char* target;
-  const char* registers_begin;
-  const char* registers_end;
+/// One run's state.
+class TileProgram::Frame {
+ public:
+  Frame(const TileProgram& program, const Tile& tile, const Invocation& invocation, Worker& worker, const Rows* given)
+      : steps_(program.steps_.list),
+        isa_(program.options_.isa),
+        invocation_(invocation),
+        symbols_(invocation.symbols),
+        worker_(worker),
+        given_(given),
+        pitch_(program.options_.tile_size * kWidestValue + kRegisterGap),
+        registers_(worker.registers.get<char>((program.registers_ + 1) * pitch_ +
+                                              std::int64_t{program.steps_.slots} * kSlotSize * 4)),
+        spare_(registers_ + program.registers_ * pitch_),
+        values_(worker.values.get<Rows>(std::ssize(steps_))),
+        tile_(tile),
+        columns_(tile.columns) {}
+
+  [[nodiscard]] Rows value(int step) const { return values_[step]; }
+
+  /// The strip starts `row` rows into the tile.
+  void run(const std::vector<int>& steps, std::int64_t row, std::int64_t rows) {
+    tile_.rows = rows;
+    for (const int i : steps) {
+      const TileStep& step = steps_[i];
+      tile_.columns = step.by_column ? columns_ : 1;
+      target_ = registers_ + std::max(step.target, 0) * pitch_;
+      values_[i] = step.kind == Kind::given
+                       ? Rows{element(given_[step.source], row, 0, value_size(step.dtype)), given_[step.source].stride}
+                       : compute(i);
+      if (!step.by_row) values_[i].stride = 0;
+    }
+  }
+
+  void advance(int index, std::int64_t rows) { tile_.index[index] += rows; }
+
+ private:
+  [[nodiscard]] Rows operand(const TileStep& step, std::size_t position) const {
+    return values_[step.operands[position]];
+  }
+  [[nodiscard]] char* memory(const TileStep& step) const { return static_cast<char*>(invocation_.slots[step.source]); }
+  template <class T>
+  [[nodiscard]] T* target() const {
+    return reinterpret_cast<T*>(target_);
+  }
+
+  Rows compute(int i) {
+    const TileStep& step = steps_[i];
+    switch (step.kind) {
+      case Kind::literal: return {step.value.data, 0};
+      case Kind::view: {
+        const auto [first, steps] = step.access->offset().plane(tile_, symbols_);
+        return {memory(step) + first * stored_size(step.dtype), steps.row};
+      }
+      case Kind::load: return load(step);
+      case Kind::choose: return choose(step);
+      case Kind::position: position(step); break;
+      case Kind::holds: holds(step); break;
+      case Kind::row_places:
+        step.access->row_places(tile_, symbols_, worker_.offsets, target<std::int64_t>());
+        if (!step.operands.empty())
+          shift(target<std::int64_t>(), tile_.rows, integers(operand(step, 0)), operand(step, 0).stride);
+        break;
+      case Kind::column_places:
+        step.access->column_places(tile_, symbols_, worker_.offsets, target<std::int64_t>());
+        if (!step.operands.empty()) shift(target<std::int64_t>(), tile_.columns, integers(operand(step, 0)), 1);
+        break;
+      case Kind::plan_gather: isa_.plan_gather(target<GatherPlan>(), integers(operand(step, 0)), tile_.columns); break;
+      case Kind::gather:
+        aim_at_store(i);
+        isa_.gather(target<float>(), reinterpret_cast<const float*>(memory(step)),
+                    {integers(operand(step, 0)), integers(operand(step, 1))},
+                    static_cast<const GatherPlan*>(operand(step, 2).data), tile_.rows, tile_.columns);
+        break;
+      case Kind::gather_each:
+        aim_at_store(i);
+        gather_each(step);
+        break;
+      case Kind::slide: slide(step); break;
+      case Kind::wrap:
+        isa_.wrap(target<std::int64_t>(),
+                  {step.size.evaluate(symbols_, tile_.index), step.stride.evaluate(symbols_, tile_.index),
+                   operand(step, 0), step.operands.size() > 1 ? operand(step, 1) : Rows{}},
+                  tile_.rows, tile_.columns);
+        break;
+      case Kind::loop:
+        aim_at_store(i);
+        loop(step);
+        break;
+      case Kind::reinterpret: reinterpret(step); break;
+      case Kind::store: store(step); break;
+      case Kind::vectors: run_vectors(step); break;
+      default: break;  // a member, whose program follows
+    }
+    return {target_, tile_.columns};
+  }
+
+  /// If the next step only stores the value, it is computed straight into that place.
+  void aim_at_store(int value) {
+    if (value + 1 == std::ssize(steps_)) return;
+    const TileStep &source = steps_[value], &step = steps_[value + 1];
+    if (step.kind != Kind::store || step.operands[0] != value || step.dtype != value_type(step.dtype) ||
+        source.by_row != step.by_row || source.by_column != step.by_column || !step.access->offset().is_affine() ||
+        step.access->coverage(tile_, symbols_) != Coverage::all)
+      return;
+    const auto [first, steps] = step.access->offset().plane(tile_, symbols_);
+    if (steps.column == 1 && (tile_.rows == 1 || steps.row == tile_.columns))
+      target_ = memory(step) + first * stored_size(step.dtype);
+  }
+
+  void loop(const TileStep& step) const {
+    std::array<Rows, 3> operands{};
+    for (std::size_t i = 0; i < step.operands.size(); ++i) {
+      operands[i] = operand(step, i);
+      // A literal fills a tile, and short rows are faster as one.
+      if (tile_.columns < kWidestVector && steps_[step.operands[i]].kind == Kind::literal)
+        operands[i].stride = tile_.columns;
+    }
+    step.loop(target_, operands.data(), tile_.rows, tile_.columns);
+  }
+
+  void slide(const TileStep& step) const {
+    Windows windows{
+        step.fn, std::ssize(step.taps), 0, reinterpret_cast<const float*>(memory(step)), integers(operand(step, 0)), {},
+        {},      float_of(step)};
+    for (std::size_t tap = 0; tap < std::min(step.taps.size(), std::size(windows.begin)); ++tap) {
+      const Run columns = step.taps[tap].columns(tile_, symbols_);
+      windows.step = columns.step;
+      windows.begin[tap] = columns.begin;
+      windows.end[tap] = columns.end;
+    }
+    isa_.slide(target<float>(), windows, tile_.rows, tile_.columns);
+  }
+
+  void run_vectors(const TileStep& program) const {
+    auto* ports = worker_.ports.get<TileMemory>(std::ssize(program.ports));
+    TileMemory* next = ports;
+    for (const auto [id, is_access] : program.ports) {
+      const TileStep& step = steps_[id];
+      TileMemory& port = *next++;
+      if (!is_access) {
+        port.data = const_cast<void*>(
+            values_[id].data);  // NOLINT(cppcoreguidelines-pro-type-const-cast): only registers are written
+        port.stride = values_[id].stride;
+        port.step = tile_.rows * port.stride;
+      } else if (step.kind == Kind::vector_store) {
+        const auto [first, steps] = step.access->offset().plane(tile_, symbols_);
+        port.data = memory(step) + first * stored_size(step.dtype);
+        port.stride = steps.row;
+      } else {
+        const Run columns = step.access->columns(tile_, symbols_);
+        port = {memory(step), 0, integers(operand(step, 0)), columns.step, columns.begin, columns.end};
+      }
+    }
+    isa_.run_vectors({program.code.data(), program.code.data() + program.code.size(), ports,
+                      reinterpret_cast<float*>(spare_ + pitch_), tile_.rows, tile_.columns});
+  }
+
+  [[nodiscard]] Rows load(const TileStep& step) const {
+    const std::int64_t stored = stored_size(step.dtype), size = value_size(step.dtype);
+    const char* from = memory(step);
+    const Coverage coverage = step.access->coverage(tile_, symbols_);
+    const Grid& offset = step.access->offset();
+    if (coverage == Coverage::none) return {std::memset(target_, 0, tile_.columns * size), 0};
+    const TileStep* index = step.operands.empty() ? nullptr : &steps_[step.operands[0]];
+    const Rows* extra = index == nullptr ? nullptr : &values_[step.operands[0]];
+    if (coverage == Coverage::all && offset.is_affine() &&
+        (index == nullptr || (!index->by_row && !index->by_column))) {
+      const auto [first, steps] = offset.plane(tile_, symbols_);
+      from += (first + (extra == nullptr ? 0 : *integers(*extra))) * stored;
+      if (step.dtype == compute_type(step.dtype) && (steps.column == 1 || tile_.columns == 1)) return {from, steps.row};
+      if (step.dtype == DType::f32) {
+        isa_.copy(target<float>(), {tile_.columns, 1}, reinterpret_cast<const float*>(from), steps, tile_.rows,
+                  tile_.columns);
+      } else if (tile_.columns == 1) {
+        step.load(target_, from, steps.row, tile_.rows);
+      } else {
+        for (std::int64_t row = 0; row < tile_.rows; ++row)
+          step.load(target_ + row * tile_.columns * size, from + row * steps.row * stored, steps.column, tile_.columns);
+      }
+      return {target_, tile_.columns};
+    }
+    if (coverage != Coverage::all) std::memset(target_, 0, tile_.rows * tile_.columns * size);
+    step.access->for_each_run(tile_, symbols_, worker_.offsets, extra, index != nullptr && index->by_column,
+                              [&](const Run& run) {
+                                step.load(target_ + (run.row * tile_.columns + run.begin) * size,
+                                          from + run.offset * stored, run.step, run.end - run.begin);
+                              });
+    return {target_, tile_.columns};
+  }
+
+  void gather_each(const TileStep& step) const {
+    const std::int64_t stored = stored_size(step.dtype);
+    const auto gather = stored == 1   ? gather_row<std::uint8_t>
+                        : stored == 2 ? gather_row<std::uint16_t>
+                        : stored == 4 ? gather_row<std::uint32_t>
+                                      : gather_row<std::uint64_t>;
+    char* const to = step.dtype == value_type(step.dtype) ? target_ : spare_;
+    for (std::int64_t row = 0; row < tile_.rows; ++row) {
+      gather(to + row * tile_.columns * stored, memory(step), *integers(operand(step, 0), row),
+             integers(operand(step, 1), row), step.operands.size() > 2 ? integers(operand(step, 2), row) : nullptr,
+             step.access->has_guards(), tile_.columns);
+    }
+    if (to == spare_) step.load(target_, spare_, 1, tile_.rows * tile_.columns);
+  }
+
+  void store(const TileStep& step) const {
+    const std::int64_t stored = stored_size(step.dtype);
+    const Rows values = operand(step, 0);
+    char* to = memory(step);
+    const auto write = [&](const Run& run) {
+      step.store(to + run.offset * stored, run.step, element(values, run.row, run.begin, value_size(step.dtype)),
+                 run.end - run.begin);
+    };
+    const Coverage coverage = step.access->coverage(tile_, symbols_);
+    if (coverage == Coverage::none) return;
+    if (coverage == Coverage::some || !step.access->offset().is_affine())
+      return step.access->for_each_run(tile_, symbols_, worker_.offsets, nullptr, false, write);
+    const auto [first, steps] = step.access->offset().plane(tile_, symbols_);
+    if (values.data == to + first * stored) return;
+    if (tile_.columns == 1 && values.stride == 1) return write({0, 0, tile_.rows, first, steps.row});
+    if (step.dtype == DType::f32)
+      return isa_.copy(reinterpret_cast<float*>(to) + first, steps, static_cast<const float*>(values.data),
+                       {values.stride, 1}, tile_.rows, tile_.columns);
+    if (steps.row == tile_.columns * steps.column && values.stride == tile_.columns)
+      return write({0, 0, tile_.rows * tile_.columns, first, steps.column});
+    for (std::int64_t row = 0; row < tile_.rows; ++row)
+      write({row, 0, tile_.columns, first + row * steps.row, steps.column});
+  }
+
+  [[nodiscard]] Rows choose(const TileStep& step) const {
+    const std::int64_t size = value_size(step.dtype);
+    const Rows inside = operand(step, 0);
+    const Coverage coverage = step.access->coverage(tile_, symbols_);
+    const Rows usual = coverage == Coverage::all ? inside : operand(step, 1);
+    // An operand's register may be reused before this value is.
+    const bool in_memory = usual.data < registers_ || usual.data >= spare_;
+    if (in_memory && coverage != Coverage::some) return usual;
+    const auto copy = [&](const Rows& source, std::int64_t row, std::int64_t begin, std::int64_t end) {
+      std::memcpy(target_ + (row * tile_.columns + begin) * size, element(source, row, begin, size),
+                  (end - begin) * size);
+    };
+    for (std::int64_t row = 0; row < tile_.rows; ++row) copy(usual, row, 0, tile_.columns);
+    if (coverage == Coverage::some)
+      step.access->for_each_run(tile_, symbols_, worker_.offsets, nullptr, false,
+                                [&](const Run& run) { copy(inside, run.row, run.begin, run.end); });
+    return {target_, tile_.columns};
+  }
+
+  void position(const TileStep& step) const {
+    step.access->for_each_run(tile_, symbols_, worker_.offsets, nullptr, false, [&](const Run run) {
+      std::int64_t* values = target<std::int64_t>() + run.row * tile_.columns;
+      for (std::int64_t i = run.begin, value = run.offset; i < run.end; ++i, value += run.step) values[i] = value;
+    });
+  }
+
+  void holds(const TileStep& step) const {
+    std::fill_n(target<float>(), tile_.rows * tile_.columns, 0.0F);
+    step.access->for_each_run(tile_, symbols_, worker_.offsets, nullptr, false, [&](const Run& run) {
+      std::fill_n(target<float>() + run.row * tile_.columns + run.begin, run.end - run.begin, 1.0F);
+    });
+  }
+
+  void reinterpret(const TileStep& step) const {
+    for (std::int64_t row = 0; row < tile_.rows; ++row) {
+      step.store(spare_, 1, element(operand(step, 0), row, 0, value_size(steps_[step.operands[0]].dtype)),
+                 tile_.columns);
+      step.load(target_ + row * tile_.columns * value_size(step.dtype), spare_, 1, tile_.columns);
+    }
+  }
+
+  const std::vector<TileStep>& steps_;
+  const Isa& isa_;
+  const Invocation& invocation_;
+  std::span<const std::int64_t> symbols_;
+  Worker& worker_;
+  const Rows* given_;
+  std::int64_t pitch_;
+  /// After the registers come a spare one and the slots of vector programs.
+  char *registers_, *spare_, *target_ = nullptr;
+  Rows* values_;
+  /// Cut down to the strip, and to the axes along which the present step varies.
+  Tile tile_;
+  std::int64_t columns_;
 };
 
 TileProgram::TileProgram(const schedule::Kernel& kernel, const std::vector<int>& roots, TileAxes axes,
-                         const KernelOptions& options)
-    : options_(options), axes_(axes) {
-  const schedule::Program program = with_flat_extremes(with_literal_positions(with_rounding_in_stores(kernel.program)));
-  const std::vector<bool> needed = schedule::needed_for(program, roots);
-  const std::vector<std::uint32_t> masks = schedule::index_masks(kernel);
-  std::vector<int> step_of(program.size(), -1);
-  for (int i = 0; i < std::ssize(program); ++i) {
-    if (!needed[i]) continue;
-    const Instruction& instruction = program[i];
-    if (instruction.kind == Instruction::Kind::reduce && roots[0] == i) {
-      result_ = with_columns(step_of[instruction.operands[0]]);
-      break;
-    }
-    const auto varies = [&](int index) { return index >= 0 && (masks[i] >> static_cast<unsigned>(index) & 1U) != 0; };
-    Step step{.kind = Step::Kind::given,
-              .dtype = instruction.dtype,
-              .by_row = varies(axes.row),
-              .by_column = varies(axes.column),
-              .source = i};
-    if (instruction.kind != Instruction::Kind::reduce) {
-      const bool spreads = step.by_column && instruction.kind != Instruction::Kind::load;
-      for (const int operand : instruction.operands)
-        step.operands.push_back(spreads ? with_columns(step_of[operand]) : step_of[operand]);
-    }
-    step_of[i] = add_instruction(instruction, std::move(step), program);
-  }
+                         const KernelOptions& options, const std::vector<int>& known)
+    : options_(options),
+      axes_(axes),
+      steps_(steps_for(kernel, roots, known, axes, options.isa)),
+      widest_(8 * options.tile_size) {
+  group_into_vector_programs(steps_);
+  // Steps on values of 8 bytes would not keep their operands in the first-level cache.
+  const auto wide_steps = std::ranges::count_if(steps_.list, [&](const TileStep& step) {
+    return (step.kind == Kind::loop || step.kind == Kind::wrap) && step.by_column && (step.by_row || axes.row < 0) &&
+           value_size(step.dtype) == kWidestValue;
+  });
+  if (kernel.is<schedule::Pointwise>() && wide_steps > 0)
+    options_.tile_size = std::min<std::int64_t>(options_.tile_size, wide_steps > 2 ? 512 : 1024);
   assign_registers();
 }
 
-int TileProgram::add(Step step) {
-  steps_.push_back(std::move(step));
-  spread_.push_back(-1);
-  return static_cast<int>(steps_.size()) - 1;
-}
-
-int TileProgram::with_columns(int step) {
-  const DType dtype = compute_type(steps_[step].dtype);
-  if (steps_[step].by_column || steps_[step].kind == Step::Kind::literal) return step;
-  if (spread_[step] < 0) {
-    const int spread = add({.kind = Step::Kind::loop,
-                            .dtype = dtype,
-                            .by_row = steps_[step].by_row,
-                            .by_column = true,
-                            .operands = {step},
-                            .loop = options_.isa.spread(dtype)});
-    spread_[step] = spread;
-  }
-  return spread_[step];
-}
-
-int TileProgram::add_instruction(const Instruction& instruction, Step step, const schedule::Program& program) {
-  using Kind = Instruction::Kind;
-  const Isa& isa = options_.isa;
-  const DType wide = compute_type(instruction.dtype);
-  step.load = isa.load(instruction.dtype);
-  step.store = isa.store(instruction.dtype);
-  switch (instruction.kind) {
-    case Kind::accumulator:
-      step.source = 0;
-      accumulator_size_ = value_size(instruction.dtype);
-      [[fallthrough]];
-    case Kind::reduce: return add(std::move(step));
-    case Kind::literal:
-      step.kind = Step::Kind::literal;
-      step.row = Tensor::allocate(wide, {options_.tile_size});
-      step.load(step.row.data, instruction.value.data, 0, options_.tile_size);
-      return add(std::move(step));
-    case Kind::map: break;
-    default:
-      step.kind = instruction.kind == Kind::position ? Step::Kind::position
-                  : instruction.kind == Kind::load   ? Step::Kind::load
-                  : instruction.kind == Kind::choose ? Step::Kind::choose
-                                                     : Step::Kind::store;
-      step.source = instruction.slot;
-      step.access.emplace(instruction, axes_);
-      for (const Expr& guard : instruction.guards) borders_.add(guard, axes_);
-      return add(std::move(step));
-  }
-
-  if (is_extreme(instruction) && instruction.operands.size() > 2) {
-    step.kind = Step::Kind::extreme;
-    step.extreme = instruction.fn == Fn::min ? isa.minimum : isa.maximum;
-    return add(std::move(step));
-  }
-  const DType operand = program[instruction.operands.back()].dtype;
-  if (instruction.fn == Fn::bitcast) {
-    step.kind = Step::Kind::reinterpret;
-    step.store = isa.store(operand);
-    return add(std::move(step));
-  }
-  if (instruction.fn == Fn::cast && instruction.dtype == compute_type(operand)) return step.operands[0];
-  step.kind = Step::Kind::loop;
-  step.loop = isa.map(instruction.fn, compute_type(operand), instruction.dtype);
-  invariant(step.loop != nullptr, "the CPU has no loop for a function");
-  if (instruction.fn == Fn::cast || ir::yields_bool(instruction.fn) || instruction.dtype == wide)
-    return add(std::move(step));
-  Step rounding = step;
-  rounding.loop = isa.map(Fn::cast, wide, instruction.dtype);
-  rounding.operands = {add(std::move(step))};
-  return add(std::move(rounding));
-}
-
 void TileProgram::assign_registers() {
-  std::vector<int> last_use(steps_.size(), -1);
-  for (int i = 0; i < std::ssize(steps_); ++i) {
-    for (const int operand : steps_[i].operands) last_use[operand] = i;
+  std::vector<TileStep>& steps = steps_.list;
+  const auto count = static_cast<int>(steps.size());
+  // By step: the last that reads it from memory. A member reads when its program runs.
+  std::vector<int> last_use(steps.size(), -1);
+  for (int i = 0; i < count; ++i) {
+    const auto use = [&](int operand) { last_use[operand] = steps[i].by_row && !steps[operand].by_row ? count : i; };
+    if (!steps[i].is_member()) std::ranges::for_each(steps[i].operands, use);
+    for (const auto [step, is_access] : steps[i].ports) {
+      if (!is_access) use(step);
+      if (is_access && steps[step].kind == Kind::vector_load) use(steps[step].operands[0]);
+    }
   }
-  if (result_ >= 0) last_use[result_] = static_cast<int>(steps_.size());
+  if (steps_.result >= 0) last_use[steps_.result] = count;
   std::vector<int> free;
-  for (int i = 0; i < std::ssize(steps_); ++i) {
-    Step& step = steps_[i];
-    if (step.kind != Step::Kind::literal && step.kind != Step::Kind::given && step.kind != Step::Kind::store) {
+  std::vector<std::vector<int>> freed_after(steps.size() + 1);
+  for (int i = 0; i < count; ++i) {
+    TileStep& step = steps[i];
+    if (last_use[i] < 0 && step.kind != Kind::store && step.kind != Kind::vectors) continue;
+    (step.by_row ? for_each_strip_ : once_).push_back(i);
+    if (step.kind == Kind::literal) {
+      const Tensor filled = Tensor::allocate(value_type(step.dtype), {options_.tile_size});
+      step.load(filled.data, step.value.data, 0, options_.tile_size);
+      step.value = filled;
+      widest_ = options_.tile_size;
+    } else if (last_use[i] >= 0 && step.kind != Kind::given && step.kind != Kind::view) {
       if (free.empty()) free.push_back(registers_++);
       step.target = free.back();
       free.pop_back();
+      freed_after[last_use[i]].push_back(step.target);
+      if (step.by_column) widest_ = options_.tile_size;
+      fills_registers_ = fills_registers_ || (step.by_row && step.by_column);
     }
-    for (const int operand : step.operands) {
-      if (last_use[operand] != i || steps_[operand].target < 0) continue;
-      free.push_back(steps_[operand].target);
-      last_use[operand] = -1;
-    }
+    free.insert(free.end(), freed_after[i].begin(), freed_after[i].end());
   }
-}
-
-Rows TileProgram::load(const Step& step, const Frame& frame) const {
-  const Tile& tile = frame.tile;
-  const auto stored = static_cast<std::int64_t>(size_of(step.dtype));
-  const std::int64_t size = value_size(step.dtype);
-  const auto* memory = static_cast<const char*>(frame.invocation.slots[step.source]);
-  const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
-  const Grid& offset = step.access->offset();
-  if (coverage == Coverage::none) return {std::memset(frame.target, 0, tile.columns * size), 0};
-  const Step* index = step.operands.empty() ? nullptr : &frame.steps[step.operands[0]];
-  const Rows* extra = index == nullptr ? nullptr : &frame.values[step.operands[0]];
-  if (coverage == Coverage::all && offset.is_affine() && (index == nullptr || (!index->by_row && !index->by_column))) {
-    const auto [first, steps] = offset.plane(tile, frame.invocation.symbols);
-    memory += (first + (extra == nullptr ? 0 : *static_cast<const std::int64_t*>(extra->data))) * stored;
-    if (step.dtype == compute_type(step.dtype) && (steps.column == 1 || tile.columns == 1)) return {memory, steps.row};
-    if (step.dtype == DType::f32) {
-      options_.isa.copy(reinterpret_cast<float*>(frame.target), {tile.columns, 1},
-                        reinterpret_cast<const float*>(memory), steps, tile.rows, tile.columns);
-    } else {
-      for (std::int64_t row = 0; row < tile.rows; ++row)
-        step.load(frame.target + row * tile.columns * size, memory + row * steps.row * stored, steps.column,
-                  tile.columns);
-    }
-    return {frame.target, tile.columns};
-  }
-  if (coverage != Coverage::all) std::memset(frame.target, 0, tile.rows * tile.columns * size);
-  if (gather(step, frame)) return {frame.target, tile.columns};
-  step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, extra,
-                            index != nullptr && index->by_column, [&](const Run& run) {
-                              step.load(frame.target + (run.row * tile.columns + run.begin) * size,
-                                        memory + run.offset * stored, run.step, run.end - run.begin);
-                            });
-  return {frame.target, tile.columns};
-}
-
-/// Loads elements whose runs would be short. Returns whether it did.
-bool TileProgram::gather(const Step& step, const Frame& frame) const {
-  const Tile& tile = frame.tile;
-  const Step* index = step.operands.empty() ? nullptr : &frame.steps[step.operands[0]];
-  const bool by_row = index != nullptr && index->by_row, by_column = index != nullptr && index->by_column;
-  if (!step.access->has_places() || step.dtype != compute_type(step.dtype) ||
-      (step.access->is_affine_along_rows() && !by_column))
-    return false;
-  const Places places = step.access->places(tile, frame.invocation.symbols, frame.worker.offsets);
-  const Rows extra = index == nullptr ? Rows{} : frame.values[step.operands[0]];
-  const auto* added = static_cast<const std::int64_t*>(extra.data);
-  if (by_column && !by_row) {
-    shift(places.offsets, tile.columns, [&](std::int64_t column) { return added[column]; });
-  } else if (index != nullptr && !by_column) {
-    shift(places.starts, tile.rows, [&](std::int64_t row) { return added[row * extra.stride]; });
-  }
-  const void* memory = frame.invocation.slots[step.source];
-  const Rows each = by_row && by_column ? extra : Rows{};
-  if (step.dtype != DType::f32) {
-    gather_each<8>(frame.target, memory, places, each, tile);
-  } else if (each.data != nullptr || tile.rows == 1) {
-    gather_each<4>(frame.target, memory, places, each, tile);
-  } else {
-    options_.isa.gather(reinterpret_cast<float*>(frame.target), static_cast<const float*>(memory), places, tile.rows,
-                        tile.columns);
-  }
-  return true;
-}
-
-void TileProgram::store(const Step& step, const Frame& frame) const {
-  const auto stored = static_cast<std::int64_t>(size_of(step.dtype));
-  const Rows& values = frame.values[step.operands[0]];
-  auto* memory = static_cast<char*>(frame.invocation.slots[step.source]);
-  const auto write = [&](const Run& run) {
-    step.store(memory + run.offset * stored, run.step, element(values, run.row, run.begin, value_size(step.dtype)),
-               run.end - run.begin);
-  };
-  const Tile& tile = frame.tile;
-  const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
-  if (coverage == Coverage::none) return;
-  if (coverage == Coverage::some || !step.access->offset().is_affine())
-    return step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false, write);
-  const auto [first, steps] = step.access->offset().plane(tile, frame.invocation.symbols);
-  if (values.data == memory + first * stored) return;
-  if (step.dtype == DType::f32) {
-    return options_.isa.copy(reinterpret_cast<float*>(memory) + first, steps, static_cast<const float*>(values.data),
-                             {values.stride, 1}, tile.rows, tile.columns);
-  }
-  if (steps.row == tile.columns * steps.column && values.stride == tile.columns)
-    return write({0, 0, tile.rows * tile.columns, first, steps.column});
-  for (std::int64_t row = 0; row < tile.rows; ++row)
-    write({row, 0, tile.columns, first + row * steps.row, steps.column});
-}
-
-/// Where `step` would store the values of step `value`, if they can be computed straight into that place.
-void* TileProgram::dense_target(const Step& step, int value, const Frame& frame) {
-  if (step.kind != Step::Kind::store || step.operands[0] != value || step.dtype != DType::f32) return nullptr;
-  const Step& source = frame.steps[value];
-  if (source.by_row != step.by_row || source.by_column != step.by_column || !step.access->offset().is_affine() ||
-      step.access->coverage(frame.tile, frame.invocation.symbols) != Coverage::all)
-    return nullptr;
-  const auto [first, steps] = step.access->offset().plane(frame.tile, frame.invocation.symbols);
-  const bool is_dense = steps.column == 1 && (frame.tile.rows == 1 || steps.row == frame.tile.columns);
-  return is_dense ? static_cast<float*>(frame.invocation.slots[step.source]) + first : nullptr;
-}
-
-Rows TileProgram::choose(const Step& step, const Frame& frame) const {
-  const Tile& tile = frame.tile;
-  const std::int64_t size = value_size(step.dtype);
-  const Rows& inside = frame.values[step.operands[0]];
-  const Coverage coverage = step.access->coverage(tile, frame.invocation.symbols);
-  const Rows& usual = coverage == Coverage::all ? inside : frame.values[step.operands[1]];
-  // An operand's register may be reused before this value is.
-  const bool in_memory = usual.data < frame.registers_begin || usual.data >= frame.registers_end;
-  if (in_memory && coverage != Coverage::some) return usual;
-  const auto copy = [&](const Rows& source, std::int64_t row, std::int64_t begin, std::int64_t end) {
-    std::memcpy(frame.target + (row * tile.columns + begin) * size, element(source, row, begin, size),
-                (end - begin) * size);
-  };
-  for (std::int64_t row = 0; row < tile.rows; ++row) copy(usual, row, 0, tile.columns);
-  if (coverage != Coverage::some) return {frame.target, tile.columns};
-  if (size == sizeof(float) && step.access->has_places() && !step.access->is_affine_along_rows()) {
-    const Places places = step.access->places(tile, frame.invocation.symbols, frame.worker.offsets);
-    shift(places.starts, tile.rows, [&](std::int64_t row) { return row * inside.stride; });
-    shift(places.offsets, tile.columns, [](std::int64_t column) { return column; });
-    options_.isa.gather(reinterpret_cast<float*>(frame.target), static_cast<const float*>(inside.data), places,
-                        tile.rows, tile.columns);
-    return {frame.target, tile.columns};
-  }
-  step.access->for_each_run(tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false,
-                            [&](const Run& run) { copy(inside, run.row, run.begin, run.end); });
-  return {frame.target, tile.columns};
-}
-
-Rows TileProgram::position(const Step& step, const Frame& frame) {
-  auto* values = reinterpret_cast<std::int64_t*>(frame.target);
-  step.access->for_each_run(frame.tile, frame.invocation.symbols, frame.worker.offsets, nullptr, false,
-                            [&](const Run& run) {
-                              for (std::int64_t i = run.begin; i < run.end; ++i)
-                                values[run.row * frame.tile.columns + i] = run.offset + (i - run.begin) * run.step;
-                            });
-  return {values, frame.tile.columns};
 }
 
 Rows TileProgram::run(const Tile& tile, const Invocation& invocation, Worker& worker, const Rows* given) const {
-  const std::int64_t pitch = options_.tile_size * kWidestValue + kRegisterGap;
-  char* registers = worker.registers.get<char>((registers_ + 1) * pitch);
-  char* spare = registers + registers_ * pitch;
-  Rows* values = worker.values.get<Rows>(std::ssize(steps_));
-  Frame frame{tile, invocation, worker, values, steps_, nullptr, registers, spare};
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
-    const Step& step = steps_[i];
-    const std::int64_t rows = frame.tile.rows = step.by_row ? tile.rows : 1;
-    const std::int64_t columns = frame.tile.columns = step.by_column ? tile.columns : 1;
-    frame.target = registers + std::max(step.target, 0) * pitch;
-    values[i] = {frame.target, columns};
-    switch (step.kind) {
-      case Step::Kind::literal: values[i].data = step.row.data; break;
-      case Step::Kind::given: values[i] = given[step.source]; break;
-      case Step::Kind::position: values[i] = position(step, frame); break;
-      case Step::Kind::load: values[i] = load(step, frame); break;
-      case Step::Kind::choose: values[i] = choose(step, frame); break;
-      case Step::Kind::store: store(step, frame); break;
-      case Step::Kind::loop: {
-        std::array<Rows, 3> operands{};
-        for (std::size_t j = 0; j < step.operands.size(); ++j) operands[j] = values[step.operands[j]];
-        void* stored = i + 1 < steps_.size() ? dense_target(steps_[i + 1], static_cast<int>(i), frame) : nullptr;
-        step.loop(stored != nullptr ? stored : frame.target, operands.data(), rows, columns);
-        if (stored != nullptr) values[i].data = stored;
-        break;
-      }
-      case Step::Kind::extreme: {
-        Rows* operands = worker.offsets.get<Rows>(std::ssize(step.operands));
-        std::ranges::transform(step.operands, operands, [&](int operand) { return values[operand]; });
-        step.extreme(reinterpret_cast<float*>(frame.target), operands, std::ssize(step.operands), rows, columns);
-        break;
-      }
-      case Step::Kind::reinterpret:
-        for (std::int64_t row = 0; row < rows; ++row) {
-          step.store(spare, 1, element(values[step.operands[0]], row, 0, value_size(steps_[step.operands[0]].dtype)),
-                     columns);
-          step.load(frame.target + row * columns * value_size(step.dtype), spare, 1, columns);
-        }
-        break;
-    }
-    if (!step.by_row) values[i].stride = 0;
+  Frame frame(*this, tile, invocation, worker, given);
+  frame.run(once_, 0, 1);
+  if (!for_each_strip_.empty()) {
+    const std::int64_t most = fills_registers_ ? options_.tile_size / tile.columns : options_.tile_size;
+    // Whole vectors of rows, for transpositions.
+    const std::int64_t strip = tile.rows <= most || most < kWidestVector ? most : most / kWidestVector * kWidestVector;
+    for (std::int64_t row = 0; row < tile.rows; row += strip, frame.advance(axes_.row, strip))
+      frame.run(for_each_strip_, row, std::min(strip, tile.rows - row));
   }
-  return result_ < 0 ? Rows{} : values[result_];
+  return steps_.result < 0 ? Rows{} : frame.value(steps_.result);
 }
 
 void TileProgram::run_in_pieces(const Tile& tile, const Invocation& invocation, Worker& worker) const {
+  if (steps_.borders.empty()) {
+    run(tile, invocation, worker, nullptr);
+    return;
+  }
   Tile piece = tile;
   for (std::int64_t row = 0; row < tile.rows; row += piece.rows) {
     if (row > 0) piece.index[axes_.row] = tile.index[axes_.row] + row;
     piece.rows = tile.rows - row;
-    piece.rows = borders_.rows_of_piece(piece, invocation.symbols);
+    piece.rows = steps_.borders.rows_of_piece(piece, invocation.symbols);
     for (std::int64_t column = 0; column < tile.columns; column += piece.columns) {
       piece.index[axes_.column] = tile.index[axes_.column] + column;
       piece.columns = tile.columns - column;
-      piece.columns = borders_.columns_of_piece(piece, invocation.symbols);
+      piece.columns = steps_.borders.columns_of_piece(piece, invocation.symbols);
       run(piece, invocation, worker, nullptr);
     }
   }
 }
 
 void TileProgram::run_epilogue(Tile block, Rows sums, const Invocation& invocation, Worker& worker) const {
-  const std::int64_t columns = std::min(block.columns, options_.tile_size);
-  const std::int64_t rows = options_.tile_size / columns;
-  for (std::int64_t row = 0; row < block.rows; row += rows) {
-    for (std::int64_t column = 0; column < block.columns; column += columns) {
-      Tile tile{block.index, std::min(rows, block.rows - row), std::min(columns, block.columns - column)};
-      tile.index[axes_.row] += row;
-      tile.index[axes_.column] += column;
-      const Rows part{element(sums, row, column, accumulator_size_), sums.stride};
-      run(tile, invocation, worker, &part);
-    }
+  for (std::int64_t column = 0; column < block.columns; column += widest_) {
+    Tile tile{block.index, block.rows, std::min(widest_, block.columns - column)};
+    tile.index[axes_.column] += column;
+    const Rows part{element(sums, 0, column, steps_.accumulator_size), sums.stride};
+    run(tile, invocation, worker, &part);
   }
 }
 

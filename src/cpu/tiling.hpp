@@ -11,7 +11,7 @@ class Tiling {
  public:
   Tiling(std::span<const Expr> extents, std::span<const std::int64_t> symbols)
       : rank_(static_cast<int>(extents.size())) {
-    for (int i = 0; i < rank_; ++i) extents_[i] = extents[i].evaluate(symbols);
+    for (int i = 0; i < rank_; ++i) tiles_[i] = extents_[i] = extents[i].evaluate(symbols);
     steps_.fill(1);
   }
 
@@ -20,21 +20,21 @@ class Tiling {
   /// Tiles take up to `most` values of an index. Returns how many they do take.
   std::int64_t cut(int index, std::int64_t most) {
     if (index < 0 || extents_[index] == 0) return 1;
+    tiles_[index] = most >= extents_[index] ? 1 : ceil_div(extents_[index], most);
     return steps_[index] = std::min(most, extents_[index]);
   }
 
   [[nodiscard]] std::int64_t count() const {
     std::int64_t count = 1;
-    for (int i = 0; i < rank_; ++i) count *= ceil_div(extents_[i], steps_[i]);
+    for (int i = 0; i < rank_; ++i) count *= tiles_[i];
     return count;
   }
 
   [[nodiscard]] Tile start_of(std::int64_t number) const {
     Tile tile;
-    for (int i = rank_ - 1; i >= 0; --i) {
-      const std::int64_t tiles = ceil_div(extents_[i], steps_[i]);
-      tile.index[i] = number % tiles * steps_[i];
-      number /= tiles;
+    for (int i = rank_ - 1; i >= 0 && number > 0; --i) {
+      tile.index[i] = number % tiles_[i] * steps_[i];
+      number /= tiles_[i];
     }
     return tile;
   }
@@ -45,7 +45,7 @@ class Tiling {
 
  private:
   int rank_;
-  decltype(Tile::index) extents_{}, steps_{};
+  decltype(Tile::index) extents_{}, steps_{}, tiles_{};
 };
 
 }  // namespace isobit::cpu

@@ -49,6 +49,12 @@ Ints gathered_order(const Ints& order, const Node& gather) {
   return result;
 }
 
+Ints interleaved_order(int rank, int axes) {
+  Ints order = row_major(rank);
+  std::rotate(order.end() - 1 - axes, order.end() - 1, order.end());
+  return order;
+}
+
 }  // namespace
 
 Index index_variables(const Shape& shape, int first) {
@@ -178,7 +184,12 @@ typename Layouts<Nodes>::Preference Layouts<Nodes>::prefer(const Node& node) con
 
 template <class Nodes>
 Layout Layouts<Nodes>::of(Id id) {
-  while (std::ssize(preferences_) <= id) preferences_.push_back(prefer(nodes_[static_cast<Id>(preferences_.size())]));
+  while (std::ssize(preferences_) <= id) {
+    const Node& next = nodes_[static_cast<Id>(preferences_.size())];
+    Preference preference = prefer(next);
+    if (next.op == Op::scan) preference.order = interleaved_order(next.rank(), interleaved_axes(next.inputs[0]));
+    preferences_.push_back(std::move(preference));
+  }
   const Node& node = nodes_[id];
   return dense_layout(node.shape, preferences_[id].order,
                       node.op == Op::copy ? node.as<ir::attr::Copy>().row_alignment : 1);
@@ -189,6 +200,17 @@ Expr Layouts<Nodes>::offset_in_base(Id id, Index index) {
   for (; ir::is_view(nodes_[id].op); id = nodes_[id].inputs[0])
     index = source_index(nodes_[id], nodes_[nodes_[id].inputs[0]].shape, index);
   return of(id).offset_of(index);
+}
+
+template <class Nodes>
+int Layouts<Nodes>::interleaved_axes(Id id) {
+  const Shape shape = nodes_[id].shape;
+  const Index index = index_variables(shape);
+  const Expr offset = offset_in_base(id, index);
+  for (int axes = 0; axes < std::ssize(shape); ++axes) {
+    if (offset == dense_layout(shape, interleaved_order(nodes_[id].rank(), axes)).offset_of(index)) return axes;
+  }
+  return 0;
 }
 
 template class Layouts<ir::Graph>;

@@ -47,6 +47,10 @@ class Layouts {
   /// The offset of an element of `id` within the stored tensor that `id` is, or is a view of.
   Expr offset_in_base(ir::Id id, Index index);
 
+  /// If a tensor's rows are not dense but interleaved: the number of axes before its last that lie within that. Or 0.
+  /// The result of a scan lies as its operand does.
+  int interleaved_axes(ir::Id id);
+
  private:
   struct Preference {
     Ints order;

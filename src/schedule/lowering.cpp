@@ -245,6 +245,9 @@ class Lowerer {
       case Op::scan:
         kernel.work = Scan{x.dtype, node.fn, node.as<ir::attr::Scan>().order};
         kernel.extents = rows(1);
+        // A third extent counts the rows that are interleaved.
+        if (const int axes = layouts_.interleaved_axes(node.inputs[0]))
+          kernel.extents.push_back(product(shape.last(axes + 1).first(axes)));
         return;
       case Op::sort:
         kernel.work = Sort{x.dtype, node.as<ir::attr::Sort>().descending, shape.back()};

@@ -51,8 +51,10 @@ class Preparer {
         break;
       case Op::sort:
       case Op::suppress: return ranking(std::move(node));
-      case Op::scatter:
       case Op::scan:
+        if (!scans_in_place(node)) node.inputs[0] = dense(node.inputs[0]);
+        break;
+      case Op::scatter:
       case Op::pool_bins:
       case Op::fft:
       case Op::measure:
@@ -69,6 +71,17 @@ class Preparer {
   Id dense(Id x) {
     const Index index = index_variables(b_.shape(x));
     return layouts_.offset_in_base(x, index) == flatten(index, b_.shape(x)) ? x : b_.copy(x);
+  }
+
+  /// Whether its interleaved rows need not be transposed: it is a forward sum of float32, with enough for a vector.
+  bool scans_in_place(const Node& scan) {
+    const ir::ScanOrder& order = scan.as<ir::attr::Scan>().order;
+    if (!traits_.interleaved_scans || scan.dtype != DType::f32 || b_.dtype(scan.inputs[0]) != DType::f32 ||
+        scan.fn != Fn::add || order.group == 0 || order.from_end)
+      return false;
+    const int axes = layouts_.interleaved_axes(scan.inputs[0]);
+    return axes > 0 &&
+           product(std::span(scan.shape).last(axes + 1).first(axes)).bounds().high >= traits_.panel_lanes / 4;
   }
 
   Id ranking(Node node) {

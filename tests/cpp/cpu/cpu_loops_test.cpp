@@ -52,6 +52,57 @@ TEST(CpuLoops, ActivationsHaveTheLibrarysBits) {
   }
 }
 
+/// Each operand fills a row, so that no unusual neighbour sends it to the library's form.
+template <class T, class Function>
+void expect_as_the_library(Fn fn, DType dtype, const std::vector<T>& as, const std::vector<T>& bs, Function function) {
+  constexpr std::int64_t kCount = 35;
+  for (const Isa* isa : supported_isas()) {
+    const MapLoop loop = isa->map(fn, dtype, dtype);
+    for (const T a : as) {
+      for (const T b : bs) {
+        const std::vector<T> first(kCount, a), second(kCount, b);
+        const std::array<Rows, 2> operands{{{first.data(), 0}, {second.data(), 0}}};
+        std::vector<T> found(kCount);
+        loop(found.data(), operands.data(), 1, kCount);
+        const T expected = function(a, b);
+        const auto is_right = [&](T x) {
+          return (x == expected && std::signbit(x) == std::signbit(expected)) ||
+                 (std::isnan(x) && std::isnan(expected));
+        };
+        ASSERT_TRUE(std::ranges::all_of(found, is_right)) << isa->name << ": " << name_of(fn) << " " << a << " " << b;
+      }
+    }
+  }
+}
+
+std::vector<float> floats_at_steps_of(std::uint64_t step) {
+  std::vector<float> x;
+  for (const float edge : {0.0F, 0.5F, 1.0F, 2.0F, 3.0F, 0x1p24F, 0x1p30F, 0x1p-149F, 0x1.fffffep127F, kInfinity})
+    x.insert(x.end(), {edge, -edge, std::nextafter(edge, 0.0F), -std::nextafter(edge, kInfinity)});
+  for (std::uint64_t bits = 1; bits < std::uint64_t{1} << 32U; bits += step) x.push_back(math::float_from_bits(bits));
+  return x;
+}
+
+TEST(CpuLoops, BranchlessFormsHaveTheLibrarysBits) {
+  const std::vector<float> many = floats_at_steps_of(400009), few = floats_at_steps_of(30000001);
+  std::vector<double> doubles;
+  for (const float x : many) doubles.insert(doubles.end(), {x, x / 3.0});
+  const auto sin = [](auto x, auto) { return math::sin(x); };
+  const auto cos = [](auto x, auto) { return math::cos(x); };
+  expect_as_the_library(Fn::sin, DType::f32, many, {0}, sin);
+  expect_as_the_library(Fn::cos, DType::f32, many, {0}, cos);
+  expect_as_the_library(Fn::sin, DType::f64, doubles, {0}, sin);
+  expect_as_the_library(Fn::cos, DType::f64, doubles, {0}, cos);
+  expect_as_the_library(Fn::pow, DType::f32, few, few, [](float x, float y) { return math::pow(x, y); });
+
+  using math::i64;
+  std::vector<i64> integers{std::numeric_limits<i64>::min()};
+  for (const i64 edge : {i64{1}, i64{6}, i64{46341}, (i64{1} << 31) - 1, i64{1} << 32, i64{1} << 53})
+    integers.insert(integers.end(), {edge - 1, edge, edge + 1, -edge - 1, -edge, 1 - edge});
+  expect_as_the_library(Fn::div, DType::i64, integers, integers, [](i64 a, i64 b) { return math::div(a, b); });
+  expect_as_the_library(Fn::rem, DType::i64, integers, integers, [](i64 a, i64 b) { return math::rem(a, b); });
+}
+
 // It takes a minute. Only AVX-512 has forms of its own, and AVX2 runs the library's.
 TEST(DISABLED_CpuLoopsSweep, ActivationsAgreeOnEveryFloat) {
   const std::vector<const Isa*> isas = supported_isas();
