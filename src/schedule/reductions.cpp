@@ -61,14 +61,16 @@ class Cutter {
   Id add_along(const Node& node, int axis) {
     const Id x = node.inputs[0];
     const Expr length = b_.shape(x)[axis];
-    if (length.bounds().high <= kLongestArea) return b_.reduce(node.fn, x, {axis}, node.dtype);
+    const bool is_short = length.bounds().high <= kLongestArea;
+    // Where each thread takes whole vectors, axes that lie apart are worth separating at any length.
+    if (is_short && traits_.pads_reductions) return b_.reduce(node.fn, x, {axis}, node.dtype);
     const Expr offset = layouts_.offset_in_base(before_maps(x), index_variables(b_.shape(x)));
     if (offset.uses_index(axis) && offset.stride_of(axis) != Expr(1)) {
       const std::int64_t run = run_of(offset, axis, length);
       const std::int64_t piece = std::gcd(run, kStridedPiece);
-      if (run != 0 && piece >= kShortestPiece)
+      if (run != 0 && piece >= kShortestPiece && !(is_short && length == piece))
         return add_in_pieces(node, axis, {floordiv(length, run), run / piece, piece});
-      return add_in_pieces(node, axis, {ceildiv(length, kStridedPiece), kStridedPiece});
+      if (!is_short) return add_in_pieces(node, axis, {ceildiv(length, kStridedPiece), kStridedPiece});
     }
     if (length.constant().value_or(0) <= kLongestRow) return b_.reduce(node.fn, x, {axis}, node.dtype);
     return add_in_pieces(node, axis, {ceildiv(length, kRowPiece), kRowPiece});
