@@ -9,9 +9,9 @@ namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
 /// Scales a row and adds its bias. Returns the largest score in each lane, overlooking NaN and the sign of zero:
-/// a NaN spreads through the sum anyway, and exp(-0) is exp(+0).
+/// a NaN spreads through the sum anyway, and exp(-0) is exp(+0). `least` gets the least, likewise.
 template <bool kBiased, bool kHides>
-ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row) {
+ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row, Vector& least) {
   float* x = scores.data + row * scores.stride;
   const float* biases = kBiased ? static_cast<const float*>(scores.bias.data) + row * scores.bias.stride : nullptr;
   const Vector scale = splat(scores.scale);
@@ -24,13 +24,16 @@ ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row) {
     if constexpr (kHides) return bias == Greatest::kNeutral ? bias : sum;
     return sum;
   };
+  Vector smallest = splat(Least::kNeutral);
   const auto note = [&](Vector value) __attribute__((always_inline)) { largest = value > largest ? value : largest; };
   i64 key = 0;
   for (; key + kLanes <= keys; key += kLanes) {
     const Vector value = score(key, [](const float* memory) { return load(memory); });
     store(x + key, value);
     note(value);
+    smallest = value < smallest ? value : smallest;
   }
+  least = smallest;
   if (key < keys) {
     // The last vector is filled up with scores whose weight is 0.
     const Part part(keys - key);
@@ -43,19 +46,21 @@ ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row) {
 }
 
 /// Exponentiates kCount <= 4 vectors of scores, and returns the first two levels of their sum.
-template <int kCount>
+template <int kCount, class Function = Exp>
 ISOBIT_FN Vector exponentiate(float* scores, Vector largest) {
   Vector x[kCount];
   ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) x[i] = load(scores + i * kLanes) - largest;
-  Exp::apply(x);
+  Function::apply(x);
   Vector terms[4] = {};
   ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) store(scores + i * kLanes, terms[i] = x[i]);
   return pair_up<Sum>(pair_up<Sum>(terms[0], terms[1]), pair_up<Sum>(terms[2], terms[3]));
 }
 
-/// Returns subtrees of the row's sum, as fold_to_vector does.
-ISOBIT_FN Vector exponentiate_row(float* row, i64 length, Vector largest, float* scratch) {
+/// Returns subtrees of the row's sum, as fold_to_vector does. No weight of the first `tame` is subnormal or 0.
+ISOBIT_FN Vector exponentiate_row(float* row, i64 length, i64 tame, Vector largest, float* scratch) {
   i64 done = 0;
+  for (; tame >= 4 * kLanes; tame -= 4 * kLanes, length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
+    store(scratch + done, exponentiate<4, TameExp>(row, largest));
   for (; length >= 4 * kLanes; length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
     store(scratch + done, exponentiate<4>(row, largest));
   if (length > 0) {
@@ -77,25 +82,28 @@ ISOBIT_FN Vector shrunk(Vector x, Vector factor) {
 }
 
 inline void softmax(const Scores& scores) {
+  constexpr float kTameRange = 64;
   // So that long rows stay in the first-level cache between the passes.
   const i64 group = scores.stride > 256 && kLanes > 4 ? 4 : kLanes;
   const i64 stride = scores.stride;
   for (i64 first = 0; first < scores.rows; first += group) {
     const i64 count = scores.rows - first < group ? scores.rows - first : group;
     float* block = scores.data + first * stride;
-    Vector vectors[kLanes];
+    Vector vectors[kLanes], leasts[kLanes];
     for (i64 row = 0; row < count; ++row) {
-      vectors[row] = scores.bias.data == nullptr ? scale_scores<false, false>(scores, first + row)
-                     : scores.hides              ? scale_scores<true, true>(scores, first + row)
-                                                 : scale_scores<true, false>(scores, first + row);
+      vectors[row] = scores.bias.data == nullptr ? scale_scores<false, false>(scores, first + row, leasts[row])
+                     : scores.hides              ? scale_scores<true, true>(scores, first + row, leasts[row])
+                                                 : scale_scores<true, false>(scores, first + row, leasts[row]);
     }
     const Vector largest = fold_each<Greatest>(vectors, count);
+    const IntVector is_tame = largest - fold_each<Least>(leasts, count) < kTameRange;
+    const auto tame = [&](i64 row) { return is_tame[row] != 0 ? scores.keys / kLanes * kLanes : 0; };
     bool zeroed[kLanes];
     for (i64 row = 0; row < count; ++row) {
       bool is_empty = largest[row] == Greatest::kNeutral;
       for (i64 key = 0; is_empty && key < scores.keys; ++key) is_empty = !math::is_nan(block[row * stride + key]);
       zeroed[row] = is_empty ? scores.zero_if_empty : scores.zero_if_nan;
-      vectors[row] = exponentiate_row(block + row * stride, stride, splat(largest[row]), scores.scratch);
+      vectors[row] = exponentiate_row(block + row * stride, stride, tame(row), splat(largest[row]), scores.scratch);
     }
     const Vector inverses = 1 / fold_each<Sum>(vectors, count);
     for (i64 row = 0; row < count; ++row) {
@@ -105,7 +113,9 @@ inline void softmax(const Scores& scores) {
       if (math::is_nan(inverses[row])) {
         for (float* x = end - stride; x < end; x += kLanes) store(x, zeroed[row] ? Vector{} : inverse);
       } else {
-        for (float* x = end - stride; x < end; x += kLanes) store(x, shrunk(load(x), inverse));
+        float* x = end - stride;
+        for (const float* stop = x + tame(row); x < stop; x += kLanes) store(x, load(x) * inverse);
+        for (; x < end; x += kLanes) store(x, shrunk(load(x), inverse));
       }
     }
   }
