@@ -27,7 +27,7 @@ Epilogue::Epilogue(const schedule::Kernel& kernel, const KernelOptions& options)
 bool Epilogue::find_chain(const schedule::Kernel& kernel) {
   const schedule::Program& program = kernel.program;
   const std::vector<bool> needed = schedule::needed_for(program, stores_of(kernel));
-  int sum = -1;
+  int sum = -1, kept = -1;
   for (int i = 0; i < std::ssize(program); ++i) {
     const Instruction& instruction = program[i];
     if (!needed[i]) continue;
@@ -38,8 +38,14 @@ bool Epilogue::find_chain(const schedule::Kernel& kernel) {
       if (!target || instruction.operands[0] != sum) return false;
       steps_.push_back({Finish::Kind::store, {std::move(*target)}});
     } else if (instruction.kind == Kind::accumulator ||
-               (instruction.kind == Kind::map && add_map(program, instruction, sum))) {
+               (instruction.kind == Kind::map && add_map(program, instruction, sum, kept))) {
       sum = i;
+      const auto reads_sum = [&](const Instruction& reader) {
+        return reader.kind == Kind::map && std::ranges::count(reader.operands, i) != 0;
+      };
+      if (std::ranges::count_if(program, reads_sum) < 2) continue;
+      kept = i;
+      steps_.push_back({Finish::Kind::keep});
     } else {
       return false;
     }
@@ -47,10 +53,14 @@ bool Epilogue::find_chain(const schedule::Kernel& kernel) {
   return true;
 }
 
-bool Epilogue::add_map(const schedule::Program& program, const Instruction& map, int sum) {
+bool Epilogue::add_map(const schedule::Program& program, const Instruction& map, int sum, int kept) {
   const auto uses = std::ranges::count(map.operands, sum);
   if (uses == 0 || map.fn == Fn::bitcast) return false;
   if (map.fn == Fn::cast) return true;
+  if (map.fn == Fn::mul && uses == 1 && kept != sum && std::ranges::count(map.operands, kept) == 1) {
+    steps_.push_back({Finish::Kind::multiply_kept});
+    return true;
+  }
   Step step{Finish::Kind::call, {}, isa_.map(map.fn, DType::f32, DType::f32)};
   for (const int position : map.operands) {
     const bool is_leaf = program[position].kind == Kind::literal || program[position].kind == Kind::load;
@@ -61,12 +71,14 @@ bool Epilogue::add_map(const schedule::Program& program, const Instruction& map,
     step.operands.push_back(std::move(*operand));
   }
   const std::size_t other = map.operands[0] == sum ? map.operands.size() - 1 : 0;
-  if (map.fn == Fn::add && uses == 1) {
-    step = {Finish::Kind::add, {step.operands[other]}};
+  if ((map.fn == Fn::add || map.fn == Fn::mul) && uses == 1) {
+    step = {map.fn == Fn::add ? Finish::Kind::add : Finish::Kind::multiply, {step.operands[other]}};
   } else if (map.fn == Fn::max && is_plus_zero(program[map.operands[other]])) {
     step = {Finish::Kind::rectify};
   } else if (std::ranges::any_of(step.operands, &Operand::by_row)) {
     return false;
+  } else if ((map.fn == Fn::max || map.fn == Fn::min) && uses == 1) {
+    step = {map.fn == Fn::max ? Finish::Kind::at_least : Finish::Kind::at_most, {step.operands[other]}};
   }
   steps_.push_back(std::move(step));
   return true;

@@ -7,8 +7,9 @@
 
 namespace isobit::cpu {
 
-/// The program after a float32 product. A chain of maps on the sum, whose loads and stores run along the columns,
-/// is done while the sums are in registers. Any other program runs on each finished block.
+/// The program after a float32 product. A chain of maps on the sum, which may be multiplied by one of its earlier
+/// values, and whose loads and stores run along the columns, is done while the sums are in registers. Any other program
+/// runs on each finished block.
 class Epilogue {
  public:
   Epilogue(const schedule::Kernel& kernel, const KernelOptions& options);
@@ -37,7 +38,7 @@ class Epilogue {
   };
 
   bool find_chain(const schedule::Kernel& kernel);
-  bool add_map(const schedule::Program& program, const schedule::Instruction& map, int sum);
+  bool add_map(const schedule::Program& program, const schedule::Instruction& map, int sum, int kept);
   [[nodiscard]] std::optional<Operand> operand_of(const schedule::Instruction& instruction) const;
 
   const Isa& isa_;

@@ -122,6 +122,9 @@ EPILOGUES = {
     "square": lambda g, y: g.Add(*[g.Mul(y, y)] * 2),
     "used twice": lambda g, y: g.Sub(g.Tanh(y), y),
     "gelu": lambda g, y: g.gelu(y),
+    "hard swish": lambda g, y: g.HardSwish(y),
+    "gated by itself": lambda g, y: g.Mul(y, g.Tanh(g.Softplus(y))),
+    "scaled": lambda g, y: g.Min(g.Mul(y, g.weights(77)), g.weights(77)),
 }
 
 
@@ -201,6 +204,40 @@ def test_max_pooling_keeps_nan_and_the_sign_of_zero(build, size):
     expected = windows.max((-2, -1))
     expected[expected == 0] = np.where(np.signbit(windows).all((-2, -1)), -0.0, 0.0)[expected == 0]
     assert_same_bits(build(g.model(y=g.Transpose(y, perm=[0, 2, 3, 1]))).run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize(("size", "stride", "pad"), [(2, 2, 0), (3, 1, 1), (3, 2, 1), (3, 2, 0), (4, 4, 0), (8, 8, 0)])
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_pooling_planes_has_the_bits_of_pooling_pixels(build, pool, size, stride, pad):
+    def run(x, order):
+        g = Graph()
+        planes = g.Transpose(g.input("x", x.shape), perm=order)
+        y = g.node(pool, planes, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[pad] * 4)
+        return build(g.model(y=y)).run({"x": x})["y"]
+
+    for width in (9, 32, 141):
+        x = seeded.normal("x", (1, 17, 19, width))
+        x[0, 1, 4, 8], x[0, 2] = np.nan, -0.0
+        assert_same_bits(run(x, [0, 1, 2, 3]), run(x.transpose(0, 2, 3, 1).copy(), [0, 3, 1, 2]))
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 7), (1, 1100, 37), (1, 33000, 4), (3, 33, 1030)])
+def test_a_scan_down_columns_has_the_bits_of_one_along_rows(build, shape):
+    def run(x, axis):
+        g = Graph()
+        return build(g.model(y=g.CumSum(g.input("x", x.shape), np.int64(axis)))).run({"x": x})["y"]
+
+    x = seeded.normal("x", shape)
+    x[0, :, 0] = -0.0
+    assert_same_bits(run(x, 1), run(x.swapaxes(1, 2).copy(), 2).swapaxes(1, 2).copy())
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
+def test_a_product_of_wide_integers_wraps(build, dtype):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(0, np.iinfo(dtype).max, shape, dtype) for shape in ((37, 130), (130, 45)))
+    g = Graph(dtype=dtype)
+    assert_same_bits(build(g.model(y=g.MatMul(g.input("a", a.shape), b))).run({"a": a})["y"], a @ b)
 
 
 def test_the_benchmark_prints_its_table(monkeypatch):
