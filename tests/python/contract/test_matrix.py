@@ -23,7 +23,7 @@ _operator_subject = functools.lru_cache(maxsize=1)(operator_cases.subject)
 
 
 @every_setting
-@pytest.mark.parametrize("case", cases.CASES + cases.UNRECORDED, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", cases.CASES, ids=lambda case: case.name)
 def test_a_kernel_case(case, setting, target):
     rows = matrix.deal(f"{case.name}/{setting}", target) + KERNEL_ROWS[target]
     matrix.check(_kernel_subject(case), setting, target, rows)

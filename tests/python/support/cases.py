@@ -318,9 +318,6 @@ CASES = [
     Case(pool, "Average", (1, 5, 11, 9), 3, 2, 1),
     Case(pool, "Average", (1, 8, 4, 6, 6), 2, 2, 0),
     Case(activations, 4099),
-]
-# These go through the matrix too. Move them up when an H100 records their digests.
-UNRECORDED = [
     Case(conv, (2, 32, 9, 12), 32, (3, 3), pad=1, group=8),
     Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3),
     Case(group_norm, (2, 24, 9, 13), 4),
