@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <ranges>
 #include <set>
@@ -19,6 +20,36 @@ using ir::Op;
 
 /// No mask is built in more steps than this. What lies further upstream is a leaf.
 constexpr int kDeepestMask = 24;
+
+/// A bound on the magnitudes of arithmetic on constants and positions, such as ALiBi's. Infinite if none is known.
+double largest_magnitude(const Builder& b, Id id, int& budget) {
+  constexpr double kNone = std::numeric_limits<double>::infinity();
+  // More than any rounding adds.
+  constexpr double kSlack = 1.01;
+  const Node& node = b[ir::base_of(b, id)];
+  if (--budget < 0) return kNone;
+  if (node.dtype == DType::boolean) return 1;
+  if (node.op == Op::iota) return static_cast<double>(node.shape[0].bounds().high);
+  const auto of = [&](int operand) { return largest_magnitude(b, node.inputs[operand], budget); };
+  double bound = kNone;
+  if (node.op == Op::constant) {
+    bound = 0;
+    for (std::int64_t i = 0; i < node.data.elements(); ++i) {
+      const double magnitude = std::abs(real_at(node.data, i));
+      bound = std::isnan(magnitude) ? kNone : std::max(bound, magnitude);
+    }
+  } else if (node.is(Fn::add) || node.is(Fn::sub) || node.is(Fn::min) || node.is(Fn::max)) {
+    bound = kSlack * (of(0) + of(1));
+  } else if (node.is(Fn::mul)) {
+    bound = kSlack * of(0) * of(1);
+  } else if (node.is(Fn::cast) || node.is(Fn::neg) || node.is(Fn::abs)) {
+    bound = kSlack * of(0);
+  }
+  // Only int64 is sure not to wrap, and only these floats not to overflow.
+  if (node.dtype == DType::i64) return bound < 0x1p63 ? bound : 0x1p63;
+  if (!is_float(node.dtype)) return 0x1p64;
+  return !is_quantised(node.dtype) && bound < -masking_bias(node.dtype) ? bound : kNone;
+}
 
 Masking possible_masking(const Builder& b, Id id, double threshold, int& budget) {
   constexpr Masking kUnknown{true, true};
@@ -39,7 +70,7 @@ Masking possible_masking(const Builder& b, Id id, double threshold, int& budget)
   } else if (node.op == Op::gather) {
     sources = sources.first(1);
   } else if (!node.is(Fn::cast) && node.op != Op::pad && node.op != Op::copy) {
-    return kUnknown;
+    return largest_magnitude(b, id, budget) < -threshold ? Masking{} : kUnknown;
   }
   for (const Id source : sources) {
     // Rounding may carry a value over the threshold, or to infinity.

@@ -256,9 +256,12 @@ class Preparer {
 
   /// A part of a bias that lies transposed is stored again. So is a mask of keys that each score would have to look up.
   Id with_adjacent_keys(Id x) {
-    if (!canonical::spans_queries_and_keys(b_[x])) return b_[ir::base_of(b_, x)].op == Op::gather ? b_.copy(x) : x;
-    const std::optional<Expr> stride =
-        uniform_stride(layouts_.offset_in_base(x, index_variables(b_.shape(x))), b_.rank(x) - 1);
+    const Expr offset = layouts_.offset_in_base(x, index_variables(b_.shape(x)));
+    const std::optional<Expr> stride = uniform_stride(offset, b_.rank(x) - 1);
+    if (!canonical::spans_queries_and_keys(b_[x])) {
+      const bool is_plain = stride && uniform_stride(offset, b_.rank(x) - 2);
+      return is_plain && b_[ir::base_of(b_, x)].op != Op::gather ? x : b_.copy(x);
+    }
     return stride && (*stride == 0 || *stride == 1 || !stride->constant()) ? x : b_.copy(x);
   }
 
