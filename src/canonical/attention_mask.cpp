@@ -42,7 +42,8 @@ double largest_magnitude(const Builder& b, Id id, int& budget) {
     bound = kSlack * (of(0) + of(1));
   } else if (node.is(Fn::mul)) {
     bound = kSlack * of(0) * of(1);
-  } else if (node.is(Fn::cast) || node.is(Fn::neg) || node.is(Fn::abs)) {
+  } else if (node.is(Fn::cast) || node.is(Fn::neg) || node.is(Fn::abs) || node.op == Op::copy ||
+             node.op == Op::gather) {
     bound = kSlack * of(0);
   }
   // Only int64 is sure not to wrap, and only these floats not to overflow.
