@@ -12,6 +12,7 @@
 #include "schedule/scatters.hpp"
 #include "schedule/siblings.hpp"
 #include "schedule/stages.hpp"
+#include "schedule/unread_rows.hpp"
 #include "schedule/untangle.hpp"
 #include "schedule/weight_blocks.hpp"
 
@@ -53,6 +54,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
                          {
                              {"weight_blocks", blocks, has_blocks},
                              {"repeats", repeats, folds},
+                             {"unread_rows", without_unread_rows, !seed || mix(*seed, 1) % 2 == 0},
                              {"siblings", merge_sibling_products, merges},
                              {"carried_casts", carry_casts},
                              {"updates", updates, !state.empty()},

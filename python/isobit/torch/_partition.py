@@ -59,6 +59,7 @@ class Partition:
         self._find_refusals(operators, settings)
         self._find_floating(operators, device)
         self._anchor_results(device)
+        self._anchor_selections()
         self._assign_levels()
         while self._dissolve_small_parts(settings):
             self._assign_levels()
@@ -136,6 +137,17 @@ class Partition:
                 node = node.args[0]
             if node in self.floating and all(x.device == device for x in _tensors_of(node)):
                 self.floating -= {node, *filter(is_item, node.users)}
+
+    def _anchor_selections(self) -> None:
+        """An engine that returns only a class token, say, need not compute the other rows. Nothing else sees them."""
+        for node in self.graph.output_node().all_input_nodes:
+            if node.target is not aten.select.int or node not in self.floating:
+                continue
+            source = node.args[0]
+            while source in self.floating and is_view(source) and len(source.users) == 1:
+                source = source.args[0]
+            if self.has_step(source) and source not in self.floating and len(source.users) == 1:
+                self.floating.remove(node)
 
     def _needs(self, node: fx.Node) -> Iterator[fx.Node]:
         def sources(variables: Iterator[int]) -> Iterator[fx.Node]:

@@ -152,6 +152,7 @@ def test_a_dump_has_every_pass_and_each_kernel_under_its_name():
 model.txt
 fold_scalars.txt
 patterns.txt
+quantised.txt
 orders.txt
 fold_weights.txt
 precision.txt
@@ -161,6 +162,7 @@ fold_constants.txt
 narrow.txt
 arithmetic.txt
 repeats.txt
+unread_rows.txt
 carried_casts.txt
 scatters.txt
 scramble.txt

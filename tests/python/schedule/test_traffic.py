@@ -4,9 +4,11 @@ import math
 import re
 
 import numpy as np
+import pytest
 
 import isobit
 from benchmarks import seeded
+from bits import assert_same_bits
 from cases import conv, group_norm, resize, rotated_heads
 from dumps import dump, parse
 
@@ -66,3 +68,44 @@ def test_a_transposed_convolution_writes_vectors_into_a_concatenation():
 def test_normalised_heads_share_a_product_and_are_rotated_by_their_norms():
     kinds = [k["kind"] for k in kernels_of(rotated_heads(40, 64))]
     assert kinds == ["pointwise", "contraction", "reduction", "reduction"]
+
+
+def last_token_of_a_layer(length, outputs="y"):
+    body = """
+        q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)
+        mixed = Attention <is_causal = 1, q_num_heads = 2, kv_num_heads = 2> (q, k, v)
+        sum = Add(mixed, x) normal = LayerNormalization(sum, gain)
+        all = MatMul(normal, wo) y = Gather <axis = 1> (all, last)"""
+    weights = {name: seeded.normal(name, (32, 32)) for name in ("wq", "wk", "wv", "wo")}
+    signature = f"(float[2,{length},32] x) => ({outputs})"
+    return parse(signature, body, 23, gain=seeded.normal("gain", (32,)), last=np.array(-1), **weights)
+
+
+@pytest.mark.parametrize("length", [150, "length"])
+def test_products_skip_the_rows_that_nothing_reads(length, target):
+    inputs = {"x": seeded.normal("x", (2, 150, 32))}
+    shapes = {"x": [(2, 1, 32), (2, 150, 32), (2, 300, 32)]} if length == "length" else None
+    models = [last_token_of_a_layer(length, outputs) for outputs in ("y", "y, all")]
+    engines = [isobit.build(model, target=target, precision="fp16", shapes=shapes) for model in models]
+    few, all_rows = (sum(kernel["flops"] for kernel in engine.describe()["kernels"]) for engine in engines)
+    assert few < all_rows / 4
+    assert_same_bits(engines[1].run(inputs), engines[0].run(inputs))
+
+
+def test_a_bias_from_arithmetic_on_constants_hides_no_key():
+    """As Swin's shifted windows do, it compares the regions that two tokens lie in."""
+    body = """
+        t = Transpose(regions) across = Reshape(t, row) down = Reshape(t, column) apart = Sub(across, down)
+        same = Equal(apart, zero) bias = Where(same, apart, far) y = Attention(q, q, q, bias)"""
+    constants = {
+        "row": np.array([1, 400]),
+        "column": np.array([400, 1]),
+        "zero": np.float32(0),
+        "far": np.float32(-100),
+    }
+    model = parse(
+        "(float[1,2,400,32] q) => (y)", body, 23, regions=seeded.normal("regions", (20, 20)).round(), **constants
+    )
+    (source,) = (text for name, text in dump(model, **ON_HOPPER).items() if "attention" in name)
+    assert "kHides = 0" in source
+    assert "/ 20" not in source

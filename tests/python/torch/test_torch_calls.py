@@ -201,3 +201,14 @@ def test_autocast_lowers_only_to_a_type_that_is_named():
     plain, half = (compile_for(module, x, precision=precision).fingerprint for precision in ("model", "fp16"))
     assert compile_for(module, x, enable_autocast=True).fingerprint == plain != half
     assert compile_for(module, x, enable_autocast=True, autocast_low_precision_type=torch.half).fingerprint == half
+
+
+def test_a_result_of_one_token_is_all_that_the_engine_returns():
+    class FirstToken(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).relu()[:, 0]
+
+    module, x = FirstToken(16, 8), normal(2, 50, 16)
+    compiled = compile_for(module, x)
+    assert_close(compiled(x), eager(module, x))
+    assert [list(port.shape) for port in compiled.engines[0].outputs] == [[2, 8]]
