@@ -45,7 +45,7 @@ struct Selection {
   Ranked<Key> items[kCapacity];
   int count;
 
-  // Leaves in `items` the first `wanted` of fetch(0) to fetch(length - 1) in order, and returns how many there are.
+  // Leaves in `items` the first `wanted` of fetch(0) to fetch(length - 1), unsorted, and returns how many there are.
   // `wanted` is from 1 to half the capacity. An item that is none() does not count.
   //
   // Items are collected until there is no room. The first `wanted` of them then stay, and set the bar for the rest.
@@ -79,16 +79,50 @@ struct Selection {
           held[i] = none;
         }
         if (!__syncthreads_or(waits)) break;
-        sort_spans<kThreads>(items, kCapacity, kCapacity);
-        bar = items[wanted - 1];
-        if (threadIdx.x == 0) count = wanted;
-        __syncthreads();
+        bar = keep_first<kThreads>(kCapacity, wanted);
       }
     }
-    const int found = count, span = power_of_two_from(found);
-    for (int i = found + threadIdx.x; i < span; i += kThreads) items[i] = none;
-    sort_spans<kThreads>(items, span, span);
+    const int found = count;
+    if (found > wanted) keep_first<kThreads>(found, wanted);
     return found < wanted ? found : wanted;
+  }
+
+  // Of what select() left.
+  template <int kThreads>
+  ISOBIT_INLINE void sort(int found) {
+    const int span = power_of_two_from(found);
+    for (int i = found + threadIdx.x; i < span; i += kThreads) items[i] = Ranked<Key>::none();
+    sort_spans<kThreads>(items, span, span);
+  }
+
+ private:
+  // Keeps the first `wanted` of `present` items, and returns a bar that only they precede. No two items are equal, so
+  // bisection finds one, and in far fewer steps than a sort takes.
+  template <int kThreads>
+  ISOBIT_INLINE Ranked<Key> keep_first(int present, int wanted) {
+    constexpr int kEach = kCapacity / kThreads;
+    Ranked<Key> own[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i)
+      own[i] = i * kThreads + threadIdx.x < present ? items[i * kThreads + threadIdx.x] : Ranked<Key>::none();
+    Ranked<Key> bar = {0, 0};
+    for (int bit = 8 * sizeof(Key) + 31, before = 0; bit >= 0 && before != wanted; --bit) {
+      Ranked<Key> higher = bar;
+      if (bit >= 32) higher.key |= Key(1) << (bit - 32);
+      if (bit < 32) higher.position |= 1U << bit;
+      before = 0;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) before += __syncthreads_count(precedes(own[i], higher));
+      if (before <= wanted) bar = higher;
+    }
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (precedes(own[i], bar)) items[atomicAdd(&count, 1)] = own[i];
+    }
+    __syncthreads();
+    return bar;
   }
 };
 

@@ -25,6 +25,7 @@ ISOBIT_INLINE void run(const Problem& problem) {
       return static_cast<const Ranked<Key>*>(problem.buffers[0])[row * length + i];
     }
   });
+  if (!Problem::kIsFirst) selection.template sort<kThreads>(found);
   for (int i = threadIdx.x; i < wanted; i += kThreads) {
     const Ranked<Key> item = i < found ? selection.items[i] : Ranked<Key>::none();
     if constexpr (Problem::kIsFirst) {

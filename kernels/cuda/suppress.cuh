@@ -38,6 +38,7 @@ ISOBIT_INLINE void run(const Problem& problem) {
       return is_candidate(scores[i], least_score) && is_new ? candidate : Candidate::none();
     });
     if (found == 0) break;
+    selection.template sort<kThreads>(found);
     last = selection.items[found - 1];
     bool is_open = thread < found;
     const u32 position = selection.items[is_open ? thread : 0].position;
