@@ -32,7 +32,7 @@ Expr tile_count(const schedule::Kernel& kernel, const AttentionTile& tile) {
 double cost_of(const Task& task, const AttentionTile& tile, double slowness) {
   const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
   return waves * std::max(tile.rows, 64) * static_cast<double>(task.kernel.as<Attention>().depth + tile.width) *
-         slowness;
+         slowness * std::max(task.estimate(task.kernel.as<Attention>().keys) / 512, 1.0);
 }
 
 /// Of attention.cuh.

@@ -17,6 +17,8 @@ struct Costs {
     /// By mma.sync: a stage's barrier and wait, and the latency of dependent instructions.
     double mma_stage = 200, mma_latency = 35;
     double mma_products_per_cycle = 1500, mma_loads_per_cycle = 12, mma_lone_warp_results_per_cycle = 12;
+    /// The factor on an estimate of mma.sync that is compared with one of wgmma.
+    double mma_beside_wgmma = 1.5;
     /// To expand one instruction's weights from their blocks.
     double expansion_instructions = 11;
   } pipelined;

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "cuda/launch.hpp"
 #include "cuda/nvrtc.hpp"
+#include "cuda/shortlist.hpp"
 #include "cuda/tuner.hpp"
 
 namespace isobit::cuda {
@@ -31,16 +32,6 @@ struct Cubin {
   Hash key;
   std::string bytes;
 };
-
-/// All variants of such a kernel take about the same time, and compiling them would be most of a small model's build.
-bool is_as_short_as_its_launch(const Task& task) {
-  const schedule::Kernel& kernel = task.kernel;
-  const double results = task.estimate(product(kernel.extents));
-  if (!kernel.is<schedule::Contraction>()) return !kernel.is<schedule::Attention>() && results <= 1 << 14;
-  const double terms =
-      task.estimate(kernel.as<schedule::Contraction>().channels * kernel.as<schedule::Contraction>().tap_count());
-  return terms <= 512 && results <= 1 << 13;
-}
 
 /// The tuner's random data would make such a kernel write places twice, or leave them out.
 bool needs_true_indices(const schedule::Kernel& kernel) {
@@ -75,6 +66,7 @@ class Selector {
     problem_of.reserve(plan_.kernels.size());
     for (int step = 0; step < std::ssize(plan_.kernels); ++step)
       problem_of.push_back(plan_.kernels[step].is_host_step() ? 0 : find_problem(step));
+    keep_shortlists();
     for (Problem& problem : problems_) {
       for (const Candidate& candidate : problem.candidates)
         require_code(problem.variants.emplace_back(candidate.generate()).source);
@@ -133,44 +125,40 @@ class Selector {
     for (const int symbol : plain.symbols) identity += format(" {}", typical_[symbol]);
     const Hash key = hash_text(identity);
     const auto [position, is_new] = positions_.emplace(key, problems_.size());
-    if (is_new) problems_.push_back({step, key, shortlist(std::move(candidates), key, step, plain)});
+    if (is_new) problems_.push_back({step, key, eligible(std::move(candidates), key, step, plain)});
     ++problems_[position->second].uses;
     return position->second;
   }
 
-  [[nodiscard]] std::vector<Candidate> shortlist(std::vector<Candidate> candidates, const Hash& key, int step,
-                                                 const Variant& plain) {
+  [[nodiscard]] std::vector<Candidate> eligible(std::vector<Candidate> candidates, const Hash& key, int step,
+                                                const Variant& plain) {
     if (auto stored = named(candidates, options_.artifacts->kept(key)); !stored.empty()) return stored;
     if (options_.seed) return {candidates[mix(*options_.seed, key.low) % candidates.size()]};
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
     // A file from another release has its choices under other keys, so any of them may have been this kernel's.
-    const auto was_chosen = [&](const Candidate& candidate) { return options_.artifacts->mentions(candidate.name); };
-    has_lost_choices_ = has_lost_choices_ || (candidates.size() > 1 && std::ranges::any_of(candidates, was_chosen));
-    if (!can_time_ || candidates.size() == 1 || !has_known_sizes(step, plain)) return {candidates[0]};
-
-    if (needs_true_indices(plan_.kernels[step])) return {candidates[0]};
-    const bool full = options_.tune == Tune::full;
-    if (!full && is_as_short_as_its_launch(task(step))) return {candidates[0]};
-    const double hopeless = candidates[0].cost * 3;
-    const double worst = full ? hopeless : candidates[0].cost * 1.4;
-    // Estimates compare badly across families, so the best of each gets a wider margin.
-    std::vector<Candidate> promising;
-    std::vector<Candidate> chosen_before;
-    std::set<std::string> families;
-    for (Candidate& candidate : candidates) {
-      const bool leads = families.insert(candidate.name.substr(0, candidate.name.find(' '))).second;
-      if (leads ? candidate.cost <= 1.2 * worst : candidate.cost <= worst && promising.size() < (full ? 24U : 4U)) {
-        promising.push_back(std::move(candidate));
-      } else if (candidate.cost <= hopeless && was_chosen(candidate)) {
-        chosen_before.push_back(std::move(candidate));
-      }
-    }
-    candidates = std::move(promising);
-    candidates.insert(candidates.end(), chosen_before.begin(), chosen_before.end());
-    if (candidates.size() == 1) return candidates;
-    if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(key, candidates))); !tuned.empty())
-      return tuned;
+    const auto is_mentioned = [&](const Candidate& candidate) { return was_chosen(candidate); };
+    has_lost_choices_ = has_lost_choices_ || (candidates.size() > 1 && std::ranges::any_of(candidates, is_mentioned));
+    if (!can_time_ || !has_known_sizes(step, plain) || needs_true_indices(plan_.kernels[step])) return {candidates[0]};
     return candidates;
+  }
+
+  [[nodiscard]] bool was_chosen(const Candidate& candidate) const {
+    return options_.artifacts->mentions(candidate.name);
+  }
+
+  void keep_shortlists() {
+    double total = 0;
+    for (const Problem& problem : problems_) total += problem.uses * problem.candidates[0].cost;
+    for (Problem& problem : problems_) {
+      std::vector<Candidate>& candidates = problem.candidates;
+      const double share = problem.uses * candidates[0].cost / total;
+      candidates = shortlist(task(problem.kernel), std::move(candidates), options_.tune, share,
+                             [&](const Candidate& candidate) { return was_chosen(candidate); });
+      if (candidates.size() == 1) continue;
+      if (auto tuned = named(candidates, options_.artifacts->cached(tuning_key(problem.key, candidates)));
+          !tuned.empty())
+        candidates = std::move(tuned);
+    }
   }
 
   /// A size that is found while running has no typical value for which a kernel surely stays inside its buffers.

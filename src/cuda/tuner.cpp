@@ -78,7 +78,8 @@ std::vector<Tuner::Result> Tuner::measure(const Task& task, std::span<const Vari
   for (int round = 0; round < kRounds; ++round) {
     const double best = std::ranges::min(results, {}, &Result::microseconds).microseconds;
     for (std::size_t i = 0; i < graphs.size(); ++i) {
-      if (results[i].microseconds > 1.5 * best) continue;
+      // Another process may have had the GPU during one round.
+      if (round > 1 && results[i].microseconds > 1.5 * best) continue;
       // The first run covers the time that the host takes to queue the second.
       graphs[i].enqueue(stream);
       results[i].microseconds =

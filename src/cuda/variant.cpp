@@ -23,8 +23,10 @@ std::vector<Candidate> candidates_for(const Task& task) {
       // Hopper's mma.sync adds float8 products in another way.
       if (product.dtype == kFloat8) return wgmma_candidates(task);
       std::vector<Candidate> candidates = mma_candidates(task);
+      std::vector<Candidate> by_wgmma = wgmma_candidates(task);
+      for (Candidate& mma : candidates) mma.cost *= by_wgmma.empty() ? 1 : task.target.costs.pipelined.mma_beside_wgmma;
       std::ranges::move(direct_candidates(task), std::back_inserter(candidates));
-      std::ranges::move(wgmma_candidates(task), std::back_inserter(candidates));
+      std::ranges::move(by_wgmma, std::back_inserter(candidates));
       return candidates;
     }
     default: return algorithm_candidates(task);
