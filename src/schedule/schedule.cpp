@@ -6,6 +6,7 @@
 #include "canonical/passes.hpp"
 #include "ir/weight_blocks.hpp"
 #include "schedule/carried_casts.hpp"
+#include "schedule/gates.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/repeats.hpp"
@@ -55,6 +56,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
                              {"weight_blocks", blocks, has_blocks},
                              {"repeats", repeats, folds},
                              {"unread_rows", without_unread_rows, !seed || mix(*seed, 1) % 2 == 0},
+                             {"gates", split_gated_products, merges},
                              {"siblings", merge_sibling_products, merges},
                              {"carried_casts", carry_casts},
                              {"updates", updates, !state.empty()},

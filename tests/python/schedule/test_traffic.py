@@ -109,3 +109,15 @@ def test_a_bias_from_arithmetic_on_constants_hides_no_key():
     (source,) = (text for name, text in dump(model, **ON_HOPPER).items() if "attention" in name)
     assert "kHides = 0" in source
     assert "/ 20" not in source
+
+
+def test_a_gate_joins_the_product_of_its_half(target):
+    body = """
+        p = MatMul(x, w) both = Add(p, bias) value, gate = Split <axis = -1, num_outputs = 2> (both)
+        open = Gelu(gate) y = Mul(value, open)"""
+    weights = {"w": seeded.normal("w", (32, 80)), "bias": seeded.normal("bias", (80,))}
+    models = [parse(f"(float[70,32] x) => ({outputs})", body, **weights) for outputs in ("y", "y, both")]
+    assert [kernel["kind"] for kernel in kernels_of(models[0])] == ["pointwise", "contraction", "contraction"]
+    inputs = {"x": seeded.normal("x", (70, 32))}
+    split, whole = (isobit.build(model, target=target, precision="fp16").run(inputs) for model in models)
+    assert_same_bits(whole, split)
