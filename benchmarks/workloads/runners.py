@@ -22,7 +22,7 @@ _BOUNDS: tuple[Callable[[int], int], ...] = (lambda _: 1, lambda n: n, lambda n:
 def _prepare(name: str, settings: Settings) -> Row:
     settings.run_beside(uses_gpu=True)
     row = models.build(name, "cuda")
-    torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # of the float32 weights, which all rows together have no room for
     return row
 
 
@@ -82,22 +82,21 @@ def _profile(engine: isobit.Engine, inputs: tuple[torch.Tensor, ...], settings: 
     return {"kernels": kernel_profile(engine.describe(), engine.time_kernels(given))}
 
 
-def run_pytorch(compiles: bool, name: str, settings: Settings) -> Measurement:
+def run_pytorch(chosen: list[str], name: str, settings: Settings) -> dict[str, Measurement]:
+    """The peers share a process, and so cuDNN's search for each convolution."""
     module, inputs = _prepare(name, settings)
     torch.backends.cudnn.benchmark = True
     for parameter in module.parameters():
         parameter.data = peers.channels_last(parameter.data)
     if not name.startswith("attention"):
         inputs = tuple(map(peers.channels_last, inputs))
-    forward = peers.compiled(module, inputs) if compiles else module
+    forwards = {peer: peers.compiled(module, inputs) if peer == "compile" else module for peer in chosen}
     settings.run_alone()
-    return time_in_graph(lambda: forward(*inputs), settings)
+    return {peer: time_in_graph(functools.partial(forward, *inputs), settings) for peer, forward in forwards.items()}
 
 
 RUNNERS: dict[str, Callable[[str, Settings], Measurement]] = {
     "isobit": run_isobit,
     "onnx": run_onnx,
-    "eager": functools.partial(run_pytorch, False),
-    "compile": functools.partial(run_pytorch, True),
 }
 PEERS = ("eager", "compile")
