@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,10 @@ import torch
 import typer
 
 import isobit
-from benchmarks import export, zoo
+from benchmarks import export, processes, zoo
+from benchmarks.measuring import Measurement, Settings, Turn
+from benchmarks.workloads import models as workloads
+from isobit.cli.reports import kernel_profile, print_profile
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 app = typer.Typer(no_args_is_help=True, add_completion=False)
@@ -152,21 +156,62 @@ def _isobit(file: Path, threads: int, **options: Any) -> Runner:
     return lambda inputs: next(iter(engine.run(inputs).values()))
 
 
+def _zoo_engine(name: str, batch: str, options: dict[str, Any], settings: Settings) -> tuple[isobit.Engine, zoo.Inputs]:
+    file, inputs = export.onnx_file(name), zoo.inputs(name, int(batch or zoo.MODELS[name].large_batch))
+    options |= {"shapes": {key: x.shape for key, x in inputs.items()}, "cache": settings.folder / "cache"}
+    if "quantize" in options:
+        options["calibrate"] = zoo.inputs(name)
+    turn = Turn(settings)
+    settings.run_beside()
+    engine = isobit.build(file, target="cuda", tune=settings.tune, progress=turn.progress, **options)
+    turn.take()
+    return engine, inputs
+
+
+def _prefill_engine(layers: str, quantize: str | None, settings: Settings) -> tuple[isobit.Engine, dict[str, Any]]:
+    """In bfloat16 and without samples, so each row has a scale of its own."""
+    import isobit.torch
+
+    turn = Turn(settings)
+    module, inputs = workloads.build("llama_prefill", "cuda", **({"layers": int(layers)} if layers else {}))
+    torch.cuda.synchronize()
+    settings.run_beside()
+    options: dict[str, Any] = {"quantize": quantize, "tune": settings.tune, "progress": turn.progress}
+    (engine,) = isobit.torch.compile(torch.export.export(module, inputs), **options).engines
+    turn.take()
+    return engine, {port.name: x for port, x in zip(engine.inputs, inputs, strict=True)}
+
+
+def _time_on_gpu(model: str, setting: str, settings: Settings) -> Measurement:
+    name, _, size = model.partition(":")
+    options = dict(GPU_SETTINGS[setting])
+    if name == "llama_prefill":
+        engine, inputs = _prefill_engine(size, options.get("quantize"), settings)
+    else:
+        engine, inputs = _zoo_engine(name, size, options, settings)
+    result: Measurement = {"ms": statistics.median(engine.time(inputs, samples=settings.samples, runs=settings.runs))}
+    if settings.profile:
+        result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(inputs))
+    return result
+
+
 @app.command()
 def gpu(
-    models: list[str],
-    settings: Annotated[str, typer.Option(help=f"Some of {', '.join(GPU_SETTINGS)}.")] = "fp16,int8",
-    batch: Annotated[int | None, typer.Option(help="Each model's large one by default.")] = None,
+    rows: Annotated[list[str], typer.Argument(help=f"MODEL[:BATCH]=SETTING,..., of {', '.join(GPU_SETTINGS)}.")],
+    tune: str = "fast",
+    profile: Annotated[bool, typer.Option(help="Time each kernel too.")] = False,
 ) -> None:
-    """Milliseconds of zoo models on a GPU, calibrated on one sample."""
-    for name in models:
-        inputs = zoo.inputs(name, batch or zoo.MODELS[name].large_batch)
-        shapes = {key: x.shape for key, x in inputs.items()}
-        for setting in settings.split(","):
-            options = GPU_SETTINGS[setting]
-            samples = zoo.inputs(name) if "quantize" in options else None
-            engine = isobit.build(export.onnx_file(name), target="cuda", shapes=shapes, calibrate=samples, **options)
-            print(f"{name}, {setting}: {statistics.median(engine.time(inputs, samples=15, runs=10)):.3f}", flush=True)
+    """Milliseconds on a GPU, of zoo models calibrated on one sample, and of llama_prefill[:LAYERS]."""
+    cores = len(os.sched_getaffinity(0))
+    pairs = [(row.partition("=")[0], setting) for row in rows for setting in row.partition("=")[2].split(",")]
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Settings("cuda", None, "fp16", tune, False, "torchscript", cores, 15, 10, profile, 300, Path(folder))
+        tasks = {pair: functools.partial(_time_on_gpu, *pair, settings) for pair in pairs}
+        for pair, result in processes.as_completed(tasks, cores):
+            failed = isinstance(result, processes.Failure)
+            print(f"{', '.join(pair)}: {result.reason if failed else format(result['ms'], '.3f')}", flush=True)
+            if profile and not failed:
+                print_profile(result["kernels"])
 
 
 @app.command()

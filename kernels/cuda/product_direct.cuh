@@ -65,7 +65,7 @@ ISOBIT_INLINE void run(const Problem& problem) {
                          right.words[1]);
       }
     }
-    FragmentEpilogue<Problem, kSlabs, 16, kColumns / 32> epilogue(problem, {0, row, 0});
+    FragmentEpilogue<Problem, kSlabs, 16, kColumns> epilogue(problem, {0, row, 0});
     epilogue.start();
     epilogue.finish(sums);
     // Keeps the compiler from holding all the weights in registers across tiles.

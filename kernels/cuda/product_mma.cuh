@@ -66,7 +66,7 @@ ISOBIT_INLINE void run(const Problem& problem) {
 
   const int warp_row = threadIdx.x / 32 / kWarpsAcross * Problem::kOwnRows;
   const int warp_column = threadIdx.x / 32 % kWarpsAcross * Problem::kOwnColumns;
-  FragmentEpilogue<Problem, kSlabs, 16, kGroups> epilogue(
+  FragmentEpilogue<Problem, kSlabs, 16, Problem::kOwnColumns> epilogue(
       problem, {origin.batch, origin.row + warp_row, origin.column + warp_column});
   typename Problem::Sum sums[kSlabs][kGroups * 16] = {};
   run_pipeline<Problem::kStages, Problem::kConstantWeights>(

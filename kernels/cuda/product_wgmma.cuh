@@ -207,13 +207,27 @@ class HopperProduct {
     commit_products();
   }
 
-  static ISOBIT_INLINE void add_chain(Sums& chain, Sums& totals) {
+  // One slab at a time, so that only one chain needs registers. Another warpgroup multiplies while this one adds.
+  ISOBIT_INLINE void add_chains(Sums& totals, u64 a, u64 b, int stage) const {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      pin(chain[slab]);
+      float chain[kOwnColumns / 2];
+      begin_products();
 #pragma unroll
-      for (int i = 0; i < kOwnColumns / 2; ++i) totals[slab][i] += chain[slab][i];
+      for (int k = 0; k < kDepth / kStep; ++k)
+        multiply_tiles(Float8(), chain, a + slab * 4 * kRowBytes + 2 * k, b + 2 * k, k > 0);
+      commit_products();
+      await_products<0>();
+      pin(chain);
+      if (slab == kSlabs - 1) release(stage);
+#pragma unroll
+      for (int i = 0; i < kOwnColumns / 2; ++i) totals[slab][i] += chain[i];
     }
+  }
+
+  static ISOBIT_INLINE void clear(Sums& sums) {
+#pragma unroll
+    for (int i = 0; i < kSlabs * kOwnColumns / 2; ++i) sums[i / (kOwnColumns / 2)][i % (kOwnColumns / 2)] = 0;
   }
 
   ISOBIT_INLINE void consume(int team, int warp) const {
@@ -228,26 +242,31 @@ class HopperProduct {
       TileOrigin origin = origin_of(tile);
       origin.row += own_row + warp % 4 * 16;
       origin.column += own_column;
-      FragmentEpilogue<Problem, kSlabs, 64, kOwnColumns / 32> epilogue(problem_, origin);
+      FragmentEpilogue<Problem, kSlabs, 64, kOwnColumns> epilogue(problem_, origin);
       const bool has_rows = kRows >= 64 || warp % 4 * 16 < kRows;
       if (has_rows) epilogue.start();
 
       if (kTeams > 1 && tile != first_tile()) await_turn(team);
-      Sums sums, totals = {};
+      Sums sums;
+      // NVRTC 12 waits after each instruction if its accumulators start undefined.
+      if (kHasChains || __CUDACC_VER_MAJOR__ < 13) clear(sums);
       int previous = 0;
 #pragma unroll 1
       for (int step = 0, chunk = 0; step < steps(); ++step, cursor.advance()) {
         const u32 offset = cursor.stage * (kStageBytes / 16);
         full(cursor.stage).wait(cursor.lap);
+        if constexpr (kHasChains) {
+          add_chains(sums, a + offset, b + offset, cursor.stage);
+          continue;
+        }
         if (Problem::kLastDepth < kDepth && (kSlices > 1 || ++chunk == chunks_)) {
-          multiply<true>(sums, a + offset, b + offset, step > 0 && !kHasChains);
+          multiply<true>(sums, a + offset, b + offset, step > 0);
           chunk = 0;
         } else {
-          multiply<false>(sums, a + offset, b + offset, step > 0 && !kHasChains);
+          multiply<false>(sums, a + offset, b + offset, step > 0);
         }
-        await_products<kHasChains ? 0 : 1>();
-        if (kHasChains || step > 0) release(kHasChains ? cursor.stage : previous);
-        if constexpr (kHasChains) add_chain(sums, totals);
+        await_products<1>();
+        if (step > 0) release(previous);
         previous = cursor.stage;
       }
       if (kTeams > 1 && tile + tile_stride() < tiles_) give_turn(1 - team);
@@ -258,8 +277,7 @@ class HopperProduct {
         for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
       }
       if (kTeams > 1) cursor.skip(steps());
-      if (has_rows && kHasChains) epilogue.finish(totals);
-      if (has_rows && !kHasChains) epilogue.finish(sums);
+      if (has_rows) epilogue.finish(sums);
     }
   }
 

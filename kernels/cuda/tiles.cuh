@@ -45,15 +45,16 @@ ISOBIT_INLINE TileOrigin tile_origin(const Problem& problem, Index tile) {
 // A warp's accumulators: kSlabs slabs of 16 rows, kSlabStride rows apart, by kGroups groups of 32 columns. Because of
 // how the weights' rows are packed, a thread has 8 adjacent columns of each group, in two rows of each slab.
 //
-// What the epilogue reads is fetched Problem::kFetchAhead groups before it is needed.
-template <class Problem, int kSlabs, int kSlabStride, int kGroups>
+// What the epilogue reads is fetched Problem::kFetchAhead groups before it is needed. If kColumnsAhead is less, what
+// all rows share is fetched again at that distance, and the compiler drops its earlier loads.
+template <class Problem, int kSlabs, int kSlabStride, int kColumns>
 class FragmentEpilogue {
  public:
   ISOBIT_INLINE FragmentEpilogue(const Problem& problem, TileOrigin warp)
       : problem_(problem),
         batch_(warp.batch),
         row_(warp.row + threadIdx.x % 32 / 4),
-        vector_(warp.column / 8 + threadIdx.x % 4) {}
+        vector_(warp.column / kLanes + threadIdx.x % 4) {}
 
   ISOBIT_INLINE void start() {
 #pragma unroll
@@ -61,28 +62,32 @@ class FragmentEpilogue {
   }
 
   template <class Sum>
-  ISOBIT_INLINE void finish(const Sum (&sums)[kSlabs][kGroups * 16]) {
+  ISOBIT_INLINE void finish(const Sum (&sums)[kSlabs][kColumns / 2]) {
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
 #pragma unroll
       for (int line = 0; line < 2 * kSlabs; ++line) {
-        Sum values[8];
+        Sum values[kLanes];
 #pragma unroll
-        for (int i = 0; i < 8; ++i) values[i] = sums[line / 2][group * 16 + i / 2 * 4 + line % 2 * 2 + i % 2];
+        for (int i = 0; i < kLanes; ++i)
+          values[i] = sums[line / 2][group * 2 * kLanes + i / 2 * 4 + line % 2 * 2 + i % 2];
         if (row(line) < problem_.rows() && vector(group) < vectors()) {
           problem_.finish(batch_, row(line), vector(group), fetched_[group % kAhead][line], values);
         }
       }
       if (group + kAhead < kGroups) fetch(group + kAhead);
+      if (Problem::kColumnsAhead < kAhead && group + Problem::kColumnsAhead < kGroups)
+        fetch_columns(group + Problem::kColumnsAhead);
     }
   }
 
  private:
+  static constexpr int kLanes = Problem::kLanes, kGroups = kColumns / 4 / kLanes;
   static constexpr int kAhead = Problem::kFetchAhead < kGroups ? Problem::kFetchAhead : kGroups;
 
   ISOBIT_INLINE Index row(int line) const { return row_ + line / 2 * kSlabStride + line % 2 * 8; }
   ISOBIT_INLINE Index vector(int group) const { return vector_ + group * 4; }
-  ISOBIT_INLINE Index vectors() const { return ceil_quotient(problem_.columns(), 8); }
+  ISOBIT_INLINE Index vectors() const { return ceil_quotient(problem_.columns(), kLanes); }
 
   // Clamping instead of branching lets the compiler fetch a bias once for all rows.
   ISOBIT_INLINE void fetch(int group) {
@@ -91,6 +96,12 @@ class FragmentEpilogue {
       fetched_[group % kAhead][line] =
           problem_.fetch(batch_, smaller(row(line), problem_.rows() - 1), smaller(vector(group), vectors() - 1));
     }
+  }
+
+  ISOBIT_INLINE void fetch_columns(int group) {
+#pragma unroll
+    for (int line = 0; line < 2 * kSlabs; ++line)
+      problem_.fetch_columns(batch_, smaller(vector(group), vectors() - 1), fetched_[group % kAhead][line]);
   }
 
   const Problem& problem_;

@@ -95,6 +95,7 @@ class Assigner {
     }
     if (lowering_ && node.op == Op::softmax) node.inputs[0] = unrounded_masking(b, new_input_free_, node.inputs[0]);
     if (node.is(Fn::add)) add_bias_before_rounding(b, node, graph_[id]);
+    if (node.op == Op::map && ir::has_coarse_form(node.fn)) activate_before_rounding(b, node, graph_[id]);
     return b.add(std::move(node));
   }
 
@@ -216,6 +217,16 @@ class Assigner {
       if (b[rounded].is(Fn::cast))
         node.inputs[side] = ir::replay_views(b, node.inputs[side], rounded, b[rounded].inputs[0]);
     }
+  }
+
+  /// An activation takes a quantised product unrounded, which shortens the epilogue that bounds such a kernel.
+  void activate_before_rounding(Builder& b, Node& node, const Node& original) const {
+    const Node& scaled = graph_[ir::base_of(graph_, original.inputs[0])];
+    const Id rounded = ir::base_of(b, node.inputs[0]);
+    if (!scaled.is(Fn::fma) || !holds_sums_[scaled.inputs[0]] || !is_half(b.dtype(rounded))) return;
+    Node exact = b[rounded];
+    exact.dtype = DType::f32;
+    node.inputs[0] = ir::replay_views(b, node.inputs[0], rounded, b.add(std::move(exact)));
   }
 
   const ir::Graph& graph_;

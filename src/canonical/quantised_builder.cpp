@@ -22,6 +22,7 @@ std::size_t moved_inputs(const Node& node) {
 Id QuantisedBuilder::combine(Fn fn, Id a, Id b) {
   const std::optional<double> x = ir::uniform_value(b_, a), y = ir::uniform_value(b_, b);
   if (x && y) return number(fn == Fn::mul ? *x * *y : *x + *y);
+  if (fn == Fn::mul && (x == 0 || y == 0)) return number(0);
   const double identity = fn == Fn::mul ? 1 : 0;
   if (x == identity || y == identity) return b_.cast(x == identity ? b : a, DType::f32);
   return b_.map(fn, {a, b}, DType::f32);

@@ -40,6 +40,8 @@ struct Costs {
     double least_row_bytes = 96, straddling_row_bytes = 256;
     /// Factors: on the traffic of a cluster, and on an epilogue that several warpgroups share.
     double cluster_traffic = 0.9, shared_epilogue = 0.7;
+    /// The factor on float8 products, if no other warpgroup multiplies while one adds its chain.
+    double lone_chains = 1.6;
     /// How much of the shorter of two overlapping phases still shows: loads beside products, an epilogue beside another
     /// warpgroup's main loop, and an epilogue beside the loads of the next tile.
     double exposed_load = 0.1, exposed_by_turns = 0.35, exposed_epilogue = 0.8;

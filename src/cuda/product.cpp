@@ -186,9 +186,19 @@ void add_epilogue(Source& source, int lanes, int lines, int spare_registers) {
   source.add_member(format("using Sum = {};", is_exact(kernel) ? "int" : "float"));
   source.add_method("void finish(Index i0, Index i1, Index i2, const Fetched& fetched, const Sum* sums)",
                     program.finish());
-  const int registers =
-      program.fetched_registers(kRowIndex, false) + lines * program.fetched_registers(kRowIndex, true);
-  source.add_constant("kFetchAhead", std::max(spare_registers / std::max(registers, 1), 1));
+  const int of_columns = program.fetched_registers(kRowIndex, false);
+  const int of_rows = lines * program.fetched_registers(kRowIndex, true);
+  int ahead = std::max(spare_registers / std::max(of_columns + of_rows, 1), 1), columns_ahead = ahead;
+  // Scales and shifts come from a cache, and would take most of the registers that rows of bytes need for theirs.
+  if (of_rows > 0 && of_columns >= of_rows && is_exact(kernel)) {
+    columns_ahead = std::min(ahead, 2);
+    ahead = std::max(ahead, (spare_registers + 4 - columns_ahead * of_columns) / of_rows);
+  }
+  source.add_constant("kLanes", lanes);
+  source.add_constant("kFetchAhead", ahead);
+  source.add_constant("kColumnsAhead", columns_ahead);
+  source.add_method("void fetch_columns(Index i0, Index i2, Fetched& fetched)",
+                    columns_ahead < ahead ? program.fetch_without(kRowIndex) : "");
 }
 
 void add_contraction(Source& source, const TileShape& tile, int stages) {

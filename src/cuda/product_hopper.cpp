@@ -32,8 +32,8 @@ struct Configuration {
   [[nodiscard]] int row_bytes() const { return tile.depth * static_cast<int>(size_of(dtype)); }
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
   [[nodiscard]] int accumulators() const {
-    // In float8, those of a chain and the totals.
-    return std::max(tile.own_rows, 64) * tile.own_columns / 128 * (dtype == kFloat8 ? 2 : 1);
+    // In float8, the totals and one slab's chain.
+    return (std::max(tile.own_rows, 64) + (dtype == kFloat8 ? 64 : 0)) * tile.own_columns / 128;
   }
   [[nodiscard]] int boxes() const { return slices / sharing_taps; }
   [[nodiscard]] int box_rows() const { return tile.rows + (sharing_taps - 1) * tap_distance; }
@@ -51,7 +51,9 @@ struct Configuration {
                ? 232
                : std::min(255, static_cast<int>(512 / ceil_div(std::int64_t{resident} * threads() / 32, 4)) / 8 * 8);
   }
-  [[nodiscard]] int spare_registers() const { return registers() - accumulators() - 40; }
+  [[nodiscard]] int spare_registers() const {
+    return registers() - accumulators() - (dtype == kFloat8 && accumulators() > 128 ? 24 : 40);
+  }
 };
 
 constexpr int kBarrierBytes = 16;
@@ -225,7 +227,9 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const double unused =
       static_cast<double>((tile.depth - multiplied_depth(product, config)) * product.tap_count()) / slices;
   const int across = tile.columns / tile.own_columns;
-  const double multiply = (tile.depth - unused) * operand_bytes(task) / 32.0 * std::max(tile.rows / 64, 1) *
+  const bool waits_for_chains = config.dtype == kFloat8 && tile.owners() * config.resident == 1;
+  const double multiply = (waits_for_chains ? costs.lone_chains : 1) * (tile.depth - unused) * operand_bytes(task) /
+                          32.0 * std::max(tile.rows / 64, 1) *
                           std::max(tile.columns / 2.0, (64 * across + tile.columns) / 4.0);
   const double weight_row_bytes = std::max<double>(config.row_bytes(), costs.least_row_bytes);
   const double row_bytes = schedule::is_multiple(product.a.strides.back() * operand_bytes(task), 32)
@@ -278,7 +282,9 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
       config.tap_distance = static_cast<int>(product.dilations.back());
       config.slices = config.sharing_taps * static_cast<int>(std::ceil(channels / depth));
     }
-    if (config.accumulators() > 128 || config.spare_registers() < 16 || room_for_stages(task, config) < 3) return;
+    if (config.accumulators() > (config.dtype == kFloat8 ? 192 : 128) || config.spare_registers() < 16 ||
+        room_for_stages(task, config) < 3)
+      return;
     const bool is_thin = config.tile.rows < 32 || config.tile.own_columns < config.tile.columns;
     if (config.single_wave ? config.teams > 1 : is_thin) return;
     if (config.cluster > 1 && task.estimate(task.kernel.extents[kRowIndex]) <= config.tile.rows) return;

@@ -52,11 +52,19 @@ ProgramText::ProgramText(Source& source, const schedule::Kernel& kernel, std::ve
   finish_ = declarations_ + each_lane(body_) + stores_;
 }
 
-std::string ProgramText::whole() const { return format("struct {{\n{}}} fetched;\n{}{}", members_, fetch_, finish_); }
+std::string ProgramText::whole() const { return format("struct {{\n{}}} fetched;\n{}{}", members_, fetch(), finish_); }
+
+std::string ProgramText::fetch() const {
+  return join(fetched_, "", [](const Fetch& load) { return load.text; });
+}
+
+std::string ProgramText::fetch_without(int index) const {
+  return join(fetched_, "", [&](const Fetch& load) { return (load.mask >> index & 1U) == 0 ? load.text : ""; });
+}
 
 int ProgramText::fetched_registers(int index, bool uses) const {
   int registers = 0;
-  for (const auto& [offset, count] : fetched_) registers += offset.uses_index(index) == uses ? count : 0;
+  for (const Fetch& load : fetched_) registers += ((load.mask >> index & 1U) != 0) == uses ? load.registers : 0;
   return registers;
 }
 
@@ -144,17 +152,17 @@ std::string ProgramText::load(int position) {
   }
   const int words = static_cast<int>(
       ceil_div(static_cast<std::int64_t>(size_of(instruction.dtype)) * (access.packed ? lanes_ : 1), 4));
-  fetched_.emplace_back(access.offset, access.packed || access.uniform ? words : words * lanes_);
+  fetched_.push_back({index_masks_[position], access.packed || access.uniform ? words : words * lanes_, ""});
   if (access.packed || access.uniform) {
     const std::string type = format("Packed<{}, {}>", element_name(instruction.dtype), access.packed ? lanes_ : 1);
     members_ += format("{} r{};\n", type, position);
-    fetch_ += format("fetched.r{} = {}::load({});\n", position, type, arguments(instruction, access));
+    fetched_.back().text = format("fetched.r{} = {}::load({});\n", position, type, arguments(instruction, access));
     return access.packed ? format("fetched.r{}[i{}]", position, lane_index_) : format("fetched.r{}[0]", position);
   }
   const int run = sharing_lanes(access);
   members_ += format("{} r{}[{}];\n", single, position, lanes_ / run);
-  fetch_ += each_lane(format("if (i{0} % {1} == 0) fetched.r{2}[i{0} / {1}] = {3}::load({4});\n", lane_index_, run,
-                             position, single, arguments(instruction, access)));
+  fetched_.back().text = each_lane(format("if (i{0} % {1} == 0) fetched.r{2}[i{0} / {1}] = {3}::load({4});\n",
+                                          lane_index_, run, position, single, arguments(instruction, access)));
   return format("fetched.r{}[i{} / {}][0]", position, lane_index_, run);
 }
 

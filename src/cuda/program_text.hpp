@@ -20,7 +20,9 @@ class ProgramText {
   /// The members of a struct that holds what can be loaded before anything is computed.
   [[nodiscard]] const std::string& fetched_members() const { return members_; }
   /// Statements that fill such a struct, named `fetched`.
-  [[nodiscard]] const std::string& fetch() const { return fetch_; }
+  [[nodiscard]] std::string fetch() const;
+  /// Those of them that do not use `index`.
+  [[nodiscard]] std::string fetch_without(int index) const;
   /// Statements that do the rest. They read `fetched`, the accumulators `sums[lane]` and the results of earlier
   /// reductions `total<instruction>`, and write a reduction's terms to `terms[lane]`.
   [[nodiscard]] const std::string& finish() const { return finish_; }
@@ -37,6 +39,13 @@ class ProgramText {
     std::vector<Expr> guards;
     /// The lanes are adjacent, aligned and guarded alike; or they are all the same element.
     bool packed, uniform;
+  };
+
+  struct Fetch {
+    /// The indices that it uses.
+    std::uint32_t mask;
+    int registers;
+    std::string text;
   };
 
   [[nodiscard]] Expr lane_position() const;
@@ -56,10 +65,10 @@ class ProgramText {
   int vector_index_, lanes_, lane_index_;
   Expr extent_;
   std::vector<std::uint32_t> index_masks_;
-  std::string members_, fetch_, finish_, declarations_, body_, stores_;
+  std::string members_, finish_, declarations_, body_, stores_;
   /// By instruction: whether u<n> exists, a value that rounds to v<n>.
   std::vector<bool> has_unrounded_;
-  std::vector<std::pair<Expr, int>> fetched_;
+  std::vector<Fetch> fetched_;
 };
 
 }  // namespace isobit::cuda

@@ -33,6 +33,8 @@ struct Readers {
   bool some_reduce = false;
   /// One of them is attention's bias or its survey.
   bool mask = false;
+  /// One of them makes codes, or reads them.
+  bool meet_codes = false;
 };
 
 class Fuser {
@@ -98,6 +100,18 @@ class Fuser {
     return readers_[id].mask && (is_plane || node.op == Op::copy || node.op == Op::reduce);
   }
 
+  [[nodiscard]] bool meets_codes(const Node& map) const {
+    return is_quantised(map.dtype) ||
+           std::ranges::any_of(map.inputs, [&](Id input) { return is_quantised(graph_[input].dtype); });
+  }
+
+  /// Layers that differ only in their scales and zero points share a GPU kernel, if it loads those.
+  [[nodiscard]] bool is_loaded_scale(Id scalar) const {
+    const Node& node = graph_[scalar];
+    return traits_.tensor_cores && readers_[scalar].meet_codes && node.dtype == DType::f32 &&
+           real_at(node.data, 0) != 0 && real_at(node.data, 0) != 1;
+  }
+
   /// A view's readers count as its input's.
   void find_readers() {
     for (const ir::Port& port : graph_.outputs) {
@@ -113,6 +127,7 @@ class Fuser {
                       .only_reduce = node.op == Op::reduce && !is_unrolled(graph_, node),
                       .mask = node.op == Op::attention ? i >= 3 : is_part_of_mask(id)};
         added.some_reduce = added.only_reduce || (node.op == Op::map && readers_[id].only_reduce);
+        added.meet_codes = node.op == Op::map && meets_codes(node);
         if (ir::is_view(node.op)) added = readers_[id];
         Readers& readers = readers_[node.inputs[i]];
         readers.count += added.count;
@@ -121,6 +136,7 @@ class Fuser {
         readers.only_reduce &= added.only_reduce;
         readers.some_reduce |= added.some_reduce;
         readers.mask |= added.mask;
+        readers.meet_codes |= added.meet_codes;
       }
     }
   }
@@ -148,7 +164,10 @@ class Fuser {
     if (ir::is_view(node.op)) return place_view(id);
     if (!is_depthwise(node) && is_unrolled(graph_, node)) return place_loose(id);
     switch (node.op) {
-      case Op::constant: placement.cost = node.data.elements() == 1 ? 0 : 1; [[fallthrough]];
+      case Op::constant:
+        placement.cost = node.data.elements() == 1 ? 0 : 1;
+        placement.is_literal = node.data.elements() == 1 && !is_loaded_scale(id);
+        [[fallthrough]];
       case Op::input:
       case Op::result: placement.stored = true; return;
       case Op::map:

@@ -45,6 +45,8 @@ struct Placement {
   Index index{};
   /// Its elements are in a buffer whether or not anything else asks for that.
   bool stored = false;
+  /// It is one number, which programs hold themselves.
+  bool is_literal = false;
   /// The latest group that it depends on.
   int ready = -1;
   /// Roughly the instructions that a reader spends on one element.

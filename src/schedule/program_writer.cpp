@@ -151,7 +151,7 @@ int ProgramWriter::value_of(Id id, const Index& index, const Guards& guards) {
   if (placement.group == group_ && (!kernel_.is<Reduction>() || index == placement.index)) return member(id);
   if (ir::is_view(node.op))
     return value_of(node.inputs[0], source_index(node, graph_[node.inputs[0]].shape, index), guards);
-  const bool is_literal = node.op == Op::constant && node.data.elements() == 1;
+  const bool is_literal = placement.is_literal;
   const std::pair key{id, is_literal ? "" : to_string(index) + to_string(guards)};
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   if (is_literal) return known_[key] = append({.kind = Kind::literal, .dtype = node.dtype, .value = node.data});

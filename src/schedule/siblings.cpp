@@ -25,7 +25,7 @@ using Family = std::vector<Level>;
 
 class Merger {
  public:
-  explicit Merger(const ir::Graph& graph) : graph_(graph), readers_(graph.nodes.size()) {
+  explicit Merger(const ir::Graph& graph) : graph_(graph), readers_(graph.nodes.size()), copies_(graph.nodes.size()) {
     std::map<std::pair<Id, Ints>, std::vector<Id>> siblings;
     for (const ir::Port& port : graph.outputs) readers_[port.id].push_back(-1);
     for (Id id = 0; id < graph.size(); ++id) {
@@ -46,7 +46,14 @@ class Merger {
 
   [[nodiscard]] bool has_work() const { return !families_.empty(); }
 
-  Id rewrite(Builder& b, Node node, Id id) {
+  Id rewrite(Builder& b, Node node, Id id) { return copies_[id] = replacement(b, std::move(node), id); }
+
+ private:
+  struct Member {
+    std::size_t family, level, position;
+  };
+
+  Id replacement(Builder& b, Node node, Id id) {
     const auto found = members_.find(id);
     if (found == members_.end()) return b.add(std::move(node));
     const auto [family, level, position] = found->second;
@@ -58,11 +65,6 @@ class Merger {
     for (std::size_t i = 0; i < position; ++i) start = start + graph_[row[i]].shape[axis];
     return b.slice_axis(merged->second, axis, start, node.shape[axis]);
   }
-
- private:
-  struct Member {
-    std::size_t family, level, position;
-  };
 
   /// What matmuls must have in common to be one.
   [[nodiscard]] Ints form_of(const Node& matmul) const {
@@ -80,13 +82,18 @@ class Merger {
 
   [[nodiscard]] Id before_broadcast(Id id) const { return graph_[id].op == Op::broadcast ? graph_[id].inputs[0] : id; }
 
-  /// The operands of a map of `source`: -1 for that, and otherwise a constant that varies only with the column.
-  [[nodiscard]] std::optional<std::vector<Id>> operands_of(Id map, Id source, int axis) const {
+  /// Whether an operand of a map is the same for all columns, as the scale of a row is.
+  [[nodiscard]] bool is_shared(Id operand, int axis) const { return graph_[operand].shape[axis] == 1; }
+
+  /// The operands of a map of `source`: -1 for that, and otherwise a shared one, or a constant that varies only with
+  /// the column.
+  [[nodiscard]] std::optional<std::vector<Id>> operands_of(Id map, Id source, int axis, bool are_quantised) const {
     std::vector<Id> operands;
     for (const Id input : graph_[map].inputs) {
       const Id row = before_broadcast(input);
       const Shape& shape = graph_[row].shape;
-      if (input != source && !(is_fixed(row) && product(shape) == shape[axis])) return std::nullopt;
+      const bool suits = is_shared(row, axis) ? are_quantised : is_fixed(row) && product(shape) == shape[axis];
+      if (input != source && !suits) return std::nullopt;
       operands.push_back(input == source ? -1 : row);
     }
     if (ir::is_commutative(graph_[map].fn)) std::ranges::sort(operands);
@@ -94,7 +101,7 @@ class Merger {
   }
 
   /// The one node that reads each node of `level`, if those are alike.
-  [[nodiscard]] std::optional<Level> next_level(const Level& level) const {
+  [[nodiscard]] std::optional<Level> next_level(const Level& level, bool are_quantised) const {
     Level next{{}, level.column_axis};
     Ints first_traits;
     for (const Id source : level.nodes) {
@@ -107,9 +114,13 @@ class Merger {
       if (reader.op == Op::permute) {
         next.column_axis = static_cast<int>(ir::inverse_order(reader.as<ir::attr::Permute>().order)[level.column_axis]);
       } else {
-        const auto operands = reader.op == Op::map ? operands_of(id, source, level.column_axis) : std::nullopt;
+        const auto operands =
+            reader.op == Op::map ? operands_of(id, source, level.column_axis, are_quantised) : std::nullopt;
         if (!operands) return std::nullopt;
-        for (const Id operand : *operands) traits.push_back(operand < 0 ? -1 : static_cast<int>(graph_[operand].dtype));
+        for (const Id operand : *operands) {
+          const bool must_be_same = operand < 0 || is_shared(operand, level.column_axis);
+          traits.push_back(must_be_same ? operand : -2 - static_cast<int>(graph_[operand].dtype));
+        }
       }
       if (next.nodes.empty()) first_traits = traits;
       if (traits != first_traits) return std::nullopt;
@@ -141,8 +152,9 @@ class Merger {
 
   void plan_family(std::vector<Id> products) {
     const int last = graph_[products[0]].rank() - 1;
+    const bool are_quantised = is_quantised(graph_[graph_[products[0]].inputs[0]].dtype);
     Family family{{std::move(products), last}};
-    while (std::optional<Level> next = next_level(family.back())) family.push_back(std::move(*next));
+    while (std::optional<Level> next = next_level(family.back(), are_quantised)) family.push_back(std::move(*next));
     if (std::ranges::any_of(family.back().nodes, [&](Id id) { return feeds_a_map(id); })) return;
     for (std::size_t level = 0; level < family.size(); ++level) {
       for (std::size_t i = 0; i < family[level].nodes.size(); ++i)
@@ -182,29 +194,35 @@ class Merger {
     const Id source = merged_.at({family, level - 1});
     if (first.op == Op::permute) return b.permute(source, first.as<ir::attr::Permute>().order);
     std::vector<std::vector<Id>> parts(first.inputs.size());
+    std::vector<Id> merged(parts.size(), source);
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::vector<Id> operands =
-          operands_of(row[i], families_[family][level - 1].nodes[i], axis).value_or(std::vector<Id>{});
+          operands_of(row[i], families_[family][level - 1].nodes[i], axis, true).value_or(std::vector<Id>{});
       Shape columns(first.rank(), 1);
       columns[axis] = graph_[row[i]].shape[axis];
       for (std::size_t j = 0; j < operands.size(); ++j) {
-        if (operands[j] >= 0) parts[j].push_back(b.broadcast(copy_fixed(b, operands[j]), columns));
+        if (operands[j] < 0) continue;
+        if (is_shared(operands[j], axis)) {
+          merged[j] = copies_[operands[j]];
+        } else {
+          parts[j].push_back(b.broadcast(copy_fixed(b, operands[j]), columns));
+        }
       }
     }
-    std::vector<Id> operands;
-    operands.reserve(parts.size());
-    for (const std::vector<Id>& pieces : parts) {
-      const Id base = pieces.empty() ? source : ir::base_of(b, pieces[0]);
+    for (std::size_t j = 0; j < parts.size(); ++j) {
+      if (parts[j].empty()) continue;
+      const Id base = ir::base_of(b, parts[j][0]);
       const bool is_one_number = product(b.shape(base)) == 1 &&
-                                 std::ranges::all_of(pieces, [&](Id piece) { return ir::base_of(b, piece) == base; });
-      operands.push_back(pieces.empty() ? source : is_one_number ? b.reshape(base, {}) : joined(b, pieces, axis));
+                                 std::ranges::all_of(parts[j], [&](Id piece) { return ir::base_of(b, piece) == base; });
+      merged[j] = is_one_number ? b.reshape(base, {}) : joined(b, parts[j], axis);
     }
-    return b.map(first.fn, operands, first.dtype);
+    return b.map(first.fn, merged, first.dtype);
   }
 
   const ir::Graph& graph_;
   /// -1 stands for an output.
   std::vector<std::vector<Id>> readers_;
+  std::vector<Id> copies_;
   std::vector<Family> families_;
   std::map<Id, Member> members_;
   std::map<std::pair<std::size_t, std::size_t>, Id> merged_;
