@@ -6,6 +6,8 @@
 // rows apart. A team of warpgroups multiplies a tile; with two teams, one finishes its tile while the other multiplies
 // the next. The blocks of a cluster take tiles one above the other, and each fetches its share of the weights for all.
 //
+// If kKeptSlices is not 0, it is all of them: a block then stays in one column of tiles, and loads its weights once.
+//
 // Problem: that of tiles.cuh, with those constants, kTeams, kCluster, kLendRegisters, and kLastDepth, the terms of a
 // tap's last slice that are not all zeros.
 #pragma once
@@ -33,20 +35,24 @@ class HopperProduct {
     if (warp == kConsumerWarps && elect_one()) prefetch(a);
     if (warp == kConsumerWarps + 1 && elect_one()) prefetch(b);
     if (threadIdx.x < kStages) {
-      full(threadIdx.x).initialise(2);
+      full(threadIdx.x).initialise(kKeeps ? 1 : 2);
+      if (kKeeps && threadIdx.x == 0) kept().initialise(1);
       empty(threadIdx.x).initialise(kTeamWarps * kCluster);
       publish_barriers();
     }
     __syncthreads();
     if (kCluster > 1) synchronise_cluster();
     admit_next_kernel();
+    if (kKeeps && first_tile() >= tile_stride()) return wait_for_previous_kernel();
 
     if (warp >= kConsumerWarps) {
-      if (Problem::kLendRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (Problem::kLendRegisters)
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumerWarps == 8 ? 40 : 32));
       if (warp == kConsumerWarps && elect_one()) produce_rows(a);
-      if (warp == kConsumerWarps + 1 && elect_one()) produce_weights(b);
+      if (warp == kConsumerWarps + 1 && elect_one()) kKeeps ? keep_weights(b) : produce_weights(b);
     } else {
-      if (Problem::kLendRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      if (Problem::kLendRegisters)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerWarps == 8 ? 232 : 112));
       consume(warp / kTeamWarps, warp % kTeamWarps);
     }
   }
@@ -66,14 +72,19 @@ class HopperProduct {
   // The swizzle follows from addresses and repeats after 8 rows. So a box starts at such a multiple, and a tap
   // anywhere.
   static constexpr int kBoxBytes = (kBoxRows + 7) / 8 * 8 * kRowBytes, kWeightBytes = kColumns * kRowBytes;
-  static constexpr int kStageBytes = kBoxes * kBoxBytes + kSlices * kWeightBytes;
+  static constexpr bool kKeeps = Problem::kKeptSlices > 0;
+  static constexpr int kStageBytes = kBoxes * kBoxBytes + (kKeeps ? 0 : kSlices * kWeightBytes);
+  static constexpr int kKeptBytes = Problem::kKeptSlices * kWeightBytes;
   using Sums = typename Problem::Sum[kSlabs][kOwnColumns / 2];
 
-  static_assert(kStages * (kStageBytes + 16) <= Problem::kSharedBytes, "the stages, and two barriers for each");
-  static_assert(kStages * kStageBytes - kSlices * kWeightBytes - kBoxBytes + 64 * kRowBytes <= Problem::kSharedBytes,
+  static_assert(kStages * (kStageBytes + 16) + (kKeeps ? kKeptBytes + 8 : 0) <= Problem::kSharedBytes,
+                "the stages, two barriers for each, and the kept weights with theirs");
+  static_assert(!kKeeps || (kCluster == 1 && Problem::kBand == 0));
+  static_assert((kStages - 1) * kStageBytes + (kBoxes - 1) * kBoxBytes + 64 * kRowBytes <= Problem::kSharedBytes,
                 "an instruction reads 64 rows");
   static_assert(Problem::kThreads == (kConsumerWarps + (Problem::kLendRegisters ? 4 : 2)) * 32);
-  static_assert(!Problem::kLendRegisters || kConsumerWarps == 8, "the counts of registers are for two warpgroups");
+  static_assert(!Problem::kLendRegisters || kConsumerWarps == 8 || kConsumerWarps == 16,
+                "registers are counted for these");
   static_assert(kSlices % kBoxes == 0 && (kBoxRows == kRows || Problem::kRank > 0) && kBoxRows <= 1024);
   static_assert(kRowBytes == 32 || kRowBytes == 64 || kRowBytes == 128, "a row is one swizzle wide");
   static_assert(!kHasChains || kSlices == 1);
@@ -96,12 +107,16 @@ class HopperProduct {
   };
 
   ISOBIT_INLINE u32 stage_address(int stage) const { return memory_ + stage * kStageBytes; }
-  ISOBIT_INLINE Barrier full(int stage) const { return {stage_address(kStages) + 8 * stage}; }
+  ISOBIT_INLINE Barrier full(int stage) const { return {stage_address(kStages) + kKeptBytes + 8 * stage}; }
   ISOBIT_INLINE Barrier empty(int stage) const { return full(kStages + stage); }
+  ISOBIT_INLINE Barrier kept() const { return full(2 * kStages); }
 
   ISOBIT_INLINE int steps() const { return Problem::kTaps * chunks_ / kSlices; }
   ISOBIT_INLINE Index first_tile() const { return blockIdx.x / kCluster; }
-  ISOBIT_INLINE Index tile_stride() const { return gridDim.x / kCluster; }
+  ISOBIT_INLINE Index tile_stride() const {
+    const Index together = kKeeps ? ceil_quotient(problem_.columns(), kColumns) : 1;
+    return quotient(Index(gridDim.x / kCluster), together) * together;
+  }
 
   ISOBIT_INLINE TileOrigin origin_of(Index tile) const {
     TileOrigin origin = tile_origin<kRows * kCluster, kColumns>(problem_, tile);
@@ -150,6 +165,16 @@ class HopperProduct {
     }
     // A block must not leave while another's signals are still on their way to its barriers.
     for (int i = 0; kCluster > 1 && i < kStages; ++i, cursor.advance()) empty(cursor.stage).wait(cursor.lap ^ 1);
+  }
+
+  ISOBIT_INLINE void keep_weights(const TensorMap& b) const {
+    if (!Problem::kConstantWeights) wait_for_previous_kernel();
+    kept().arrive_expecting(kKeptBytes);
+#pragma unroll 1
+    for (int slice = 0; slice < Problem::kKeptSlices; ++slice) {
+      load_box(stage_address(kStages) + slice * kWeightBytes, b, kept(), slice % chunks_ * kDepth, slice / chunks_,
+               origin_of(first_tile()).column);
+    }
   }
 
   ISOBIT_INLINE void produce_rows(const TensorMap& a) const {
@@ -234,10 +259,12 @@ class HopperProduct {
     const int own_row = warp / 4 % kOwnersDown * Problem::kOwnRows;
     const int own_column = kOwnColumns == kColumns ? 0 : warp / 4 / kOwnersDown * kOwnColumns;
     const u64 a = describe_tile<kRowBytes>(stage_address(0) + own_row * kRowBytes);
-    const u64 b = describe_tile<kRowBytes>(stage_address(0) + kBoxes * kBoxBytes + own_column * kRowBytes);
+    const u64 b = describe_tile<kRowBytes>((kKeeps ? stage_address(kStages) : stage_address(0) + kBoxes * kBoxBytes) +
+                                           own_column * kRowBytes);
     Cursor cursor;
     cursor.skip(team * steps());
     wait_for_previous_kernel();
+    if (kKeeps) kept().wait(0);
     for (Index tile = first_tile() + team * tile_stride(); tile < tiles_; tile += kTeams * tile_stride()) {
       TileOrigin origin = origin_of(tile);
       origin.row += own_row + warp % 4 * 16;
@@ -254,16 +281,17 @@ class HopperProduct {
 #pragma unroll 1
       for (int step = 0, chunk = 0; step < steps(); ++step, cursor.advance()) {
         const u32 offset = cursor.stage * (kStageBytes / 16);
+        const u64 weights = b + (kKeeps ? step * (kSlices * kWeightBytes / 16) : offset);
         full(cursor.stage).wait(cursor.lap);
         if constexpr (kHasChains) {
-          add_chains(sums, a + offset, b + offset, cursor.stage);
+          add_chains(sums, a + offset, weights, cursor.stage);
           continue;
         }
         if (Problem::kLastDepth < kDepth && (kSlices > 1 || ++chunk == chunks_)) {
-          multiply<true>(sums, a + offset, b + offset, step > 0);
+          multiply<true>(sums, a + offset, weights, step > 0);
           chunk = 0;
         } else {
-          multiply<false>(sums, a + offset, b + offset, step > 0);
+          multiply<false>(sums, a + offset, weights, step > 0);
         }
         await_products<1>();
         if (step > 0) release(previous);

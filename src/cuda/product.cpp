@@ -57,21 +57,6 @@ double pipeline_cost(const Task& task, const TileShape& tile, double depth, doub
   return costs.start + std::ceil(depth / tile.depth) * std::max(latency, waves * occupancy) + waves * epilogue;
 }
 
-/// A band's weights stay in the second-level cache while all rows pass. But each band reads the rows again, so none is
-/// narrower than the square that one wave of tiles covers. 0 if one band will do.
-std::int64_t tiles_across_band(const Task& task, const TileShape& tile) {
-  constexpr double kCachedBytes = 8 << 20;
-  const Contraction& product = task.kernel.as<Contraction>();
-  const double column_bytes =
-      task.estimate(product.channels * product.tap_count()) * static_cast<double>(size_of(product.dtype));
-  const double wave_side = std::sqrt(1.0 * task.target.multiprocessors * tile.rows * tile.columns);
-  const double columns = std::max(kCachedBytes / column_bytes, wave_side);
-  if (task.estimate(task.kernel.extents[kColumnIndex]) < 1.5 * columns ||
-      task.kernel.extents[kRowIndex].bounds().high <= tile.rows)
-    return 0;
-  return std::llround(columns / tile.columns);
-}
-
 constexpr int kFmaStages = 3;
 
 int fma_shared_bytes(const TileShape& tile, int teams) {
@@ -222,6 +207,19 @@ void add_contraction(Source& source, const TileShape& tile, int stages) {
                       format("return static_cast<const Element::Stored*>(buffers[{}]);", slot));
   }
   add_geometry(source, product);
+}
+
+std::int64_t tiles_across_band(const Task& task, const TileShape& tile) {
+  constexpr double kCachedBytes = 8 << 20;
+  const Contraction& product = task.kernel.as<Contraction>();
+  const double column_bytes =
+      task.estimate(product.channels * product.tap_count()) * static_cast<double>(size_of(product.dtype));
+  const double wave_side = std::sqrt(1.0 * task.target.multiprocessors * tile.rows * tile.columns);
+  const double columns = std::max(kCachedBytes / column_bytes, wave_side);
+  if (task.estimate(task.kernel.extents[kColumnIndex]) < 1.5 * columns ||
+      task.kernel.extents[kRowIndex].bounds().high <= tile.rows)
+    return 0;
+  return std::llround(columns / tile.columns);
 }
 
 Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked) {

@@ -30,6 +30,10 @@ inline int operand_bytes(const Task& task) {
 /// The number of tiles, where `stacked` of them are taken together.
 Expr tile_count(const schedule::Kernel& kernel, const TileShape& tile, int stacked = 1);
 
+/// A band's weights stay in the second-level cache while all rows pass. But each band reads the rows again, so none is
+/// narrower than the square that one wave of tiles covers. 0 if one band will do.
+std::int64_t tiles_across_band(const Task& task, const TileShape& tile);
+
 /// What the epilogue takes of a multiprocessor's time, per element.
 double epilogue_cycles(const Task& task);
 

@@ -28,6 +28,8 @@ struct Configuration {
   /// The taps of a filter's row that share one load of their pixels, and the pixels from one of them to the next.
   int sharing_taps = 1, tap_distance = 0;
   DType dtype = DType::f16;
+  /// The slices of weights that stay in shared memory: none, or all.
+  int kept_slices = 0;
 
   [[nodiscard]] int row_bytes() const { return tile.depth * static_cast<int>(size_of(dtype)); }
   [[nodiscard]] int warpgroups() const { return teams * tile.owners(); }
@@ -38,21 +40,26 @@ struct Configuration {
   [[nodiscard]] int boxes() const { return slices / sharing_taps; }
   [[nodiscard]] int box_rows() const { return tile.rows + (sharing_taps - 1) * tap_distance; }
   [[nodiscard]] int stage_bytes() const {
-    return (static_cast<int>(round_up(box_rows(), 8)) * boxes() + tile.columns * slices) * row_bytes();
+    return (static_cast<int>(round_up(box_rows(), 8)) * boxes() + (kept_slices > 0 ? 0 : tile.columns * slices)) *
+           row_bytes();
   }
+  /// With their barrier.
+  [[nodiscard]] int kept_bytes() const { return kept_slices > 0 ? kept_slices * tile.columns * row_bytes() + 8 : 0; }
   /// An instruction reads 64 rows, which may reach beyond the last slice.
   [[nodiscard]] int overhang_bytes() const { return std::max(64 - tile.rows - tile.columns, 0) * row_bytes(); }
-  /// Two warpgroups with many accumulators need the registers that the producer's warpgroup gives up.
-  [[nodiscard]] bool lends_registers() const { return warpgroups() == 2 && resident == 1 && accumulators() > 64; }
+  /// Four warpgroups, or two with many accumulators, need the registers that the producer's warpgroup gives up.
+  [[nodiscard]] bool lends_registers() const {
+    return warpgroups() == 4 || (warpgroups() == 2 && resident == 1 && accumulators() > 64);
+  }
   [[nodiscard]] int threads() const { return 128 * warpgroups() + (lends_registers() ? 128 : 64); }
   /// A multiprocessor's registers are split four ways, and so are its warps.
   [[nodiscard]] int registers() const {
     return lends_registers()
-               ? 232
+               ? (warpgroups() == 4 ? 112 : 232)
                : std::min(255, static_cast<int>(512 / ceil_div(std::int64_t{resident} * threads() / 32, 4)) / 8 * 8);
   }
   [[nodiscard]] int spare_registers() const {
-    return registers() - accumulators() - (dtype == kFloat8 && accumulators() > 128 ? 24 : 40);
+    return registers() - accumulators() - (accumulators() > 128 || warpgroups() == 4 ? 24 : 40);
   }
 };
 
@@ -168,7 +175,7 @@ std::int64_t last_depth(const Contraction& product, int depth) {
 int room_for_stages(const Task& task, const Configuration& config) {
   const int bytes = config.single_wave && config.resident > 1 ? task.target.shared_bytes / 5 * 4
                                                               : task.target.shared_bytes_each(config.resident);
-  return (bytes - config.overhang_bytes()) / (config.stage_bytes() + kBarrierBytes);
+  return (bytes - config.overhang_bytes() - config.kept_bytes()) / (config.stage_bytes() + kBarrierBytes);
 }
 
 /// A small tile waits longer at a stage's barriers than it multiplies, so its stages take several slices.
@@ -199,12 +206,14 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
   source.add_constant("kSlices", config.slices);
   source.add_constant("kBoxes", config.boxes());
   source.add_constant("kTapDistance", config.tap_distance);
+  source.add_constant("kKeptSlices", config.kept_slices);
   source.add_constant("kTeams", config.teams);
   source.add_constant("kCluster", config.cluster);
   source.add_constant("kLendRegisters", config.lends_registers() ? 1 : 0);
   input.box = {config.tile.depth, config.box_rows()};
   if (input.steps.empty()) input.box.push_back(1);
-  const int shared_bytes = config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes();
+  const int shared_bytes =
+      config.stages * (config.stage_bytes() + kBarrierBytes) + config.overhang_bytes() + config.kept_bytes();
   return source.finish(
       "product_wgmma",
       {.threads = config.threads(),
@@ -235,19 +244,21 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const double row_bytes = schedule::is_multiple(product.a.strides.back() * operand_bytes(task), 32)
                                ? weight_row_bytes
                                : costs.straddling_row_bytes;
-  const double received = config.box_rows() * row_bytes / config.sharing_taps + tile.columns * weight_row_bytes;
+  const double received = config.box_rows() * row_bytes / config.sharing_taps +
+                          (config.kept_slices > 0 ? 0 : tile.columns * weight_row_bytes);
   const double traffic = busy * (config.cluster == 1 ? 1 : costs.cluster_traffic);
   const double load = received * std::max(1 / costs.bytes_per_cycle, traffic / costs.bytes_per_cycle_when_busy);
   const double main_loop = slices * (std::max({multiply, load, costs.stage / config.slices}) +
                                      costs.exposed_load * std::min(multiply, load) + costs.slice);
   const double epilogue =
-      costs.epilogue_start + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task) *
-                                 (config.single_wave && tile.owners() > 1 ? costs.shared_epilogue : 1);
+      costs.epilogue_start +
+      std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task) *
+          ((config.single_wave || config.teams > 1) && tile.owners() > 1 ? costs.shared_epilogue : 1);
   const bool overlaps = config.teams > 1 || config.resident > 1;
   const double steady = overlaps
                             ? std::max(main_loop, epilogue) + costs.exposed_by_turns * std::min(main_loop, epilogue)
                             : main_loop + costs.exposed_epilogue * epilogue;
-  return costs.start + (config.cluster > 1 ? costs.cluster_start : 0) +
+  return costs.start + config.kept_bytes() / costs.bytes_per_cycle + (config.cluster > 1 ? costs.cluster_start : 0) +
          (config.resident == 1 ? costs.lone_block_start : 0) + main_loop + epilogue + (waves - 1) * steady;
 }
 
@@ -260,7 +271,7 @@ int slice_depth(double channels, int size) {
 /// `form` is the task's kernel, rearranged. For several `sharing_taps` it has their halo.
 void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing_taps,
                     std::vector<Candidate>& candidates) {
-  constexpr int kMostStages = 16;
+  constexpr int kMostStages = 16, kMostKeptTiles = 8, kMostKeptSlices = 64;
   const bool haloed = sharing_taps > 1;
   const auto kernel = std::make_shared<const schedule::Kernel>(form);
   const Task task{whole.plan, *kernel, whole.target, whole.typical};
@@ -271,11 +282,12 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
   const int depth = slice_depth(channels, operand_bytes(task));
   const double slices = std::ceil(channels / depth) * static_cast<double>(product.tap_count());
 
-  const auto consider = [&](Configuration config) {
+  const auto add = [&](Configuration config) {
     const double tiles = task.estimate(tile_count(task.kernel, config.tile, config.cluster)) * config.cluster;
     const double waves = std::ceil(tiles / task.target.multiprocessors);
     config.single_wave = waves == 1;
     config.dtype = product.dtype;
+    if (config.kept_slices > 0 && (config.cluster > 1 || waves < 2 * config.resident)) return;
     if (haloed) {
       if (config.tile.rows < 64) return;
       config.sharing_taps = sharing_taps;
@@ -292,10 +304,23 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
     const double steps = slices / config.slices * std::ceil(waves / config.resident);
     config.stages = std::clamp(static_cast<int>(std::min(steps, 1.0 * kMostStages)), 2, room_for_stages(task, config));
     candidates.push_back(
-        {format("{} {}, {} stages of {}, {} teams, clusters of {}, {} resident", haloed ? "strips" : "wgmma",
-                config.tile.name(), config.stages, config.slices, config.teams, config.cluster, config.resident),
+        {format("{}{}{} {}, {} stages of {}, {} teams, clusters of {}, {} resident", haloed ? "strips" : "wgmma",
+                config.kept_slices > 0 ? "+weights" : "", config.warpgroups() == 4 ? "4" : "", config.tile.name(),
+                config.stages, config.slices, config.teams, config.cluster, config.resident),
          cost_of(task, config, slices, tiles),
          [task, config, input, kernel] { return generate(task, config, *input); }});
+  };
+  const bool is_exact = product.order.summation == ir::Summation::exact;
+  const bool can_keep = is_exact && product.channels.constant() && task.kernel.extents[kBatchIndex] == 1 &&
+
+                        slices <= kMostKeptSlices;
+  const auto consider = [&](Configuration config) {
+    add(config);
+    config.kept_slices = static_cast<int>(slices);
+    const std::int64_t columns = task.kernel.extents[kColumnIndex].bounds().high;
+    if (can_keep && tiles_across_band(task, config.tile) == 0 &&
+        columns <= std::int64_t{kMostKeptTiles} * config.tile.columns)
+      add(config);
   };
   for (int columns = 32; columns <= 256 && columns < task.estimate(task.kernel.extents[kColumnIndex]) + 32;
        columns += 32) {
@@ -312,6 +337,8 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
       consider({tile(128, 64), 1, cluster, 1});
       consider({tile(128, 128), 2, cluster, 1});
       consider({tile(256, 128), 1, cluster, 1});
+      // Integer sums take half as long, and leave the epilogue to bound the kernel. More warps hide its latencies.
+      if (is_exact) consider({tile(128, 64), 2, cluster, 1});
       if (haloed) consider({tile(256, 256), 2, cluster, 1});
     }
   }
