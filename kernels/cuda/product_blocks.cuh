@@ -1,8 +1,11 @@
 // A 16-bit product of few rows by weights in blocks of 4 or 8 bits. They are expanded in registers, on their way to
 // mma.sync, so the sum is the chain of every other 16-bit product.
 //
-// Problem: that of tiles.cuh, with an epilogue for pairs of columns, kBits, kBlockLength, codes() and parameters().
-// src/schedule/weight_blocks.hpp describes how those two lie.
+// That chain bounds the kernel, so other warps fill the stages: kWeightLoaders threads with weights, which need not
+// wait for the kernel before, and the rest with rows. A stage has kLoadedRows of those.
+//
+// Problem: that of tiles.cuh, with those constants, an epilogue for pairs of columns, kBits, kBlockLength, codes() and
+// parameters(). src/schedule/weight_blocks.hpp describes how those two lie.
 #pragma once
 
 #include "cuda/async_copy.cuh"
@@ -50,101 +53,163 @@ class WeightBlock {
 };
 
 template <class Problem>
-ISOBIT_INLINE void run(const Problem& problem) {
+class BlockProduct {
+ public:
+  explicit ISOBIT_INLINE BlockProduct(const Problem& problem)
+      : problem_(problem),
+        origin_(tile_origin<kRows, Problem::kColumns>(problem, blockIdx.x)),
+        steps_(ceil_quotient(problem.channels(), kDepth)) {}
+
+  ISOBIT_INLINE void run() const {
+    admit_next_kernel();
+    const u32 thread = threadIdx.x;
+    const u32 first_of_warp = __shfl_sync(~0U, thread, 0);
+    if (first_of_warp < kConsumers) return consume();
+    if (first_of_warp < kConsumers + kWeightLoaders) {
+      if (!Problem::kConstantWeights) wait_for_previous_kernel();
+      return produce([&](Index step, Stage& stage) { load_weights(thread - kConsumers, step, stage); });
+    }
+    wait_for_previous_kernel();
+    produce([&](Index step, Stage& stage) { load_rows(thread - kConsumers - kWeightLoaders, step, stage); });
+  }
+
+ private:
   using Element = typename Problem::Element;
-  constexpr int kRows = Problem::kRows, kDepth = Problem::kDepth, kThreads = Problem::kThreads, kBits = Problem::kBits;
-  constexpr int kSlabs = kRows / 16, kGroups = Problem::kColumns / 8, kOwnGroups = Problem::kOwnColumns / 8;
-  constexpr int kChunks = kDepth / 64, kBlocks = kDepth / Problem::kBlockLength, kPitch = kDepth + 8;
+  static constexpr int kRows = Problem::kRows, kDepth = Problem::kDepth, kStages = Problem::kStages;
+  static constexpr int kBits = Problem::kBits, kLoadedRows = Problem::kLoadedRows, kSlabs = kRows / 16;
+  static constexpr int kGroups = Problem::kColumns / 8, kOwnGroups = Problem::kOwnColumns / 8;
+  static constexpr int kChunks = kDepth / 64, kBlocks = kDepth / Problem::kBlockLength, kPitch = kDepth + 8;
+  static constexpr int kConsumers = kGroups / kOwnGroups * 32, kWeightLoaders = Problem::kWeightLoaders;
+  static constexpr int kRowLoaders = Problem::kThreads - kConsumers - kWeightLoaders;
   using Codes = Packed<U32, kBits / 2>;
+  using Sums = float[kOwnGroups][kSlabs][4];
+
   struct Stage {
-    alignas(16) u16 a[kRows][kPitch];
+    alignas(16) u16 a[kLoadedRows][kPitch];
     alignas(16) Codes codes[kGroups][kChunks][32];
     alignas(16) u32 parameters[kGroups][kBlocks][8];
   };
-  static_assert(Problem::kStages * sizeof(Stage) <= Problem::kSharedBytes && kGroups / kOwnGroups * 32 == kThreads);
-  static_assert(kRows == Problem::kOwnRows && kRows % 16 == 0 && kDepth % 64 == 0 &&
-                kDepth % Problem::kBlockLength == 0);
-  Stage* stages = reinterpret_cast<Stage*>(dynamic_shared_memory());
-  const TileOrigin origin = tile_origin<kRows, Problem::kColumns>(problem, blockIdx.x);
-  const Index depth = problem.channels();
+  static_assert(kStages * sizeof(Stage) <= Problem::kSharedBytes && kRowLoaders > 0 && kRowLoaders % 32 == 0);
+  static_assert(kRows == Problem::kOwnRows && kRows % 16 == 0 && (kLoadedRows == kRows || kLoadedRows <= 8));
+  static_assert(kDepth % 64 == 0 && kDepth % Problem::kBlockLength == 0);
 
-  // Rows past the end are not loaded. Their sums are dropped, whatever the stage holds.
-  const int rows = smaller(problem.rows() - origin.row, kRows);
-  const auto load_a = [&](Index step, int stage) {
-    for (int i = threadIdx.x; i < rows * (kDepth / 8); i += kThreads) {
-      const int row = i / (kDepth / 8), term = i % (kDepth / 8) * 8;
-      const bool inside = step * kDepth + term < depth;
-      const Index offset = problem.pixel(0, origin.row + row).offset + step * kDepth + term;
-      copy_async<16>(&stages[stage].a[row][term], problem.a() + (inside ? offset : 0), inside ? 16 : 0);
-    }
-  };
+  static ISOBIT_INLINE Stage& stage_at(int number) { return reinterpret_cast<Stage*>(dynamic_shared_memory())[number]; }
 
-  // Each group has `whole` vectors of 16 bytes in all, and `each` in a stage.
-  const auto load_groups = [&](void* target, const void* source, int each, Index whole, Index step) {
-#pragma unroll
-    for (int first = 0; first < kGroups * each; first += kThreads) {
-      const int i = first + threadIdx.x;
-      const Index group = origin.column / 8 + i / each, at = step * each + i % each;
-      const bool inside = at < whole && group * 8 < problem.columns();
-      if (first + kThreads <= kGroups * each || i < kGroups * each) {
-        copy_async<16>(static_cast<u8*>(target) + 16 * i,
-                       static_cast<const u8*>(source) + (inside ? 16 * (group * whole + at) : 0), inside ? 16 : 0);
+  // All warps meet here once for each step: its stage is full, and the one before it is free.
+  static ISOBIT_INLINE void meet() { asm volatile("bar.sync 0;" ::: "memory"); }
+
+  template <class Load>
+  ISOBIT_INLINE void produce(Load load) const {
+    int free = 0;
+#pragma unroll 1
+    for (Index step = 0; step < steps_ + kStages - 1; ++step) {
+      if (step >= kStages - 1) {
+        await_own_copies<kStages - 2>();
+        meet();
       }
-    }
-  };
-  const auto load_b = [&](Index step, int stage) {
-    load_groups(stages[stage].codes, problem.codes(), kChunks * 4 * kBits, ceil_quotient(depth, 64) * 4 * kBits, step);
-    load_groups(stages[stage].parameters, problem.parameters(), kBlocks * 2, depth / Problem::kBlockLength * 2, step);
-  };
-
-  const int lane = threadIdx.x % 32, first_group = threadIdx.x / 32 * kOwnGroups;
-  float sums[kOwnGroups][kSlabs][4] = {};
-  run_pipeline<Problem::kStages, Problem::kConstantWeights>(
-      ceil_quotient(depth, kDepth), load_a, load_b, [&](Index, int number) {
-        const Stage& stage = stages[number];
-        // All that comes from shared memory is read first, so that nothing but mma.sync is on the chain.
-        Codes codes[kOwnGroups][kChunks];
-        u32 parameters[kOwnGroups][kBlocks];
-#pragma unroll
-        for (int group = 0; group < kOwnGroups; ++group) {
-#pragma unroll
-          for (int chunk = 0; chunk < kChunks; ++chunk)
-            codes[group][chunk] = stage.codes[first_group + group][chunk][lane];
-#pragma unroll
-          for (int block = 0; block < kBlocks; ++block)
-            parameters[group][block] = stage.parameters[first_group + group][block][lane / 4];
-        }
-#pragma unroll
-        for (int k = 0; k < kDepth; k += 16) {
-          Array<u32, 4> left[kSlabs];
-#pragma unroll
-          for (int slab = 0; slab < kSlabs; ++slab) left[slab] = load_left<kPitch>(&stage.a[slab * 16][k]);
-#pragma unroll
-          for (int group = 0; group < kOwnGroups; ++group) {
-            const WeightBlock<Element> block(parameters[group][k / Problem::kBlockLength]);
-            const u32* words = codes[group][k / 64].words;
-            const auto pair = [&](int at) {
-              return kBits == 4 ? block.pair_of_nibbles(words[at / 4], at % 4)
-                                : block.pair_of_bytes(words[at / 2], at % 2);
-            };
-            const u32 low = pair(k % 64 / 8), high = pair(k % 64 / 8 + 1);
-#pragma unroll
-            for (int slab = 0; slab < kSlabs; ++slab)
-              multiply_block(Element(), sums[group][slab], left[slab], low, high);
-          }
-        }
-      });
-
-#pragma unroll
-  for (int group = 0; group < kOwnGroups; ++group) {
-#pragma unroll
-    for (int line = 0; line < 2 * kSlabs; ++line) {
-      const Index row = origin.row + line * 8 + lane / 4,
-                  pair = origin.column / 2 + (first_group + group) * 4 + lane % 4;
-      if (row < problem.rows() && 2 * pair < problem.columns())
-        problem.finish(0, row, pair, problem.fetch(0, row, pair), &sums[group][line / 2][line % 2 * 2]);
+      if (step < steps_) load(step, stage_at(free));
+      commit_copies();
+      free = free + 1 == kStages ? 0 : free + 1;
     }
   }
+
+  // Rows past the end are not loaded. Their sums are dropped, whatever the stage holds.
+  ISOBIT_INLINE void load_rows(u32 thread, Index step, Stage& stage) const {
+#pragma unroll
+    for (u32 first = 0; first < kLoadedRows * kDepth / 8; first += kRowLoaders) {
+      const Index row = (first + thread) / (kDepth / 8), term = (first + thread) % (kDepth / 8) * 8;
+      if (row >= kLoadedRows || origin_.row + row >= problem_.rows()) break;
+      const bool inside = step * kDepth + term < problem_.channels();
+      const Index offset = problem_.pixel(0, origin_.row + row).offset + step * kDepth + term;
+      copy_async<16>(&stage.a[row][term], problem_.a() + (inside ? offset : 0), inside ? 16 : 0);
+    }
+  }
+
+  // Each group has `whole` vectors of 16 bytes in all, and kEach in a stage.
+  template <int kEach>
+  ISOBIT_INLINE void load_groups(u32 thread, void* target, const void* source, Index whole, Index step) const {
+#pragma unroll
+    for (u32 first = 0; first < kGroups * kEach; first += kWeightLoaders) {
+      const u32 i = first + thread;
+      const Index group = quotient(origin_.column, Index(8)) + i / kEach, at = step * kEach + i % kEach;
+      const bool inside = (whole % kEach == 0 || at < whole) &&
+                          (problem_.columns() % Problem::kColumns == 0 || group * 8 < problem_.columns());
+      if (first + kWeightLoaders > kGroups * kEach && i >= kGroups * kEach) break;
+      copy_async<16>(static_cast<u8*>(target) + 16 * i,
+                     static_cast<const u8*>(source) + (inside ? 16 * (group * whole + at) : 0), inside ? 16 : 0);
+    }
+  }
+
+  ISOBIT_INLINE void load_weights(u32 thread, Index step, Stage& stage) const {
+    const Index depth = problem_.channels();
+    load_groups<kChunks * 4 * kBits>(thread, stage.codes, problem_.codes(), ceil_quotient(depth, 64) * 4 * kBits, step);
+    load_groups<kBlocks * 2>(thread, stage.parameters, problem_.parameters(), depth / Problem::kBlockLength * 2, step);
+  }
+
+  static ISOBIT_INLINE void multiply(const Stage& stage, Sums& sums) {
+    const int lane = threadIdx.x % 32, first_group = threadIdx.x / 32 * kOwnGroups;
+    // These are read first, so that nothing but mma.sync is on the chain.
+    Codes codes[kOwnGroups][kChunks];
+    u32 parameters[kOwnGroups][kBlocks];
+#pragma unroll
+    for (int group = 0; group < kOwnGroups; ++group) {
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; ++chunk) codes[group][chunk] = stage.codes[first_group + group][chunk][lane];
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block)
+        parameters[group][block] = stage.parameters[first_group + group][block][lane / 4];
+    }
+#pragma unroll
+    for (int k = 0; k < kDepth; k += 16) {
+      Array<u32, 4> left[kSlabs];
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab)
+        left[slab] = load_matrices(&stage.a[(slab * 16 + lane % 16) % kLoadedRows][k + lane / 16 * 8]);
+#pragma unroll
+      for (int group = 0; group < kOwnGroups; ++group) {
+        const WeightBlock<Element> block(parameters[group][k / Problem::kBlockLength]);
+        const u32* words = codes[group][k / 64].words;
+        const auto pair = [&](int at) {
+          return kBits == 4 ? block.pair_of_nibbles(words[at / 4], at % 4) : block.pair_of_bytes(words[at / 2], at % 2);
+        };
+        const u32 low = pair(k % 64 / 8), high = pair(k % 64 / 8 + 1);
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab) multiply_block(Element(), sums[group][slab], left[slab], low, high);
+      }
+    }
+  }
+
+  ISOBIT_INLINE void consume() const {
+    Sums sums = {};
+    int filled = 0;
+#pragma unroll 1
+    for (Index step = 0; step < steps_; ++step) {
+      meet();
+      multiply(stage_at(filled), sums);
+      filled = filled + 1 == kStages ? 0 : filled + 1;
+    }
+    wait_for_previous_kernel();
+    const int lane = threadIdx.x % 32, first_group = threadIdx.x / 32 * kOwnGroups;
+#pragma unroll
+    for (int group = 0; group < kOwnGroups; ++group) {
+#pragma unroll
+      for (int line = 0; line < (kLoadedRows + 7) / 8; ++line) {
+        const Index row = origin_.row + line * 8 + lane / 4;
+        const Index pair = origin_.column / 2 + (first_group + group) * 4 + lane % 4;
+        if (row < problem_.rows() && 2 * pair < problem_.columns())
+          problem_.finish(0, row, pair, problem_.fetch(0, row, pair), &sums[group][line / 2][line % 2 * 2]);
+      }
+    }
+  }
+
+  const Problem& problem_;
+  TileOrigin origin_;
+  Index steps_;
+};
+
+template <class Problem>
+ISOBIT_INLINE void run(const Problem& problem) {
+  BlockProduct<Problem>(problem).run();
 }
 
 }  // namespace isobit

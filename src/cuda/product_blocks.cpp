@@ -11,8 +11,16 @@ namespace {
 
 using schedule::Contraction;
 
-int stage_bytes(const TileShape& tile, const Contraction::Blocks& blocks) {
-  return static_cast<int>(std::int64_t{2} * tile.rows * (tile.depth + 8) +
+constexpr int kWeightLoaders = 128, kMostStages = 16;
+
+int loaded_rows(const Task& task, const TileShape& tile) {
+  const std::int64_t rows = task.kernel.extents[schedule::kRowIndex].bounds().high;
+  return rows <= 8 ? static_cast<int>(std::max<std::int64_t>(rows, 1)) : tile.rows;
+}
+
+int stage_bytes(const Task& task, const TileShape& tile) {
+  const Contraction::Blocks& blocks = task.kernel.as<Contraction>().blocks;
+  return static_cast<int>(std::int64_t{2} * loaded_rows(task, tile) * (tile.depth + 8) +
                           tile.columns * (tile.depth * blocks.bits / 8 + tile.depth / blocks.length * 4));
 }
 
@@ -23,37 +31,53 @@ Variant generate(const Task& task, const TileShape& tile, int stages) {
   add_epilogue(source, 2, 1, 0);
   source.add_constant("kBits", product.blocks.bits);
   source.add_constant("kBlockLength", product.blocks.length);
+  source.add_constant("kLoadedRows", loaded_rows(task, tile));
+  source.add_constant("kWeightLoaders", kWeightLoaders);
   source.add_method("const void* codes()", format("return buffers[{}];", product.b));
   source.add_method("const void* parameters()", format("return buffers[{}];", product.blocks.parameters));
-  return source.finish("product_blocks", {.threads = 32 * tile.owners(),
-                                          .shared_bytes = stages * stage_bytes(tile, product.blocks),
-                                          .blocks = tile_count(task.kernel, tile),
-                                          .spreads = true});
+  const int row_loaders = loaded_rows(task, tile) <= 8 ? 32 : 64;
+  return source.finish("product_blocks",
+                       {.threads = 32 * tile.owners() + kWeightLoaders + row_loaders,
+                        .shared_bytes = stages * stage_bytes(task, tile),
+                        .blocks = tile_count(task.kernel, tile),
+                        .spreads = true},
+                       2);
+}
+
+/// A stage takes its warps' instructions or their shared memory's cycles, but no less than one warp's chain.
+double cost_of(const Task& task, const TileShape& tile, double steps, double waves) {
+  const Costs::Pipelined& costs = task.target.costs.pipelined;
+  const double loads = tile.rows / 16.0;
+  const double instructions = tile.own_columns / 8.0 * (costs.expansion_instructions + tile.rows / 8.0) + loads;
+  const double busy = tile.owners() * std::max(instructions / costs.fma_schedulers, 4 * loads);
+  const double alone = std::max(costs.mma_latency, costs.fma_lone_warp * instructions);
+  return costs.start + steps * (costs.mma_stage + tile.depth / 16.0 * std::max(alone, waves * busy));
 }
 
 }  // namespace
 
 std::vector<Candidate> block_candidates(const Task& task) {
-  const Costs::Pipelined& costs = task.target.costs.pipelined;
-  const Contraction& product = task.kernel.as<Contraction>();
+  constexpr int kDepth = schedule::kBlockStage;
   const double rows = task.estimate(task.kernel.extents[schedule::kRowIndex]);
-  const double steps = std::ceil(task.estimate(product.channels) / schedule::kBlockStage);
   std::vector<Candidate> candidates;
-  for (const int tile_rows : {16, 32}) {
-    if (tile_rows > 16 && rows <= 16) continue;
-    for (const auto& [columns, own] : {std::pair{32, 8}, {16, 8}, {64, 8}, {64, 16}, {128, 16}, {128, 32}}) {
-      const TileShape tile{tile_rows, columns, schedule::kBlockStage, tile_rows, own};
+  for (TileShape tile : {TileShape{16, 32, kDepth, 16, 8},
+                         {16, 32, 2 * kDepth, 16, 8},
+                         {16, 48, 2 * kDepth, 16, 8},
+                         {16, 16, 2 * kDepth, 16, 8},
+                         {16, 64, kDepth, 16, 8},
+                         {16, 64, kDepth, 16, 16},
+                         {16, 112, kDepth, 16, 16},
+                         {16, 128, kDepth, 16, 16},
+                         {16, 128, kDepth, 16, 32}}) {
+    for (; tile.rows <= (rows > 16 ? 32 : 16); tile.rows = tile.own_rows = 2 * tile.rows) {
+      const double steps = std::ceil(task.estimate(task.kernel.as<Contraction>().channels) / tile.depth);
       const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
-      const int room = task.target.shared_bytes_each(static_cast<int>(std::clamp(waves, 2.0, 4.0)));
-      const int stages =
-          std::clamp(std::min(room / stage_bytes(tile, product.blocks), static_cast<int>(steps) + 1), 2, 8);
-      if (stages * stage_bytes(tile, product.blocks) > task.target.shared_bytes) continue;
-      // For 16 terms: a warp's instructions, and the cycles of shared memory that its rows take.
-      const double instructions = own / 8.0 * (costs.expansion_instructions + tile_rows / 8.0) + tile_rows / 16.0;
-      const double busy = tile.owners() * std::max(instructions / costs.fma_schedulers, tile_rows / 4.0);
-      const double alone = std::max(costs.mma_latency, costs.fma_lone_warp * instructions);
-      candidates.push_back({format("blocks {}, {} stages", tile.name(), stages),
-                            costs.start + steps * (costs.mma_stage + tile.depth / 16.0 * std::max(alone, waves * busy)),
+      // Some memory is left to the next kernel, which loads its weights meanwhile.
+      const int room = task.target.shared_bytes_each(waves > 1 ? 3 : 2) / stage_bytes(task, tile);
+      if (tile.depth > kDepth && room < 4) continue;
+      const int stages = std::clamp(std::min(std::max(room, 3), static_cast<int>(steps) + 1), 2, kMostStages);
+      if (stages * stage_bytes(task, tile) > task.target.shared_bytes) continue;
+      candidates.push_back({format("blocks {}, {} stages", tile.name(), stages), cost_of(task, tile, steps, waves),
                             [=] { return generate(task, tile, stages); }});
     }
   }
