@@ -173,6 +173,9 @@ class Fuser {
       case Op::map:
         if (!join(id)) place_loose(id);
         return;
+      case Op::gather:
+        if (!follows_its_indices(id) || !join(id)) place_loose(id);
+        return;
       case Op::copy:
         placement.stored = true;
         placement.ready = add_store({.value = node.inputs[0], .index = {}, .layout = layouts_.of(id), .owner = id});
@@ -285,6 +288,15 @@ class Fuser {
   }
 
   [[nodiscard]] bool is_cut(Id id) const { return seed_ && mix(*seed_, id) % 5 == 0; }
+
+  /// Whether a gather takes one element for each index, and those come from a pointwise kernel after its data's.
+  [[nodiscard]] bool follows_its_indices(Id id) const {
+    const Node& node = graph_[id];
+    const int group = placements_[id].ready;
+    return is_open(group) && groups_[group].kind == Kind::pointwise && placements_[node.inputs[0]].ready < group &&
+           graph_[node.inputs[0]].rank() + 1 == std::ssize(node.inputs) && graph_[node.inputs[1]].shape == node.shape &&
+           readers_[id].count == 1;
+  }
 
   bool join(Id id) {
     const Node& node = graph_[id];
