@@ -365,32 +365,31 @@ def _shuffle_net(size: int) -> Job:
     return _on_image(nodes, 116, 30, size, split=[1, 2, 58, -1, 30], whole=[1, 116, -1, 30], **weights)
 
 
-def _seconds(run: Callable[[], object]) -> float:
-    """The best of a few rounds."""
-    run()
-    least = math.inf
-    for _ in range(3):
-        runs, start = 0, time.process_time()
-        while (spent := time.process_time() - start) < 0.05 or runs == 0:
+def _seconds(*runs: Callable[[], object]) -> list[float]:
+    """The best round of each. They take turns, so that a change in the machine's speed affects all alike."""
+    least = [math.inf] * len(runs)
+    for _ in range(5):
+        for i, run in enumerate(runs):
             run()
-            runs += 1
-        least = min(least, spent / runs)
+            count, start = 0, time.process_time()
+            while (spent := time.process_time() - start) < 0.02 or count == 0:
+                run()
+                count += 1
+            least[i] = min(least[i], spent / count)
     return least
 
 
-def _time_isobit(model: onnx.ModelProto, inputs: dict[str, Array]) -> float:
-    return _seconds(functools.partial(isobit.build(model, target="cpu", threads=1, cache=False).run, inputs))
+def _isobit(model: onnx.ModelProto, inputs: dict[str, Array]) -> Callable[[], object]:
+    return functools.partial(isobit.build(model, target="cpu", threads=1, cache=False).run, inputs)
 
 
-def _time_peer(model: onnx.ModelProto, inputs: dict[str, Array]) -> float:
+def _peer(model: onnx.ModelProto, inputs: dict[str, Array]) -> Callable[[], object]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return _seconds(
-        functools.partial(onnxruntime.InferenceSession(model.SerializeToString(), options).run, None, inputs)
-    )
+    return functools.partial(onnxruntime.InferenceSession(model.SerializeToString(), options).run, None, inputs)
 
 
 def main() -> int:
@@ -402,7 +401,7 @@ def main() -> int:
     table = []
     for name in names:
         job = ROWS[name](10)
-        ours, theirs, small = _time_isobit(*job), _time_peer(*job), _time_isobit(*ROWS[name](1))
+        ours, theirs, small = _seconds(_isobit(*job), _peer(*job), _isobit(*ROWS[name](1)))
         verdict = "cliff" if ours > _MOST_RATIO * theirs or ours > _MOST_GROWTH * small else ""
         table.append(
             [name, f"{ours * 1e3:.3f}", f"{theirs * 1e3:.3f}", f"{ours / theirs:.2f}", f"{ours / small:.0f}", verdict]
