@@ -1,6 +1,7 @@
 // The table of one instruction set. The build defines ISOBIT_ISA, ISOBIT_PRODUCTS and ISOBIT_ISA_NAME.
 #include "cpu/isa.hpp"
 
+#include "cpu/centred_sums.hpp"
 #include "cpu/copy.hpp"
 #include "cpu/parts.hpp"
 #include "cpu/scan.hpp"
@@ -24,6 +25,8 @@ extern constexpr Isa ISOBIT_ISA{
         [](ir::Fn fn, DType dtype, bool along_rows) {
           return with_compute_type(dtype, [=]<class T>(T) { return select_tree<T>(fn, along_rows); });
         },
+    .sum_centred = sum_centred,
+    .find_winner = find_winner,
     .copy = copy_plane,
     .wrap = wrap_indices,
     .plan_gather = plan_gather,

@@ -67,15 +67,34 @@ struct Wrapping {
 };
 
 /// Sums or maxima of adjacent elements, as balanced trees. There are 3 taps at a step of 1 or 2; or 2, 4 or 8 at a step
-/// of as many, none of which is absent.
+/// of as many, none of which is absent. With 3 taps there may also be 3 lines, whose results are combined in order.
 struct Windows {
   ir::Fn fn;
-  std::int64_t taps, step;
-  /// Tap `t` of column `i` is data[starts[row] + i * step + t] if `i` is in [begin[t], end[t]), as in TileMemory.
+  std::int64_t taps, step, lines;
+  /// Tap `t` of column `i` is data[starts[line][row] + i * step + t] if `i` is in [begin[t], end[t]), as in TileMemory.
   const float* data;
-  const std::int64_t* starts;
+  const std::int64_t* starts[3];
   std::int64_t begin[3], end[3];
   float absent;
+};
+
+/// For each row, the balanced tree over a function of `x - centre`.
+struct CentredSums {
+  enum class Term : std::uint8_t { square, exp, exp_unless_zero };
+
+  Term term;
+  Rows x;
+  const float* centres;
+  std::int64_t rows, columns;
+  /// If not null, it gets the terms of `exp`.
+  float* kept;
+  std::int64_t kept_stride;
+  /// If not null, `exp_unless_zero` adds each row's number of zeros to it.
+  std::int64_t* zeros;
+  /// Memory of the same shape that is fetched into the cache meanwhile.
+  Rows target;
+  /// `scratch` is as in TreeLoop.
+  float *results, *scratch;
 };
 
 /// Up to one run of terms in each column. The earlier totals of the three levels are by column, and `runs` is updated.
@@ -132,7 +151,7 @@ struct ProductWork {
   std::int64_t chain_length;
   /// Ascending, up to the block's rows. Within each group, a tap whose rows are all null is skipped.
   const std::int64_t* group_ends;
-  /// There is one channel, and each column reads its own element of the rows of `a`.
+  /// As in schedule::Contraction.
   bool depthwise;
   /// Of a depthwise product: a bit for each tap, modulo 64, that reads pixels which no earlier row has read.
   std::uint64_t leading_taps;
@@ -176,6 +195,8 @@ struct Scores {
   float* scratch;
 };
 
+constexpr std::int64_t kNoWinner = -1, kSeveralWinners = -2;
+
 /// See narrow_products.hpp.
 struct NarrowProducts;
 
@@ -192,6 +213,9 @@ struct Isa {
   StoreLoop (*store)(DType dtype);
   void (*run_vectors)(const VectorProgram&);
   TreeLoop (*tree)(ir::Fn fn, DType dtype, bool along_rows);
+  void (*sum_centred)(const CentredSums&);
+  /// The position of the one element that is `best` or NaN; or kNoWinner, or kSeveralWinners.
+  std::int64_t (*find_winner)(const float* x, float best, std::int64_t count);
   void (*copy)(float* to, Steps to_steps, const float* from, Steps from_steps, std::int64_t rows, std::int64_t columns);
   void (*wrap)(std::int64_t* offsets, const Wrapping&, std::int64_t rows, std::int64_t columns);
   /// Writes a plan for each vector of columns.

@@ -98,6 +98,28 @@ class RegisterTile {
     }
   }
 
+  /// Each column reads the channels of its group, which lie in the same vector.
+  [[gnu::always_inline]] void add_grouped_products(const Chain& chain, std::int64_t column) {
+    const auto* b = static_cast<const float*>(chain.b);
+    const void* const* table = block_.a + chain.tap * block_.rows + row_;
+    const auto channels = static_cast<int>(block_.channels);
+    auto channel = static_cast<int>(chain.channel);
+    for (std::int64_t left = chain.length; left > 0; table += block_.rows, channel = 0) {
+      const float* a[kRows];
+      ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = static_cast<const float*>(table[r]) + column;
+      IntVector picks = (lane_numbers() & -channels) + channel;
+      ISOBIT_ROLLED for (; channel < channels && left > 0; ++channel, --left, b += block_.b_stride, picks += 1) {
+        ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vector weights = read(b, v);
+          ISOBIT_UNROLL for (int r = 0; r < kRows; ++r)
+              accumulate(sums_[r][v], shuffled(read(a[r], v), picks), weights);
+        }
+        // Keeps g++ from loading a tap's rows once, into registers that it does not have.
+        asm volatile("" ::: "memory");
+      }
+    }
+  }
+
   /// Adds the chains before this one, and keeps the total for the next.
   [[gnu::always_inline]] void carry(const Chain& chain) {
     float* totals = block_.result + row_ * block_.result_stride;
@@ -216,7 +238,8 @@ template <int kRows, int kVectors, bool kDepthwise, class Weight = math::F32>
   RegisterTile<kRows, kVectors> tile(block, chain.row);
   for (std::int64_t i = 0; chain.last && i < work.steps; ++i) tile.fetch_for(work.finish[i], work.column);
   if constexpr (kDepthwise) {
-    tile.add_depthwise_products(chain, work.column, work.leading_taps);
+    block.channels == 1 ? tile.add_depthwise_products(chain, work.column, work.leading_taps)
+                        : tile.add_grouped_products(chain, work.column);
   } else {
     tile.template add_products<Weight>(chain);
   }
@@ -238,8 +261,8 @@ ISOBIT_FN void multiply_groups(const ProductBlock& block, const ProductWork& wor
   for (const std::int64_t* end = work.group_ends; chain.row < block.rows; ++end) {
     // Even tiles, since one with few rows is slow.
     const std::int64_t tiles = (*end - chain.row + kRows - 1) / kRows;
-    const std::int64_t rows = (*end - chain.row) / tiles;
-    const std::int64_t taller = (*end - chain.row) % tiles;
+    const std::int64_t rows = tiles == 1 ? *end - chain.row : (*end - chain.row) / tiles;
+    const std::int64_t taller = *end - chain.row - rows * tiles;
     for (std::int64_t tile = 0; tile < tiles; ++tile)
       multiply_rows<kVectors, kRows, Weight>(block, work, chain, rows + (tile < taller ? 1 : 0));
   }
@@ -298,7 +321,7 @@ void multiply_panel(const ProductBlock& block, const ProductWork& work) {
                 .pace = 0};
     const std::int64_t bytes = chain.last ? work.upcoming_bytes : length_at(k + length) * pitch;
     chain.upcoming = chain.last ? static_cast<const char*>(work.upcoming) : b + (k + length) * pitch;
-    if (chain.length > 0) chain.pace = (bytes + tiles * chain.length - 1) / (tiles * chain.length);
+    if (chain.length > 0 && bytes > 0) chain.pace = (bytes + tiles * chain.length - 1) / (tiles * chain.length);
     if (chain.pace > kLine) chain.pace = kLine;
     multiply_chain<kVectors>(block, work, chain);
   }

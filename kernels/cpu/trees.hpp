@@ -177,6 +177,29 @@ void fold_columns(void* results, Rows terms, std::int64_t rows, std::int64_t col
   }
 }
 
+ISOBIT_FN bool has_nan_or(Vector x, float wanted) {
+#ifdef __AVX512F__
+  return _kortestz_mask16_u8(_mm512_cmp_ps_mask(x, splat(wanted), _CMP_EQ_OQ),
+                             _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q)) == 0;
+#else
+  return any((x == wanted) | (x != x));
+#endif
+}
+
+inline std::int64_t find_winner(const float* x, float best, std::int64_t count) {
+  i64 found = kNoWinner;
+  for (i64 first = 0; first < count; first += kLanes) {
+    const Vector values = first + kLanes <= count ? load(x + first) : Part(count - first).load(x + first);
+    if (__builtin_expect(!has_nan_or(values, best), 1)) continue;
+    for (i64 i = first; i < first + kLanes && i < count; ++i) {
+      if (x[i] != best && !math::is_nan(x[i])) continue;
+      if (found != kNoWinner) return kSeveralWinners;
+      found = i;
+    }
+  }
+  return found;
+}
+
 template <class T>
 TreeLoop select_tree(ir::Fn fn, bool along_rows) {
   const auto loop = [&]<class Combine>(Combine) -> TreeLoop {

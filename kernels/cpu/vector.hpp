@@ -148,6 +148,28 @@ ISOBIT_FN IntVector lane_numbers() {
   return lanes;
 }
 
+/// Whether a comparison holds in some lane.
+ISOBIT_FN bool any(IntVector holds) {
+#ifdef __AVX512F__
+  return _mm512_movepi32_mask(__m512i(holds)) != 0;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(Vector(holds)) != 0;
+#else
+  return (holds[0] | holds[1] | holds[2] | holds[3]) != 0;
+#endif
+}
+
+/// Lane i is lane picks[i] of x.
+ISOBIT_FN Vector shuffled(Vector x, IntVector picks) {
+#ifdef __AVX512F__
+  return _mm512_maskz_permutexvar_ps(0xffff, __m512i(picks), x);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(x, __m256i(picks));
+#else
+  return Vector{x[picks[0]], x[picks[1]], x[picks[2]], x[picks[3]]};
+#endif
+}
+
 /// As Part, for the lanes in which a comparison holds.
 class Lanes {
  public:

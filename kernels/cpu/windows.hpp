@@ -21,7 +21,7 @@ ISOBIT_FN Vector fold_adjacent(const float* x, i64 count) {
 template <class Combine, int kTaps>
 void slide_without_overlap(float* to, const Windows& windows, i64 rows, i64 columns) {
   for (i64 row = 0; row < rows; ++row, to += columns) {
-    const float* x = windows.data + windows.starts[row];
+    const float* x = windows.data + windows.starts[0][row];
     i64 i = 0;
     for (; i + kLanes <= columns; i += kLanes) store(to + i, fold_adjacent<Combine, kTaps, true>(x + i * kTaps, 0));
     if (i < columns)
@@ -44,15 +44,30 @@ void slide_three(float* to, const Windows& given, i64 rows, i64 columns) {
     const Lanes b(kStep == 1 ? has(1, first + lanes) : is_odd ? has(1, high) : has(0, high));
     const Lanes c(kStep == 1 ? has(2, first + lanes) : ~is_odd & has(2, low)), d(~is_odd & has(2, high));
     const Part part = part_between(first, columns);
-    for (i64 row = 0; row < rows; ++row) {
-      Vector pair = Combine::of_lanes(absent, absent), third = absent;
-      if (windows.starts[row] != Places::kNowhere) {
-        const float* x = windows.data + (windows.starts[row] + i64{first} * kStep);
-        pair = kStep == 1 ? Combine::of_lanes(a.load(x, absent), b.load(x + 1, absent))
-                          : pair_up<Combine>(a.load(x, absent), b.load(x + kLanes, absent));
-        third = kStep == 1 ? c.load(x + 2, absent) : evens(c.load(x + 2, absent), d.load(x + 2 + kLanes, absent));
+    const auto line_at = [&](i64 start) __attribute__((always_inline)) {
+      if (start == Places::kNowhere) return Combine::of_lanes(Combine::of_lanes(absent, absent), absent);
+      const float* x = windows.data + (start + i64{first} * kStep);
+      if constexpr (kStep == 1) {
+        return Combine::of_lanes(Combine::of_lanes(a.load(x, absent), b.load(x + 1, absent)), c.load(x + 2, absent));
       }
-      part.store(to + row * columns + first, Combine::of_lanes(pair, third));
+      return Combine::of_lanes(pair_up<Combine>(a.load(x, absent), b.load(x + kLanes, absent)),
+                               evens(c.load(x + 2, absent), d.load(x + 2 + kLanes, absent)));
+    };
+    if (windows.lines == 1) {
+      for (i64 row = 0; row < rows; ++row) part.store(to + row * columns + first, line_at(windows.starts[0][row]));
+      continue;
+    }
+    // A window mostly shares lines with the one above it.
+    i64 second = Places::kNowhere, third = Places::kNowhere;
+    Vector middle = line_at(second), bottom = middle;
+    for (i64 row = 0; row < rows; ++row) {
+      const i64 start = windows.starts[0][row];
+      const Vector top = start == second ? middle : start == third ? bottom : line_at(start);
+      second = windows.starts[1][row];
+      middle = second == third ? bottom : line_at(second);
+      third = windows.starts[2][row];
+      bottom = line_at(third);
+      part.store(to + row * columns + first, Combine::of_lanes(Combine::of_lanes(top, middle), bottom));
     }
   }
 }

@@ -26,7 +26,8 @@ std::int64_t tile_size_for(const schedule::Kernel& kernel) {
       std::ranges::count(kernel.program, schedule::Instruction::Kind::map, &schedule::Instruction::kind) <= 1;
   const bool is_float32 =
       std::ranges::count(kernel.program, DType::f32, &schedule::Instruction::dtype) == std::ssize(kernel.program);
-  return is_short && is_float32 ? 8192 : 2048;
+  // A reduction runs several programs on each tile, and each run has a fixed cost.
+  return (is_short && is_float32) || kernel.is<schedule::Reduction>() ? 8192 : 2048;
 }
 
 std::unique_ptr<Kernel> prepare(const schedule::Plan& plan, const schedule::Kernel& kernel,
@@ -84,8 +85,12 @@ class Executable : public schedule::Executable {
     explicit Launcher(const Executable& executable) : executable_(executable), workers_(executable.pool_.size()) {}
 
     void launch(const schedule::Stretch& stretch) override {
+      const IeeeMode mode;
+      schedule::Stretch turn = stretch.turn(0);
       for (std::int64_t number = 0; number < stretch.turns; ++number) {
-        const schedule::Stretch turn = stretch.turn(number);
+        const auto advance = [number](auto all, auto one) { return all.subspan(number * one.size(), one.size()); };
+        turn.buffers = advance(stretch.buffers, turn.buffers);
+        turn.symbols = advance(stretch.symbols, turn.symbols);
         for (int step = turn.first; step < turn.end; ++step) {
           slots_.clear();
           for (const int buffer : executable_.plan_.kernels[step].buffers) slots_.push_back(turn.buffers[buffer]);

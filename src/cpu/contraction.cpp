@@ -14,6 +14,8 @@ using schedule::kBatchIndex;
 using schedule::kColumnIndex;
 using schedule::kRowIndex;
 
+constexpr Tile::Index kNoIndex{};
+
 bool is_finite(const Tensor& weights) {
   if (weights.dtype == DType::f32)
     return std::all_of(weights.as<float>(), weights.as<float>() + weights.elements(),
@@ -64,13 +66,15 @@ class Contraction : public Kernel {
   }
 
   void run(const Invocation& invocation) const override {
-    const std::int64_t batch = kernel_.extents[kBatchIndex].evaluate(invocation.symbols);
-    const std::int64_t rows = kernel_.extents[kRowIndex].evaluate(invocation.symbols);
-    const std::int64_t columns = kernel_.extents[kColumnIndex].evaluate(invocation.symbols);
+    const auto size = [&](const Formula& formula) { return formula.evaluate(invocation.symbols, kNoIndex); };
+    const std::int64_t batch = size(batch_), rows = size(rows_), columns = size(columns_);
     if (batch * rows * columns == 0) return;
-    const Work work{invocation, Pixels(kernel_, invocation, least_group_), columns,
-                    product_.channels.evaluate(invocation.symbols), ceil_div(columns, width_)};
+    const Work work{invocation, Pixels(kernel_, invocation, least_group_), columns, size(channels_),
+                    columns <= width_ ? 1 : ceil_div(columns, width_)};
     const auto [blocks, bands] = divide(work, batch, rows);
+    // The step of a small recurrent layer has no time for more.
+    if (batch * bands * blocks == 1)
+      return run_block(work, {.rows = rows}, {0, work.panels, true}, invocation.workers[0]);
     invocation.pool.run(batch * bands * blocks, [&, blocks = blocks, bands = bands](std::int64_t task, int worker) {
       const std::int64_t block = task % blocks;
       const std::int64_t band = task / blocks % bands;
@@ -104,6 +108,7 @@ class Contraction : public Kernel {
     constexpr std::int64_t kLeastRows = 24;
     constexpr std::int64_t kBandBytes = 256 << 10;
     constexpr std::int64_t kBlockBytes = 256 << 10;
+    if (work.panels == 1 && rows <= std::min(block_rows_, kLeastRows)) return {1, 1};
     const std::int64_t depth = std::max<std::int64_t>(taps_ * work.channels, 1);
     const std::int64_t band = std::clamp<std::int64_t>(kBandBytes / (depth * width_ * size_), 1, work.panels);
     // Neither a block's results nor its table of pixels should push the band out.
@@ -140,18 +145,17 @@ class Contraction : public Kernel {
     const char* b = static_cast<const char*>(work.invocation.slots[product_.b]) +
                     tile.index[kBatchIndex] * work.panels * panel_bytes;
     const PixelTable table = work.pixels.locate(tile, worker);
-    const std::int64_t pitch = round_up(width_, isa_.lanes);
     const std::int64_t chain = std::min(depth, product_.order.chain_length);
     float* widened = weight_type_ == DType::f32 ? nullptr : worker.widened.get<float>(chain * width_);
     ProductBlock block{.a = table.pixels,
                        .b = nullptr,
-                       .result = worker.results.get<float>(tile.rows * pitch),
+                       .result = worker.results.get<float>(tile.rows * pitch_),
                        .rows = tile.rows,
                        .columns = 0,
                        .taps = taps_,
                        .channels = work.channels,
                        .b_stride = width_,
-                       .result_stride = pitch};
+                       .result_stride = pitch_};
     std::span<const Finish> steps;
     if (epilogue_) steps = epilogue_->steps_for(tile, table.order, work.invocation, worker);
     for (std::int64_t panel = band.first; panel < band.end; ++panel) {
@@ -159,10 +163,10 @@ class Contraction : public Kernel {
       block.columns = tile.columns = std::min(width_, work.columns - panel * width_);
       block.b = b + panel * panel_bytes;
       if (!epilogue_) {
-        std::fill_n(block.result, tile.rows * pitch, 0.0F);
+        std::fill_n(block.result, tile.rows * pitch_, 0.0F);
         isa_.narrow->accumulate(block, ir::tensor_core_rule(product_.order.architecture, product_.dtype).value(),
                                 product_.dtype == kFloat8 ? ir::kFloat8Chain : 0);
-        hopper_epilogue_->run_epilogue(tile, {block.result, pitch}, work.invocation, worker);
+        hopper_epilogue_->run_epilogue(tile, {block.result, pitch_}, work.invocation, worker);
         continue;
       }
       const std::int64_t next = panel + 1 < band.end || band.is_last_use ? panel + 1 : band.first;
@@ -178,7 +182,10 @@ class Contraction : public Kernel {
   const schedule::Contraction& product_;
   const Isa& isa_;
   std::int64_t block_rows_, width_, taps_, size_, least_group_ = 0;
+  Formula batch_{kernel_.extents[kBatchIndex]}, rows_{kernel_.extents[kRowIndex]},
+      columns_{kernel_.extents[kColumnIndex]}, channels_{product_.channels};
   std::uint64_t leading_taps_;
+  std::int64_t pitch_ = round_up(width_, isa_.lanes);
   DType weight_type_;
   std::optional<Epilogue> epilogue_;
   std::optional<TileProgram> hopper_epilogue_;

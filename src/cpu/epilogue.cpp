@@ -114,7 +114,10 @@ std::span<const Finish> Epilogue::steps_for(Tile block, const std::int64_t* orde
   auto* starts = worker.offsets.get<std::int64_t>(rows);
   block.index[kColumnIndex] = 0;
   for (std::int64_t i = 0; i < count; ++i) {
-    steps[i] = {steps_[i].kind, {}, steps_[i].loop};
+    steps[i].kind = steps_[i].kind;
+    steps[i].loop = steps_[i].loop;
+    for (RowTable& table : steps[i].operands) table.rows = nullptr;
+    steps[i].operands[0].row_step = steps[i].operands[0].column_step = 0;
     RowTable* table = steps[i].operands;
     for (const Operand& operand : steps_[i].operands) {
       if (operand.offset) {

@@ -104,6 +104,8 @@ Grid::Grid(const Expr& expr, TileAxes axes)
   has_column_step_ = column_step.has_value();
   row_step_ = Formula(row_step.value_or(0));
   column_step_ = Formula(column_step.value_or(0));
+  has_fixed_steps_ = row_step_.constant() && column_step_.constant();
+  fixed_steps_ = {row_step_.constant().value_or(0), column_step_.constant().value_or(0)};
   if (!has_column_step_) tabulate_columns();
 }
 

@@ -74,7 +74,8 @@ class Grid {
     Steps steps;
   };
   /// Steps that do not exist are 0.
-  [[nodiscard]] Plane plane(const Tile& tile, std::span<const std::int64_t> symbols) const {
+  [[nodiscard, gnu::always_inline]] Plane plane(const Tile& tile, std::span<const std::int64_t> symbols) const {
+    if (has_fixed_steps_) return {first_.evaluate(symbols, tile.index), fixed_steps_};
     return {first_.evaluate(symbols, tile.index),
             {row_step_.evaluate(symbols, tile.index), column_step_.evaluate(symbols, tile.index)}};
   }
@@ -94,7 +95,8 @@ class Grid {
   /// The column part at the first columns, if it is not straight and depends on nothing else.
   std::vector<std::int64_t> by_column_;
   Formula first_, row_step_, column_step_;
-  bool uses_rows_, rows_alike_, has_row_step_ = false, has_column_step_ = false;
+  bool uses_rows_, rows_alike_, has_row_step_ = false, has_column_step_ = false, has_fixed_steps_ = false;
+  Steps fixed_steps_{};
   TileAxes axes_;
 };
 

@@ -50,7 +50,8 @@ class Pixels {
   const Invocation& invocation_;
   std::int64_t least_group_, size_, row_bytes_, image_stride_;
   int last_;
-  Sizes in_space_{}, out_space_{}, padding_{}, strides_{};
+  /// Set up to `last_`. Clearing the rest would take longer than a small product.
+  Sizes in_space_, out_space_, padding_, strides_;
 };
 
 }  // namespace isobit::cpu

@@ -125,7 +125,10 @@ class TileProgram::Frame {
         aim_at_store(i);
         gather_each(step);
         break;
-      case Kind::slide: slide(step); break;
+      case Kind::slide:
+        aim_at_store(i);
+        slide(step);
+        break;
       case Kind::wrap:
         isa_.wrap(target<std::int64_t>(),
                   {step.size.evaluate(symbols_, tile_.index), step.stride.evaluate(symbols_, tile_.index),
@@ -169,9 +172,14 @@ class TileProgram::Frame {
   }
 
   void slide(const TileStep& step) const {
-    Windows windows{
-        step.fn, std::ssize(step.taps), 0, reinterpret_cast<const float*>(memory(step)), integers(operand(step, 0)), {},
-        {},      float_of(step)};
+    Windows windows{};
+    windows.fn = step.fn;
+    windows.taps = std::ssize(step.taps);
+    windows.lines = std::ssize(step.operands);
+    windows.data = reinterpret_cast<const float*>(memory(step));
+    windows.absent = float_of(step);
+    for (std::size_t line = 0; line < step.operands.size(); ++line)
+      windows.starts[line] = integers(operand(step, line));
     for (std::size_t tap = 0; tap < std::min(step.taps.size(), std::size(windows.begin)); ++tap) {
       const Run columns = step.taps[tap].columns(tile_, symbols_);
       windows.step = columns.step;

@@ -27,7 +27,7 @@ struct TileStep {
     plan_gather,  // of column_places
     gather,       // of row_places, column_places and their plan
     gather_each,  // of row_places, and offsets for each column or for each element, and then perhaps more of those
-    slide,        // of row_places, as in Windows
+    slide,        // of row_places for each line, as in Windows
     wrap,         // as in Wrapping
     loop,
     reinterpret,

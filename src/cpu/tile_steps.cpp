@@ -13,7 +13,8 @@ using ir::Fn;
 using schedule::Instruction;
 using Kind = TileStep::Kind;
 
-/// A store of a quantised type rounds, so a map that only stores read need not.
+/// A store of a narrow type rounds, so a map that only stores read need not. But the type of a 16-bit map may also
+/// choose its function's form.
 schedule::Program with_rounding_in_stores(schedule::Program program) {
   std::vector<bool> is_computed_with(program.size());
   for (const Instruction& instruction : program) {
@@ -22,8 +23,9 @@ schedule::Program with_rounding_in_stores(schedule::Program program) {
   }
   for (std::size_t i = 0; i < program.size(); ++i) {
     Instruction& map = program[i];
-    if (map.kind == Instruction::Kind::map && is_quantised(map.dtype) && !is_computed_with[i] &&
-        map.fn != Fn::bitcast && compute_type(program[map.operands.back()].dtype) == DType::f32)
+    const bool rounds = is_quantised(map.dtype) || (is_half(map.dtype) && map.fn == Fn::cast);
+    if (map.kind == Instruction::Kind::map && rounds && !is_computed_with[i] && map.fn != Fn::bitcast &&
+        compute_type(program[map.operands.back()].dtype) == DType::f32)
       map.dtype = DType::f32;
   }
   return program;
@@ -201,10 +203,16 @@ class StepWriter {
            collect_taps(program_[root.operands[1]], fn, count - left, taps);
   }
 
-  /// One step for the `count` adjacent taps of a window, which share their loads.
-  std::optional<int> slide(const Instruction& root, std::int64_t count) {
+  /// The adjacent taps of one line of a window.
+  struct Line {
+    TileStep step;
+    /// What another line must share with it: where its columns lie, and the guards on them.
+    std::vector<Expr> columns;
+  };
+
+  [[nodiscard]] std::optional<Line> as_line(const Instruction& root, Fn fn, std::int64_t count) const {
     std::vector<Tap> taps;
-    if (!collect_taps(root, root.fn, count, taps)) return std::nullopt;
+    if (!collect_taps(root, fn, count, taps)) return std::nullopt;
     const Instruction& first = *taps[0].load;
     const std::int64_t stride = first.offset.stride_of(axes_.column).value_or(0).constant().value_or(0);
     if (count == 3 ? stride != 1 && stride != 2 : stride != count) return std::nullopt;
@@ -214,19 +222,50 @@ class StepWriter {
     };
     TileStep step = accessing(Kind::slide, first);
     std::optional<const void*> absent;
+    std::vector<Expr> columns{stride, first.slot};
     for (std::int64_t i = 0; i < count; ++i) {
       const Instruction& load = *taps[i].load;
       if (load.slot != first.slot || load.offset != first.offset + i ||
           row_guards(load.guards) != row_guards(first.guards) || !suits_vectors(load, accessing(Kind::load, load)))
         return std::nullopt;
       step.taps.emplace_back(load, axes_);
+      for (const Expr& guard : load.guards) {
+        if (guard.uses_index(axes_.column)) columns.insert(columns.end(), {i, guard});
+      }
       if (load.guards.empty()) continue;
       if (count != 3 || absent.value_or(taps[i].absent.data) != taps[i].absent.data) return std::nullopt;
       step.value = taps[i].absent;
       absent = step.value.data;
     }
-    step.fn = root.fn;
-    step.operands = {places(Kind::row_places, step, std::nullopt)};
+    step.fn = fn;
+    return Line{std::move(step), std::move(columns)};
+  }
+
+  /// The one line of a window, or its three lines of three taps; or none.
+  [[nodiscard]] std::vector<Line> lines_of(const Instruction& root) const {
+    if (root.dtype != DType::f32 || (root.fn != Fn::add && root.fn != Fn::max)) return {};
+    for (const std::int64_t taps : {8, 4, 3, 2}) {
+      if (std::optional<Line> line = as_line(root, root.fn, taps)) return {std::move(*line)};
+    }
+    const Instruction& upper = program_[root.operands[0]];
+    if (upper.kind != Instruction::Kind::map || upper.fn != root.fn || upper.dtype != DType::f32) return {};
+    std::vector<Line> lines;
+    for (const int part : {upper.operands[0], upper.operands[1], root.operands[1]}) {
+      std::optional<Line> line = as_line(program_[part], root.fn, 3);
+      if (!line || !line->step.by_row) return {};
+      lines.push_back(std::move(*line));
+    }
+    const auto is_like_first = [&](const Line& line) {
+      return line.columns == lines[0].columns &&
+             std::bit_cast<std::uint32_t>(float_of(line.step)) == std::bit_cast<std::uint32_t>(float_of(lines[0].step));
+    };
+    return std::ranges::all_of(lines, is_like_first) ? lines : std::vector<Line>{};
+  }
+
+  /// One step for the taps of a window, which share their loads.
+  int slide(const std::vector<Line>& lines) {
+    TileStep step = lines[0].step;
+    for (const Line& line : lines) step.operands.push_back(places(Kind::row_places, line.step, std::nullopt));
     return add(std::move(step));
   }
 
@@ -236,10 +275,7 @@ class StepWriter {
     if (instruction.fn == Fn::fma && instruction.dtype == DType::i64) {
       if (const std::optional<int> step = wrap(instruction)) return *step;
     }
-    for (const std::int64_t taps : {8, 4, 3, 2}) {
-      if (instruction.fn != Fn::add && instruction.fn != Fn::max) break;
-      if (const std::optional<int> step = slide(instruction, taps)) return *step;
-    }
+    if (const std::vector<Line> lines = lines_of(instruction); !lines.empty()) return slide(lines);
     const Instruction& first = program_[instruction.operands[0]];
     if (instruction.fn == Fn::select && first.kind == Instruction::Kind::literal)
       return apply(Fn::cast, instruction.dtype, {value(instruction.operands[integer_at(first.value, 0) != 0 ? 1 : 2])});

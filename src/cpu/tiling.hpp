@@ -11,8 +11,10 @@ class Tiling {
  public:
   Tiling(std::span<const Expr> extents, std::span<const std::int64_t> symbols)
       : rank_(static_cast<int>(extents.size())) {
-    for (int i = 0; i < rank_; ++i) tiles_[i] = extents_[i] = extents[i].evaluate(symbols);
-    steps_.fill(1);
+    for (int i = 0; i < rank_; ++i) {
+      tiles_[i] = extents_[i] = extents[i].evaluate(symbols);
+      steps_[i] = 1;
+    }
   }
 
   [[nodiscard]] std::int64_t extent(int index) const { return index < 0 ? 1 : extents_[index]; }
@@ -45,7 +47,8 @@ class Tiling {
 
  private:
   int rank_;
-  decltype(Tile::index) extents_{}, steps_{}, tiles_{};
+  /// Set up to the rank.
+  Tile::Index extents_, steps_, tiles_;
 };
 
 }  // namespace isobit::cpu

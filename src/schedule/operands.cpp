@@ -329,7 +329,10 @@ ir::Graph prepare_operands(ir::Graph graph, const Traits& traits) {
 
 bool is_depthwise_product(const Node& conv, const Shape& filter, const Traits& traits) {
   const std::int64_t groups = conv.as<ir::attr::Conv>().groups;
-  return traits.depthwise_products && groups > 1 && filter.back() == 1 && filter[0] == groups;
+  if (!traits.depthwise_products || groups == 1 || filter[0] != filter.back() * groups) return false;
+  const std::int64_t channels = filter.back().constant().value_or(0);
+  return channels == 1 || (channels > 1 && channels < traits.panel_lanes && traits.panel_lanes % channels == 0 &&
+                           conv.as<ir::attr::Conv>().order.summation == ir::Summation::fma);
 }
 
 template <class Nodes>

@@ -11,7 +11,8 @@ namespace isobit::schedule {
 /// batch axis, and strided_operand() succeeds for each of their operands but the packed one.
 ir::Graph prepare_operands(ir::Graph graph, const Traits& traits);
 
-/// Whether a convolution becomes a Contraction that is `depthwise`.
+/// Whether a convolution becomes a Contraction that is `depthwise`. Each group has as many filters as channels, and
+/// several groups fill a vector.
 bool is_depthwise_product(const ir::Node& conv, const Shape& filter, const Traits& traits);
 
 /// Whether a reduction or any other convolution has so few terms that a scalar program spells them out.

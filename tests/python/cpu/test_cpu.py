@@ -69,6 +69,23 @@ def test_a_depthwise_convolution_is_a_chain_over_its_taps(build, seed):
     assert_same_bits(run(weights), run(np.repeat(weights, 2, 0))[:, ::2])
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_thin_groups_have_the_bits_of_each_group_alone(build, seed):
+    taps, space, pads, geometry = random_geometry(seed)
+    channels, groups = (2, 4, 8)[seed % 3], (2, 3, 9, 19)[seed % 4]
+    weights = seeded.normal("filter", (groups * channels, channels, *taps))
+    x = seeded.normal("x", (2, groups * channels, *space))
+    x[0, 1].flat[0] = np.inf
+
+    def run(weights):
+        g = Graph()
+        y = g.Conv(g.input("x", x.shape), weights, pads=pads, group=groups, **geometry)
+        return build(g.model(y=y)).run({"x": x})["y"]
+
+    # With more filters than channels, each group is a product of its own.
+    assert_same_bits(run(weights), run(np.repeat(weights, 2, 0))[:, ::2])
+
+
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("stored_in_float32", [False, True])
 def test_16_bit_weights_stay_16_bit(build, half, stored_in_float32, tmp_path):
@@ -230,6 +247,31 @@ def test_a_scan_down_columns_has_the_bits_of_one_along_rows(build, shape):
     x = seeded.normal("x", shape)
     x[0, :, 0] = -0.0
     assert_same_bits(run(x, 1), run(x.swapaxes(1, 2).copy(), 2).swapaxes(1, 2).copy())
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax", "MeanVarianceNormalization"])
+@pytest.mark.parametrize("length", [1, 7, 16, 49, 64, 100, 1000, 9001])
+def test_normalising_rows_has_the_bits_of_normalising_columns(build, operator, length):
+    def run(x, axis):
+        g = Graph()
+        along = {"axis": axis} if "Softmax" in operator else {"axes": [axis]}
+        return build(g.model(y=g.node(operator, g.input("x", x.shape), **along))).run({"x": x})["y"]
+
+    x = seeded.normal("x", (37, length), 30)
+    x[0], x[1, 0], x[2, -1], x[3, ::2], x[4, ::3] = -0.0, np.nan, np.inf, -np.inf, 200
+    assert_same_bits(run(x, 1), run(x.T.copy(), 0).T.copy())
+
+
+@pytest.mark.parametrize("length", [600, 1024, 20000])
+@pytest.mark.parametrize("last", [0, 1])
+def test_arg_max_of_long_rows(build, length, last):
+    x = seeded.normal("x", (60, length))
+    x[0, 0], x[1, -1], x[2, 1], x[3, 70], x[4, -3] = 9, 9, np.inf, np.nan, np.nan
+    x[30, [5, -5]], x[45, [7, 500]], x[59] = 9, np.nan, 0
+    g = Graph()
+    engine = build(g.model(y=g.ArgMax(g.input("x", ["rows", length]), axis=1, keepdims=0, select_last_index=last)))
+    expected = length - 1 - x[:, ::-1].argmax(1) if last else x.argmax(1)
+    assert_same_bits(engine.run({"x": x})["y"], expected)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])

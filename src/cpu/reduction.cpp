@@ -1,8 +1,9 @@
-// Pointwise kernels and reductions: how their indices are cut into tiles.
+// Reductions: how their lanes and positions are cut into tiles.
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
-#include "cpu/concatenations.hpp"
+#include "cpu/reduction_patterns.hpp"
 #include "cpu/tile_program.hpp"
 #include "cpu/tiling.hpp"
 
@@ -10,82 +11,6 @@ namespace isobit::cpu {
 namespace {
 
 using schedule::Instruction;
-
-/// The last index runs along the columns, unless it is very short. The rows take the index along which a load is
-/// adjacent, if that is another one: a transposition then reads and writes whole cache lines.
-TileAxes pointwise_axes(const schedule::Kernel& kernel) {
-  constexpr std::int64_t kShortestRow = 8;
-  const int last = static_cast<int>(kernel.extents.size()) - 1;
-  const auto length = [](const Expr& extent) { return extent.bounds().low; };
-  if (last > 0 && kernel.extents[last].bounds().high < kShortestRow) {
-    const auto longest = std::ranges::max_element(kernel.extents.begin(), kernel.extents.end() - 1, {}, length);
-    return {last, static_cast<int>(longest - kernel.extents.begin())};
-  }
-  for (const Instruction& instruction : kernel.program) {
-    if (instruction.kind != Instruction::Kind::load || !instruction.offset.uses_index(last)) continue;
-    for (int index = 0; index < last; ++index) {
-      if (instruction.offset.stride_of(index) == Expr(1)) return {index, last};
-    }
-  }
-  return {last - 1, last};
-}
-
-/// Whether some access is adjacent along the rows rather than along the columns.
-bool transposes(const schedule::Kernel& kernel, TileAxes axes) {
-  return axes.row >= 0 && std::ranges::any_of(kernel.program, [&](const Instruction& instruction) {
-           return instruction.offset.uses_index(axes.column) && instruction.offset.stride_of(axes.row) == Expr(1);
-         });
-}
-
-class PointwisePart {
- public:
-  PointwisePart(const schedule::Kernel& kernel, const KernelOptions& options)
-      : extents_(kernel.extents),
-        tile_size_(options.tile_size),
-        axes_(pointwise_axes(kernel)),
-        rows_worth_having_(transposes(kernel, axes_) ? 16 : 1),
-        program_(kernel, schedule::stores_of(kernel), axes_, options) {}
-
-  void run(const Invocation& invocation) const {
-    constexpr std::int64_t kTilesPerTask = 16, kTasksPerThread = 4;
-    Tiling tiling(extents_, invocation.symbols);
-    const std::int64_t share = tiling.count() / (kTasksPerThread * (invocation.pool.size() - 1) + 1);
-    const std::int64_t elements = std::clamp(share, tile_size_, kTilesPerTask * tile_size_);
-    const std::int64_t least_rows =
-        std::bit_ceil<std::uint64_t>(std::min(tiling.extent(axes_.row), rows_worth_having_));
-    const std::int64_t widest =
-        std::min(program_.widest(), static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(elements)));
-    const std::int64_t rows = elements / tiling.cut(axes_.column, widest / least_rows);
-    tiling.cut(axes_.row, rows / least_rows * least_rows);
-    invocation.pool.run(tiling.count(), [&](std::int64_t number, int worker) {
-      Tile tile = tiling.start_of(number);
-      tile.rows = tiling.length(tile, axes_.row);
-      tile.columns = tiling.length(tile, axes_.column);
-      program_.run_in_pieces(tile, invocation, invocation.workers[worker]);
-    });
-  }
-
- private:
-  Shape extents_;
-  std::int64_t tile_size_;
-  TileAxes axes_;
-  std::int64_t rows_worth_having_;
-  TileProgram program_;
-};
-
-class Pointwise : public Kernel {
- public:
-  Pointwise(const schedule::Kernel& kernel, const KernelOptions& options) {
-    for (const schedule::Kernel& part : split_at_concatenations(kernel)) parts_.emplace_back(part, options);
-  }
-
-  void run(const Invocation& invocation) const override {
-    for (const PointwisePart& part : parts_) part.run(invocation);
-  }
-
- private:
-  std::vector<PointwisePart> parts_;
-};
 
 /// The terms of a sum that are worth keeping for the stores, as a softmax's exponentials are; or -1.
 int costly_terms(const schedule::Kernel& kernel, const std::vector<int>& stores) {
@@ -117,13 +42,35 @@ class Reduction : public Kernel {
       const Instruction& instruction = kernel.program[i];
       const Tensor identity = Tensor::allocate(instruction.dtype, {});
       if (instruction.value.dtype == DType::boolean) set_integer(identity, 0, integer_at(instruction.value, 0));
-      stages_.push_back({i, TileProgram(kernel, {i}, axes, options),
+      const auto program_for = [&](int value) {
+        schedule::Kernel copy = kernel;
+        copy.program[i].operands[0] = value;
+        return TileProgram(copy, {i}, axes, options);
+      };
+      const std::optional<CentredTerms> centred = along_columns_ ? centred_terms(kernel, i) : std::nullopt;
+      stages_.push_back({i,
+                         program_for(centred ? centred->x : instruction.operands[0]),
                          instruction.value.dtype == DType::boolean ? identity : instruction.value,
                          options.isa.map(instruction.fn, instruction.dtype, instruction.dtype),
-                         options.isa.tree(instruction.fn, instruction.dtype, along_columns_)});
+                         options.isa.tree(instruction.fn, instruction.dtype, along_columns_),
+                         centred,
+                         {},
+                         {}});
+      if (centred && kernel.program[centred->centre].kind != Instruction::Kind::reduce)
+        stages_.back().centres.emplace(program_for(centred->centre));
+      stages_.back().counts_zeros =
+          centred && stages_.size() > 1 && counts_zeros_of(kernel, stages_.end()[-2].instruction, i);
+      if (const std::optional<WinningTerms> won = along_columns_ ? winning_terms(kernel, i) : std::nullopt)
+        stages_.back().search.emplace(Search{won->best, program_for(won->x)});
     }
     kept_ = costly_terms(kernel, per_element);
     if (!per_element.empty()) element_stores_.emplace(kernel, per_element, axes, options, std::vector{kept_});
+    if (!per_element.empty() && kernel.program[per_element[0]].dtype == DType::f32) {
+      const Instruction& store = kernel.program[per_element[0]];
+      Grid offsets(store.offset, axes);
+      if (offsets.is_affine() && store.offset.stride_of(position_) == Expr(1))
+        target_.emplace(store.slot, std::move(offsets));
+    }
     if (!per_lane.empty()) lane_stores_.emplace(kernel, per_lane, axes, options);
   }
 
@@ -144,12 +91,23 @@ class Reduction : public Kernel {
   }
 
  private:
+  /// An argmax mostly has one winner in a row. All other terms are equal, so one of them can stand for the rest.
+  struct Search {
+    int best;
+    TileProgram values;
+  };
   struct Stage {
     int instruction;
     TileProgram terms;
     Tensor identity;
     MapLoop combine;
     TreeLoop tree;
+    /// If so, `terms` gives their x. An earlier stage's total needs no program as their centre.
+    std::optional<CentredTerms> centred;
+    std::optional<TileProgram> centres;
+    std::optional<Search> search;
+    /// Whether it also finds the total of the stage before it, which is then skipped.
+    bool counts_zeros = false;
   };
   struct Task {
     Tile start;
@@ -179,7 +137,11 @@ class Reduction : public Kernel {
     // The stages' totals, and after the current one its unfinished subtrees.
     char* total = task.worker.results.get<char>((std::ssize(stages_) + kDeepestTree) * pitch);
     for (const Stage& stage : stages_) {
-      reduce(stage, task, given, total);
+      if (&stage != &stages_.back() && (&stage)[1].counts_zeros) {
+        std::memset(total, 0, pitch);
+      } else {
+        reduce(stage, task, given, total);
+      }
       given[stage.instruction] = {total, along_columns_ ? 1 : 0};
       total += pitch;
     }
@@ -203,16 +165,22 @@ class Reduction : public Kernel {
     const auto push_identity = [&] {
       options_.isa.load(stage.identity.dtype)(stack + depth++ * pitch, stage.identity.data, 0, task.lanes);
     };
+    const float* centres = stage.centred && task.length > 0 ? centres_of(stage, *stage.centred, task, given) : nullptr;
     for (std::int64_t first = 0, number = 0; first < task.length; first += task.chunk, ++number) {
       if (number % kChunksPerPoll == kChunksPerPoll - 1) poll_interrupt();
       const std::int64_t count = std::min(task.chunk, task.length - first);
-      const Rows terms = stage.terms.run(tile_at(task, first, count), task.invocation, task.worker, given);
-      if (instruction.operands[0] == kept_) {
-        const Tile tile = tile_at(task, first, count);
-        options_.isa.copy(kept_terms(task, first), {kept_stride(task), 1}, static_cast<const float*>(terms.data),
-                          {terms.stride, 1}, tile.rows, tile.columns);
+      const Tile tile = tile_at(task, first, count);
+      const auto terms = [&] { return stage.terms.run(tile, task.invocation, task.worker, given); };
+      float* kept = instruction.operands[0] == kept_ ? kept_terms(task, first) : nullptr;
+      char* result = stack + depth++ * pitch;
+      if (stage.centred) {
+        const Rows x = terms();
+        auto* zeros = stage.counts_zeros ? reinterpret_cast<std::int64_t*>(stack - pitch) : nullptr;
+        options_.isa.sum_centred({stage.centred->term, x, centres, task.lanes, count, kept, kept_stride(task), zeros,
+                                  target_of(task, tile, x), reinterpret_cast<float*>(result), scratch_of(task)});
+      } else if (!stage.search || !fold_winners(stage, *stage.search, task, tile, given, result)) {
+        fold(stage, task, terms(), count, kept, result);
       }
-      fold(stage, task, terms, count, stack + depth++ * pitch);
       for (int carries = std::countr_one<std::uint64_t>(number); carries > 0; --carries) merge_top();
     }
     while (depth > 1) merge_top();
@@ -221,15 +189,66 @@ class Reduction : public Kernel {
   }
 
   /// The tree over one chunk, for each lane.
-  void fold(const Stage& stage, const Task& task, Rows terms, std::int64_t count, char* result) const {
-    char* scratch = task.worker.operands.get<char>((options_.tile_size + kWidestVector) * kWidestValue);
-    stage.tree(result, terms, along_columns_ ? task.lanes : count, along_columns_ ? count : task.lanes, scratch);
+  void fold(const Stage& stage, const Task& task, Rows terms, std::int64_t count, float* kept, char* result) const {
+    const std::int64_t rows = along_columns_ ? task.lanes : count, columns = along_columns_ ? count : task.lanes;
+    if (kept != nullptr)
+      options_.isa.copy(kept, {kept_stride(task), 1}, static_cast<const float*>(terms.data), {terms.stride, 1}, rows,
+                        columns);
+    stage.tree(result, terms, rows, columns, scratch_of(task));
+  }
+
+  /// Computes only the terms of each row's winner and a neighbour. Returns false where that does not do, or not pay.
+  bool fold_winners(const Stage& stage, const Search& search, const Task& task, const Tile& tile, const Rows* given,
+                    char* result) const {
+    constexpr std::int64_t kShortestSearch = 512;
+    if (tile.columns < kShortestSearch) return false;
+    const Rows x = search.values.run(tile, task.invocation, task.worker, given);
+    auto* winners = reinterpret_cast<std::int64_t*>(result);
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      winners[row] = options_.isa.find_winner(static_cast<const float*>(x.data) + row * x.stride,
+                                              static_cast<const float*>(given[search.best].data)[row], tile.columns);
+      if (winners[row] == kSeveralWinners) return false;
+    }
+    Rows* of_row = task.worker.pieces.get<Rows>(std::ssize(kernel_.program));
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      for (const Stage& earlier : std::span(stages_.data(), &stage)) {
+        const int i = earlier.instruction;
+        const std::int64_t size = value_type(kernel_.program[i].dtype) == DType::f32 ? sizeof(float) : kWidestValue;
+        of_row[i] = {static_cast<const char*>(given[i].data) + row * size, 1};
+      }
+      Tile pair{tile.index, 1, 2};
+      if (row > 0) pair.index[position_ - 1] += row;
+      pair.index[position_] += std::max<std::int64_t>(winners[row] - 1, 0);
+      stage.tree(winners + row, stage.terms.run(pair, task.invocation, task.worker, of_row), 1, 2, scratch_of(task));
+    }
+    return true;
+  }
+
+  /// Where the first store puts a tile, if its rows are adjacent float32; or else `otherwise`.
+  [[nodiscard]] Rows target_of(const Task& task, const Tile& tile, Rows otherwise) const {
+    if (!target_) return otherwise;
+    const auto [first, steps] = target_->second.plane(tile, task.invocation.symbols);
+    return {static_cast<const float*>(task.invocation.slots[target_->first]) + first, steps.row};
+  }
+
+  static const float* centres_of(const Stage& stage, const CentredTerms& centred, const Task& task, const Rows* given) {
+    if (!stage.centres) return static_cast<const float*>(given[centred.centre].data);
+    const Rows found = stage.centres->run({task.start.index, task.lanes, 1}, task.invocation, task.worker, given);
+    auto* centres = task.worker.sums.get<float>(task.lanes);
+    for (std::int64_t i = 0; i < task.lanes; ++i) centres[i] = static_cast<const float*>(found.data)[i * found.stride];
+    return centres;
+  }
+
+  [[nodiscard]] float* scratch_of(const Task& task) const {
+    return task.worker.operands.get<float>((options_.tile_size + kWidestVector) * kWidestValue / sizeof(float));
   }
 
   const schedule::Kernel& kernel_;
   KernelOptions options_;
   int position_;
   bool along_columns_;
+  /// A slot, and the offsets in it.
+  std::optional<std::pair<int, Grid>> target_;
   int kept_ = -1;
   std::vector<Stage> stages_;
   std::optional<TileProgram> element_stores_, lane_stores_;
@@ -237,9 +256,6 @@ class Reduction : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_pointwise(const schedule::Kernel& kernel, const KernelOptions& options) {
-  return std::make_unique<Pointwise>(kernel, options);
-}
 std::unique_ptr<Kernel> prepare_reduction(const schedule::Kernel& kernel, const KernelOptions& options) {
   if (std::unique_ptr<Kernel> product = prepare_wide_product(kernel, options)) return product;
   return std::make_unique<Reduction>(kernel, options);
