@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include "cpu/codes.hpp"
 #include "cpu/vector.hpp"
 
 namespace isobit::cpu {
@@ -60,13 +61,15 @@ ISOBIT_FN Vector load_flags(const math::u8* memory) {
 #endif
 }
 
-/// A vector of float32, float16, bfloat16 or bool.
+/// A vector of float32, float16, bfloat16, bool or quantised integers.
 template <class Element>
 ISOBIT_FN Vector load_as(const typename Element::Stored* memory) {
   if constexpr (std::is_same_v<Element, math::F32>) {
     return load(memory);
   } else if constexpr (std::is_same_v<Element, math::Bool>) {
     return load_flags(memory);
+  } else if constexpr (kIsCode<Element>) {
+    return load_codes<Element>(memory);
   } else {
     Halves x;
     __builtin_memcpy(&x, memory, sizeof x);

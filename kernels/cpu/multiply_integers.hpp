@@ -83,7 +83,7 @@ template <class Bytes, bool kSigned, int kRows, int kVectors>
   constexpr bool kRaises = kSigned && !Bytes::kTakesSigned;
   Words sums[kRows][kVectors];
   ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
-    ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = kRaises ? start[v] : Words{};
+    ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = start[v];
   }
   const std::int8_t* b = block.b;
   const std::int64_t end = 4 * block.channel_groups, stride = 4 * block.width;
@@ -120,9 +120,14 @@ template <class Bytes, bool kSigned, int kRows, int kVectors>
 
 template <class Bytes, bool kSigned, int kVectors, int kRows>
 ISOBIT_FN void multiply_integer_rows(const IntegerBlock& block, std::int64_t row, const Words* start) {
-  for (; row + kRows <= block.rows; row += kRows)
+  // A tile of one or two rows would wait for its own sums, so the last rows are shared evenly.
+  const auto takes = [](std::int64_t left) {
+    return left >= kRows && (kRows < 5 || left == kRows || left >= kRows + 3);
+  };
+  for (; takes(block.rows - row); row += kRows)
     multiply_integer_tile<Bytes, kSigned, kRows, kVectors>(block, row, start);
-  if constexpr (kRows > 1) multiply_integer_rows<Bytes, kSigned, kVectors, (kRows + 1) / 2>(block, row, start);
+  if constexpr (kRows > 1)
+    multiply_integer_rows < Bytes, kSigned, kVectors, kRows<5 ? kRows - 1 : 4>(block, row, start);
 }
 
 template <class Bytes, int kVectors = kVectorsPerPanel>
@@ -131,14 +136,16 @@ void multiply_integers(const IntegerBlock& block) {
     if (block.width < std::int64_t{kVectors} * kLanes) return multiply_integers<Bytes, kVectors - 1>(block);
   }
   constexpr int kRows = Bytes::kSums / kVectors < kMostTileRows ? Bytes::kSums / kVectors : kMostTileRows;
-  if (!block.is_signed) return multiply_integer_rows<Bytes, false, kVectors, kRows>(block, 0, nullptr);
-  Words start[kVectors] = {};
+  Words start[kVectors];
+  __builtin_memcpy(start, block.start, sizeof start);
+  if (!block.is_signed) return multiply_integer_rows<Bytes, false, kVectors, kRows>(block, 0, start);
   if constexpr (!Bytes::kTakesSigned) {
+    Words excess[kVectors] = {};
     for (std::int64_t group = 0; group < block.taps * block.channel_groups; ++group) {
       ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v)
-          Bytes::add(start[v], Words{} + kRaise, read_at<Words>(block.b, 4 * (group * block.width + v * kLanes)));
+          Bytes::add(excess[v], Words{} + kRaise, read_at<Words>(block.b, 4 * (group * block.width + v * kLanes)));
     }
-    for (Words& sum : start) sum = -sum;
+    ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) start[v] -= excess[v];
   }
   multiply_integer_rows<Bytes, true, kVectors, kRows>(block, 0, start);
 }

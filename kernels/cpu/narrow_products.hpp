@@ -14,6 +14,8 @@ struct IntegerBlock {
   /// A panel: [tap][channel / 4][column][channel % 4], with `width` columns in whole vectors.
   const std::int8_t* b;
   std::int64_t rows, taps, channel_groups, width;
+  /// What each column's sums start from.
+  const std::int32_t* start;
   /// In float32, or else in int64.
   bool as_floats;
   void* result;

@@ -233,7 +233,7 @@ void load_loop(void* values, const void* memory, std::int64_t stride, std::int64
   const auto* in = static_cast<const typename Element::Stored*>(memory);
   if (stride == 1) {
     std::int64_t i = 0;
-    if constexpr (std::is_same_v<Element, math::F16>) {
+    if constexpr (std::is_same_v<Element, math::F16> || kIsCode<Element>) {
       for (; i + kLanes <= count; i += kLanes) store(out + i, load_as<Element>(in + i));
     }
     for (; i < count; ++i) out[i] = Element::decode(in[i]);
@@ -259,6 +259,11 @@ void store_loop(void* memory, std::int64_t stride, const void* values, std::int6
       for (; i + kLanes <= count; i += kLanes) {
         const Halves x = to_f16(load(in + i));
         __builtin_memcpy(out + i, &x, sizeof x);
+      }
+    } else if constexpr (kIsCode<Element>) {
+      for (; i + kLanes <= count; i += kLanes) {
+        const Vector x = load(in + i);
+        store_codes<Element, 1>(out + i, &x);
       }
     }
     for (; i < count; ++i) out[i] = Element::encode(in[i]);

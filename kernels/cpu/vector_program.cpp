@@ -1,5 +1,6 @@
 #include "cpu/vector_program.hpp"
 
+#include "base/tensor.hpp"
 #include "cpu/halves.hpp"
 #include "cpu/parts.hpp"
 #include "cpu/vector.hpp"
@@ -86,6 +87,8 @@ class Block {
       ISOBIT_CASE(rectify, rectified(a_[i]))
       ISOBIT_CASE(round_to_f16, from_f16(nearest_f16(a_[i])))
       ISOBIT_CASE(round_to_bf16, rounded_to_bf16(a_[i]))
+      ISOBIT_CASE(round_to_qint8, rounded_to_codes<math::QInt8>(a_[i]))
+      ISOBIT_CASE(round_to_quint8, rounded_to_codes<math::QUInt8>(a_[i]))
       ISOBIT_CASE(equal, flag(a_[i] == x[i]))
       ISOBIT_CASE(unequal, flag(a_[i] != x[i]))
       ISOBIT_CASE(less, flag(a_[i] < x[i]))
@@ -112,6 +115,7 @@ class Block {
     if (instruction.op == Op::write) return write(instruction.x);
     if (instruction.op == Op::fetch) return fetch(program_.memory[instruction.x.index]);
     if (instruction.op == Op::decode && decode_whole(instruction)) return;
+    if (instruction.op == Op::encode && encode_whole(instruction)) return;
     alignas(64) float values[kRows * kWidth];
     ISOBIT_EACH store(values + i * kLanes, a_[i]);
     if (instruction.op == Op::call) {
@@ -149,7 +153,21 @@ class Block {
     };
     if (instruction.dtype == DType::f16) return convert(math::F16{});
     if (instruction.dtype == DType::bf16) return convert(math::BF16{});
+    if (instruction.dtype == kQInt8) return convert(math::QInt8{});
+    if (instruction.dtype == kQUInt8) return convert(math::QUInt8{});
     return instruction.dtype == DType::boolean && convert(math::Bool{});
+  }
+
+  [[gnu::always_inline]] bool encode_whole(const VectorInstruction& instruction) const {
+    if (column_ + kWidth > program_.columns) return false;
+    const TileMemory to = program_.memory[instruction.x.index];
+    const auto convert = [&]<class Element>(Element) __attribute__((always_inline)) {
+      ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) store_codes<Element, kVectors>(
+          static_cast<char*>(to.data) + (row_ + r) * to.stride + column_, a_ + r * kVectors);
+      return true;
+    };
+    if (instruction.dtype == kQInt8) return convert(math::QInt8{});
+    return instruction.dtype == kQUInt8 && convert(math::QUInt8{});
   }
 
   [[nodiscard, gnu::always_inline]] float* slot(const VectorOperand& operand) const {

@@ -55,6 +55,8 @@ struct VectorInstruction {
     rectify,  // max(a, +0)
     round_to_f16,
     round_to_bf16,
+    round_to_qint8,
+    round_to_quint8,
     equal,
     unequal,
     less,

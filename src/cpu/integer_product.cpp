@@ -1,5 +1,7 @@
 // Matmul and convolution of 8-bit integers: how they are cut into blocks of rows and bands of columns.
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "cpu/backend.hpp"
 #include "cpu/narrow_products.hpp"
@@ -13,22 +15,65 @@ using schedule::kBatchIndex;
 using schedule::kColumnIndex;
 using schedule::kRowIndex;
 
-bool wants_floats(const schedule::Kernel& kernel) {
-  return std::ranges::any_of(kernel.program, [](const schedule::Instruction& instruction) {
-    return instruction.kind == schedule::Instruction::Kind::accumulator && instruction.dtype == DType::f32;
-  });
+using Kind = schedule::Instruction::Kind;
+
+constexpr TileAxes kAxes{kRowIndex, kColumnIndex};
+constexpr std::int64_t kWidestBand = 256;
+
+/// The only instruction that reads another, if that is a map `fn`; or else -1.
+int sole_reader(const schedule::Program& program, int position, ir::Fn fn) {
+  const auto reads = [&](const schedule::Instruction& reader) {
+    return std::ranges::count(reader.operands, position) != 0;
+  };
+  const auto reader = std::ranges::find_if(program, reads);
+  const bool is_sole = std::ranges::count_if(program, reads) == 1 && reader->kind == Kind::map && reader->fn == fn;
+  return is_sole ? static_cast<int>(reader - program.begin()) : -1;
+}
+
+/// A kernel's program, where the sums start from minus the terms of `excess`, if that is not -1.
+struct Finishing {
+  schedule::Kernel kernel;
+  bool takes_floats = false;
+  int excess = -1;
+};
+
+/// Dynamic quantisation subtracts what its zero point adds to a column, and then wants floats. If the product does
+/// both, no integer is left for the epilogue, which is much slower on those.
+Finishing finishing_of(const schedule::Kernel& kernel) {
+  Finishing result{kernel};
+  schedule::Program& program = result.kernel.program;
+  const std::vector<int> sums = schedule::instructions_of(kernel, Kind::accumulator);
+  if (sums.empty()) return result;
+  const int centred = sole_reader(program, sums[0], ir::Fn::sub);
+  const int real = sole_reader(program, centred < 0 ? sums[0] : centred, ir::Fn::cast);
+  const int excess = centred < 0 ? -1 : program[centred].operands[1];
+  const bool by_row = excess >= 0 && (schedule::index_masks(kernel)[excess] >> unsigned{kRowIndex} & 1U) != 0;
+  const bool is_int32 = program[sums[0]].dtype == DType::i32 && (centred < 0 || program[centred].dtype == DType::i32);
+  if (is_int32 && real >= 0 && program[real].dtype == DType::f32 && !by_row) {
+    program[sums[0]].dtype = DType::f32;
+    program[real].operands = {sums[0]};
+    if (excess >= 0) {
+      result.excess = static_cast<int>(program.size());
+      program.push_back({.kind = Kind::reduce, .dtype = DType::i32, .operands = {excess}});
+    }
+  }
+  result.takes_floats = program[sums[0]].dtype == DType::f32;
+  return result;
 }
 
 class IntegerProduct : public Kernel {
  public:
-  IntegerProduct(const schedule::Kernel& kernel, const KernelOptions& options)
+  IntegerProduct(const schedule::Kernel& kernel, const Finishing& finishing, const KernelOptions& options)
       : kernel_(kernel),
         product_(kernel.as<schedule::Contraction>()),
         isa_(options.isa),
         block_rows_(options.block_rows),
         width_(traits_of(isa_).panel_width_for(kernel.extents[kColumnIndex], true)),
-        as_floats_(wants_floats(kernel)),
-        epilogue_(kernel, schedule::stores_of(kernel), {kRowIndex, kColumnIndex}, options) {}
+        tile_size_(options.tile_size),
+        as_floats_(finishing.takes_floats),
+        epilogue_(finishing.kernel, schedule::stores_of(kernel), kAxes, options) {
+    if (finishing.excess >= 0) excess_.emplace(finishing.kernel, std::vector{finishing.excess}, kAxes, options);
+  }
 
   void run(const Invocation& invocation) const override {
     const std::int64_t batch = kernel_.extents[kBatchIndex].evaluate(invocation.symbols);
@@ -55,6 +100,7 @@ class IntegerProduct : public Kernel {
       char* sums = worker.sums.get<char>(tile.rows * count * row_bytes);
       const auto* weights = static_cast<const std::int8_t*>(invocation.slots[product_.b]) +
                             (tile.index[kBatchIndex] * panels + first) * panel_bytes;
+      const std::array<std::int32_t, kWidestBand> starts = starts_of(tile, invocation, worker);
       const void* const* table = pixels.locate(tile, worker).pixels;
       for (std::int64_t panel = 0; panel < count; ++panel) {
         isa_.narrow->multiply_integers({.a = table,
@@ -64,6 +110,7 @@ class IntegerProduct : public Kernel {
                                         .taps = product_.tap_count(),
                                         .channel_groups = groups,
                                         .width = width_,
+                                        .start = starts.data() + panel * width_,
                                         .as_floats = as_floats_,
                                         .result = sums + panel * row_bytes,
                                         .result_stride = count * width_});
@@ -78,11 +125,24 @@ class IntegerProduct : public Kernel {
     std::int64_t rows, panels;
   };
 
+  [[nodiscard]] std::array<std::int32_t, kWidestBand> starts_of(const Tile& band, const Invocation& invocation,
+                                                                Worker& worker) const {
+    std::array<std::int32_t, kWidestBand> starts{};
+    for (std::int64_t first = 0; excess_ && first < band.columns; first += tile_size_) {
+      Tile row{band.index, 1, std::min(tile_size_, band.columns - first)};
+      row.index[kColumnIndex] += first;
+      const auto* terms = static_cast<const std::int64_t*>(excess_->run(row, invocation, worker, nullptr).data);
+      std::transform(terms, terms + row.columns, starts.begin() + first,
+                     [](std::int64_t x) { return static_cast<std::int32_t>(-x); });
+    }
+    return starts;
+  }
+
   /// A band's weights stay in the second-level cache, and a task's sums near the first. The epilogue runs on whole rows
   /// of the band, which are long enough for vectors of bytes.
   [[nodiscard]] Division divide(std::int64_t batch, std::int64_t rows, std::int64_t panels, std::int64_t panel_bytes,
                                 std::int64_t threads) const {
-    constexpr std::int64_t kBandBytes = 256 << 10, kWidestBand = 256, kNarrowestBand = 64, kSums = 8 << 10;
+    constexpr std::int64_t kBandBytes = 256 << 10, kNarrowestBand = 64, kSums = 8 << 10;
     constexpr std::int64_t kWholeTiles = 24, kTasksPerThread = 4;
     const std::int64_t least = ceil_div(kNarrowestBand, width_);
     const std::int64_t most =
@@ -105,15 +165,16 @@ class IntegerProduct : public Kernel {
   const schedule::Kernel& kernel_;
   const schedule::Contraction& product_;
   const Isa& isa_;
-  std::int64_t block_rows_, width_;
+  std::int64_t block_rows_, width_, tile_size_;
   bool as_floats_;
   TileProgram epilogue_;
+  std::optional<TileProgram> excess_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_integer_product(const schedule::Kernel& kernel, const KernelOptions& options) {
-  return std::make_unique<IntegerProduct>(kernel, options);
+  return std::make_unique<IntegerProduct>(kernel, finishing_of(kernel), options);
 }
 
 }  // namespace isobit::cpu
