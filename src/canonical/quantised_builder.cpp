@@ -168,7 +168,7 @@ Id QuantisedBuilder::dequantise(const Quantised& x, DType dtype) {
   return id;
 }
 
-Id QuantisedBuilder::product(const Node& product, const Quantised& a, const Quantised& b) {
+Id QuantisedBuilder::product(const Node& product, const Quantised& a, const Quantised& b, std::optional<Id> bias) {
   Linear linear{{}, number(0), true};
   {
     const ops::KeepFloat32 exact(b_);
@@ -200,7 +200,7 @@ Id QuantisedBuilder::product(const Node& product, const Quantised& a, const Quan
     for (const Id scale : scales)
       (is_input_free(scale) ? factor : sums) = times(is_input_free(scale) ? factor : sums, scale);
     linear.terms = {{sums, factor}};
-    linear.shift = times(linear.shift, factor);
+    linear.shift = plus(times(linear.shift, factor), bias.value_or(number(0)));
   }
   const Id id = compute(linear, product.dtype);
   linear_.emplace(id, std::move(linear));

@@ -45,7 +45,7 @@ class QuantisedBuilder {
   ir::Id dequantise(const Quantised& x, DType dtype);
 
   /// A matmul or a convolution of other operands, whose parameters have a size of 1 along the summed axes.
-  ir::Id product(const ir::Node& product, const Quantised& a, const Quantised& b);
+  ir::Id product(const ir::Node& product, const Quantised& a, const Quantised& b, std::optional<ir::Id> bias = {});
 
   [[nodiscard]] bool is_input_free(ir::Id id) { return input_free_.contains(b_, id); }
   /// These fold what they can into a scalar.

@@ -56,6 +56,19 @@ Weights quantised_weights(Builder& b, const Node& product, Id weights, Quantize 
   return type == Quantize::int4 ? by_block(real) : by_column(product, real, type == Quantize::fp8 ? kFloat8 : kQInt8);
 }
 
+Value finite_part(Value x) { return select(less(abs(widen(x)), ops::kInfinity), widen(x), 0); }
+
+/// What rounding a product's weights takes from each column of its result, where the input's channels are `means`.
+Value lost_bias(const Node& product, Value weights, const Weights& rounded, Value means) {
+  const ops::KeepFloat32 exact(weights.builder());
+  const Value errors = widen(weights) - cast(rounded.codes, DType::f32) * rounded.scale;
+  if (product.op == Op::matmul) return reshape(sum(errors * unsqueeze(means, {1}), {0}), {-1});
+  const std::int64_t groups = product.as<ir::attr::Conv>().groups;
+  const Expr channels = weights.size(-1);
+  const Value by_group = reshape(errors, {groups, -1, isobit::product(weights.sizes(1, weights.rank() - 1)), channels});
+  return reshape(sum(sum(by_group, {2}) * reshape(means, {groups, 1, 1, channels}), {3}), {-1});
+}
+
 bool has_taps(const Graph& graph, const Node& product) {
   const Shape& filter = graph[product.inputs[1]].shape;
   return product.op == Op::conv && isobit::product(std::span(filter).subspan(1, filter.size() - 2)) != 1;
@@ -146,22 +159,44 @@ void Quantiser::find_skips() {
 void Quantiser::measure(const SampleRunner& run) {
   for (const Id layer : layers_) ranges_[ir::base_of(graph_, graph_[layer].inputs[0])];
   for (const auto& [sum, side] : skips_) ranges_[ir::base_of(graph_, graph_[sum].inputs[side])];
+  for (const Id layer : layers_) {
+    const std::int64_t channels = graph_[graph_[layer].inputs[0]].shape.back().constant().value_or(0);
+    if (channels > 0) channel_sums_[layer].resize(channels + 1);
+  }
   const auto add_totals = [&](Builder& b, Id old, Id id, std::vector<Id>& parts) {
+    if (channel_sums_.contains(old)) {
+      const Value rows = reshape(finite_part({b, b[id].inputs[0]}), {-1, std::ssize(channel_sums_.at(old)) - 1});
+      parts.insert(parts.end(), {reshape(sum(rows, {0}), {-1}).id(), ops::full(b, DType::f32, {1}, rows.size(0)).id()});
+    }
     if (!ranges_.contains(old)) return;
-    const Value x = widen(Value(b, id));
-    const Value finite = select(less(abs(x), ops::kInfinity), x, 0);
-    parts.insert(parts.end(), {total_of(b, Fn::min, finite.id()), total_of(b, Fn::max, finite.id()),
-                               total_of(b, Fn::add, (finite * finite).id()),
-                               ops::full(b, DType::f32, {1}, product(x.shape())).id()});
+    const Value x = finite_part({b, id});
+    parts.insert(parts.end(),
+                 {total_of(b, Fn::min, x.id()), total_of(b, Fn::max, x.id()), total_of(b, Fn::add, (x * x).id()),
+                  ops::full(b, DType::f32, {1}, product(x.shape())).id()});
   };
   for (const Tensor& totals : run(with_summary(graph_, add_totals), SIZE_MAX)) {
     const float* next = totals.as<float>();
-    for (auto& [id, range] : ranges_) {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (channel_sums_.contains(id)) {
+        for (double& total : channel_sums_.at(id)) total += *next++;
+      }
+      if (!ranges_.contains(id)) continue;
+      Range& range = ranges_.at(id);
       range = {std::min(range.lowest, next[0]), std::max(range.highest, next[1]), range.squares + next[2],
                range.count + next[3]};
       next += 4;
     }
   }
+}
+
+std::optional<Id> Quantiser::channel_means(Builder& b, Id layer) const {
+  const auto found = channel_sums_.find(layer);
+  if (found == channel_sums_.end() || found->second.back() == 0) return std::nullopt;
+  const std::vector<double>& sums = found->second;
+  const Tensor means = Tensor::allocate(DType::f32, {std::ssize(sums) - 1});
+  for (std::int64_t i = 0; i < means.elements(); ++i)
+    set_real(means, i, std::isfinite(sums[i]) ? sums[i] / sums.back() : 0);
+  return b.constant(means);
 }
 
 std::optional<Steps> Quantiser::steps_for(Id x, bool is_symmetric) const {
@@ -193,7 +228,8 @@ Id Quantiser::add(Builder& b, QuantisedBuilder& quantised, Node node, Id old) co
   }
   if (!std::ranges::binary_search(layers_, old)) return quantised.add(std::move(node));
 
-  const auto [codes, scale, zero] = quantised_weights(b, node, node.inputs[1], type_);
+  const Weights weights = quantised_weights(b, node, node.inputs[1], type_);
+  const auto& [codes, scale, zero] = weights;
   if (zero) {
     const Shape& shape = b.shape(node.inputs[1]);
     node.inputs[0] = b.reshape(node.inputs[0], ops::joined({node.shape.begin(), node.shape.end() - 1}, {shape[0]}));
@@ -205,7 +241,9 @@ Id Quantiser::add(Builder& b, QuantisedBuilder& quantised, Node node, Id old) co
   const Quantised x = has_fixed_scale(old)
                           ? quantised.quantise(node.inputs[0], steps_for(graph_[old].inputs[0], pads).value())
                           : quantised.quantise_rows(node.inputs[0], codes.dtype());
-  return quantised.product(node, x, {codes.id(), scale.id()});
+  std::optional<Id> bias = channel_means(b, old);
+  if (bias) bias = lost_bias(node, {b, node.inputs[1]}, weights, {b, *bias}).id();
+  return quantised.product(node, x, {codes.id(), scale.id()}, bias);
 }
 
 Graph quantise(const Graph& graph, const Types& types, const Evaluator& evaluate, const SampleRunner& run) {

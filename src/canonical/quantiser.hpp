@@ -41,6 +41,7 @@ class Quantiser {
   void find_layers(bool has_samples);
   void find_skips();
   void measure(const SampleRunner& run);
+  [[nodiscard]] std::optional<ir::Id> channel_means(ir::Builder& b, ir::Id layer) const;
   [[nodiscard]] std::optional<Steps> steps_for(ir::Id x, bool is_symmetric) const;
 
   const ir::Graph& graph_;
@@ -50,6 +51,8 @@ class Quantiser {
   /// The residual sums, and their operands that are read in 8 bits.
   std::multimap<ir::Id, int> skips_;
   std::map<ir::Id, Range> ranges_;
+  /// By layer: the sum of each channel of its input, and then the number of their terms.
+  std::map<ir::Id, std::vector<double>> channel_sums_;
 };
 
 /// A product's weights, as `type` rounds them.
