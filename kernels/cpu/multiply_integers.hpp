@@ -4,6 +4,7 @@
 // No step saturates. That rules out x86's pmaddubsw, so without VNNI the bytes are widened to 16 bits first.
 #pragma once
 
+#include "cpu/codes.hpp"
 #include "cpu/narrow_products.hpp"
 #include "cpu/vector.hpp"
 
@@ -73,6 +74,53 @@ struct VnniBytes {
 };
 #endif
 
+template <Requantising::Form kForm, int kVectors>
+ISOBIT_FN void requantise_as(const Requantising steps, const Words* sums, std::int64_t first, std::int64_t rows) {
+  using Form = Requantising::Form;
+  Vector scale[kVectors], shift[kVectors];
+  ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) {
+    scale[v] = steps.scale != nullptr ? load(steps.scale + v * kLanes) : splat(steps.one_scale);
+    shift[v] = load(steps.shift + v * kLanes);
+  }
+  const Vector skip_scale = splat(steps.skip_scale), rounded_scale = splat(steps.rounded_scale);
+  ISOBIT_ROLLED for (std::int64_t row = first; row < first + rows; ++row, sums += kVectors) {
+    Vector x[kVectors], skip[kVectors] = {};
+    if constexpr (kForm != Form::plain) {
+      const std::uint8_t* codes = steps.skip + row * steps.skip_stride;
+      __builtin_prefetch(codes + rows * steps.skip_stride);
+      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        skip[v] = steps.has_signed_skip ? load_codes<math::QInt8>(reinterpret_cast<const math::i8*>(codes) + v * kLanes)
+                                        : load_codes<math::QUInt8>(codes + v * kLanes);
+      }
+    }
+    ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      x[v] = multiply_add(__builtin_convertvector(IntVector(sums[v]), Vector), scale[v],
+                          kForm == Form::skip_in_shift ? multiply_add(skip[v], skip_scale, shift[v]) : shift[v]);
+      if constexpr (kForm >= Form::skip_after_codes) {
+        const Vector r =
+            steps.is_rounded_signed ? rounded_to_codes<math::QInt8>(x[v]) : rounded_to_codes<math::QUInt8>(x[v]);
+        x[v] = kForm == Form::skip_after_codes
+                   ? multiply_add(skip[v], skip_scale, multiply_add(r, rounded_scale, splat(steps.last_shift)))
+                   : multiply_add(r, rounded_scale, multiply_add(skip[v], skip_scale, splat(steps.last_shift)));
+      }
+    }
+    std::uint8_t* codes = steps.codes + row * steps.stride;
+    steps.is_signed ? store_codes<math::QInt8, kVectors>(codes, x) : store_codes<math::QUInt8, kVectors>(codes, x);
+  }
+}
+
+template <int kVectors>
+[[gnu::noinline, gnu::flatten]] void requantise(const Requantising& steps, const Words* sums, std::int64_t first,
+                                                std::int64_t rows) {
+  using Form = Requantising::Form;
+  switch (steps.form) {
+    case Form::plain: return requantise_as<Form::plain, kVectors>(steps, sums, first, rows);
+    case Form::skip_in_shift: return requantise_as<Form::skip_in_shift, kVectors>(steps, sums, first, rows);
+    case Form::skip_after_codes: return requantise_as<Form::skip_after_codes, kVectors>(steps, sums, first, rows);
+    default: return requantise_as<Form::codes_after_skip, kVectors>(steps, sums, first, rows);
+  }
+}
+
 /// Where only unsigned rows can be multiplied, signed ones are raised by 128, and the sums start that much lower.
 constexpr unsigned kRaise = 0x80808080U;
 
@@ -87,10 +135,14 @@ template <class Bytes, bool kSigned, int kRows, int kVectors>
   }
   const std::int8_t* b = block.b;
   const std::int64_t end = 4 * block.channel_groups, stride = 4 * block.width;
+  // Each of four tiles fetches a quarter of the next panel.
+  const std::int8_t* ahead = b + (4 + row / kRows % 4) * block.taps * block.channel_groups * block.width;
   for (std::int64_t tap = 0; tap < block.taps; ++tap) {
     const void* a[kRows];
     ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = block.a[tap * block.rows + row + r];
-    ISOBIT_ROLLED for (std::int64_t channel = 0; channel != end; channel += 4, b += stride) {
+    ISOBIT_ROLLED for (std::int64_t channel = 0; channel != end;
+                       channel += 4, b += stride, ahead += kVectors * kLanes) {
+      __builtin_prefetch(ahead, 0, 2);
       typename Bytes::Operand weights[kVectors];
       ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
           Bytes::template operand<true>(read_at<Words>(b, v * kBytes));
@@ -104,6 +156,13 @@ template <class Bytes, bool kSigned, int kRows, int kVectors>
         ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) Bytes::add(sums[r][v], left, weights[v]);
       }
     }
+  }
+  if (block.requantising != nullptr) {
+    Words finished[kRows * kVectors];
+    ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
+      ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) finished[r * kVectors + v] = sums[r][v];
+    }
+    return requantise<kVectors>(*block.requantising, finished, row, kRows);
   }
   const auto write = [&]<class Number, class Numbers>() __attribute__((always_inline)) {
     Number* result = static_cast<Number*>(block.result) + row * block.result_stride;

@@ -268,7 +268,16 @@ void store_loop(void* memory, std::int64_t stride, const void* values, std::int6
     }
     for (; i < count; ++i) out[i] = Element::encode(in[i]);
   } else {
-    for (std::int64_t i = 0; i < count; ++i) out[i * stride] = Element::encode(in[i]);
+    std::int64_t i = 0;
+    if constexpr (kIsCode<Element>) {
+      for (; i + kLanes <= count; i += kLanes) {
+        const Vector x = load(in + i);
+        typename Element::Stored codes[kLanes];
+        store_codes<Element, 1>(codes, &x);
+        ISOBIT_UNROLL for (int lane = 0; lane < kLanes; ++lane) out[(i + lane) * stride] = codes[lane];
+      }
+    }
+    for (; i < count; ++i) out[i * stride] = Element::encode(in[i]);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cpu/backend.hpp"
 #include "cpu/narrow_products.hpp"
 #include "cpu/pixel_table.hpp"
+#include "cpu/requantisation.hpp"
 #include "cpu/tile_program.hpp"
 
 namespace isobit::cpu {
@@ -71,6 +72,7 @@ class IntegerProduct : public Kernel {
         width_(traits_of(isa_).panel_width_for(kernel.extents[kColumnIndex], true)),
         tile_size_(options.tile_size),
         as_floats_(finishing.takes_floats),
+        requantisation_(options.epilogues_in_registers ? Requantisation::find(kernel, width_) : std::nullopt),
         epilogue_(finishing.kernel, schedule::stores_of(kernel), kAxes, options) {
     if (finishing.excess >= 0) excess_.emplace(finishing.kernel, std::vector{finishing.excess}, kAxes, options);
   }
@@ -103,6 +105,9 @@ class IntegerProduct : public Kernel {
       const std::array<std::int32_t, kWidestBand> starts = starts_of(tile, invocation, worker);
       const void* const* table = pixels.locate(tile, worker).pixels;
       for (std::int64_t panel = 0; panel < count; ++panel) {
+        Tile part = tile;
+        part.index[kColumnIndex] += panel * width_;
+        const Requantising steps = requantisation_ ? requantisation_->at(part, invocation) : Requantising{};
         isa_.narrow->multiply_integers({.a = table,
                                         .is_signed = product_.dtype == kQInt8,
                                         .b = weights + panel * panel_bytes,
@@ -111,11 +116,12 @@ class IntegerProduct : public Kernel {
                                         .channel_groups = groups,
                                         .width = width_,
                                         .start = starts.data() + panel * width_,
+                                        .requantising = requantisation_ ? &steps : nullptr,
                                         .as_floats = as_floats_,
                                         .result = sums + panel * row_bytes,
                                         .result_stride = count * width_});
       }
-      epilogue_.run_epilogue(tile, {sums, count * width_}, invocation, worker);
+      if (!requantisation_) epilogue_.run_epilogue(tile, {sums, count * width_}, invocation, worker);
     });
   }
 
@@ -142,7 +148,7 @@ class IntegerProduct : public Kernel {
   /// of the band, which are long enough for vectors of bytes.
   [[nodiscard]] Division divide(std::int64_t batch, std::int64_t rows, std::int64_t panels, std::int64_t panel_bytes,
                                 std::int64_t threads) const {
-    constexpr std::int64_t kBandBytes = 256 << 10, kNarrowestBand = 64, kSums = 8 << 10;
+    constexpr std::int64_t kBandBytes = 256 << 10, kNarrowestBand = 64, kSums = 32 << 10;
     constexpr std::int64_t kWholeTiles = 24, kTasksPerThread = 4;
     const std::int64_t least = ceil_div(kNarrowestBand, width_);
     const std::int64_t most =
@@ -167,6 +173,7 @@ class IntegerProduct : public Kernel {
   const Isa& isa_;
   std::int64_t block_rows_, width_, tile_size_;
   bool as_floats_;
+  std::optional<Requantisation> requantisation_;
   TileProgram epilogue_;
   std::optional<TileProgram> excess_;
 };
