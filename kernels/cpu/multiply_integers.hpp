@@ -135,14 +135,10 @@ template <class Bytes, bool kSigned, int kRows, int kVectors>
   }
   const std::int8_t* b = block.b;
   const std::int64_t end = 4 * block.channel_groups, stride = 4 * block.width;
-  // Each of four tiles fetches a quarter of the next panel.
-  const std::int8_t* ahead = b + (4 + row / kRows % 4) * block.taps * block.channel_groups * block.width;
   for (std::int64_t tap = 0; tap < block.taps; ++tap) {
     const void* a[kRows];
     ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) a[r] = block.a[tap * block.rows + row + r];
-    ISOBIT_ROLLED for (std::int64_t channel = 0; channel != end;
-                       channel += 4, b += stride, ahead += kVectors * kLanes) {
-      __builtin_prefetch(ahead, 0, 2);
+    ISOBIT_ROLLED for (std::int64_t channel = 0; channel != end; channel += 4, b += stride) {
       typename Bytes::Operand weights[kVectors];
       ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
           Bytes::template operand<true>(read_at<Words>(b, v * kBytes));

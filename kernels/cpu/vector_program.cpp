@@ -16,6 +16,17 @@ constexpr int kBlockVectors = kLanes == 16 ? 8 : kLanes == 8 ? 6 : 4;
 
 ISOBIT_FN Vector flag(IntVector holds) { return holds ? splat(1) : Vector{}; }
 
+/// As math::round.
+ISOBIT_FN Vector rounded(Vector x) {
+#ifdef __AVX512F__
+  return _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+  return Vector{math::round(x[0]), math::round(x[1]), math::round(x[2]), math::round(x[3])};
+#endif
+}
+
 /// Fills `rows` rows of a slot, each `width` long, with the tile's elements from (row, column) on.
 [[gnu::noinline]] void decode(const VectorInstruction& instruction, const VectorProgram& program, i64 row, i64 rows,
                               i64 column, i64 width) {
@@ -85,6 +96,7 @@ class Block {
       ISOBIT_CASE(min, minimum(a_[i], x[i]))
       ISOBIT_CASE(max, maximum(a_[i], x[i]))
       ISOBIT_CASE(rectify, rectified(a_[i]))
+      ISOBIT_CASE(round, rounded(a_[i]))
       ISOBIT_CASE(round_to_f16, from_f16(nearest_f16(a_[i])))
       ISOBIT_CASE(round_to_bf16, rounded_to_bf16(a_[i]))
       ISOBIT_CASE(round_to_qint8, rounded_to_codes<math::QInt8>(a_[i]))

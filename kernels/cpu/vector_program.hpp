@@ -53,6 +53,7 @@ struct VectorInstruction {
     min,
     max,
     rectify,  // max(a, +0)
+    round,
     round_to_f16,
     round_to_bf16,
     round_to_qint8,

@@ -99,7 +99,7 @@ class IntegerProduct : public Kernel {
       tile.rows = std::min(division.rows, rows - tile.index[kRowIndex]);
       tile.columns = std::min(count * width_, columns - first * width_);
       const std::int64_t row_bytes = width_ * (as_floats_ ? 4 : 8);
-      char* sums = worker.sums.get<char>(tile.rows * count * row_bytes);
+      char* sums = worker.sums.get<char>((requantisation_ ? 1 : tile.rows) * count * row_bytes);
       const auto* weights = static_cast<const std::int8_t*>(invocation.slots[product_.b]) +
                             (tile.index[kBatchIndex] * panels + first) * panel_bytes;
       const std::array<std::int32_t, kWidestBand> starts = starts_of(tile, invocation, worker);
@@ -148,13 +148,14 @@ class IntegerProduct : public Kernel {
   /// of the band, which are long enough for vectors of bytes.
   [[nodiscard]] Division divide(std::int64_t batch, std::int64_t rows, std::int64_t panels, std::int64_t panel_bytes,
                                 std::int64_t threads) const {
-    constexpr std::int64_t kBandBytes = 256 << 10, kNarrowestBand = 64, kSums = 32 << 10;
+    constexpr std::int64_t kBandBytes = 256 << 10, kNarrowestBand = 64, kSums = 8 << 10;
     constexpr std::int64_t kWholeTiles = 24, kTasksPerThread = 4;
     const std::int64_t least = ceil_div(kNarrowestBand, width_);
     const std::int64_t most =
         std::clamp(kBandBytes / std::max<std::int64_t>(panel_bytes, 1), least, kWidestBand / width_);
     Division division{0, ceil_div(panels, ceil_div(panels, most))};
-    division.rows = std::min(block_rows_, round_up(kSums / (division.panels * width_), kWholeTiles));
+    division.rows = requantisation_ ? block_rows_
+                                    : std::min(block_rows_, round_up(kSums / (division.panels * width_), kWholeTiles));
     const auto tasks = [&] { return batch * ceil_div(rows, division.rows) * ceil_div(panels, division.panels); };
     while (threads > 1 && tasks() < kTasksPerThread * threads) {
       if (division.panels > least) {

@@ -32,6 +32,7 @@ Op operation_for(const TileStep& step, std::size_t position) {
     case Fn::less_equal: return by_position(Op::less_equal, Op::greater_equal);
     case Fn::fma: return by_position(Op::fma, Op::fma, Op::add_product);
     case Fn::select: return by_position(Op::choose, Op::keep_if, Op::keep_unless);
+    case Fn::round: return Op::round;
     case Fn::cast:
       if (is_quantised_integer(step.dtype)) return step.dtype == kQInt8 ? Op::round_to_qint8 : Op::round_to_quint8;
       return step.dtype == DType::f16 ? Op::round_to_f16 : step.dtype == DType::bf16 ? Op::round_to_bf16 : Op::call;
