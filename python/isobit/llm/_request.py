@@ -61,6 +61,15 @@ class Request:
         """From any thread. What has been generated stays."""
         self._ticket.cancel()
 
+    def _wait(self) -> None:
+        """Runs steps until the end and reads nothing, so that another thread can `_poll` meanwhile."""
+        self._ticket.read(ALL, ALL)
+
+    def _poll(self, known: int) -> tuple[list[Piece], str]:
+        """Without waiting: the pieces after the first `known`, and the reason for the end if it has come."""
+        self._read(0, each=self._has_stops)
+        return list(map(Piece, self._texts[known:], self._tokens[known:], self._logprobs[known:])), self._reason
+
     def _advance(self) -> None:
         self._read(len(self._tokens) + 1 if self._has_stops else ALL, each=self._has_stops)
 

@@ -18,6 +18,8 @@ from serving import answer, send, wait_until
 
 MESSAGES = [{"role": "user", "content": "Hello"}]
 LONGEST = 20000
+# The client calls plain completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 @pytest.fixture(scope="module")
