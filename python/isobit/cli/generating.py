@@ -26,6 +26,7 @@ def generate(
     stop: Annotated[list[str] | None, typer.Option(help="A string before which the text ends.")] = None,
     target: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     precision: Annotated[str, typer.Option(help="model, fp32, fp16 or bf16.")] = "model",
+    quantize: Annotated[str | None, typer.Option(help="int4, int8 or fp8.")] = None,
     emulate: Annotated[str | None, typer.Option(help="sm_90 gives that GPU's bits on the CPU.")] = None,
     max_length: Annotated[int | None, typer.Option(help="The most tokens with the prompt's.")] = None,
     device: Annotated[int, typer.Option(help="The number of the GPU.")] = 0,
@@ -35,7 +36,7 @@ def generate(
     """Continue a text with a language model."""
     with show_progress() as progress:
         llm = isobit.llm.load(
-            model, target, precision, None, emulate, max_length, device=device, threads=threads, progress=progress
+            model, target, precision, quantize, emulate, max_length, device=device, threads=threads, progress=progress
         )
     tokens = llm.chat_prompt([{"role": "user", "content": prompt}]) if chat else llm.encode(prompt)
     request = llm.submit(tokens, max_tokens, temperature, top_p, top_k, seed, stop)

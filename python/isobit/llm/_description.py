@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 from isobit._core import Error
 from isobit._options import PathLike
@@ -20,6 +21,8 @@ class Description:
     """Of the weights, by PyTorch's name."""
     tokenizer: str | None
     """As the library tokenizers stores it, which loads in a fraction of the time that transformers takes."""
+    chat: dict[str, Any] | None = None
+    """The tokeniser's chat template and the special tokens that it may name."""
 
     def to_json(self) -> str:
         return json.dumps({"format": _FORMAT} | dataclasses.asdict(self))

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Callable
@@ -48,6 +47,7 @@ def load(
     Args:
         source: A Hugging Face name or folder, a transformers model, or a folder that `LLM.save` wrote.
         precision: The weights' type: "model", "fp32", "fp16" or "bf16".
+        quantize: "int4", "int8" or "fp8" for the weights of matmuls.
         max_length: The most tokens of a prompt and its continuation; by default the model's.
         tokenizer: One from transformers; by default the one that lies with the model.
         cache_tokens: The tokens whose keys and values are kept, for all requests together.
@@ -69,8 +69,10 @@ def load(
     )
     shared: dict[str, Any] = {"cache": cache, "device": device, "threads": threads}
     shared["target"] = "cpu" if emulate and target == "auto" else target
-    reopen = functools.partial(_engine.load, arithmetic=emulate or arithmetic, progress=progress, **shared)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+    def reopen(path: Path) -> Engine:
+        return _engine.load(path, arithmetic=emulate or arithmetic, progress=progress, **shared)
 
     if name is not None and is_saved(name):
         description = Description.read(Path(name, DESCRIPTION_FILE))
@@ -89,13 +91,13 @@ def load(
         _options.set_shared(options, arithmetic=arithmetic, **shared)
         options.emulate = _options.text("emulate", emulate)
         options.tune = _options.choice("tune", tune, _core.Tune)
-        if quantize is not None:
-            raise Error("isobit.llm does not take quantize yet; leave it out")
+        options.quantize = _options.quantize(quantize)
         if schedule_seed is not None:
             options.schedule_seed = _options.integer("schedule_seed", schedule_seed, bits=64)
         gpu = None if shared["target"] == "cpu" else _core.gpu_architecture(options.device)
-        settings = [shared["target"], gpu, precision, quantize, emulate, arithmetic, max_length, tune, schedule_seed]
-        entry = _Entry(name if tokenizer is None else None, options, settings)
+        processor = (gpu or "cpu") if shared["target"] in ("auto", "cuda") else shared["target"]
+        settings = [processor, gpu, precision, quantize, emulate, arithmetic, max_length, tune, schedule_seed]
+        entry = _Entry(name if tokenizer is None else None, shared, settings)
         if (found := entry.find(reopen)) is None:
             if tokenizer is None and (name is not None or hasattr(source, "name_or_path")):
                 tokenizer = _source.find_tokenizer(source)
@@ -108,7 +110,9 @@ def load(
     tokeniser = None
     if description.tokenizer is not None:
         _source.expect_installed("tokenizers")
-        tokeniser = Tokeniser(description.tokenizer, lambda: tokenizer or _source.load_tokenizer(str(name)))
+        tokeniser = Tokeniser(
+            description.tokenizer, description.chat, lambda: tokenizer or _source.load_tokenizer(str(name))
+        )
     serving = dataclasses.replace(serving, max_length=max_length or description.max_length)
     return LLM(engine, description, tokeniser, serving)
 
@@ -120,7 +124,10 @@ def _with_tokenizer(description: Description, tokenizer: Any) -> Description:
         raise Error(
             "the tokeniser is not one of the library tokenizers; pass such a one from transformers as tokenizer="
         )
-    return dataclasses.replace(description, tokenizer=tokenizer.backend_tokenizer.to_str())
+    given = tokenizer.chat_template
+    template = given.get("default") if isinstance(given, dict) else given
+    chat = {"chat_template": template, **tokenizer.special_tokens_map} if template else None
+    return dataclasses.replace(description, tokenizer=tokenizer.backend_tokenizer.to_str(), chat=chat)
 
 
 def _build(
@@ -150,10 +157,10 @@ def _expect_separate_tokens(engine: _core.Engine, description: Description) -> N
 class _Entry:
     """A model's two files among the cache's engines. One that is not loaded by its name has none."""
 
-    def __init__(self, name: str | None, options: _core.BuildOptions, settings: list[Any]) -> None:
+    def __init__(self, name: str | None, shared: dict[str, Any], settings: list[Any]) -> None:
         self._options = _core.BuildOptions()
-        self._options.cache, self._options.use_cache = options.cache, options.use_cache
-        identity = _source.identity_of(name) if name is not None and options.use_cache else None
+        _options.set_shared(self._options, arithmetic=None, **shared)
+        identity = _source.identity_of(name) if name is not None and self._options.use_cache else None
         self._key = identity and json.dumps([identity, settings])
 
     def _path(self, file: str, room: int = 0) -> Path | None:

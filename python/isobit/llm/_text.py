@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from isobit._core import Error
+from isobit.llm._source import expect_installed
 
 # Some tokenisers drop a space at the start of what they decode, so a few earlier tokens come along.
 _CONTEXT = 4
 
 
 class Tokeniser:
-    def __init__(self, stored: str, load_whole: Callable[[], Any]) -> None:
-        """`load_whole` gives transformers' own object, which only chat templates and saving need."""
+    def __init__(self, stored: str, chat: Mapping[str, Any] | None, load_whole: Callable[[], Any]) -> None:
+        """`load_whole` gives transformers' own object, which takes seconds and which only saving needs."""
         import tokenizers
 
         self._tokenizer = tokenizers.Tokenizer.from_str(stored)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._whole = functools.cache(load_whole)
+        self._chat, self._whole = chat, functools.cache(load_whole)
 
     def encode(self, text: str, *, special: bool = True) -> list[int]:
         try:
@@ -31,10 +32,14 @@ class Tokeniser:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
-        if not self._whole().chat_template:
+        if self._chat is None:
             raise Error("the model's tokeniser has no chat template; use generate, or a model that is tuned for chat")
+        expect_installed("transformers")
+        from transformers.utils.chat_template_utils import render_jinja_template
+
         try:
-            text = self._whole().apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
+            plain = [{key: value for key, value in message.items() if value is not None} for message in messages]
+            (text,), _ = render_jinja_template([plain], add_generation_prompt=True, **self._chat)
         except Exception as error:
             raise Error(
                 f"the chat template refuses the messages ({error}); pass a list of dicts with a role and a content"

@@ -70,6 +70,20 @@ def test_a_random_schedule(saved, target):
     assert serve_at_random(scrambled, requests) == serve_at_random(saved("float32", target)(), requests)
 
 
+@pytest.mark.parametrize("quantize", ["int4", "int8"])
+def test_quantised_weights(quantize, target):
+    model, requests = model_of("qwen3", torch.bfloat16, hidden_size=64, intermediate_size=128), list(crowd(30, seed=4))
+    llm = isobit.llm.load(model, target, quantize=quantize, tune="none", reuse_prefixes=False)
+    expected = [llm.submit(**request).result() for request in requests]
+    assert serve_at_random(llm, requests) == expected
+    tokens = requests[0]["prompt"] + expected[0].tokens
+    (scores,) = llm.score([tokens])
+    assert_same_bits(scores[expected[0].prompt_tokens - 1 :], np.float32(expected[0].logprobs))
+    with torch.no_grad():
+        exact = model.float()(torch.tensor([tokens])).logits[0].log_softmax(-1)[range(len(scores)), tokens[1:]].numpy()
+    assert np.corrcoef(scores, exact)[0, 1] > 0.9
+
+
 def test_the_cpu_replays_hopper(saved, hopper):
     requests, gpu, cpu = list(crowd(60, seed=3)), saved("bfloat16", hopper)(), saved("hopper", "cpu")()
     assert gpu.fingerprint == cpu.fingerprint

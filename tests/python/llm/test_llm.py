@@ -142,7 +142,8 @@ def test_memory_is_flat(saved):
             llm.generate([request["prompt"] for request in crowd(100, seed + first, longest=40)], 2)
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-    llm = isobit.llm.load(saved, "cpu", cache_tokens=4096, threads=1)
+    # A page takes memory when it is first written, and the first requests write all of so few.
+    llm = isobit.llm.load(saved, "cpu", cache_tokens=512, threads=1)
     before = resident_after(1000, 0)
     assert resident_after(10_000, 1000) - before < 1 << 20
 
@@ -165,7 +166,8 @@ def test_a_precision_converts_a_copy_of_the_model():
 
 
 def test_the_command_finds_the_model_in_the_cache_without_pytorch(original, tmp_path, monkeypatch):
-    monkeypatch.setenv("ISOBIT_CACHE", str(tmp_path))
+    monkeypatch.setenv("ISOBIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ISOBIT_ENGINE_CACHE_SIZE")
     (expected,) = isobit.llm.load(original, "cpu").generate("Hi", 9, seed=4)
     script = "import sys, atexit, isobit.cli; atexit.register(lambda: print('torch' in sys.modules)); isobit.cli.main()"
@@ -173,6 +175,7 @@ def test_the_command_finds_the_model_in_the_cache_without_pytorch(original, tmp_
     output = native.run(sys.executable, "-c", script, "generate", original, "Hi", *flags).stdout
     assert f'"tokens": {expected.tokens}' in output
     assert output.endswith("False\n")
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
 def test_what_load_refuses(saved, original, tmp_path):

@@ -59,5 +59,9 @@ def test_a_real_model(name, target):
         assert result.tokens == expected[inputs.input_ids.shape[1] :].tolist()
         assert prompt + result.text == tokenizer.decode(expected, skip_special_tokens=True)
     if tokenizer.chat_template:
-        answer = llm.chat([{"role": "user", "content": "What is the capital of France?"}], temperature=0)
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        assert (
+            llm.chat_prompt(messages) == tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+        )
+        answer = llm.chat(messages, temperature=0)
         assert "Paris" in answer.text
