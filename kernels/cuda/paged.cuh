@@ -8,8 +8,8 @@
 
 namespace isobit {
 
-// Up to kTokens adjacent tokens of one sequence.
-template <class Problem, int kTokens>
+// Up to kTokens adjacent tokens of one sequence. With kEarly the kernel before may still write the tables.
+template <class Problem, int kTokens, bool kEarly = false>
 class TokenTile {
  public:
   // A sequence's tiles are numbered from its start / kTokens, plus its own number unless a tile is one token. Some
@@ -25,7 +25,7 @@ class TokenTile {
     const Index skipped = larger(number - first_tile_of(sequence), 0) * kTokens;
     first_token_ = start_of(sequence) + skipped;
     tokens_ = int(larger(smaller(start_of(sequence + 1) - first_token_, kTokens), 0));
-    first_position_ = int(smaller(larger(problem.pasts()[sequence], 0), capacity()) + skipped);
+    first_position_ = int(smaller(larger(read(problem.pasts() + sequence), 0), capacity()) + skipped);
     pages_ = problem.table() + sequence * problem.table_width();
   }
 
@@ -39,7 +39,7 @@ class TokenTile {
   ISOBIT_INLINE Index row_of(int token, int head) const { return (first_token_ + token) * Problem::kHeads + head; }
 
   ISOBIT_INLINE Index page_of(u32 key) const {
-    return smaller(larger(pages_[key / Problem::kPageSize], 0), problem_.pages() - 1);
+    return smaller(larger(read(pages_ + key / Problem::kPageSize), 0), problem_.pages() - 1);
   }
   ISOBIT_INLINE auto key(Index page, u32 key, int head) const {
     return problem_.key_row(page, key % Problem::kPageSize, head);
@@ -49,10 +49,12 @@ class TokenTile {
   }
 
  private:
+  // An early read must leave nothing in the first-level cache.
+  static ISOBIT_INLINE i32 read(const i32* number) { return kEarly ? __ldcg(number) : *number; }
   ISOBIT_INLINE Index capacity() const { return problem_.table_width() * Problem::kPageSize; }
   ISOBIT_INLINE Index start_of(Index sequence) const {
     if (sequence >= problem_.sequences()) return problem_.tokens();
-    return smaller(larger(problem_.starts()[sequence], 0), problem_.tokens());
+    return smaller(larger(read(problem_.starts() + sequence), 0), problem_.tokens());
   }
   ISOBIT_INLINE Index first_tile_of(Index sequence) const {
     return kTokens == 1 ? start_of(sequence) : quotient(start_of(sequence), Index(kTokens)) + sequence;

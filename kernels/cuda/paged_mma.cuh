@@ -177,6 +177,11 @@ class PagedAttention {
         if (bias != 0) scores[i] = bias;
       }
     }
+    if constexpr (Problem::kTokens * Problem::kGroup <= 8) {
+      // The lower rows are not used. Equal scores there let the compiler drop half of the softmax.
+#pragma unroll
+      for (int i = 0; i < kKeys / 2; ++i) scores[i] = half_of(i) == 0 ? scores[i] : 0;
+    }
     rescale(sums_, softmax_.weigh(problem_, present, scores));
     typename RunningSoftmax<Problem>::Rounded weights;
     softmax_.round(present, scores, weights);
@@ -208,12 +213,37 @@ class PagedAttention {
   float sums_[Products::kSums] = {};
 };
 
+// Starts moving a segment's first keys and values into the second-level cache, while the kernels before still run.
+// The tables may not have been written yet, which would only fetch other pages.
+template <class Problem>
+ISOBIT_INLINE void fetch_early(const Problem& problem, Index token, int head, int segment) {
+  constexpr int kLine = 64, kLines = (Problem::kDepth + kLine - 1) / kLine;
+  constexpr int kKeysOfAll = (16 << 20) / (4 * Problem::kDepth);
+  const TokenTile<Problem, 1, true> tile(problem, token);
+  if (tile.tokens() == 0) return;
+  const int begin = larger(tile.begin_for(0), segment * Problem::kSegmentKeys);
+  const int end =
+      smaller(smaller(tile.end_for(0), (segment + 1) * Problem::kSegmentKeys), begin + kKeysOfAll / int(gridDim.x));
+#pragma unroll 4
+  for (int key = begin + threadIdx.x; key < end; key += Problem::kThreads) {
+    const Index page = tile.page_of(key);
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(tile.key(page, key, head) + line * kLine));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(tile.value(page, key, head) + line * kLine));
+    }
+  }
+}
+
 template <class Problem>
 ISOBIT_INLINE void run(const Problem& problem) {
   // A prompt's last tokens take longest, so they start first.
   const u32 block = gridDim.x - 1 - blockIdx.x, rest = block / Problem::kSharedHeads;
   const u32 segments = u32(problem.segments());
   admit_next_kernel();
+#if ISOBIT_OVERLAP_LAUNCHES
+  if constexpr (Problem::kSplits) fetch_early(problem, rest / segments, block % Problem::kSharedHeads, rest % segments);
+#endif
   wait_for_previous_kernel();
   const TileProblem<Problem> own{problem, {problem, Index(rest / segments)}, int(block % Problem::kSharedHeads)};
   if (own.rows() > 0) PagedAttention<TileProblem<Problem>>(own, rest % segments).run();

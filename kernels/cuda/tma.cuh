@@ -35,6 +35,14 @@ struct Barrier {
   ISOBIT_INLINE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
+  ISOBIT_INLINE bool has_passed(u32 parity) const {
+    u32 passed;
+    asm volatile("{\n.reg .pred p;\nmbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.b32 %0, 1, 0, p;\n}"
+                 : "=r"(passed)
+                 : "r"(address), "r"(parity)
+                 : "memory");
+    return passed != 0;
+  }
   // Waits for the end of the phase with this parity.
   ISOBIT_INLINE void wait(u32 parity) const {
     asm volatile(
@@ -74,7 +82,16 @@ ISOBIT_INLINE void load_box(u32 target, const TensorMap& map, Barrier barrier, i
                : "memory");
 }
 
-// The same, into each block of the cluster.
+// The same for what is read once, which the second-level cache then gives up first.
+ISOBIT_INLINE void load_box_once(u32 target, const TensorMap& map, Barrier barrier, int x, int y, int z) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(ISOBIT_BULK_COPY("3d", "") ".L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(target),
+               "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "l"(policy)
+               : "memory");
+}
+
+// Loads a box into each block of the cluster.
 template <int kBlocks>
 ISOBIT_INLINE void broadcast_box(u32 target, const TensorMap& map, Barrier barrier, int x, int y, int z) {
   asm volatile(ISOBIT_BULK_COPY("3d", "") ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(target),

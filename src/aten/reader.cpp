@@ -80,10 +80,14 @@ Profile define_inputs(Scope& scope, const Program& program) {
 
 }  // namespace
 
-void read_steps(Scope& scope, const Program& program, const OwnOperators& own) {
+void read_steps(Scope& scope, const Program& program, const OwnOperators& own, bool borrows) {
+  constexpr std::size_t kLeastBorrowedBytes = 1 << 20;
   ir::Builder& builder = scope.builder();
-  for (const auto& [tensor, data] : program.weights)
-    scope.define(tensor, {builder, builder.constant(owned_copy(data))});
+  for (const auto& [tensor, data] : program.weights) {
+    const bool is_borrowed = borrows && data.bytes() >= kLeastBorrowedBytes;
+    scope.define(tensor, {builder, builder.constant(is_borrowed ? Tensor{data.data, data.dtype, data.shape}
+                                                                : owned_copy(data))});
+  }
   for (const Step& step : program.steps) {
     builder.begin_origin({step.name, step.op}, step.keep_fp32);
     try {

@@ -212,7 +212,8 @@ void replace_by_constant(Graph& graph, Id id, const Tensor& value, std::vector<i
           .dtype = node.dtype,
           .shape = node.shape,
           .data = value,
-          .data_hash = hash_bytes(value.data, value.bytes())};
+          .data_hash = value.memory == Memory::host ? hash_bytes(value.data, value.bytes())
+                                                    : Hash{.low = reinterpret_cast<std::uintptr_t>(value.data)}};
   while (!unread.empty()) {
     const Id source = unread.back();
     unread.pop_back();

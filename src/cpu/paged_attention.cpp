@@ -17,6 +17,7 @@ using schedule::PagedAttention;
 
 /// A task's queries: its tokens times the heads that share their keys.
 constexpr std::int64_t kMostRows = 192;
+constexpr std::int64_t kLineBytes = 64;
 
 enum DenseSlot : std::uint8_t { kQ, kK, kV, kBias, kResult, kDenseSlots };
 
@@ -62,6 +63,7 @@ class Paged : public Kernel {
       : kernel_(kernel),
         paged_(kernel.as<PagedAttention>()),
         isa_(options.isa),
+        widen_(isa_.load(paged_.dtype)),
         group_(paged_.heads / paged_.shared_heads),
         tile_tokens_(kMostRows / group_),
         size_(static_cast<std::int64_t>(size_of(paged_.dtype))),
@@ -104,7 +106,7 @@ class Paged : public Kernel {
   [[nodiscard]] std::int64_t row_bytes() const { return paged_.depth * (by_fma_ ? 4 : size_); }
 
   void copy_rows(char* to, const char* from, std::int64_t rows) const {
-    if (by_fma_ && size_ != 4) return isa_.load(paged_.dtype)(to, from, 1, rows * paged_.depth);
+    if (by_fma_ && size_ != 4) return widen_(to, from, 1, rows * paged_.depth);
     std::memcpy(to, from, rows * row_bytes());
   }
 
@@ -118,11 +120,18 @@ class Paged : public Kernel {
     const char* head =
         static_cast<const char*>(invocation.slots[cache.slot]) + tile.head * cache.strides[1].evaluate(symbols) * size_;
     std::memset(to, 0, begin * row_bytes());
-    for (std::int64_t column = begin / paged_.page_size, key = begin; key < end; ++column) {
-      const std::array page{std::clamp<std::int64_t>(table[column], 0, last_page)};
-      const std::int64_t first = column * paged_.page_size, start = cache.offset.evaluate(symbols, page);
-      for (; key < std::min(end, first + paged_.page_size); ++key)
-        copy_rows(to + key * row_bytes(), head + (start + (key - first) * stride) * size_, 1);
+    const auto page_of = [&](std::int64_t key) {
+      const std::array page{std::clamp<std::int64_t>(table[std::min(key, end - 1) / paged_.page_size], 0, last_page)};
+      return head + cache.offset.evaluate(symbols, page) * size_;
+    };
+    for (std::int64_t key = begin; key < end;) {
+      // The rows lie too far apart for the processor to fetch them by itself.
+      const char *page = page_of(key), *later = page_of(key + 2 * paged_.page_size);
+      for (std::int64_t row = key % paged_.page_size; row < paged_.page_size && key < end; ++row, ++key) {
+        for (std::int64_t byte = 0; byte < paged_.depth * size_; byte += kLineBytes)
+          __builtin_prefetch(later + row * stride * size_ + byte);
+        copy_rows(to + key * row_bytes(), page + row * stride * size_, 1);
+      }
     }
   }
 
@@ -165,6 +174,7 @@ class Paged : public Kernel {
   const schedule::Kernel& kernel_;
   const PagedAttention& paged_;
   const Isa& isa_;
+  LoadLoop widen_;
   std::int64_t group_, tile_tokens_, size_;
   bool by_fma_;
   schedule::Kernel dense_;

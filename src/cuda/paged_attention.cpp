@@ -122,7 +122,11 @@ std::vector<Candidate> paged_attention_candidates(const Task& task) {
                           [=] { return on_tensor_cores(task, tiling); }});
   };
   if (paged.stage == Stage::segments) {
-    for (const int stages : {2, 3, 4, 1}) consider({fewest, stages});
+    // A block leaves half of the shared memory to a product, if it can.
+    for (const int stages : {2, 3, 1}) {
+      if (stages < 3 || shared_bytes(paged, {fewest, stages}) <= task.target.shared_bytes_each(2))
+        consider({fewest, stages});
+    }
   } else {
     for (const Tiling tiling : {Tiling{64, 2}, {128, 2}, {64, 1}, {128, 1}}) consider(tiling);
     if (candidates.empty()) consider({fewest, 1});

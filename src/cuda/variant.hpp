@@ -80,6 +80,10 @@ std::vector<Candidate> mma_candidates(const Task& task);
 std::vector<Candidate> block_candidates(const Task& task);
 /// None unless the weights are few.
 std::vector<Candidate> direct_candidates(const Task& task);
+/// None unless the rows are few and the weights constant.
+std::vector<Candidate> streamed_candidates(const Task& task);
+/// Whether the weights of a plan's products push each other out of the second-level cache.
+bool outgrows_cache(const schedule::Plan& plan);
 /// None where TMA cannot reach the operands.
 std::vector<Candidate> wgmma_candidates(const Task& task);
 std::vector<Candidate> attention_candidates(const Task& task);

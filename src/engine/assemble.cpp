@@ -1,5 +1,7 @@
 #include "engine/assemble.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <exception>
 #include <set>
@@ -7,6 +9,7 @@
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
 #include "engine/cache.hpp"
+#include "engine/packer.hpp"
 #include "engine/state.hpp"
 #include "engine/state_tensor.hpp"
 #include "ir/variants.hpp"
@@ -99,15 +102,6 @@ std::string fingerprint_of(const Module& module) {
       .hex();
 }
 
-/// Replaces each tensor's memory by that of an earlier one with the same bytes.
-void share_equal(std::vector<Tensor>& tensors, std::map<Hash, Tensor>& earlier) {
-  for (Tensor& tensor : tensors) {
-    const Tensor& first = earlier.try_emplace(hash_bytes(tensor.data, tensor.bytes()), tensor).first->second;
-    tensor.data = first.data;
-    tensor.owner = first.owner;
-  }
-}
-
 struct Scheduled {
   std::shared_ptr<schedule::Plan> plan;
   std::size_t profile, variant;
@@ -116,7 +110,7 @@ struct Scheduled {
 using Plans = std::vector<Scheduled>;
 
 /// Makes a plan for each variant and profile, with their weights in common. Sets the state's ports, and moves the
-/// graphs' weights into `state.weights`. A CPU engine keeps only their packed form where it can.
+/// graphs' weights into `state.weights`. That keeps only their packed form where it can.
 class Scheduler {
  public:
   Scheduler(Engine::State& state, const Processor& processor, const Host& host, const Observer& observer)
@@ -124,13 +118,16 @@ class Scheduler {
         module_(state.module),
         host_(host),
         observer_(observer),
-        is_on_cpu_(!processor.target),
-        traits_(processor.target ? cuda::kTraits : cpu::traits_of(host.isa())) {}
+        traits_(processor.target ? cuda::kTraits : cpu::traits_of(host.isa())),
+        packer_(host.evaluator(), *state.backend,
+                processor.device ? std::optional(processor.device->ordinal()) : std::nullopt, state.weights,
+                module_.profiles.size() > 1 || !module_.variants.empty()) {}
 
   Plans run() && {
     std::exception_ptr refusal;
     const std::vector<ir::Graph*> graphs = ir::graphs_of(module_);
     for (std::size_t variant = 0; variant < graphs.size(); ++variant) {
+      Packer::share(*graphs[variant]);
       std::optional<ir::Graph> narrowed;
       try {
         narrowed = narrow_to_profiles(*graphs[variant], module_.profiles);
@@ -178,12 +175,8 @@ class Scheduler {
 
   void add_plans(ir::Graph graph, std::size_t variant) {
     add_ports(interface_of(graph));
-    const canonical::Evaluator pack = [this](const ir::Graph& packing) {
-      std::vector<Tensor> packed = host_.evaluator()(packing);
-      if (module_.profiles.size() > 1 || !module_.variants.empty()) share_equal(packed, packed_);
-      if (is_on_cpu_) state_.weights.learn(packing, packed);
-      return packed;
-    };
+    const canonical::Evaluator pack = [this](const ir::Graph& packing) { return packer_.pack(packing, false); };
+    const canonical::Evaluator place = [this](const ir::Graph& packing) { return packer_.pack(packing, true); };
     std::map<std::size_t, ir::Graph> by_profile;
     for (std::size_t i = 0; module_.profiles.size() > 1 && i < module_.profiles.size(); ++i) {
       try {
@@ -197,7 +190,8 @@ class Scheduler {
     graph = {};
     for (auto& [profile, each] : by_profile) {
       schedule::Plan plan =
-          schedule::make_plan(std::move(each), {traits_, module_.seed, pack, state_.state_pairs}, host_.dump());
+          schedule::make_plan(std::move(each), {traits_, module_.seed, pack, state_.state_pairs, place}, host_.dump());
+      packer_.place_rest(plan);
       plans_.push_back({std::make_shared<schedule::Plan>(std::move(plan)), profile, variant});
     }
   }
@@ -206,9 +200,8 @@ class Scheduler {
   Module& module_;
   const Host& host_;
   const Observer& observer_;
-  bool is_on_cpu_;
   schedule::Traits traits_;
-  std::map<Hash, Tensor> packed_;
+  Packer packer_;
   Plans plans_;
 };
 
@@ -238,6 +231,13 @@ void drop_host_constants(schedule::Plan& plan) {
   for (schedule::Buffer& buffer : plan.buffers) buffer.data = {.dtype = buffer.data.dtype, .shape = buffer.data.shape};
 }
 
+/// A build frees copies of its weights, which glibc would keep for the process.
+void return_freed_memory([[maybe_unused]] std::size_t weight_bytes) {
+#ifdef __GLIBC__
+  if (weight_bytes >= 16 << 20) malloc_trim(0);
+#endif
+}
+
 }  // namespace
 
 Engine assemble(Module module, const Processor& processor, const Host& host, const LoadOptions& options, Tune tune) {
@@ -252,6 +252,13 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   state->target = processor.name();
   state->obstacle_note = processor.obstacle_note();
 
+  if (processor.target) {
+    state->backend = cuda::create_backend({*processor.target, processor.device, tune, kept.seed, !options.strict,
+                                           options.nvrtc, &cache, host.pool().get(), &observer, &host.dump()});
+  } else {
+    state->backend = cpu::create_backend(host.isa(), host.pool(), kept.seed);
+  }
+
   if (observer.progress) observer.progress("scheduling", 0, 1);
   const Plans plans = Scheduler(*state, processor, host, observer).run();
   set_state_apart(*state);
@@ -264,15 +271,10 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   if (observer.progress) observer.progress("scheduling", 1, 1);
   state->weight_bytes = weight_bytes(plans);
 
-  if (processor.target) {
-    if (std::ranges::any_of(typical, &TypicalSizes::guessed))
-      tell(observer, Severity::note,
-           "Some inputs have no shape profile, so kernels are chosen for one sample of a guessed size. Pass shapes to "
-           "tune for yours.");
-    state->backend = cuda::create_backend({*processor.target, processor.device, tune, kept.seed, !options.strict,
-                                           options.nvrtc, &cache, host.pool().get(), &observer, &host.dump()});
-  } else {
-    state->backend = cpu::create_backend(host.isa(), host.pool(), kept.seed);
+  if (processor.target && std::ranges::any_of(typical, &TypicalSizes::guessed)) {
+    tell(observer, Severity::note,
+         "Some inputs have no shape profile, so kernels are chosen for one sample of a guessed size. Pass shapes to "
+         "tune for yours.");
   }
   Uploads uploads;
   for (std::size_t i = 0; i < plans.size(); ++i) {
@@ -284,6 +286,8 @@ Engine assemble(Module module, const Processor& processor, const Host& host, con
   if (processor.target) {
     for (const Scheduled& each : plans) drop_host_constants(*each.plan);
   }
+  state->weights.own();
+  return_freed_memory(state->weight_bytes);
   const auto is_rewritten = [&](schedule::StatePair pair) { return !state->updates_in_place(pair); };
   if (const auto pair = std::ranges::find_if(state->state_pairs, is_rewritten); pair != state->state_pairs.end()) {
     tell(observer, Severity::note,

@@ -49,7 +49,8 @@ void upload_constants(const schedule::Plan& plan, const schedule::Backend& backe
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.kind != Buffer::Kind::constant) continue;
     const auto [upload, is_new] = uploads.try_emplace({buffer.data.data, buffer.data.bytes()});
-    if (!is_new) continue;
+    if (buffer.data.memory != Memory::host) upload->second = {buffer.data.owner, buffer.data.data};
+    if (!is_new || upload->second) continue;
     missing.push_back(upload);
     bytes += room(buffer.data.bytes());
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/file.hpp"
+#include "engine/packer.hpp"
 #include "engine/processor.hpp"
 #include "engine/state.hpp"
 #include "engine/state_tensor.hpp"
@@ -10,8 +11,11 @@ namespace isobit {
 
 std::vector<ir::Graph> Engine::State::canonical_graphs() const {
   const engine::Host host(1);
+  const auto unpack = [&](const ir::Graph& views) {
+    return host.evaluator()(engine::with_host_constants(views, *backend));
+  };
   std::vector<ir::Graph> graphs;
-  for (const ir::Graph* graph : ir::graphs_of(module)) graphs.push_back(weights.restore(*graph, host.evaluator()));
+  for (const ir::Graph* graph : ir::graphs_of(module)) graphs.push_back(weights.restore(*graph, unpack));
   return graphs;
 }
 

@@ -1,6 +1,6 @@
 #include "engine/weights.hpp"
 
-#include <algorithm>
+#include <cstring>
 
 #include "base/text.hpp"
 #include "canonical/passes.hpp"
@@ -16,13 +16,6 @@ using ir::Op;
 
 /// Smaller constants are not worth the graph that would bring them back.
 constexpr std::size_t kLeastUnpackedBytes = 16 << 10;
-
-bool has_half_nan(const Tensor& tensor) {
-  const unsigned infinity = tensor.dtype == DType::f16 ? 0x7c00 : 0x7f80;
-  return is_half(tensor.dtype) &&
-         std::any_of(tensor.as<std::uint16_t>(), tensor.as<std::uint16_t>() + tensor.elements(),
-                     [=](unsigned bits) { return (bits & 0x7fffU) > infinity; });
-}
 
 /// Input `position` of `node`, as a view of `result`, which holds the node's value. Nothing if elements were lost.
 std::optional<Id> undo(Builder& b, const ir::Graph& graph, const Node& node, std::size_t position, Id result) {
@@ -64,18 +57,18 @@ void Weights::take_from(ir::Graph& graph) {
   }
 }
 
-void Weights::learn(const ir::Graph& packing, std::span<const Tensor> values) {
+void Weights::learn(const ir::Graph& packing, std::span<const std::optional<Tensor>> values) {
   Builder b;
   // By node: its value as a view of a packed constant.
   std::vector<std::optional<Id>> views(packing.nodes.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    // Moving a narrow NaN may change its bits.
-    if (has_half_nan(values[i]) || values[i].dtype == kFloat8) continue;
+    const std::optional<Tensor>& value = values[i];
+    if (!value) continue;
     // The position stands in for the hash, by which the builder tells constants apart.
     views[packing.outputs[i].id] = b.add({.op = Op::constant,
-                                          .dtype = values[i].dtype,
-                                          .shape = to_shape(values[i].shape),
-                                          .data = values[i],
+                                          .dtype = value->dtype,
+                                          .shape = to_shape(value->shape),
+                                          .data = *value,
                                           .data_hash = {.low = i}});
   }
   for (Id id = packing.size() - 1; id >= 0; --id) {
@@ -87,6 +80,15 @@ void Weights::learn(const ir::Graph& packing, std::span<const Tensor> values) {
       std::optional<Id>& input = views[node.inputs[position]];
       if (!input) input = undo(b, packing, node, position, *view);
     }
+  }
+}
+
+void Weights::own() {
+  for (auto& [hash, tensor] : held_) {
+    if (tensor.owner) continue;
+    const void* borrowed = tensor.data;
+    tensor = Tensor::allocate(tensor.dtype, tensor.shape);
+    std::memcpy(tensor.data, borrowed, tensor.bytes());
   }
 }
 

@@ -27,7 +27,7 @@ class StepReader {
   StepReader(const aten::Program& model, std::int64_t table_width)
       : model_(model), scope_(model), builder_(scope_.builder()), table_width_(table_width) {}
 
-  ir::Model read() && {
+  ir::Model read(bool borrows) && {
     const Value tokens = model_input(0, port::kTokens), positions = model_input(1, port::kPositions);
     const Value rows = model_input(2, port::kRows);
     // One more sequence holds the tokens that only fill a step up.
@@ -37,9 +37,10 @@ class StepReader {
                         input(port::kTable, DType::i32, {sequences, builder_.new_symbol("width", {1, table_width_})}),
                         input(port::kStarts, DType::i32, {sequences}), input(port::kPasts, DType::i32, {sequences}),
                         pages};
-    aten::read_steps(scope_, model_, [&](const aten::Call& call) {
+    const auto own = [&](const aten::Call& call) {
       return call.op() == kAttention ? std::optional(attend(call, paging)) : std::nullopt;
-    });
+    };
+    aten::read_steps(scope_, model_, own, borrows);
 
     builder_.begin_origin({"sampling", "isobit.sampling"});
     const Shape filtered{builder_.new_symbol("filtered", {0, kMostRows})};
@@ -95,15 +96,15 @@ class StepReader {
   std::vector<ir::Id> caches_;
 };
 
-engine::Reader reader_of(const aten::Program& model, std::int64_t longest) {
-  return [&model, longest](const ir::ReadOptions&) {
-    return StepReader(model, round_up(ceil_div(longest, kPageSize), kTableStep)).read();
+engine::Reader reader_of(const aten::Program& model, std::int64_t longest, bool is_for_gpu) {
+  return [&model, longest, is_for_gpu](const ir::ReadOptions&) {
+    return StepReader(model, round_up(ceil_div(longest, kPageSize), kTableStep)).read(is_for_gpu);
   };
 }
 
-/// A GPU wants other kernels for one sequence, for a batch, and for prompts.
+/// A GPU wants other kernels for a few sequences, for a batch, and for prompts.
 std::vector<Profile> gpu_profiles() {
-  static constexpr std::int64_t kFew = 64, kBatch = 32, kChunk = 512;
+  static constexpr std::int64_t kFew = 8, kBatch = 32, kMany = 64, kChunk = 512;
   const auto profile = [](std::int64_t least, std::int64_t usual, std::int64_t most) {
     const std::int64_t rows = std::min(usual, kBatch), most_rows = std::min(most, kMostRows);
     return Profile{{std::string(port::kTokens), {{least}, {usual}, {most}}},
@@ -111,7 +112,7 @@ std::vector<Profile> gpu_profiles() {
                    {std::string(port::kStarts), {{1}, {rows + 1}, {most_rows + 1}}},
                    {std::string(port::kFiltered), {{0}, {rows}, {most_rows}}}};
   };
-  return {profile(1, 1, kFew), profile(1, kBatch, kFew), profile(kFew + 1, kChunk, kMostTokens)};
+  return {profile(1, 1, kFew), profile(kFew + 1, kBatch, kMany), profile(kMany + 1, kChunk, kMostTokens)};
 }
 
 }  // namespace
@@ -119,13 +120,14 @@ std::vector<Profile> gpu_profiles() {
 Engine build(const aten::Program& model, std::int64_t longest, BuildOptions options) {
   const auto layers = static_cast<std::size_t>(std::ranges::count(model.steps, kAttention, &aten::Step::op));
   for (std::size_t layer = 0; layer < layers; ++layer) options.state[cache_name(layer)] = new_cache_name(layer);
-  if (options.emulate.empty() && engine::find_processor(options.target, options.device).target)
-    options.shapes = gpu_profiles();
-  return engine::build(reader_of(model, longest), options);
+  const bool is_for_gpu = options.emulate.empty() && engine::find_processor(options.target, options.device).target;
+  if (is_for_gpu) options.shapes = gpu_profiles();
+  return engine::build(reader_of(model, longest, is_for_gpu), options);
 }
 
 Engine refit(const Engine& engine, const aten::Program& model, const RefitOptions& options) {
-  return engine::refit(engine, reader_of(model, longest_sequence(engine)), options);
+  const bool is_for_gpu = engine.state().backend->memory() == Memory::cuda;
+  return engine::refit(engine, reader_of(model, longest_sequence(engine), is_for_gpu), options);
 }
 
 std::int64_t longest_sequence(const Engine& engine) {

@@ -10,7 +10,7 @@
 namespace isobit::llm {
 namespace {
 
-const GeneratorOptions& checked(const GeneratorOptions& options, const Engine& engine) {
+GeneratorOptions checked(const GeneratorOptions& options, const Engine& engine) {
   const auto expect = [](std::string_view name, std::int64_t value, std::int64_t most) {
     if (value < 1 || value > most) fail("{} is {}. Pass a number from 1 to {}.", name, value, most);
   };

@@ -274,8 +274,50 @@ class Preparer {
     return b_.slice_axis(b_.copy(b_.pad(x, Shape(3, 0), after, b_.scalar(b_.dtype(x), 0))), 2, 0, size);
   }
 
+  /// Whether each `group` of adjacent heads of x[…, heads, keys, size] lies in one place.
+  bool repeats_heads(Id x, std::int64_t group) {
+    const int axis = b_.rank(x) - 3, member = b_.rank(x);
+    Index index = index_variables(b_.shape(x));
+    index[axis] = Expr::index(axis, floordiv(b_.shape(x)[axis], group)) * group + Expr::index(member, group);
+    return !layouts_.offset_in_base(x, index).uses_index(member);
+  }
+
+  /// In a decoding step, the heads that share their keys and their mask become the queries of one, which reads those
+  /// keys once.
+  Node with_heads_as_queries(Node node) {
+    constexpr std::int64_t kMostQueries = 64;
+    const int axis = node.rank() - 3;
+    if (axis < 0 || node.shape[axis + 1] != 1) return node;
+    const std::int64_t heads = node.shape[axis].constant().value_or(1);
+    std::int64_t group = std::min(heads, kMostQueries);
+    while (group > 1 &&
+           (heads % group != 0 || !repeats_heads(node.inputs[1], group) || !repeats_heads(node.inputs[2], group)))
+      --group;
+    if (group <= 1) return node;
+    const auto grouped = [&](Shape shape, bool has_queries) {
+      shape[axis] = heads / group;
+      if (has_queries) shape[axis + 1] = group;
+      return shape;
+    };
+    Ints steps(node.rank(), 1);
+    steps[axis] = group;
+    std::vector<Id> inputs{b_.reshape(node.inputs[0], grouped(b_.shape(node.inputs[0]), true))};
+    for (const Id x : std::span(node.inputs).subspan(1, 2))
+      inputs.push_back(b_.slice(x, Shape(node.rank(), 0), grouped(b_.shape(x), false), steps));
+    const ir::AttentionInputs given(b_, node);
+    for (const Id x : std::span(node.inputs).subspan(3)) {
+      const Id compact = canonical::unrepeated(b_, x);
+      if (b_.shape(compact)[axis] != 1) return node;
+      inputs.push_back(b_.broadcast(compact, grouped(b_.shape(x), x != given.first_key && x != given.scale)));
+    }
+    node.inputs = inputs;
+    node.shape = grouped(node.shape, true);
+    return node;
+  }
+
   Id attention(Node node) {
     const Shape result = node.shape;
+    node = with_heads_as_queries(std::move(node));
     const ir::AttentionInputs given(b_, node);
     ir::AttentionOrder& order = node.as<ir::attr::Attention>().order;
     std::vector<Id> inputs;

@@ -75,7 +75,9 @@ void ProgramWriter::write(const Store& store, int slot) {
     const Shape& shape = graph_[store.owner].shape;
     const int row = value_of(store.rows, {store.index.begin(), store.index.end() - 1}, {});
     const int is_kept = map(Fn::less, DType::boolean, {row, position(shape[0])});
-    const int kept = map(Fn::select, DType::i64, {is_kept, row, position(-1)});
+    // No row is negative, but in the stale temporaries on which a profile repeats kernels.
+    const int kept =
+        map(Fn::select, DType::i64, {is_kept, map(Fn::max, DType::i64, {row, position(-1)}), position(-1)});
     operands.push_back(map(Fn::fma, DType::i64, {kept, position(shape[1]), position(0)}));
   }
   append({.kind = Kind::store,

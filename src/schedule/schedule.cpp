@@ -7,6 +7,7 @@
 #include "ir/weight_blocks.hpp"
 #include "schedule/carried_casts.hpp"
 #include "schedule/gates.hpp"
+#include "schedule/joined_updates.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
 #include "schedule/repeats.hpp"
@@ -39,7 +40,7 @@ ir::Graph scramble_layouts(ir::Graph graph, std::uint64_t seed) {
 
 Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, const Dump& dump) {
   using ir::Graph;
-  const auto& [traits, seed, evaluate, state] = options;
+  const auto& [traits, seed, evaluate, state, place] = options;
   const bool folds = static_cast<bool>(evaluate);
   const bool merges = folds && (!seed || mix(*seed, 0) % 2 == 0);
   const auto repeats = [&](Graph g) { return without_repeats(std::move(g), options.evaluate); };
@@ -49,7 +50,10 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   const auto scramble = [&](Graph g) { return scramble_layouts(std::move(g), options.seed.value_or(0)); };
   const auto operands = [&](Graph g) { return prepare_operands(std::move(g), options.traits); };
   const auto pack = [&](Graph g) {
-    return canonical::fold_in_place(std::move(g), options.evaluate, canonical::Folding::compact);
+    // A body is planned with the constants that it is given.
+    const bool is_final = options.place && std::ranges::count(g.nodes, ir::Op::control, &ir::Node::op) == 0;
+    return canonical::fold_in_place(std::move(g), is_final ? options.place : options.evaluate,
+                                    canonical::Folding::compact);
   };
   graph = ir::run_passes(std::move(graph),
                          {
@@ -73,6 +77,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
     return plan_graph(std::move(ready.graph), ready.turns, {options.traits, options.seed, options.evaluate}, {});
   };
   Plan plan = lower(graph, layouts, fuse(graph, layouts, traits, turns, seed), turns, plan_body);
+  if (traits.indexed_stores && !state.empty()) plan = with_joined_updates(std::move(plan));
   if (traits.works_in_stages) plan = in_stages(std::move(plan));
   if (dump.is_enabled()) dump.write("plan.txt", to_string(plan));
   return plan;

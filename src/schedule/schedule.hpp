@@ -18,6 +18,8 @@ struct Options {
   canonical::Evaluator evaluate{};
   /// The memory of these inputs may be written.
   std::vector<StatePair> state{};
+  /// If given, it stands in for `evaluate` where only kernels read the results, which may then lie on a device.
+  canonical::Evaluator place{};
 };
 
 /// Plans a graph whose arithmetic has been applied. The same graph and options give the same plan.
