@@ -10,24 +10,13 @@ namespace {  // NOLINT(google-build-namespaces): each instruction set needs a co
 /// Enough vectors to hide the latency of an exponential's steps, as far as the registers allow.
 constexpr int kGroupVectors = kLanes == 16 ? 8 : 4;
 
-template <int kCount>
-ISOBIT_FN bool are_tame(const Vector (&x)[kCount]) {
-  constexpr float kTameRange = 80;
-  IntVector largest{};
-  ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) {
-    const IntVector magnitude = IntVector(x[i]) & 0x7fffffff;
-    largest = magnitude > largest ? magnitude : largest;
-  }
-  return !any(largest > IntVector(splat(kTameRange)));
-}
-
 template <CentredSums::Term kTerm, int kCount>
 ISOBIT_FN void make_terms(Vector (&x)[kCount]) {
   using Term = CentredSums::Term;
   Vector powers[kCount];
   ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) powers[i] = x[i];
   if constexpr (kTerm == Term::exp || kTerm == Term::exp_unless_zero)
-    are_tame(x) ? TameExp::apply(powers) : Exp::apply(powers);
+    are_within(x, kTameExponent) ? tame_exp(powers) : apply<Exp>(powers);
   ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) {
     if constexpr (kTerm == Term::square) x[i] *= x[i];
     if constexpr (kTerm == Term::exp) x[i] = powers[i];

@@ -46,11 +46,11 @@ ISOBIT_FN Vector scale_scores(const Scores& scores, i64 row, Vector& least) {
 }
 
 /// Exponentiates kCount <= 4 vectors of scores, and returns the first two levels of their sum.
-template <int kCount, class Function = Exp>
+template <int kCount, bool kTame = false>
 ISOBIT_FN Vector exponentiate(float* scores, Vector largest) {
   Vector x[kCount];
   ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) x[i] = load(scores + i * kLanes) - largest;
-  Function::apply(x);
+  kTame ? tame_exp(x) : apply<Exp>(x);
   Vector terms[4] = {};
   ISOBIT_UNROLL for (int i = 0; i < kCount; ++i) store(scores + i * kLanes, terms[i] = x[i]);
   return pair_up<Sum>(pair_up<Sum>(terms[0], terms[1]), pair_up<Sum>(terms[2], terms[3]));
@@ -60,7 +60,7 @@ ISOBIT_FN Vector exponentiate(float* scores, Vector largest) {
 ISOBIT_FN Vector exponentiate_row(float* row, i64 length, i64 tame, Vector largest, float* scratch) {
   i64 done = 0;
   for (; tame >= 4 * kLanes; tame -= 4 * kLanes, length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
-    store(scratch + done, exponentiate<4, TameExp>(row, largest));
+    store(scratch + done, exponentiate<4, true>(row, largest));
   for (; length >= 4 * kLanes; length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
     store(scratch + done, exponentiate<4>(row, largest));
   if (length > 0) {

@@ -103,7 +103,7 @@ TEST(CpuLoops, BranchlessFormsHaveTheLibrarysBits) {
   expect_as_the_library(Fn::rem, DType::i64, integers, integers, [](i64 a, i64 b) { return math::rem(a, b); });
 }
 
-// It takes a minute. Only AVX-512 has forms of its own, and AVX2 runs the library's.
+// It takes a minute. AVX2 runs the library's form for all but tame arguments, and AVX-512 never does.
 TEST(DISABLED_CpuLoopsSweep, ActivationsAgreeOnEveryFloat) {
   const std::vector<const Isa*> isas = supported_isas();
   if (isas.size() < 3) GTEST_SKIP() << "this CPU has no AVX-512";
