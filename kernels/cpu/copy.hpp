@@ -33,6 +33,20 @@ inline void transpose(float* to, i64 to_stride, const float* from, i64 from_stri
   }
 }
 
+/// Makes pixels of three planes, as of an image's colours.
+inline void interleave_three(float* to, const float* from, i64 from_stride, i64 columns) {
+  for (i64 column = 0; column < columns; column += kLanes) {
+    const Part part = part_between(column, columns);
+    const Vector x[3] = {part.load(from + column), part.load(from + from_stride + column),
+                         part.load(from + 2 * from_stride + column)};
+    ISOBIT_UNROLL for (int i = 0; i < 3; ++i) {
+      const IntVector place = lane_numbers() + i * kLanes, pixel = place / 3, plane = place % 3;
+      const Vector y = plane == 0 ? shuffled(x[0], pixel) : plane == 1 ? shuffled(x[1], pixel) : shuffled(x[2], pixel);
+      part_between(3 * column + i * kLanes, 3 * columns).store(to + 3 * column + i * kLanes, y);
+    }
+  }
+}
+
 inline void copy_plane(float* to, Steps to_steps, const float* from, Steps from_steps, std::int64_t rows,
                        std::int64_t columns) {
   constexpr i64 kNarrowest = kLanes / 4;
@@ -43,6 +57,8 @@ inline void copy_plane(float* to, Steps to_steps, const float* from, Steps from_
       for (i64 i = 0; i < whole; i += kLanes) store(to + i, load(from + i));
       if (whole < columns) last.store(to + whole, last.load(from + whole));
     }
+  } else if (rows == 3 && to_steps.row == 1 && to_steps.column == 3 && from_steps.column == 1) {
+    interleave_three(to, from, from_steps.row, columns);
   } else if (rows >= kNarrowest && columns >= kNarrowest && to_steps.row == 1 && from_steps.column == 1) {
     transpose(to, to_steps.column, from, from_steps.row, rows, columns);
   } else if (rows >= kNarrowest && columns >= kNarrowest && to_steps.column == 1 && from_steps.row == 1) {

@@ -129,8 +129,8 @@ struct Finish {
   enum class Kind : std::uint8_t {
     add,       // operand 0
     multiply,  // by operand 0
-    at_least,  // operand 0
-    at_most,   // operand 0
+    at_least,  // the first element of operand 0, which is neither zero nor NaN
+    at_most,   // likewise
     keep,      // the sum as it is now
     multiply_kept,
     rectify,  // max(sum, +0)
@@ -165,6 +165,9 @@ struct ProductWork {
   /// With 16 bits, `widened` has room for one chain of `b` in float32.
   DType b_type = DType::f32;
   float* widened = nullptr;
+  /// If not 0, a depthwise product's taps come in lines of this many. Within a group and a line, the next tap of each
+  /// row is then this tap of the next row.
+  std::int64_t sliding_taps = 0;
 };
 
 /// The next terms of a block of a product of float64 or of integers, whose sums are balanced trees. A leaf is a subtree

@@ -98,6 +98,20 @@ class RegisterTile {
     }
   }
 
+  /// The same where neighbouring rows share their pixels, as in ProductWork::sliding_taps.
+  [[gnu::always_inline]] void add_sliding_products(const Chain& chain, std::int64_t column, std::int64_t line) {
+    const auto* b = static_cast<const float*>(chain.b);
+    const void* const* table = block_.a + row_;
+    // Only the last line of taps reads pixels that no earlier row has read.
+    const void* const* leading = table + (chain.length - 1) * block_.rows + kRows;
+    ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) fetch_panel(leading[r], column);
+    for (std::int64_t first = 0; first < chain.length; first += line) {
+      std::int64_t left = line;
+      for (; left == 3 || left > 4; left -= 3) add_adjacent_taps<3>(table, b, column);
+      for (; left > 0; left -= 2) add_adjacent_taps<2>(table, b, column);
+    }
+  }
+
   /// Each column reads the channels of its group, which lie in the same vector.
   [[gnu::always_inline]] void add_grouped_products(const Chain& chain, std::int64_t column) {
     const auto* b = static_cast<const float*>(chain.b);
@@ -153,9 +167,9 @@ class RegisterTile {
       case Finish::Kind::add: return for_each_row([&](Vector& sum, float* row, int v) { sum += read(row, v); });
       case Finish::Kind::multiply: return for_each_row([&](Vector& sum, float* row, int v) { sum *= read(row, v); });
       case Finish::Kind::at_least:
-        return for_each([&](Vector& sum, int, int v) { sum = maximum(sum, read(table.rows[0] + first, v)); });
+        return for_each([bound = splat(*table.rows[0])](Vector& sum, int, int) { sum = bound > sum ? bound : sum; });
       case Finish::Kind::at_most:
-        return for_each([&](Vector& sum, int, int v) { sum = minimum(sum, read(table.rows[0] + first, v)); });
+        return for_each([bound = splat(*table.rows[0])](Vector& sum, int, int) { sum = bound < sum ? bound : sum; });
       case Finish::Kind::keep:
         return for_each([&](Vector& sum, int r, int v) { store(kept + r * kWidth + v * kLanes, sum); });
       case Finish::Kind::multiply_kept:
@@ -175,6 +189,27 @@ class RegisterTile {
     ISOBIT_UNROLL for (int r = 0; r < kRows; ++r) {
       ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums_[r][v], r, v);
     }
+  }
+
+  /// Each sum still takes its taps in order.
+  template <int kTaps>
+  [[gnu::always_inline]] void add_adjacent_taps(const void* const*& table, const float*& b, std::int64_t column) {
+    const float* pixels[kRows + kTaps - 1];
+    ISOBIT_UNROLL for (int i = 0; i < kRows + kTaps - 1; ++i) {
+      pixels[i] = static_cast<const float*>(i < kRows ? table[i] : table[(i - kRows + 1) * block_.rows + kRows - 1]);
+    }
+    ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      Vector weights[kTaps];
+      ISOBIT_UNROLL for (int tap = 0; tap < kTaps; ++tap) weights[tap] = read(b + tap * block_.b_stride, v);
+      ISOBIT_UNROLL for (int i = 0; i < kRows + kTaps - 1; ++i) {
+        const Vector x = read(pixels[i] + column, v);
+        ISOBIT_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+          if (i >= tap && i - tap < kRows) accumulate(sums_[i - tap][v], x, weights[tap]);
+        }
+      }
+    }
+    table += kTaps * block_.rows;
+    b += kTaps * block_.b_stride;
   }
 
   /// The row may be null, or end before the column.
@@ -233,11 +268,17 @@ class RegisterTile {
   Vector sums_[kRows][kVectors] = {};
 };
 
-template <int kRows, int kVectors, bool kDepthwise, class Weight = math::F32>
+/// In place of a type of weights, for the two kinds of depthwise product.
+struct Depthwise {};
+struct Sliding {};
+
+template <int kRows, int kVectors, class Weight>
 [[gnu::noinline, gnu::flatten]] void multiply_tile(const ProductBlock& block, const ProductWork& work, Chain& chain) {
   RegisterTile<kRows, kVectors> tile(block, chain.row);
   for (std::int64_t i = 0; chain.last && i < work.steps; ++i) tile.fetch_for(work.finish[i], work.column);
-  if constexpr (kDepthwise) {
+  if constexpr (std::is_same_v<Weight, Sliding>) {
+    tile.add_sliding_products(chain, work.column, work.sliding_taps);
+  } else if constexpr (std::is_same_v<Weight, Depthwise>) {
     block.channels == 1 ? tile.add_depthwise_products(chain, work.column, work.leading_taps)
                         : tile.add_grouped_products(chain, work.column);
   } else {
@@ -253,7 +294,7 @@ ISOBIT_FN void multiply_rows(const ProductBlock& block, const ProductWork& work,
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_rows<kVectors, kRows - 1, Weight>(block, work, chain, rows);
   }
-  multiply_tile<kRows, kVectors, false, Weight>(block, work, chain);
+  multiply_tile<kRows, kVectors, Weight>(block, work, chain);
 }
 
 template <int kVectors, int kRows, class Weight>
@@ -278,9 +319,10 @@ template <int kVectors>
 ISOBIT_FN void multiply_chain(const ProductBlock& block, const ProductWork& work, Chain& chain) {
   constexpr int kRows = most_rows(kVectors);
   constexpr int kWideningRows = kRows < kMostWideningRows ? kRows : kMostWideningRows;
+  if (work.sliding_taps != 0) return multiply_groups<kVectors, kRows, Sliding>(block, work, chain);
   if (work.depthwise) {
-    while (chain.row + kRows <= block.rows) multiply_tile<kRows, kVectors, true>(block, work, chain);
-    while (chain.row < block.rows) multiply_tile<1, kVectors, true>(block, work, chain);
+    while (chain.row + kRows <= block.rows) multiply_tile<kRows, kVectors, Depthwise>(block, work, chain);
+    while (chain.row < block.rows) multiply_tile<1, kVectors, Depthwise>(block, work, chain);
     return;
   }
   if (work.b_type != DType::f32) {

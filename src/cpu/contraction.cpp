@@ -171,9 +171,9 @@ class Contraction : public Kernel {
       }
       const std::int64_t next = panel + 1 < band.end || band.is_last_use ? panel + 1 : band.first;
       const std::int64_t next_bytes = next < work.panels ? chain * width_ * size_ : 0;
-      isa_.multiply(block,
-                    {product_.order.chain_length, table.group_ends, product_.depthwise, leading_taps_, panel * width_,
-                     steps.data(), std::ssize(steps), b + next * panel_bytes, next_bytes, weight_type_, widened});
+      isa_.multiply(block, {product_.order.chain_length, table.group_ends, product_.depthwise, leading_taps_,
+                            panel * width_, steps.data(), std::ssize(steps), b + next * panel_bytes, next_bytes,
+                            weight_type_, widened, sliding_taps_});
       epilogue_->complete(tile, work.invocation, worker);
     }
   }
@@ -186,6 +186,7 @@ class Contraction : public Kernel {
       columns_{kernel_.extents[kColumnIndex]}, channels_{product_.channels};
   std::uint64_t leading_taps_;
   std::int64_t pitch_ = round_up(width_, isa_.lanes);
+  std::int64_t sliding_taps_ = sliding_taps_of(product_);
   DType weight_type_;
   std::optional<Epilogue> epilogue_;
   std::optional<TileProgram> hopper_epilogue_;

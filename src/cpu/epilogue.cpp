@@ -1,6 +1,7 @@
 #include "cpu/epilogue.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace isobit::cpu {
 namespace {
@@ -15,6 +16,11 @@ constexpr TileAxes kAxes{kRowIndex, kColumnIndex};
 
 bool is_plus_zero(const Instruction& instruction) {
   return instruction.kind == Kind::literal && *instruction.value.as<std::uint32_t>() == 0;
+}
+
+/// One instruction clamps to it, since it is neither NaN nor a zero with a sign to mind.
+bool is_plain_bound(const Instruction& instruction) {
+  return instruction.kind == Kind::literal && std::abs(*instruction.value.as<float>()) > 0;
 }
 
 }  // namespace
@@ -77,7 +83,7 @@ bool Epilogue::add_map(const schedule::Program& program, const Instruction& map,
     step = {Finish::Kind::rectify};
   } else if (std::ranges::any_of(step.operands, &Operand::by_row)) {
     return false;
-  } else if ((map.fn == Fn::max || map.fn == Fn::min) && uses == 1) {
+  } else if ((map.fn == Fn::max || map.fn == Fn::min) && is_plain_bound(program[map.operands[other]])) {
     step = {map.fn == Fn::max ? Finish::Kind::at_least : Finish::Kind::at_most, {step.operands[other]}};
   }
   steps_.push_back(std::move(step));

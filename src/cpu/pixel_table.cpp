@@ -7,6 +7,13 @@ namespace isobit::cpu {
 
 using schedule::kRowIndex;
 
+std::int64_t sliding_taps_of(const schedule::Contraction& product) {
+  const bool slides = product.depthwise && product.channels == 1 && !product.taps.empty() && product.taps.back() > 1 &&
+                      product.strides.back() == 1 && product.dilations.back() == 1 &&
+                      product.tap_count() <= product.order.chain_length;
+  return slides ? product.taps.back() : 0;
+}
+
 Pixels::Pixels(const schedule::Kernel& kernel, const Invocation& invocation, std::int64_t least_group)
     : product_(kernel.as<schedule::Contraction>()),
       invocation_(invocation),
@@ -71,6 +78,35 @@ std::span<Pixels::Piece> Pixels::cut_into_pieces(const Tile& block, Piece* piece
   return {pieces, next};
 }
 
+void Pixels::write_lines(const Tile& block, const char* memory, const void* zeros, const void** table,
+                         std::int64_t* ends) const {
+  const std::int64_t width = product_.taps[last_], lines = product_.tap_count() / width, step = strides_[last_];
+  for (std::int64_t row = 0; row < block.rows; row = *ends++) {
+    const std::int64_t number = block.index[kRowIndex] + row;
+    const std::int64_t count = std::min(block.rows - row, out_space_[last_] - number % out_space_[last_]);
+    const Corner corner = corner_of(number);
+    *ends = row + count;
+    Sizes tap;
+    std::fill_n(tap.begin(), last_, 0);
+    for (std::int64_t line = 0; line < lines; ++line) {
+      std::int64_t offset = corner.image * image_stride_;
+      bool inside = true;
+      for (int axis = 0; axis < last_; ++axis) {
+        const std::int64_t position = corner.position[axis] + tap[axis] * product_.dilations[axis];
+        inside = inside && position >= 0 && position < in_space_[axis];
+        offset += position * strides_[axis];
+      }
+      const std::uint64_t length = inside ? in_space_[last_] : 0;
+      for (std::int64_t shift = 0; shift < width; ++shift) {
+        const void** entries = table + (line * width + shift) * block.rows + row;
+        for (std::int64_t i = 0, x = corner.position[last_] + shift; i < count; ++i, ++x)
+          entries[i] = static_cast<std::uint64_t>(x) < length ? memory + (offset + x * step) : zeros;
+      }
+      for (int axis = last_ - 1; axis >= 0 && ++tap[axis] == product_.taps[axis]; --axis) tap[axis] = 0;
+    }
+  }
+}
+
 /// Fills a table, one kind of rows at a time.
 struct Pixels::Writer {
   const Pixels& input;
@@ -133,6 +169,10 @@ PixelTable Pixels::locate(const Tile& block, Worker& worker) const {
   }
 
   const void* zeros = std::memset(worker.operands.get<char>(row_bytes_), 0, row_bytes_);
+  if (sliding_taps_of(product_) != 0) {
+    write_lines(block, memory, zeros, table, ends);
+    return {table, nullptr, ends};
+  }
   Writer writer{*this, block, memory, table, ends + block.rows, ends + 2 * block.rows};
   const std::span<Piece> pieces = cut_into_pieces(block, reinterpret_cast<Piece*>(ends + 3 * block.rows));
   // Other sums take the rows in order.

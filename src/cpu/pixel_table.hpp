@@ -18,6 +18,9 @@ struct PixelTable {
   const std::int64_t* group_ends;
 };
 
+/// As in ProductWork. The rows of such a product are in order, and each line of the output is a group.
+std::int64_t sliding_taps_of(const schedule::Contraction& product);
+
 /// A contraction's input in one run.
 class Pixels {
  public:
@@ -44,6 +47,8 @@ class Pixels {
   [[nodiscard]] Corner corner_of(std::int64_t row) const;
   [[nodiscard]] std::int64_t kind_along(int axis, std::int64_t position) const;
   [[nodiscard]] bool is_inside(int axis, std::int64_t position) const;
+  void write_lines(const Tile& block, const char* memory, const void* zeros, const void** table,
+                   std::int64_t* ends) const;
   [[nodiscard]] std::span<Piece> cut_into_pieces(const Tile& block, Piece* pieces) const;
 
   const schedule::Contraction& product_;
