@@ -294,8 +294,11 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
       config.tap_distance = static_cast<int>(product.dilations.back());
       config.slices = config.sharing_taps * static_cast<int>(std::ceil(channels / depth));
     }
-    if (config.accumulators() > (config.dtype == kFloat8 ? 192 : 128) || config.spare_registers() < 16 ||
-        room_for_stages(task, config) < 3)
+    // Tiles of 256 by 160 suit widths such as 640 and 1,152, which tiles of 128 or 256 columns share out badly.
+    const int most_accumulators = config.dtype == kFloat8                        ? 192
+                                  : config.teams == 1 && config.tile.rows == 256 ? 160
+                                                                                 : 128;
+    if (config.accumulators() > most_accumulators || config.spare_registers() < 16 || room_for_stages(task, config) < 3)
       return;
     const bool is_thin = config.tile.rows < 32 || config.tile.own_columns < config.tile.columns;
     if (config.single_wave ? config.teams > 1 : is_thin) return;
