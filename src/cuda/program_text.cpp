@@ -141,11 +141,14 @@ std::string ProgramText::load(int position) {
   if (!instruction.operands.empty()) {
     const int gathered = instruction.operands[0];
     const std::string extra = format(" + Index(v{})", gathered);
-    // Every lane then asks for the same vector, which the compiler loads once.
+    // The first lane then loads the vector for all.
     if (access.packed && (index_masks_[gathered] >> vector_index_ & 1U) == 0 &&
         is_multiple(program_, gathered, lanes_)) {
-      return format("Packed<{}, {}>::load({})[i{}]", element_name(instruction.dtype), lanes_,
-                    arguments(instruction, access, extra), lane_index_);
+      const std::string type = format("Packed<{}, {}>", element_name(instruction.dtype), lanes_);
+      declarations_ += format("{} g{};\n", type, position);
+      body_ += format("if (i{} == 0) g{} = {}::load({});\n", lane_index_, position, type,
+                      arguments(instruction, access, extra));
+      return format("g{}[i{}]", position, lane_index_);
     }
     if (access.packed) access.offset = access.offset + Expr::index(lane_index_, lanes_);
     return format("{}::load({})[0]", single, arguments(instruction, access, extra));
