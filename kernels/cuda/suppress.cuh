@@ -1,7 +1,7 @@
 // Greedy suppression. A block takes one row of scores, in rounds: it selects the next best candidates, one for each
 // thread, and its warps then settle theirs in turn.
 //
-// Problem: rows() for each sample, boxes(), and the width() of the result.
+// Problem: rows() for each sample, boxes(), score_at(sample, row, box), and the width() of the result.
 #pragma once
 
 #include "cuda/ranking.cuh"
@@ -21,9 +21,9 @@ ISOBIT_INLINE void run(const Problem& problem) {
   wait_for_previous_kernel();
   const int thread = threadIdx.x, lane = thread % 32;
   const Index row = blockIdx.x, width = problem.width();
-  const Box* boxes =
-      static_cast<const Box*>(problem.buffers[0]) + quotient(row, larger(problem.rows(), 1)) * problem.boxes();
-  const float* scores = static_cast<const float*>(problem.buffers[1]) + row * problem.boxes();
+  const Index sample = quotient(row, larger(problem.rows(), 1));
+  const Box* boxes = static_cast<const Box*>(problem.buffers[0]) + sample * problem.boxes();
+  const float* scores = static_cast<const float*>(problem.buffers[1]);
   const Index most = Index(max(min(*static_cast<const i64*>(problem.buffers[2]), i64(width)), i64(0)));
   const float overlap = *static_cast<const float*>(problem.buffers[3]);
   const float least_score = *static_cast<const float*>(problem.buffers[4]);
@@ -33,9 +33,10 @@ ISOBIT_INLINE void run(const Problem& problem) {
   Candidate last = Candidate::none();
   for (int found = kThreads, round = 0; found == kThreads && count < most; ++round) {
     found = selection.template select<kThreads>(problem.boxes(), kThreads, [&](Index i) {
-      const Candidate candidate{u32(i), sort_key<F32>(scores[i], true)};
+      const float score = scores[problem.score_at(sample, row - sample * problem.rows(), i)];
+      const Candidate candidate{u32(i), sort_key<F32>(score, true)};
       const bool is_new = round == 0 || precedes(last, candidate);
-      return is_candidate(scores[i], least_score) && is_new ? candidate : Candidate::none();
+      return is_candidate(score, least_score) && is_new ? candidate : Candidate::none();
     });
     if (found == 0) break;
     selection.template sort<kThreads>(found);

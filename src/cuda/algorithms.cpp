@@ -75,12 +75,16 @@ Variant generate(const Task& task, const Sort& sort) {
   return source.finish("radix_sort", {.threads = 2 * kThreads, .blocks = busy_rows * pieces}, 2);
 }
 
-Variant generate(const Task& task, const schedule::Suppress& /*suppress*/) {
+Variant generate(const Task& task, const schedule::Suppress& suppress) {
   const Shape& extents = task.kernel.extents;
   Source source(task);
   source.add_size("rows", extents[1]);
   source.add_size("boxes", extents[2]);
   source.add_size("width", extents[3]);
+  const schedule::Operand& scores = suppress.scores;
+  source.add_method("Index score_at(Index i0, Index row, Index box)",
+                    format("return {} + row * {} + box * {};", source.text(scores.offset),
+                           source.text(scores.strides[0]), source.text(scores.strides[1])));
   return source.finish("suppress", {.threads = kMostThreads, .blocks = extents[0] * extents[1] * min(extents[3], 1)});
 }
 

@@ -33,7 +33,8 @@ constexpr schedule::Traits kTraits{.tensor_cores = true,
                                    .panel_width = kPanelWidth,
                                    .aligns_heads = true,
                                    .works_in_stages = true,
-                                   .indexed_stores = true};
+                                   .indexed_stores = true,
+                                   .strided_scores = true};
 
 std::unique_ptr<schedule::Backend> create_backend(Options options);
 

@@ -254,7 +254,7 @@ class Lowerer {
         kernel.extents = rows(1);
         return;
       case Op::suppress:
-        kernel.work = Suppress{};
+        kernel.work = Suppress{strided_operand(graph_, layouts_, node.inputs[1], 0).value_or(Operand{})};
         kernel.extents = {shape[0], shape[1], x.shape[1], shape[2]};
         return;
       case Op::pool_bins:

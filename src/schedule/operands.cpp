@@ -88,7 +88,11 @@ class Preparer {
     const bool is_sort = node.op == Op::sort;
     b_.require_nonnegative(math::kLongestRanking - 1 - b_.shape(node.inputs[is_sort ? 0 : 1]).back(),
                            "2^31 elements or more are sorted together");
-    for (Id& input : node.inputs) input = dense(is_sort || !is_half(b_.dtype(input)) ? input : widened(input));
+    for (Id& input : node.inputs) {
+      if (!is_sort && is_half(b_.dtype(input))) input = widened(input);
+      const bool may_stay = !is_sort && traits_.strided_scores && &input == &node.inputs[1];
+      if (!may_stay || !strided_operand(b_, layouts_, input, 0)) input = dense(input);
+    }
     return b_.add(std::move(node));
   }
 

@@ -152,7 +152,10 @@ struct Sort {
 
 /// Extents: batch, rows, boxes, the width of the result. Buffers: the operands, with floats in float32, then the
 /// result.
-struct Suppress {};
+struct Suppress {
+  /// Dense, unless the back end takes any strides. Its slot is not set.
+  Operand scores{};
+};
 
 /// Extents: those of the result. Buffers: x, images, bins, result.
 struct PoolBins {

@@ -50,6 +50,8 @@ struct Traits {
   bool interleaved_scans = false;
   /// Whether a store may have a computed offset. An update is then a pointwise kernel, whose rows must all differ.
   bool indexed_stores = false;
+  /// Whether suppression reads its scores where they lie, which for a detector is box by box.
+  bool strided_scores = false;
 
   /// Such a panel is not filled up to a vector.
   [[nodiscard]] bool is_thin(const Expr& columns) const {

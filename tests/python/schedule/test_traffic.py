@@ -50,7 +50,7 @@ def test_a_resized_image_is_gathered_in_vectors_of_channels():
     source = "".join(
         text for name, text in dump(resize((1, 64, 16, 16), 2), **ON_HOPPER).items() if "pointwise" in name
     )
-    assert any("+ Index(v" in line and ", 1>" not in line for line in source.splitlines())
+    assert re.search(r"if \(i\d == 0\) g\d+ = Packed<\w+, [48]>::load\(.*\+ Index\(v", source)
 
 
 def test_a_transposed_convolution_writes_vectors_into_a_concatenation():
@@ -121,3 +121,10 @@ def test_a_gate_joins_the_product_of_its_half(target):
     inputs = {"x": seeded.normal("x", (70, 32))}
     split, whole = (isobit.build(model, target=target, precision="fp16").run(inputs) for model in models)
     assert_same_bits(whole, split)
+
+
+def test_suppression_reads_a_detectors_scores_where_they_lie():
+    body = "by_class = Transpose <perm = [0, 2, 1]> (scores) y = NonMaxSuppression(boxes, by_class, most)"
+    model = parse("(float[2,500,4] boxes, float[2,500,3] scores) => (y)", body, most=np.array([30]))
+    before, _ = dump(model, **ON_HOPPER)["plan.txt"].split("suppress [")
+    assert before.count("pointwise") == 1  # for the corners
