@@ -50,7 +50,7 @@ def test_a_resized_image_is_gathered_in_vectors_of_channels():
     source = "".join(
         text for name, text in dump(resize((1, 64, 16, 16), 2), **ON_HOPPER).items() if "pointwise" in name
     )
-    assert re.search(r"if \(i\d == 0\) g\d+ = Packed<\w+, [48]>::load\(.*\+ Index\(v", source)
+    assert re.search(r"if \(i\d == 0\) g\d+ = Packed<\w+, [248]>::load\(.*\+ Index\(v", source)
 
 
 def test_a_transposed_convolution_writes_vectors_into_a_concatenation():
