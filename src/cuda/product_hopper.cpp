@@ -314,9 +314,11 @@ void add_candidates(const Task& whole, const schedule::Kernel& form, int sharing
          [task, config, input, kernel] { return generate(task, config, *input); }});
   };
   const bool is_exact = product.order.summation == ir::Summation::exact;
-  const bool can_keep = is_exact && product.channels.constant() && task.kernel.extents[kBatchIndex] == 1 &&
-
-                        slices <= kMostKeptSlices;
+  // In 16 bits that pays only for a filter that is applied to very many pixels.
+  const bool reuses_weights = is_half(product.dtype) && product.tap_count() > 1 &&
+                              task.estimate(task.kernel.extents[kRowIndex]) >= 1024.0 * task.target.multiprocessors;
+  const bool can_keep = (is_exact || reuses_weights) && product.channels.constant() &&
+                        task.kernel.extents[kBatchIndex] == 1 && slices <= kMostKeptSlices;
   const auto consider = [&](Configuration config) {
     add(config);
     config.kept_slices = static_cast<int>(slices);

@@ -32,6 +32,7 @@ WGMMA_FORMS = [
     (Case(conv, (5, 64, 3001), 32, (5,), pad=2), STRIPS[:1]),
     (Case(conv, (3, 72, 9, 14), 72, (3, 3), pad=1, group=3), ["wgmma", "strips"]),
     (Case(conv, (3, 96, 50), 96, (12,), pad=6, group=2), ["wgmma", "strips"]),
+    (Case(conv, (5, 24, 171, 165), 40, (2, 2)), [r"wgmma\+weights", r"strips\+weights"]),
     (Case(linear, 300, 2048, 3400), [r"\bmma", "clusters of 1", "clusters of 2"]),  # in bands, the last one narrower
 ]
 
