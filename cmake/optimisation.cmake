@@ -18,7 +18,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
                       src/cpu/float32_attention.cpp src/cpu/hopper_attention.cpp src/cpu/pixel_table.cpp
                       src/cpu/tile_program.cpp src/cpu/detection.cpp src/cpu/fft.cpp src/cpu/scan.cpp
                       src/cpu/scatter.cpp src/cpu/sort.cpp src/cpu/wide_product.cpp src/cpu/pointwise.cpp
-                      src/cpu/integer_product.cpp src/cpu/reduction.cpp src/cpu/backend.cpp
+                      src/cpu/integer_product.cpp src/cpu/reduction.cpp src/cpu/backend.cpp src/base/expr.cpp
                PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize)
 endif()
 

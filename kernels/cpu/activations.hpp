@@ -224,7 +224,8 @@ void activation_loop(void* result, const Rows* operands, std::int64_t rows, std:
       const Part part = part_between(column, columns);
       Vector x[1] = {part.load(in + column)};
       apply<Function>(x);
-      part.store(out + column, x[0]);
+      // A load that follows a masked store must wait until that has reached the cache.
+      column + kLanes <= columns ? store(out + column, x[0]) : part.store(out + column, x[0]);
     }
   }
 }

@@ -247,9 +247,11 @@ class Block {
     }
     const i64 stride = program_.memory[operand.index].stride;
     float* const first = static_cast<float*>(program_.memory[operand.index].data) + row_ * stride + column_;
+    // A masked store would hold up the next load, which a small block has no time for.
+    const bool is_whole = kRows == 1 && column_ + kWidth <= program_.columns;
     ISOBIT_EACH {
       float* const to = first + i / kVectors * stride + i % kVectors * kLanes;
-      i % kVectors + 1 < kVectors ? store(to, a_[i]) : last_.store(to, a_[i]);
+      i % kVectors + 1 < kVectors || is_whole ? store(to, a_[i]) : last_.store(to, a_[i]);
     }
   }
 
