@@ -1,10 +1,11 @@
 // A 16-bit product of few rows by weights in blocks of 4 or 8 bits. They are expanded in registers, on their way to
-// mma.sync, so the sum is the chain of every other 16-bit product.
+// mma.sync, so the sum is the chain of every other 16-bit product. They are its left operand, so that an instruction
+// takes 8 rows of the result and up to 16 columns.
 //
 // That chain bounds the kernel, so other warps fill the stages: kWeightLoaders threads with weights, which need not
 // wait for the kernel before, and the rest with rows. A stage has kLoadedRows of those.
 //
-// Problem: that of tiles.cuh, with those constants, an epilogue for pairs of columns, kBits, kBlockLength, codes() and
+// Problem: that of tiles.cuh, with those constants, an epilogue for single columns, kBits, kBlockLength, codes() and
 // parameters(). src/schedule/weight_blocks.hpp describes how those two lie.
 #pragma once
 
@@ -24,6 +25,15 @@ ISOBIT_INLINE u32 fma_pairs(BF16, u32 a, u32 b, u32 c) {
   return a;
 }
 
+// One half of a word, twice. The compiler turns this form into a modifier of the instruction that reads it.
+template <int kHalf>
+ISOBIT_INLINE u32 twice(u32 word) {
+  u16 halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(halves[kHalf]));
+  return word;
+}
+
 // The weights of one column in one block.
 template <class Element>
 class WeightBlock {
@@ -32,11 +42,11 @@ class WeightBlock {
 
   // The two in byte `at` of a word. A code in the last bits of kBase adds to its value.
   ISOBIT_INLINE u32 pair_of_nibbles(u32 word, int at) const {
-    const u32 one = Element::encode(1.0f, 1.0f), base = Element::encode(kBase, kBase), minus_zero = 0x80008000U;
+    constexpr u32 minus_zero = 0x80008000U, one = is_same<Element, F16> ? 0x3c003c00U : 0x3f803f80U;
+    const u32 base = Element::encode(kBase, kBase);
     const u32 raised = (__byte_perm(word, word >> 4, 0x0400 + 0x0101 * at) & 0x000f000fU) | base;
-    const u32 lowered = fma_pairs(Element(), __byte_perm(parameters_, 0, 0x3232), one, base) ^ minus_zero;
-    return fma_pairs(Element(), fma_pairs(Element(), raised, one, lowered), __byte_perm(parameters_, 0, 0x1010),
-                     minus_zero);
+    const u32 lowered = fma_pairs(Element(), twice<1>(parameters_), one ^ minus_zero, base ^ minus_zero);
+    return fma_pairs(Element(), fma_pairs(Element(), raised, one, lowered), twice<0>(parameters_), minus_zero);
   }
 
   // The two in half `at` of a word. In float32 their products with the scale are exact.
@@ -76,13 +86,13 @@ class BlockProduct {
  private:
   using Element = typename Problem::Element;
   static constexpr int kRows = Problem::kRows, kDepth = Problem::kDepth, kStages = Problem::kStages;
-  static constexpr int kBits = Problem::kBits, kLoadedRows = Problem::kLoadedRows, kSlabs = kRows / 16;
+  static constexpr int kBits = Problem::kBits, kLoadedRows = Problem::kLoadedRows, kSlabs = kRows / 8;
   static constexpr int kGroups = Problem::kColumns / 8, kOwnGroups = Problem::kOwnColumns / 8;
   static constexpr int kChunks = kDepth / 64, kBlocks = kDepth / Problem::kBlockLength, kPitch = kDepth + 8;
   static constexpr int kConsumers = kGroups / kOwnGroups * 32, kWeightLoaders = Problem::kWeightLoaders;
   static constexpr int kRowLoaders = Problem::kThreads - kConsumers - kWeightLoaders;
   using Codes = Packed<U32, kBits / 2>;
-  using Sums = float[kOwnGroups][kSlabs][4];
+  using Sums = float[kSlabs][4];
 
   struct Stage {
     alignas(16) u16 a[kLoadedRows][kPitch];
@@ -90,7 +100,7 @@ class BlockProduct {
     alignas(16) u32 parameters[kGroups][kBlocks][8];
   };
   static_assert(kStages * sizeof(Stage) <= Problem::kSharedBytes && kRowLoaders > 0 && kRowLoaders % 32 == 0);
-  static_assert(kRows == Problem::kOwnRows && kRows % 16 == 0 && (kLoadedRows == kRows || kLoadedRows <= 8));
+  static_assert(kRows == Problem::kOwnRows && kRows % 8 == 0 && kLoadedRows <= kRows && kOwnGroups <= 2);
   static_assert(kDepth % 64 == 0 && kDepth % Problem::kBlockLength == 0);
 
   static ISOBIT_INLINE Stage& stage_at(int number) { return reinterpret_cast<Stage*>(dynamic_shared_memory())[number]; }
@@ -160,26 +170,48 @@ class BlockProduct {
         parameters[group][block] = stage.parameters[first_group + group][block][lane / 4];
     }
 #pragma unroll
-    for (int k = 0; k < kDepth; k += 16) {
-      Array<u32, 4> left[kSlabs];
+    for (int k = 0; k < kDepth; k += 32) {
+      Array<u32, 4> rows[kSlabs];
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab)
-        left[slab] = load_matrices(&stage.a[(slab * 16 + lane % 16) % kLoadedRows][k + lane / 16 * 8]);
+        rows[slab] = load_matrices(&stage.a[(slab * 8 + lane % 8) % kLoadedRows][k + lane / 8 * 8]);
 #pragma unroll
-      for (int group = 0; group < kOwnGroups; ++group) {
-        const WeightBlock<Element> block(parameters[group][k / Problem::kBlockLength]);
-        const u32* words = codes[group][k / 64].words;
-        const auto pair = [&](int at) {
-          return kBits == 4 ? block.pair_of_nibbles(words[at / 4], at % 4) : block.pair_of_bytes(words[at / 2], at % 2);
-        };
-        const u32 low = pair(k % 64 / 8), high = pair(k % 64 / 8 + 1);
+      for (int half = 0; half < 2; ++half) {
+        Array<u32, 4> weights = {};
 #pragma unroll
-        for (int slab = 0; slab < kSlabs; ++slab) multiply_block(Element(), sums[group][slab], left[slab], low, high);
+        for (int i = 0; i < 2 * kOwnGroups; ++i) {
+          const int group = i / 2, term = k + half * 16 + i % 2 * 8, pair = term % 64 / 8;
+          const WeightBlock<Element> block(parameters[group][term / Problem::kBlockLength]);
+          const u32* words = codes[group][term / 64].words;
+          weights[i % 2 * 2 + group] = kBits == 4 ? block.pair_of_nibbles(words[pair / 4], pair % 4)
+                                                  : block.pair_of_bytes(words[pair / 2], pair % 2);
+        }
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab)
+          multiply_block(Element(), sums[slab], weights, rows[slab][2 * half], rows[slab][2 * half + 1]);
+      }
+    }
+  }
+
+  // Calls `visit(slab, sum, row, column)` for each of this thread's results.
+  template <class Visit>
+  ISOBIT_INLINE void for_each_result(Visit visit) const {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+      for (int i = 0; i < 2 * kOwnGroups; ++i) {
+        const Index row = origin_.row + slab * 8 + threadIdx.x % 4 * 2 + i % 2;
+        const Index column = origin_.column + (threadIdx.x / 32 * kOwnGroups + i / 2) * 8 + threadIdx.x % 32 / 4;
+        if (row < problem_.rows() && column < problem_.columns()) visit(slab, i, row, column);
       }
     }
   }
 
   ISOBIT_INLINE void consume() const {
+    wait_for_previous_kernel();
+    typename Problem::Fetched fetched[kSlabs][4];
+    for_each_result(
+        [&](int slab, int i, Index row, Index column) { fetched[slab][i] = problem_.fetch(0, row, column); });
     Sums sums = {};
     int filled = 0;
 #pragma unroll 1
@@ -188,18 +220,9 @@ class BlockProduct {
       multiply(stage_at(filled), sums);
       filled = filled + 1 == kStages ? 0 : filled + 1;
     }
-    wait_for_previous_kernel();
-    const int lane = threadIdx.x % 32, first_group = threadIdx.x / 32 * kOwnGroups;
-#pragma unroll
-    for (int group = 0; group < kOwnGroups; ++group) {
-#pragma unroll
-      for (int line = 0; line < (kLoadedRows + 7) / 8; ++line) {
-        const Index row = origin_.row + line * 8 + lane / 4;
-        const Index pair = origin_.column / 2 + (first_group + group) * 4 + lane % 4;
-        if (row < problem_.rows() && 2 * pair < problem_.columns())
-          problem_.finish(0, row, pair, problem_.fetch(0, row, pair), &sums[group][line / 2][line % 2 * 2]);
-      }
-    }
+    for_each_result([&](int slab, int i, Index row, Index column) {
+      problem_.finish(0, row, column, fetched[slab][i], &sums[slab][i]);
+    });
   }
 
   const Problem& problem_;

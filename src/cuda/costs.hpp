@@ -19,8 +19,9 @@ struct Costs {
     double mma_products_per_cycle = 1500, mma_loads_per_cycle = 12, mma_lone_warp_results_per_cycle = 12;
     /// The factor on an estimate of mma.sync that is compared with one of wgmma.
     double mma_beside_wgmma = 1.5;
-    /// To expand one instruction's weights from their blocks.
-    double expansion_instructions = 11;
+    /// Weights in blocks, of one scheduler: expanding 8 columns by 16 terms, an instruction on them, and a stage's
+    /// barrier.
+    double expansion = 20, expanded_product = 6, block_stage = 60;
   } pipelined;
 
   /// Products that read their rows straight into registers.

@@ -1,5 +1,6 @@
 // The variants of products whose weights stay in blocks.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/text.hpp"
@@ -15,7 +16,7 @@ constexpr int kWeightLoaders = 128, kMostStages = 16;
 
 int loaded_rows(const Task& task, const TileShape& tile) {
   const std::int64_t rows = task.kernel.extents[schedule::kRowIndex].bounds().high;
-  return rows <= 8 ? static_cast<int>(std::max<std::int64_t>(rows, 1)) : tile.rows;
+  return static_cast<int>(std::clamp<std::int64_t>(rows, 1, tile.rows));
 }
 
 int stage_bytes(const Task& task, const TileShape& tile) {
@@ -28,7 +29,7 @@ Variant generate(const Task& task, const TileShape& tile, int stages) {
   const Contraction& product = task.kernel.as<Contraction>();
   Source source(task);
   add_contraction(source, tile, stages);
-  add_epilogue(source, 2, 1, 0);
+  add_epilogue(source, 1, 1, 0);
   source.add_constant("kBits", product.blocks.bits);
   source.add_constant("kBlockLength", product.blocks.length);
   source.add_constant("kLoadedRows", loaded_rows(task, tile));
@@ -44,14 +45,12 @@ Variant generate(const Task& task, const TileShape& tile, int stages) {
                        2);
 }
 
-/// A stage takes its warps' instructions or their shared memory's cycles, but no less than one warp's chain.
+/// The busiest scheduler expands its warps' weights one after the other, and no warp outruns its chain.
 double cost_of(const Task& task, const TileShape& tile, double steps, double waves) {
   const Costs::Pipelined& costs = task.target.costs.pipelined;
-  const double loads = tile.rows / 16.0;
-  const double instructions = tile.own_columns / 8.0 * (costs.expansion_instructions + tile.rows / 8.0) + loads;
-  const double busy = tile.owners() * std::max(instructions / costs.fma_schedulers, 4 * loads);
-  const double alone = std::max(costs.mma_latency, costs.fma_lone_warp * instructions);
-  return costs.start + steps * (costs.mma_stage + tile.depth / 16.0 * std::max(alone, waves * busy));
+  const double each = tile.own_columns / 8.0 * costs.expansion + tile.rows / 8.0 * costs.expanded_product;
+  const double busy = waves * std::ceil(tile.owners() / costs.fma_schedulers) * each;
+  return costs.start + steps * (costs.block_stage + tile.depth / 16.0 * std::max(costs.mma_latency, busy));
 }
 
 }  // namespace
@@ -60,16 +59,18 @@ std::vector<Candidate> block_candidates(const Task& task) {
   constexpr int kDepth = schedule::kBlockStage;
   const double rows = task.estimate(task.kernel.extents[schedule::kRowIndex]);
   std::vector<Candidate> candidates;
-  for (TileShape tile : {TileShape{16, 32, kDepth, 16, 8},
-                         {16, 32, 2 * kDepth, 16, 8},
-                         {16, 48, 2 * kDepth, 16, 8},
-                         {16, 16, 2 * kDepth, 16, 8},
-                         {16, 64, kDepth, 16, 8},
-                         {16, 64, kDepth, 16, 16},
-                         {16, 112, kDepth, 16, 16},
-                         {16, 128, kDepth, 16, 16},
-                         {16, 128, kDepth, 16, 32}}) {
-    for (; tile.rows <= (rows > 16 ? 32 : 16); tile.rows = tile.own_rows = 2 * tile.rows) {
+  // Columns, terms, and the columns of a warp.
+  constexpr std::array<std::array<int, 3>, 7> kShapes{{{32, kDepth, 8},
+                                                       {32, 2 * kDepth, 8},
+                                                       {48, 2 * kDepth, 16},
+                                                       {64, kDepth, 16},
+                                                       {64, 2 * kDepth, 16},
+                                                       {112, kDepth, 16},
+                                                       {128, kDepth, 16}}};
+  for (const auto& [columns, depth, own_columns] : kShapes) {
+    for (int height = 8; height <= 32; height *= 2) {
+      if (height > 8 && height >= 2 * rows) continue;
+      const TileShape tile{height, columns, depth, height, own_columns};
       const double steps = std::ceil(task.estimate(task.kernel.as<Contraction>().channels) / tile.depth);
       const double waves = std::ceil(task.estimate(tile_count(task.kernel, tile)) / task.target.multiprocessors);
       // Some memory is left to the next kernel, which loads its weights meanwhile.

@@ -100,9 +100,12 @@ class Fuser {
     return readers_[id].mask && (is_plane || node.op == Op::copy || node.op == Op::reduce);
   }
 
+  /// Whether a map makes codes, or reads them, perhaps less their zero point.
   [[nodiscard]] bool meets_codes(const Node& map) const {
-    return is_quantised(map.dtype) ||
-           std::ranges::any_of(map.inputs, [&](Id input) { return is_quantised(graph_[input].dtype); });
+    return is_quantised(map.dtype) || std::ranges::any_of(map.inputs, [&](Id input) {
+             const Node& x = graph_[input];
+             return is_quantised(x.dtype) || (x.is(ir::Fn::sub) && is_quantised(graph_[x.inputs[0]].dtype));
+           });
   }
 
   /// Layers that differ only in their scales and zero points share a GPU kernel, if it loads those.
