@@ -19,9 +19,10 @@ struct Costs {
     double mma_products_per_cycle = 1500, mma_loads_per_cycle = 12, mma_lone_warp_results_per_cycle = 12;
     /// The factor on an estimate of mma.sync that is compared with one of wgmma.
     double mma_beside_wgmma = 1.5;
-    /// Weights in blocks, of one scheduler: expanding 8 columns by 16 terms, an instruction on them, and a stage's
-    /// barrier.
-    double expansion = 20, expanded_product = 6, block_stage = 60;
+    /// Weights in blocks: a scheduler's time to expand 8 columns by 16 terms, and for an instruction on them.
+    double expansion = 20, expanded_product = 6;
+    /// Their stage's barrier, and a block's first loads.
+    double block_stage = 60, block_start = 600;
   } pipelined;
 
   /// Products that read their rows straight into registers.

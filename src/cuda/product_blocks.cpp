@@ -50,7 +50,8 @@ double cost_of(const Task& task, const TileShape& tile, double steps, double wav
   const Costs::Pipelined& costs = task.target.costs.pipelined;
   const double each = tile.own_columns / 8.0 * costs.expansion + tile.rows / 8.0 * costs.expanded_product;
   const double busy = waves * std::ceil(tile.owners() / costs.fma_schedulers) * each;
-  return costs.start + steps * (costs.block_stage + tile.depth / 16.0 * std::max(costs.mma_latency, busy));
+  return costs.start + waves * costs.block_start +
+         steps * (costs.block_stage + tile.depth / 16.0 * std::max(costs.mma_latency, busy));
 }
 
 }  // namespace

@@ -83,7 +83,9 @@ Value unpacked(Value bytes, std::int64_t rows, std::int64_t bits, std::int64_t c
   Values codes;
   for (std::int64_t shift = 0; shift < 8; shift += bits)
     codes.push_back(ops::map(Fn::shift_right, {reshape(bytes, {rows, -1}), shift}) & ((1 << bits) - 1));
-  return narrow(reshape(stack(codes, 2), {rows, -1}), 1, 0, count);
+  // Stored before anything transposes them, which would take each code apart by itself.
+  const Value stored = bytes.sibling(bytes.builder().copy(stack(codes, 2).id()));
+  return narrow(reshape(stored, {rows, -1}), 1, 0, count);
 }
 
 Value block_matmul(const Call& c) {
