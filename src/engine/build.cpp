@@ -150,7 +150,8 @@ Engine build(const Source& source, const BuildOptions& options) {
   if (observer.progress) observer.progress("reading the model", 1, 1);
   if (options.quantize != Quantize::none && !has_quantised_products(module.graph)) {
     tell(observer, Severity::warning,
-         format("quantize has no effect, since no {} has weights outside branches, loops and keep_fp32.",
+         format("quantize has no effect, since no {} outside branches, loops and keep_fp32 has weights that suit it. "
+                "docs/quantisation.md says which do.",
                 options.quantize == Quantize::int8 ? "matmul or convolution" : "matmul"));
   }
   expect_to_follow(processor, module.settings.arithmetic, has_float8_products(module));

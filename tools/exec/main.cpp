@@ -84,7 +84,7 @@ void check_destination(const fs::path& path, std::string_view own_suffix, const 
 Engine open(const Flags& flags) {
   const BuildOptions& options = flags.build;
   if (!flags.onnx.empty()) {
-    static constexpr std::array kPrecisions{"model", "fp16", "bf16"};
+    static constexpr std::array kPrecisions{"model", "fp16", "bf16", "tf32"};
     static constexpr std::array kTunes{"none", "fast", "full"};
     print('I', format("Building with precision {} and tune {}", kPrecisions.at(static_cast<int>(options.precision)),
                       kTunes.at(static_cast<int>(options.tune))));

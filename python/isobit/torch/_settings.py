@@ -202,7 +202,10 @@ def _precision(given: Mapping[str, Any]) -> str:
         enabled = [given["autocast_low_precision_type"]]
     for dtype in enabled:
         if dtype not in _PRECISIONS:
-            raise Error(f"the precision {dtype!r} is not supported; use torch.float32, torch.float16 or torch.bfloat16")
+            raise Error(
+                f"the precision {dtype!r} is not supported; use torch.float32, torch.float16 or torch.bfloat16, "
+                'and for 8 bits quantize="int8" or "fp8"'
+            )
     found = {_PRECISIONS[dtype] for dtype in enabled}
     return next((precision for precision in ("fp16", "bf16") if precision in found), "model")
 

@@ -4,6 +4,7 @@ import json
 import math
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -89,6 +90,41 @@ def test_tf32_keeps_the_contract(name, target):
     matrix.check(subject, TF32, target, matrix.deal(name, target))
 
 
+def _extreme_floats(key, shape):
+    """Each row has a range of its own. There are ties of TF32, subnormals, infinities and NaN."""
+    centres, widths = (np.resize(x, (shape[0], 1)) for x in ([0, 0, -66, -74, 62, -128, 0], [1, 4, 12, 30]))
+    x = np.ldexp(seeded.normal(key, shape), np.int32(centres + widths * seeded.uniform(f"{key} e", shape, -1, 1)))
+    bits = x.view(np.uint32)
+    bits.flat[::11] = bits.flat[::11] & 0xFFFFE000 | 0x1000
+    bits[range(5), range(5)] = 0x7F800001, 0x7F800000, 0x7F7FFFFF, 0xFFFFFFFF, 0x007FFFFF
+    return x
+
+
+def _extreme_float8(key, shape):
+    tops = np.resize([8, 24, 64, 127], (shape[0], 1))
+    codes = seeded.integers(key, shape, 0, 127) % tops | seeded.integers(f"{key} s", shape, 0, 2) << 7
+    return codes.astype(np.uint8).view(ml_dtypes.float8_e4m3fn)
+
+
+@pytest.mark.filterwarnings("ignore:the engine keeps its bits by emulating")
+@pytest.mark.parametrize(("kind", "terms"), [("tf32", 8), ("tf32", 72), ("float8", 32), ("float8", 400)])
+def test_the_cpu_replays_a_gpu_on_extreme_values(kind, terms, target):
+    """The shorter sums are single instructions."""
+    g = graphs.Graph(opset=21)
+    values = _extreme_floats if kind == "tf32" else _extreme_float8
+    a, b = values("a", (96, terms)).astype(np.float32), values("b", (64, terms)).T.copy()
+    x = g.input("x", a.shape)
+    if kind == "float8":
+        parameters = g.constant(1.0), g.constant(np.zeros((), b.dtype))
+        x, b = (g.DequantizeLinear(codes, *parameters) for codes in (g.QuantizeLinear(x, *parameters), g.constant(b)))
+    model, options = g.model(y=g.MatMul(x, b)), {"precision": "tf32", "tune": "none"}
+    options |= {"target": target, "emulate": "sm_90" if target == "cpu" else None}
+    engines = [isobit.build(model, schedule_seed=seed, **options) for seed in (None, 1, 2, 3)]
+    replayed = isobit.load(engines[0].serialize(), target="cpu").run({"x": a})
+    for engine in engines:
+        assert_same_bits(engine.run({"x": a}), replayed)
+
+
 def test_check_judges_tf32():
     report = isobit.check(graphs.convnet(), models.images(1), precision="tf32", emulate="sm_90")
     assert report.passed, report
@@ -113,6 +149,7 @@ def test_an_engine_keeps_its_arithmetic_where_the_rule_is_the_same():
             isobit.load(engine, target=target)
 
 
+@pytest.mark.filterwarnings("ignore:The engine file's tuning")
 def test_an_integer_engine_belongs_to_no_architecture():
     engine = isobit.build(models.perceptron(32, 8), target="sm_90", quantize="int8", tune="none")
     for target in ("cpu", "sm_75", "sm_120"):

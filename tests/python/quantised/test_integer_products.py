@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import isobit
 from bits import assert_same_bits, cpu_instruction_sets, reference
@@ -37,10 +38,12 @@ def exact_conv(x, filters, stride, pad, dilation, group):
 
 @pytest.mark.parametrize(
     ("shape", "types"),
-    zip(
-        [(1, 1, 1), (7, 3, 5), (13, 33, 70), (130, 128, 256), (65, 1100, 40), (300, 96, 129), (2, 640, 1000)],
-        itertools.cycle(TYPES),
-        strict=False,
+    list(
+        zip(
+            [(1, 1, 1), (7, 3, 5), (13, 33, 70), (130, 128, 256), (65, 1100, 40), (300, 96, 129), (2, 640, 1000)],
+            itertools.cycle(TYPES),
+            strict=False,
+        )
     ),
     ids=str,
 )
@@ -86,7 +89,7 @@ CONVOLUTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("case", "types"), zip(CONVOLUTIONS, itertools.cycle(TYPES), strict=False), ids=str)
+@pytest.mark.parametrize(("case", "types"), list(zip(CONVOLUTIONS, itertools.cycle(TYPES), strict=False)), ids=str)
 def test_a_convolution(case, types, target, monkeypatch):
     x, filters = integers("x", case[0], types[0]), integers("w", case[1], types[1])
     zero, filter_zero = integers("x0", (), types[0]), integers("w0", (), types[1])
@@ -105,6 +108,32 @@ def test_a_convolution(case, types, target, monkeypatch):
     }
     for engine in engines(model, target, monkeypatch):
         assert_same_bits(engine.run({"x": x}), wanted)
+
+
+@pytest.mark.parametrize("zero_shape", [(), (13, 1)], ids=["one zero point", "one for each row"])
+def test_centred_sums_are_rounded_once_to_floats(zero_shape, target, monkeypatch):
+    """As in dynamic quantisation. The sums pass 2^24 before their zero point brings them back."""
+    inputs = {"x": integers("a", (13, 2051), np.uint8) | 128, "zero": np.full(zero_shape, 190, np.uint8)}
+    b = integers("b", (2051, 300), np.int8) & 127
+    g = Graph()
+    x, zero = (g.input(name, value.shape, np.uint8) for name, value in inputs.items())
+    model = g.model(y=g.Cast(g.MatMulInteger(x, b, zero), to=TensorProto.FLOAT))
+    wanted = (inputs["x"].astype(np.int32) - 190) @ b.astype(np.int32)
+    for engine in engines(model, target, monkeypatch):
+        assert_same_bits(engine.run(inputs)["y"], wanted.astype(np.float32))
+
+
+@pytest.mark.parametrize(("size", "kernel"), [(1, "wgmma+weights"), (3, "strips+weights")])
+def test_hopper_keeps_small_weights_in_shared_memory(size, kernel, target):
+    x, filters = integers("x", (11, 80, 61, 59), np.uint8), integers("w", (168, 80, size, size), np.int8)
+    g = Graph()
+    sums = g.ConvInteger(g.input("x", x.shape, x.dtype), filters, pads=[size // 2] * 4)
+    model = g.model(y=g.Tanh(g.Mul(g.Cast(sums, to=TensorProto.FLOAT), 1e-6)))
+    kernels = isobit.build(model, target="sm_90", tune="none").describe()["kernels"]
+    assert any(each["config"].startswith(kernel) for each in kernels), kernels
+    if target == "cuda":
+        found, wanted = (isobit.build(model, target=where, tune="none").run({"x": x}) for where in ("cuda", "cpu"))
+        assert_same_bits(found, wanted)
 
 
 def test_a_zero_point_must_not_vary_along_the_sum():

@@ -172,10 +172,9 @@ def test_weights_in_blocks_have_the_bits_of_their_expansion(case, precision, dty
     plain.graph.initializer[-1].name = "bias"
     options = {"target": target, "precision": precision, "tune": "none"}
     expanded = isobit.build(plain, **options)
-    shapes = {"x": [(rows, case[0]) for rows in (1, 20, 40)]}
-    for seed in (None, 1, 2):
-        engine = isobit.build(model, shapes=shapes, schedule_seed=seed, **options)
-        for rows in (1, 9, 40):
+    for seed, counts in ((None, (1, 1, 1)), (1, (1, 3, 5)), (2, (1, 9, 12)), (3, (1, 20, 40))):
+        engine = isobit.build(model, shapes={"x": [(rows, case[0]) for rows in counts]}, schedule_seed=seed, **options)
+        for rows in counts:
             inputs = {"x": seeded.normal("x", (rows, case[0]))}
             assert_same_bits(engine.run(inputs), expanded.run(inputs))
 

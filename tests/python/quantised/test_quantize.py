@@ -73,6 +73,50 @@ def test_activations_stay_in_eight_bits(tmp_path, monkeypatch):
     assert len(re.findall(r"temporary : float32 \d{4}", plan)) <= 2, plan
 
 
+def test_a_projected_shortcut_leaves_no_sums_in_memory(tmp_path, monkeypatch):
+    g = graphs.Graph()
+
+    def conv(x):
+        return g.Conv(x, g.weights(32, 32, 1, 1, fan_in=32), g.weights(32))
+
+    x = g.Relu(conv(g.input("x", [2, 32, 9, 9])))
+    model = g.model(y=conv(g.Relu(g.Add(conv(g.Relu(conv(x))), conv(x)))))
+    options = {"target": "cpu", "quantize": "int8", "calibrate": {"x": seeded.normal("x", (2, 32, 9, 9))}}
+    plan = models.dump_of(model, tmp_path, monkeypatch, "plan", **options)
+    assert set(re.findall(r"temporary : (\w+)", plan)) <= {"qint8", "quint8"}, plan
+
+
+def test_layers_that_differ_in_their_scales_share_a_gpu_kernel(tmp_path, monkeypatch):
+    options = {"quantize": "fp8", "calibrate": {"x": seeded.normal("x", (8, 64))}, "shapes": {"x": (8, 64)}}
+    models.dump_of(models.perceptron(*[64] * 9), tmp_path, monkeypatch, "plan", target="sm_90", tune="none", **options)
+    assert len(list(tmp_path.glob("*/*product*.cu"))) <= 3, (
+        "the first layer's, the last one's, and that of the six between"
+    )
+
+
+def test_siblings_with_a_scale_for_each_row_are_one_product():
+    def products(**options):
+        kernels = isobit.build(graphs.encoder(), target="cpu", **options).describe()["kernels"]
+        return sum(kernel["kind"] == "contraction" for kernel in kernels)
+
+    assert products(quantize="int8") == products()
+
+
+@pytest.mark.parametrize("groups", [0, 1, 2], ids=["matmul", "convolution", "groups"])
+def test_rounding_the_weights_does_not_shift_a_result(groups):
+    """One large weight in each column rounds the others, which all have one sign, to 0."""
+    g = graphs.Graph()
+    weights = np.full((16, 64), 0.003, np.float32)
+    weights[:, 0] = 1
+    x = seeded.uniform("x", (500, 64 * max(groups, 1)), 0, 1) * np.linspace(1, 2, 64 * max(groups, 1), dtype=np.float32)
+    inputs = {"x": x[..., None, None] if groups else x}
+    port = g.input("x", inputs["x"].shape)
+    model = g.model(y=g.Conv(port, weights[..., None, None], group=groups) if groups else g.MatMul(port, weights.T))
+    found = isobit.build(model, target="cpu", quantize="int8", calibrate=inputs).run(inputs)["y"]
+    lost = 63 * 0.003 * x.mean()
+    assert np.abs((found - reference(model, inputs)["y"]).mean(0)).max() < lost / 100
+
+
 def _with_an_outlier():
     """The second layer's input has one huge column, which its weights ignore."""
     g = graphs.Graph()
