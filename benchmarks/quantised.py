@@ -29,6 +29,7 @@ GPU_SETTINGS: dict[str, dict[str, Any]] = {
     "int8": {"precision": "fp16", "quantize": "int8"},
     "fp8": {"precision": "fp16", "quantize": "fp8"},
     "tf32": {"precision": "tf32"},
+    "qdq": {"precision": "fp16"},  # of the file that ONNX Runtime's quantiser makes
 }
 Runner = Callable[[zoo.Inputs], Any]
 
@@ -156,9 +157,14 @@ def _isobit(file: Path, threads: int, **options: Any) -> Runner:
     return lambda inputs: next(iter(engine.run(inputs).values()))
 
 
-def _zoo_engine(name: str, batch: str, options: dict[str, Any], settings: Settings) -> tuple[isobit.Engine, zoo.Inputs]:
+def _zoo_engine(name: str, batch: str, setting: str, settings: Settings) -> tuple[isobit.Engine, zoo.Inputs]:
     file, inputs = export.onnx_file(name), zoo.inputs(name, int(batch or zoo.MODELS[name].large_batch))
-    options |= {"shapes": {key: x.shape for key, x in inputs.items()}, "cache": settings.folder / "cache"}
+    if setting == "qdq":
+        file = _by_onnx_runtime(f"zoo-{name}", Real(file, [zoo.inputs(name)], []), "static")
+    options = GPU_SETTINGS[setting] | {
+        "shapes": {key: x.shape for key, x in inputs.items()},
+        "cache": settings.folder / "cache",
+    }
     if "quantize" in options:
         options["calibrate"] = zoo.inputs(name)
     turn = Turn(settings)
@@ -175,6 +181,7 @@ def _prefill_engine(layers: str, quantize: str | None, settings: Settings) -> tu
     turn = Turn(settings)
     module, inputs = workloads.build("llama_prefill", "cuda", **({"layers": int(layers)} if layers else {}))
     torch.cuda.synchronize()
+    torch.cuda.empty_cache()
     settings.run_beside()
     options: dict[str, Any] = {"quantize": quantize, "tune": settings.tune, "progress": turn.progress}
     (engine,) = isobit.torch.compile(torch.export.export(module, inputs), **options).engines
@@ -184,11 +191,10 @@ def _prefill_engine(layers: str, quantize: str | None, settings: Settings) -> tu
 
 def _time_on_gpu(model: str, setting: str, settings: Settings) -> Measurement:
     name, _, size = model.partition(":")
-    options = dict(GPU_SETTINGS[setting])
     if name == "llama_prefill":
-        engine, inputs = _prefill_engine(size, options.get("quantize"), settings)
+        engine, inputs = _prefill_engine(size, GPU_SETTINGS[setting].get("quantize"), settings)
     else:
-        engine, inputs = _zoo_engine(name, size, options, settings)
+        engine, inputs = _zoo_engine(name, size, setting, settings)
     result: Measurement = {"ms": statistics.median(engine.time(inputs, samples=settings.samples, runs=settings.runs))}
     if settings.profile:
         result["kernels"] = kernel_profile(engine.describe(), engine.time_kernels(inputs))
