@@ -250,10 +250,13 @@ double cost_of(const Task& task, const Configuration& config, double slices, dou
   const double load = received * std::max(1 / costs.bytes_per_cycle, traffic / costs.bytes_per_cycle_when_busy);
   const double main_loop = slices * (std::max({multiply, load, costs.stage / config.slices}) +
                                      costs.exposed_load * std::min(multiply, load) + costs.slice);
-  const double epilogue =
-      costs.epilogue_start +
-      std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task) *
-          ((config.single_wave || config.teams > 1) && tile.owners() > 1 ? costs.shared_epilogue : 1);
+  // More warps hide the latencies of a single wave, and those of an activation.
+  const bool has_activation = std::ranges::any_of(task.kernel.program, [](const schedule::Instruction& instruction) {
+    return instruction.kind == schedule::Instruction::Kind::map && ir::needs_floats(instruction.fn);
+  });
+  const bool shares_epilogue = tile.owners() > 1 && (config.single_wave || (config.teams > 1 && has_activation));
+  const double epilogue = costs.epilogue_start + std::max(tile.rows, 64) * tile.columns * epilogue_cycles(task) *
+                                                     (shares_epilogue ? costs.shared_epilogue : 1);
   const bool overlaps = config.teams > 1 || config.resident > 1;
   const double steady = overlaps
                             ? std::max(main_loop, epilogue) + costs.exposed_by_turns * std::min(main_loop, epilogue)
