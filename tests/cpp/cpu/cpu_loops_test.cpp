@@ -1,6 +1,7 @@
 // The CPU's vector loops and its evaluation of positions, against their plain definitions.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
