@@ -55,12 +55,15 @@ Value dequantise(Value x, const Quantisation& quantisation, DType dtype) {
 
 Quantisation fit_quantisation(Value x, int first) {
   const KeepFloat32 exact(x.builder());
-  const auto extreme = [&](Fn fn) {
-    const Value found = map(fn, {reduce(fn, x, axis_range(first, x.rank())), 0});
-    return first == 0 ? reshape(found, {}) : found;
-  };
-  const Value lowest = extreme(Fn::min);
-  const Value range = extreme(Fn::max) - lowest;
+  // Side by side, so that each axis takes one kernel for both.
+  Value least = x, greatest = x;
+  for (int axis = x.rank() - 1; axis >= first; --axis) {
+    least = reduce(Fn::min, least, {axis});
+    greatest = reduce(Fn::max, greatest, {axis});
+  }
+  const auto with_zero = [&](Fn fn, Value end) { return map(fn, {first == 0 ? reshape(end, {}) : end, 0}); };
+  const Value lowest = with_zero(Fn::min, least);
+  const Value range = with_zero(Fn::max, greatest) - lowest;
   const Value scale = select(equal(range, 0), 1, range / 255);
   return {scale, cast(map(Fn::round, {-lowest / scale}), DType::u8)};
 }

@@ -44,6 +44,9 @@ class Preparer {
       case Op::update:
         if (!traits_.indexed_stores) node.inputs = {node.inputs[0], dense(node.inputs[1]), dense(node.inputs[2])};
         break;
+      case Op::reshape:
+        if (joins_heads(node)) return dense(b_.add(std::move(node)));
+        break;
       case Op::reduce: return add_reduction(b_, layouts_, node, traits_);
       case Op::gather:
         if (!leading_strides(b_, layouts_, node.inputs[0], node.inputs.size() - 1))
@@ -82,6 +85,13 @@ class Preparer {
     const int axes = layouts_.interleaved_axes(scan.inputs[0]);
     return axes > 0 &&
            product(std::span(scan.shape).last(axes + 1).first(axes)).bounds().high >= traits_.panel_lanes / 4;
+  }
+
+  /// The CPU's attention writes joined heads as fast as separate ones, which every reader would have to gather.
+  [[nodiscard]] bool joins_heads(const Node& reshape) const {
+    const Node& heads = b_[reshape.inputs[0]];
+    return !traits_.tensor_cores && heads.op == Op::permute && reshape.rank() < heads.rank() &&
+           b_[ir::base_of(b_, reshape.inputs[0])].op == Op::attention;
   }
 
   Id ranking(Node node) {
