@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "cpu/reduction_patterns.hpp"
 #include "cpu/tile_program.hpp"
@@ -109,6 +110,11 @@ class Reduction : public Kernel {
     /// Whether it also finds the total of the stage before it, which is then skipped.
     bool counts_zeros = false;
   };
+  /// Those of the stage before, if it had them all at once. The least and the greatest of a row share theirs.
+  struct Terms {
+    int value = -1;
+    Rows rows{};
+  };
   struct Task {
     Tile start;
     std::int64_t lanes, length, chunk;
@@ -136,11 +142,12 @@ class Reduction : public Kernel {
     const std::int64_t pitch = task.lanes * kWidestValue;
     // The stages' totals, and after the current one its unfinished subtrees.
     char* total = task.worker.results.get<char>((std::ssize(stages_) + kDeepestTree) * pitch);
+    Terms latest;
     for (const Stage& stage : stages_) {
       if (&stage != &stages_.back() && (&stage)[1].counts_zeros) {
         std::memset(total, 0, pitch);
       } else {
-        reduce(stage, task, given, total);
+        reduce(stage, task, given, latest, total);
       }
       given[stage.instruction] = {total, along_columns_ ? 1 : 0};
       total += pitch;
@@ -153,8 +160,9 @@ class Reduction : public Kernel {
     }
   }
 
-  void reduce(const Stage& stage, const Task& task, const Rows* given, char* stack) const {
+  void reduce(const Stage& stage, const Task& task, const Rows* given, Terms& latest, char* stack) const {
     const Instruction& instruction = kernel_.program[stage.instruction];
+    const Terms before = std::exchange(latest, {});
     const std::int64_t pitch = task.lanes * kWidestValue;
     std::int64_t depth = 0;
     const auto merge_top = [&] {
@@ -179,7 +187,10 @@ class Reduction : public Kernel {
         options_.isa.sum_centred({stage.centred->term, x, centres, task.lanes, count, kept, kept_stride(task), zeros,
                                   target_of(task, tile, x), reinterpret_cast<float*>(result), scratch_of(task)});
       } else if (!stage.search || !fold_winners(stage, *stage.search, task, tile, given, result)) {
-        fold(stage, task, terms(), count, kept, result);
+        const bool is_plain = !stage.search && count == task.length;
+        const Rows rows = is_plain && before.value == instruction.operands[0] ? before.rows : terms();
+        if (is_plain) latest = {instruction.operands[0], rows};
+        fold(stage, task, rows, count, kept, result);
       }
       for (int carries = std::countr_one<std::uint64_t>(number); carries > 0; --carries) merge_top();
     }

@@ -375,8 +375,8 @@ class Fuser {
     const Ints& axes = node.as<ir::attr::Reduce>().axes;
     const Placement& operand = placements_[node.inputs[0]];
     const int latest = static_cast<int>(groups_.size()) - 1;
-    const int candidate = operand.group >= 0 && groups_[operand.group].kind == Kind::reduction ? operand.group : latest;
-    if (is_open(candidate) && groups_[candidate].kind == Kind::reduction && !is_cut(id)) {
+    for (const int candidate : {operand.group, latest}) {
+      if (!is_open(candidate) || groups_[candidate].kind != Kind::reduction || is_cut(id)) continue;
       const Group& group = groups_[candidate];
       const Node& root = graph_[group.root];
       const bool at_hand = operand.ready < candidate || (operand.group == candidate && operand.index == group.element);
