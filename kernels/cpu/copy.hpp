@@ -7,28 +7,34 @@
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own
 
-/// to[column * to_stride + row] = from[row * from_stride + column]
+/// Up to kLanes rows and columns.
+ISOBIT_FN void transpose_square(float* to, i64 to_stride, const float* from, i64 from_stride, i64 rows, i64 columns) {
+  const Part along_row = part_between(0, columns), along_column = part_between(0, rows);
+  Vector x[kLanes];
+  ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) x[i] = i < rows ? along_row.load(from + i * from_stride) : Vector{};
+  // Each round rotates the bits of an element's position by one.
+  ISOBIT_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Vector y[kLanes];
+    ISOBIT_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      y[i] = evens(x[2 * i], x[2 * i + 1]);
+      y[i + kLanes / 2] = odds(x[2 * i], x[2 * i + 1]);
+    }
+    ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) x[i] = y[i];
+  }
+  ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) {
+    if (i < columns) along_column.store(to + i * to_stride, x[i]);
+  }
+}
+
+/// to[column * to_stride + row] = from[row * from_stride + column]. It follows the lines of the side whose lines lie
+/// further apart, so that the processor fetches those ahead.
 inline void transpose(float* to, i64 to_stride, const float* from, i64 from_stride, i64 rows, i64 columns) {
-  for (i64 row = 0; row < rows; row += kLanes) {
-    for (i64 column = 0; column < columns; column += kLanes) {
-      const Part along_row = part_between(column, columns);
-      Vector x[kLanes];
-      ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) {
-        x[i] = row + i < rows ? along_row.load(from + (row + i) * from_stride + column) : Vector{};
-      }
-      // Each round rotates the bits of an element's position by one.
-      ISOBIT_UNROLL for (int round = 1; round < kLanes; round *= 2) {
-        Vector y[kLanes];
-        ISOBIT_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-          y[i] = evens(x[2 * i], x[2 * i + 1]);
-          y[i + kLanes / 2] = odds(x[2 * i], x[2 * i + 1]);
-        }
-        ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) x[i] = y[i];
-      }
-      const Part along_column = part_between(row, rows);
-      ISOBIT_UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (column + i < columns) along_column.store(to + (column + i) * to_stride + row, x[i]);
-      }
+  const bool follows_rows = from_stride >= to_stride;
+  for (i64 outer = 0; outer < (follows_rows ? rows : columns); outer += kLanes) {
+    for (i64 inner = 0; inner < (follows_rows ? columns : rows); inner += kLanes) {
+      const i64 row = follows_rows ? outer : inner, column = follows_rows ? inner : outer;
+      transpose_square(to + column * to_stride + row, to_stride, from + row * from_stride + column, from_stride,
+                       rows - row, columns - column);
     }
   }
 }
@@ -160,6 +166,7 @@ inline void gather_plane(float* to, const float* from, Places places, const Gath
 #ifdef __AVX2__
     } else if (plans->kind == Kind::near) {
       IntVector picks{};
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): -1 is meant
       for (int i = 0; i < kLanes; ++i) picks[i] = plans->picks[i];
       const Part low = part_between(0, plans->span), high = part_between(kLanes, plans->span);
       for_each_row([&](i64 start) {
