@@ -1,8 +1,6 @@
 """What published files do that ONNX's rules forbid or leave open, and that ONNX Runtime takes."""
 
-import json
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -134,13 +132,9 @@ def test_scales_from_an_input_give_the_bits_of_constant_ones(mode, target):
 
 @pytest.mark.full
 def test_a_piper_voice_speaks(target):
-    import huggingface_hub
+    from benchmarks import speech
 
-    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    path, settings = (huggingface_hub.hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
-    voice = json.loads(Path(settings).read_text(encoding="utf-8"))
-    ids = [voice["phoneme_id_map"][sound][0] for sound in "_".join("^ðə sˈeɪm bˈɪts ˈɛvɹi tˈaɪm.$")]  # noqa: RUF001
-    text = {"input": np.array([ids]), "input_lengths": np.array([len(ids)])}
+    path, text, rate = speech.piper("ðə sˈeɪm bˈɪts ˈɛvɹi tˈaɪm.")  # noqa: RUF001
     engine = isobit.build(path, target=target, tune="none")
 
     calm = text | {"scales": np.float32([0, 1, 0])}
@@ -150,7 +144,6 @@ def test_a_piper_voice_speaks(target):
     first, again, other = (engine.run(lively, seed=seed)["output"].ravel() for seed in (1, 1, 2))
     assert_same_bits(again, first)
     assert isobit.digest(other) != isobit.digest(first)
-    rate = voice["audio"]["sample_rate"]
     assert 1 < len(first) / rate < 3
     # Unlike noise, speech has pauses, and most of its power at low frequencies.
     loudness = first[: len(first) // 256 * 256].reshape(-1, 256).std(1)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 
@@ -130,3 +131,13 @@ def test_further_architectures_are_right(target, name):
     result = torch_sweep.measure(name, target)
     assert result.is_right, result
     assert result.is_whole == (name != "fnet"), result
+
+
+@pytest.mark.full
+def test_whisper_transcribes_through_torch_compile(target):
+    from benchmarks import speech
+
+    sound = speech.spoken_sentence()
+    text = speech.transcriber(sound, target, compiled=True)()
+    assert text == speech.transcriber(sound, target, compiled=False)()
+    assert re.findall(r"\w+", text) == re.findall(r"\w+", speech.SENTENCE)
