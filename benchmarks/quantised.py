@@ -161,7 +161,7 @@ def _zoo_engine(name: str, batch: str, setting: str, settings: Settings) -> tupl
     file, inputs = export.onnx_file(name), zoo.inputs(name, int(batch or zoo.MODELS[name].large_batch))
     if setting == "qdq":
         file = _by_onnx_runtime(f"zoo-{name}", Real(file, [zoo.inputs(name)], []), "static")
-    options = GPU_SETTINGS[setting] | {
+    options: dict[str, Any] = GPU_SETTINGS[setting] | {
         "shapes": {key: x.shape for key, x in inputs.items()},
         "cache": settings.folder / "cache",
     }

@@ -178,7 +178,7 @@ class Recogniser {
     return {x.codes.id, scale, quantised_.plus(zero, quantised_.number(0 - x.codes.offset))};
   }
 
-  std::optional<Dequantised> padded(const Node& pad, Dequantised x) {
+  std::optional<Dequantised> padded(const Node& pad, const Dequantised& x) {
     const Quantised whole = with_parameters(x, [&](Id parameter) { return smallest(parameter); });
     const Id zero = whole.zero.value();
     if (b_.rank(whole.scale) != 0 || b_.rank(zero) != 0) return std::nullopt;

@@ -64,7 +64,7 @@ Value lost_bias(const Node& product, Value weights, const Weights& rounded, Valu
   const Value errors = widen(weights) - cast(rounded.codes, DType::f32) * rounded.scale;
   if (product.op == Op::matmul) return reshape(sum(errors * unsqueeze(means, {1}), {0}), {-1});
   const std::int64_t groups = product.as<ir::attr::Conv>().groups;
-  const Expr channels = weights.size(-1);
+  const Expr& channels = weights.size(-1);
   const Value by_group = reshape(errors, {groups, -1, isobit::product(weights.sizes(1, weights.rank() - 1)), channels});
   return reshape(sum(sum(by_group, {2}) * reshape(means, {groups, 1, 1, channels}), {3}), {-1});
 }

@@ -324,7 +324,7 @@ class Preparer {
       if (b_.shape(compact)[axis] != 1) return node;
       inputs.push_back(b_.broadcast(compact, grouped(b_.shape(x), x != given.first_key && x != given.scale)));
     }
-    node.inputs = inputs;
+    node.inputs = std::move(inputs);
     node.shape = grouped(node.shape, true);
     return node;
   }

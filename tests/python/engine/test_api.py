@@ -126,8 +126,8 @@ def test_a_gpu_engine_loads_on_the_cpu_in_emulation_and_says_so(caplog, recwarn)
 
 def test_an_arithmetic_that_is_not_emulated_must_be_replaced():
     model, inputs = graphs.convnet(), workload.inputs("convnet", 2)
-    file = isobit.build(model, target="sm_80", precision="fp16").serialize()
-    with pytest.raises(isobit.Error, match=r"sm_80.*arithmetic"):
+    file = isobit.build(model, target="sm_87", precision="fp16").serialize()
+    with pytest.raises(isobit.Error, match=r"sm_87.*arithmetic"):
         isobit.load(file, target="cpu")
     replaced = isobit.load(file, target="cpu", arithmetic="ieee")
     assert_same_bits(replaced.run(inputs), cpu_twin(model, "fp16", "ieee").run(inputs))
