@@ -121,7 +121,7 @@ def _by_onnx_runtime(name: str, model: Real, form: str) -> Path:
     from onnxruntime import quantization as q
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    class Reader(q.CalibrationDataReader):  # type: ignore[misc]
+    class Reader(q.CalibrationDataReader):
         samples = iter(model.samples)
 
         def get_next(self) -> zoo.Inputs | None:
