@@ -3,15 +3,16 @@
 // any further warps do the copying.
 //
 // With kSplits a block takes one token and one segment of its keys, and paged_merge.cuh follows if there are several.
+// Then kTeam warps may share its rows.
 //
-// Problem: as in paged.cuh and attention_softmax.cuh; kRows, kTokens, kKeyStages, kSplits, kSegmentKeys, kSegmentPitch,
-// segments(), segment_sums().
+// Problem: as in paged.cuh and attention_softmax.cuh; kRows, kTokens, kKeyStages, kSplits, kTeam, kSegmentKeys,
+// kSegmentPitch, segments(), segment_sums().
 #pragma once
 
 #include "cuda/async_copy.cuh"
 #include "cuda/attention_careful.cuh"
-#include "cuda/attention_warp_products.cuh"
 #include "cuda/paged.cuh"
+#include "cuda/paged_team_products.cuh"
 
 namespace isobit {
 
@@ -54,8 +55,9 @@ class PagedAttention {
   ISOBIT_INLINE PagedAttention(const Problem& problem, int segment)
       : problem_(problem),
         segment_(segment),
-        warp_{0, Index(__shfl_sync(~0U, threadIdx.x / 32 * 16, 0)), 0},
-        products_(warp_.row),
+        number_(__shfl_sync(~0U, threadIdx.x / 32, 0)),
+        warp_{0, number_ / kTeam * 16, number_ % kTeam * (kDepth / kTeam)},
+        products_(kTeam > 1 ? number_ : warp_.row),
         begin_(problem.tile.begin_for(0)),
         end_(problem.keys()) {
     if (!Problem::kSplits) return;
@@ -67,10 +69,22 @@ class PagedAttention {
     const bool multiplies = warp_.row < problem_.rows();
     const int start = begin_ / kKeys * kKeys, steps = begin_ < end_ ? (end_ - start + kKeys - 1) / kKeys : 0;
     const auto load_step = [&](int step) {
-      if (step < steps && copier() >= 0) load_block(start + step * kKeys, step % kStages);
+      const int first = start + step * kKeys;
+      if (step < steps && copier() >= 0) {
+        if (kLoadsByPages && first >= begin_ && first + kKeys <= end_) {
+          load_whole_block(first, step % kStages);
+        } else {
+          load_block(first, step % kStages);
+        }
+      }
       commit_copies();
     };
-    if (steps > 0 && copier() >= 0) load_queries();
+    if (steps > 0 && copier() >= 0) {
+      load_queries();
+      // Later steps then find their pages in the first-level cache. The test only keeps the load alive.
+      const int key = smaller(start + copier() * Problem::kPageSize, end_ - 1);
+      if (Problem::kSplits && problem_.tile.page_of(key) == 0x7fffffff) __nanosleep(0);
+    }
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) load_step(step);
 
@@ -116,13 +130,20 @@ class PagedAttention {
   }
 
  private:
-  using Products = WarpProducts<Problem>;
+  using Memory = WarpProducts<Problem>;
+  using Products = typename ProductsFor<Problem>::Type;
   using Block = Scores<Problem>;
   static constexpr int kKeys = Problem::kKeyBlock, kStages = Problem::kKeyStages, kDepth = Problem::kDepth;
-  static constexpr int kCopiers =
-      Problem::kThreads > 2 * Problem::kRows ? Problem::kThreads - 2 * Problem::kRows : Problem::kThreads;
+  static constexpr int kTeam = Problem::kTeam, kMultipliers = 2 * Problem::kRows * kTeam;
+  static constexpr int kCopiers = Problem::kThreads - (Problem::kThreads > kMultipliers ? kMultipliers : 0);
+  static_assert(kTeam == 1 || (Problem::kSplits && Problem::kTokens * Problem::kGroup <= 8));
   // The copies of 16 bytes in a row, which is filled up to whole sixteens with zeros.
   static constexpr int kAcross = (kDepth + 15) / 16 * 2;
+
+  // The lines that the copiers take at once.
+  static constexpr int kLines = kCopiers / kAcross;
+  static constexpr bool kLoadsByPages = kDepth % 16 == 0 && kCopiers % kAcross == 0 && Problem::kKeysTogether == 2 &&
+                                        Problem::kPageSize % kLines == 0 && kKeys % Problem::kPageSize == 0;
 
   // Negative for a thread that does not copy.
   static ISOBIT_INLINE int copier() { return int(threadIdx.x) - (Problem::kThreads - kCopiers); }
@@ -131,7 +152,7 @@ class PagedAttention {
     for (u32 number = copier(); number < Problem::kRows * kAcross; number += kCopiers) {
       const int row = number / kAcross, column = number % kAcross * 8;
       const bool inside = row < problem_.rows() && column < kDepth;
-      copy_async<16>(Products::q_at(row, column), problem_.q(0, inside ? row : 0) + (inside ? column : 0),
+      copy_async<16>(Memory::q_at(row, column), problem_.q(0, inside ? row : 0) + (inside ? column : 0),
                      inside ? 16 : 0);
     }
   }
@@ -153,11 +174,26 @@ class PagedAttention {
         if (kKeys * kAcross % (kTogether * kCopiers) != 0 && line >= kKeys) break;
         const int key = clamped(key_of(done + i)), at = kDepth % 16 == 0 || column < kDepth ? column : 0;
         const int bytes = key == key_of(done + i) && at == column ? 16 : 0;
-        copy_async<16>(Products::k_at(stage, line, column), problem_.tile.key(pages[i], key, problem_.head) + at,
-                       bytes);
-        copy_async<16>(Products::v_at(stage, line, column), problem_.tile.value(pages[i], key, problem_.head) + at,
+        copy_async<16>(Memory::k_at(stage, line, column), problem_.tile.key(pages[i], key, problem_.head) + at, bytes);
+        copy_async<16>(Memory::v_at(stage, line, column), problem_.tile.value(pages[i], key, problem_.head) + at,
                        bytes);
       }
+    }
+  }
+
+  // The same where no key is missing, with far fewer instructions. A thread keeps its place within the pages.
+  ISOBIT_INLINE void load_whole_block(int first, int stage) const {
+    constexpr int kPageSize = Problem::kPageSize, kPages = kLoadsByPages ? kKeys / kPageSize : 1;
+    const int own = u32(copier()) / kAcross, column = u32(copier()) % kAcross * 8;
+    int pages[kPages];
+#pragma unroll
+    for (int i = 0; i < kPages; ++i) pages[i] = int(problem_.tile.page_of(first + i * kPageSize));
+#pragma unroll
+    for (int line = 0; line < kPages * kPageSize; line += kLines) {
+      const int page = pages[line / kPageSize], row = line % kPageSize + own;
+      copy_async<16>(Memory::k_at(stage, line + own, column), problem_.key_row(page, row, problem_.head) + column, 16);
+      copy_async<16>(Memory::v_at(stage, line + own, column), problem_.value_row(page, row, problem_.head) + column,
+                     16);
     }
   }
 
@@ -197,14 +233,14 @@ class PagedAttention {
       float2* pairs = reinterpret_cast<float2*>(
           problem_.segment_sums() + (problem_.row_of(row) * problem_.segments() + segment_) * Problem::kSegmentPitch);
 #pragma unroll
-      for (int i = 0; i < kDepth / 8; ++i)
-        pairs[i * 4 + lane % 4] = {sums_[i * 4 + 2 * half], sums_[i * 4 + 2 * half + 1]};
-      if (lane % 4 == 0) pairs[kDepth / 2] = {rows.offsets[half], rows.totals[half]};
+      for (int i = 0; i < kDepth / kTeam / 8; ++i)
+        pairs[warp_.column / 2 + i * 4 + lane % 4] = {sums_[i * 4 + 2 * half], sums_[i * 4 + 2 * half + 1]};
+      if (lane % 4 == 0 && warp_.column == 0) pairs[kDepth / 2] = {rows.offsets[half], rows.totals[half]};
     }
   }
 
   const Problem& problem_;
-  int segment_;
+  int segment_, number_;
   QueryTile warp_;
   Products products_;
   // The keys of this block of threads.

@@ -8,8 +8,8 @@
 // stage to every block.
 #pragma once
 
-#include "cuda/mma.cuh"
 #include "cuda/tma.cuh"
+#include "cuda/wgmma.cuh"
 
 namespace isobit {
 
@@ -39,21 +39,22 @@ class StreamedProduct {
 
  private:
   static constexpr int kRows = Problem::kRows, kColumns = Problem::kColumns, kStages = Problem::kStages;
-  // A stage has kSlices slices of the rows, then those of the weights. A slice has 128 swizzled bytes of each line.
-  static constexpr int kSlices = Problem::kDepth / 64, kWarps = kColumns / 16, kGroups = kRows / 8;
+  // A stage has kSlices slices of the weights, then those of the rows. A slice has 128 swizzled bytes of each line.
+  static constexpr int kSlices = Problem::kDepth / 64, kWarps = 4, kSums = kRows / 2;
   static constexpr int kRowBytes = kSlices * kRows * 128, kWeightBytes = kSlices * kColumns * 128;
   static constexpr int kStageBytes = kRowBytes + kWeightBytes;
 
-  static_assert(kRows % 8 == 0 && kColumns % 16 == 0 && Problem::kDepth % 64 == 0 && Problem::kConstantWeights);
+  static_assert(kRows % 8 == 0 && kColumns % 16 == 0 && kColumns <= 64 && Problem::kDepth % 64 == 0 &&
+                Problem::kConstantWeights);
   static_assert(Problem::kThreads == (kWarps + 2) * 32 && kStages <= Problem::kThreads);
   static_assert(kStages * (kStageBytes + 16) <= Problem::kSharedBytes, "the stages, and two barriers for each");
+  static_assert(kStages * kStageBytes - kRowBytes + (64 - kColumns) * 128 <= Problem::kSharedBytes,
+                "an instruction reads 64 lines, and the sums of those beyond the tile are dropped");
 
-  struct Slice {
-    Array<u32, 4> weights[4], rows[kGroups][2];
-  };
-
-  ISOBIT_INLINE u8* memory_of(int stage) const { return dynamic_shared_memory() + stage * kStageBytes; }
-  ISOBIT_INLINE Barrier full(int stage) const { return {shared_address(memory_of(kStages)) + 8 * stage}; }
+  ISOBIT_INLINE u32 address_of(int stage) const {
+    return shared_address(dynamic_shared_memory()) + stage * kStageBytes;
+  }
+  ISOBIT_INLINE Barrier full(int stage) const { return {address_of(kStages) + 8 * stage}; }
   ISOBIT_INLINE Barrier empty(int stage) const { return full(kStages + stage); }
   ISOBIT_INLINE int steps() const { return ceil_quotient(problem_.channels(), Problem::kDepth); }
   // Tiles that share their weights run together.
@@ -76,7 +77,7 @@ class StreamedProduct {
       for (int step = 0; step < steps(); ++step, advance(stage, lap)) {
         empty(stage).wait(lap ^ 1);
         full(stage).arrive_expecting(kRowBytes);
-        load_box(shared_address(memory_of(stage)), a, full(stage), 0, row, step * kSlices);
+        load_box(address_of(stage) + kWeightBytes, a, full(stage), 0, row, step * kSlices);
       }
     }
   }
@@ -96,48 +97,31 @@ class StreamedProduct {
         }
         empty(stage).wait(lap ^ 1);
         full(stage).arrive_expecting(kWeightBytes);
-        load_box_once(shared_address(memory_of(stage)) + kRowBytes, b, full(stage), 0, line, step * kSlices);
+        load_box_once(address_of(stage), b, full(stage), 0, line, step * kSlices);
       }
     }
   }
 
-  ISOBIT_INLINE Slice load(int warp, int stage, int number) const {
-    const int lane = threadIdx.x % 32;
-    const auto matrices = [&](int line, int vector) {
-      return load_matrices(reinterpret_cast<const u16*>(memory_of(stage) + line * 128 + (vector ^ lane % 8) * 16));
-    };
-    Slice slice;
+  ISOBIT_INLINE void multiply(float (&sums)[kSums], int stage, bool accumulate) const {
+    const u64 weights = describe_tile<128>(address_of(stage)), rows = weights + kWeightBytes / 16;
+    begin_products();
 #pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      slice.weights[k] = matrices(kSlices * kRows + number * kColumns + warp * 16 + lane % 16, 2 * k + lane / 16);
-#pragma unroll
-      for (int group = 0; k % 2 == 0 && group < kGroups; ++group)
-        slice.rows[group][k / 2] = matrices(number * kRows + group * 8 + lane % 8, 2 * k + lane / 8);
+    for (int k = 0; k < 4 * kSlices; ++k) {
+      multiply_tiles(typename Problem::Element(), sums, weights + k / 4 * kColumns * 8 + k % 4 * 2,
+                     rows + k / 4 * kRows * 8 + k % 4 * 2, k > 0 || accumulate);
     }
-    return slice;
+    commit_products();
   }
 
-  static ISOBIT_INLINE void multiply(float (&sums)[kGroups][4], const Slice& slice) {
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        const Array<u32, 4>& rows = slice.rows[group][k / 2];
-        multiply_block(typename Problem::Element(), sums[group], slice.weights[k], rows[k % 2 * 2],
-                       rows[k % 2 * 2 + 1]);
-      }
-    }
-  }
-
-  // Calls `use(group, i, row, column)` for each of a thread's sums. schedule/traits.hpp says which column a line holds.
+  // Calls `use(i, row, column)` for each of a thread's sums. schedule/traits.hpp says which column a line holds.
   template <class Use>
   ISOBIT_INLINE void each_sum(int warp, Index tile, Use use) const {
+    if (warp * 16 >= kColumns) return;
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int i = 0; i < 4 * kGroups; ++i) {
+    for (int i = 0; i < kSums; ++i) {
       const int line = first_line(tile) + warp * 16 + i / 2 % 2 * 8 + lane / 4;
-      use(i / 4, i % 4, first_row(tile) + i / 4 * 8 + lane % 4 * 2 + i % 2,
-          (line & ~30) + (line & 6) * 4 + (line & 24) / 4);
+      use(i, first_row(tile) + i / 4 * 8 + lane % 4 * 2 + i % 2, (line & ~30) + (line & 6) * 4 + (line & 24) / 4);
     }
   }
 
@@ -146,36 +130,25 @@ class StreamedProduct {
     u32 lap = 0;
     wait_for_previous_kernel();
     for (Index tile = blockIdx.x; tile < tiles_; tile += gridDim.x) {
-      typename Problem::Fetched fetched[kGroups][4];
-      each_sum(warp, tile, [&](int group, int i, Index row, Index column) {
-        fetched[group][i] =
-            problem_.fetch(0, smaller(row, problem_.rows() - 1), smaller(column, problem_.columns() - 1));
+      typename Problem::Fetched fetched[kSums];
+      each_sum(warp, tile, [&](int i, Index row, Index column) {
+        fetched[i] = problem_.fetch(0, smaller(row, problem_.rows() - 1), smaller(column, problem_.columns() - 1));
       });
-      float sums[kGroups][4] = {};
-      full(stage).wait(lap);
-      Slice next = load(warp, stage, 0);
+      float sums[kSums];
+      int previous = 0;
 #pragma unroll 1
-      for (int step = 0; step < steps(); ++step) {
-        // Each slice is read while the one before is multiplied, so that nothing else is on the chain.
-#pragma unroll
-        for (int number = 1; number < kSlices; ++number) {
-          const Slice slice = next;
-          next = load(warp, stage, number);
-          multiply(sums, slice);
-        }
-        const Slice slice = next;
-        const int used = stage;
-        advance(stage, lap);
-        if (step + 1 < steps()) {
-          full(stage).wait(lap);
-          next = load(warp, stage, 0);
-        }
-        multiply(sums, slice);
-        empty(used).arrive_for_warp();
+      for (int step = 0; step < steps(); ++step, advance(stage, lap)) {
+        full(stage).wait(lap);
+        multiply(sums, stage, step > 0);
+        await_products<1>();
+        if (step > 0) empty(previous).arrive_for_warp();
+        previous = stage;
       }
-      each_sum(warp, tile, [&](int group, int i, Index row, Index column) {
-        if (row < problem_.rows() && column < problem_.columns())
-          problem_.finish(0, row, column, fetched[group][i], &sums[group][i]);
+      await_products<0>();
+      empty(previous).arrive_for_warp();
+      pin(sums);
+      each_sum(warp, tile, [&](int i, Index row, Index column) {
+        if (row < problem_.rows() && column < problem_.columns()) problem_.finish(0, row, column, fetched[i], &sums[i]);
       });
       __syncwarp();
     }

@@ -41,7 +41,9 @@ ISOBIT_INLINE void pin(Array<u32, 4>& operand) {
 }
 
 // clang-format off
-#define ISOBIT_TEXT_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define ISOBIT_TEXT_4 "%0, %1, %2, %3"
+#define ISOBIT_TEXT_8 ISOBIT_TEXT_4 ", %4, %5, %6, %7"
+#define ISOBIT_TEXT_16 ISOBIT_TEXT_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define ISOBIT_TEXT_32 ISOBIT_TEXT_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define ISOBIT_TEXT_48 ISOBIT_TEXT_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define ISOBIT_TEXT_64 ISOBIT_TEXT_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
@@ -50,6 +52,8 @@ ISOBIT_INLINE void pin(Array<u32, 4>& operand) {
 #define ISOBIT_TEXT_112 ISOBIT_TEXT_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define ISOBIT_TEXT_128 ISOBIT_TEXT_112 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define ISOBIT_EIGHT(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
+#define ISOBIT_SUMS_4(c) c(d[0]), c(d[1]), c(d[2]), c(d[3])
+#define ISOBIT_SUMS_8(c) ISOBIT_EIGHT(c, 0)
 #define ISOBIT_SUMS_16(c) ISOBIT_EIGHT(c, 0), ISOBIT_EIGHT(c, 8)
 #define ISOBIT_SUMS_32(c) ISOBIT_SUMS_16(c), ISOBIT_EIGHT(c, 16), ISOBIT_EIGHT(c, 24)
 #define ISOBIT_SUMS_48(c) ISOBIT_SUMS_32(c), ISOBIT_EIGHT(c, 32), ISOBIT_EIGHT(c, 40)
@@ -74,6 +78,8 @@ ISOBIT_INLINE void pin(Array<u32, 4>& operand) {
   ISOBIT_DEFINE_WGMMA(Float8, float, "+f", "k32.f32.e4m3.e4m3", ", 1, 1", __VA_ARGS__)     \
   ISOBIT_DEFINE_WGMMA(QInt8, int, "+r", "k32.s32.s8.s8", "", __VA_ARGS__)                  \
   ISOBIT_DEFINE_WGMMA(QUInt8, int, "+r", "k32.s32.u8.s8", "", __VA_ARGS__)
+ISOBIT_DEFINE_WGMMA_TYPES(8, 4, 4, 5, 6)
+ISOBIT_DEFINE_WGMMA_TYPES(16, 8, 8, 9, 10)
 ISOBIT_DEFINE_WGMMA_TYPES(32, 16, 16, 17, 18)
 ISOBIT_DEFINE_WGMMA_TYPES(64, 32, 32, 33, 34)
 ISOBIT_DEFINE_WGMMA_TYPES(96, 48, 48, 49, 50)

@@ -59,11 +59,14 @@ Source source_for(const Task& task) {
 /// Of paged_mma.cuh.
 struct Tiling {
   int rows, stages;
+  /// The warps that share each 16 rows.
+  int team = 1;
 };
 
 int shared_bytes(const PagedAttention& paged, Tiling tiling) {
-  return static_cast<int>(2 * (round_up(paged.depth, 16) + 8) *
-                          (tiling.rows + 2 * tiling.stages * paged.order.key_block));
+  const std::int64_t exchanged = tiling.team > 1 ? 32 * paged.order.key_block : 0;
+  return static_cast<int>(
+      2 * (round_up(paged.depth, 16) + 8) * (tiling.rows + 2 * tiling.stages * paged.order.key_block) + exchanged);
 }
 
 std::int64_t tile_tokens(const PagedAttention& paged, Tiling tiling) {
@@ -84,9 +87,10 @@ Variant on_tensor_cores(const Task& task, Tiling tiling) {
   source.add_constant("kRows", tiling.rows);
   source.add_constant("kTokens", tile_tokens(paged, tiling));
   source.add_constant("kKeyStages", tiling.stages);
+  source.add_constant("kTeam", tiling.team);
   source.add_constant("kSegmentKeys", paged.order.segment);
   source.add_constant("kSplits", paged.stage == Stage::segments ? 1 : 0);
-  return source.finish("paged_mma", {.threads = 2 * tiling.rows + (tiling.rows < 64 ? kCopiers : 0),
+  return source.finish("paged_mma", {.threads = 2 * tiling.rows * tiling.team + (tiling.rows < 64 ? kCopiers : 0),
                                      .shared_bytes = shared_bytes(paged, tiling),
                                      .blocks = block_count(task.kernel, tiling)});
 }
@@ -118,14 +122,18 @@ std::vector<Candidate> paged_attention_candidates(const Task& task) {
   std::vector<Candidate> candidates;
   const auto consider = [&](Tiling tiling) {
     if (tiling.rows < fewest || shared_bytes(paged, tiling) > task.target.shared_bytes) return;
-    candidates.push_back({format("mma {} queries, {} stages", tiling.rows, tiling.stages), cost_of(task, tiling),
-                          [=] { return on_tensor_cores(task, tiling); }});
+    candidates.push_back({format("mma {} queries, {} stages, teams of {}", tiling.rows, tiling.stages, tiling.team),
+                          cost_of(task, tiling), [=] { return on_tensor_cores(task, tiling); }});
   };
   if (paged.stage == Stage::segments) {
+    // Where blocks are fewer than multiprocessors, one warp's arithmetic would be all of the time.
+    const bool has_team =
+        paged.heads <= 8 * paged.shared_heads && paged.depth % 64 == 0 &&
+        task.estimate(task.kernel.extents[0]) * static_cast<double>(paged.shared_heads) <= task.target.multiprocessors;
     // A block leaves half of the shared memory to a product, if it can.
     for (const int stages : {2, 3, 1}) {
       if (stages < 3 || shared_bytes(paged, {fewest, stages}) <= task.target.shared_bytes_each(2))
-        consider({fewest, stages});
+        consider({fewest, stages, has_team ? 4 : 1});
     }
   } else {
     for (const Tiling tiling : {Tiling{64, 2}, {128, 2}, {64, 1}, {128, 1}}) consider(tiling);

@@ -40,7 +40,7 @@ TileShape tile_for(const Task& task) {
   const int rows = most <= 8 ? 8 : most <= 16 ? 16 : 32;
   const std::int64_t share = round_up(ceil_div(packed_lines(task), std::int64_t{task.target.multiprocessors}), 16);
   const auto columns = static_cast<int>(std::clamp<std::int64_t>(share, rows, 64));
-  return {rows, columns, (rows + columns <= 48 ? 4 : 2) * kSlice, rows, 16};
+  return {rows, columns, (rows + columns <= 48 ? 4 : 2) * kSlice, rows, columns};
 }
 
 /// TMA takes the slices of a line as a third axis, so that one copy fills a stage.
@@ -55,7 +55,7 @@ TensorMapSpec map_of(const Task& task, schedule::Operand operand, const Expr& li
 }
 
 Variant generate(const Task& task, const TileShape& tile) {
-  constexpr int kBarrierBytes = 16, kSharing = 2;
+  constexpr int kThreads = 192, kBarrierBytes = 16, kSharing = 2;
   const Contraction& product = task.kernel.as<Contraction>();
   const Expr& rows = task.kernel.extents[kRowIndex];
   const Expr tiles = ceildiv(rows, tile.rows) * ceil_div(packed_lines(task), std::int64_t{tile.columns});
@@ -63,7 +63,9 @@ Variant generate(const Task& task, const TileShape& tile) {
   const int stage_bytes = 2 * tile.depth * (tile.rows + tile.columns) + kBarrierBytes;
   const double steps =
       std::ceil(task.estimate(product.channels) / tile.depth) * std::ceil(task.estimate(tiles) / blocks);
-  const int room = task.target.shared_bytes_each(kSharing) / stage_bytes;
+  // An instruction reads 64 lines of weights, which may reach beyond the last stage.
+  const int overhang = std::max(2 * ((64 - tile.columns) * kSlice - tile.rows * tile.depth), 0);
+  const int room = (task.target.shared_bytes_each(kSharing) - overhang) / stage_bytes;
   const int stages = static_cast<int>(std::clamp<double>(steps, 2, room));
   const double wave_bytes = 2 * blocks * tile.depth * tile.columns;
 
@@ -73,8 +75,8 @@ Variant generate(const Task& task, const TileShape& tile) {
   source.add_constant("kPace", std::llround(wave_bytes / kMemoryBytesPerCycle));
   return source.finish(
       "product_streamed",
-      {.threads = 32 * (tile.owners() + 2),
-       .shared_bytes = stages * stage_bytes,
+      {.threads = kThreads,
+       .shared_bytes = stages * stage_bytes + overhang,
        .blocks = tiles,
        .resident_blocks = 1,
        .maps = {map_of(task, product.a, rows, tile.rows, tile.depth),

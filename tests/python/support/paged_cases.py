@@ -86,6 +86,7 @@ CASES = [
     PagedCase("bfloat16", 4, 1, 128, LONG),
     PagedCase("float16", 3, 1, 24, (*MIXED, (0, 70)), window=40, page=5),
     PagedCase("float16", 2, 2, 64, LONG, window=2100, cap=3.0),
+    PagedCase("bfloat16", 8, 1, 256, ((300, 1), (127, 2))),
     PagedCase("bfloat16", 20, 1, 256, ((4100, 1), (60, 7))),
     PagedCase("float", 6, 2, 40, MIXED, cap=3.0),
     PagedCase("float", 2, 1, 16, LONG, window=700),
