@@ -103,7 +103,7 @@ def batching_manager(model: Any) -> Any:
     model.set_attn_implementation("paged|sdpa")
     return model.continuous_batching_context_manager(
         generation_config=transformers.GenerationConfig(do_sample=False, eos_token_id=-1, pad_token_id=0),
-        continuous_batching_config=transformers.ContinuousBatchingConfig(num_blocks=1024, max_batch_tokens=2048),
+        continuous_batching_config=transformers.ContinuousBatchingConfig(num_blocks=768, max_batch_tokens=2048),
     )
 
 
