@@ -123,13 +123,14 @@ def main(
     size: Annotated[str, typer.Argument(help="1b or 8b, for the sizes of Llama 3.2 1B or 3.1 8B.")],
     steps: Annotated[str, typer.Option(help="Steps to time, as requests x cached tokens.")] = "1x1024,32x1024",
     quantize: str | None = None,
+    tune: Annotated[str, typer.Option(help="none, fast or full.")] = "none",
     profile: Annotated[bool, typer.Option(help="Time each kernel of those steps too.")] = False,
     throughput: Annotated[bool, typer.Option(help="Serve 256 requests, and have transformers do so.")] = False,
 ) -> None:
     """Time generation on a GPU."""
     model = seeded_model("cuda", **SIZES[size]).cpu()
     weights, start = sum(weight.nbytes for weight in model.parameters()), time.perf_counter()
-    llm = isobit.llm.load(model, "cuda", quantize=quantize)
+    llm = isobit.llm.load(model, "cuda", quantize=quantize, tune=tune)
     print(
         f"built in {time.perf_counter() - start:.0f} s, with {peak_bytes() / weights:.2f} times the weights in memory"
     )
