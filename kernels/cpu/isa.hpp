@@ -183,7 +183,7 @@ struct TreeBlock {
   std::int64_t rows, columns, earlier_leaves, leaves;
 };
 
-/// Rows of q kᵀ. The stride is the number of keys, rounded up to whole vectors.
+/// Rows of q kᵀ. Each has room for whole vectors.
 struct Scores {
   float* data;
   std::int64_t rows, keys, stride;

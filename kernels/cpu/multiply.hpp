@@ -60,7 +60,9 @@ class RegisterTile {
         } else {
           ISOBIT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load_as<Weight>(row + v * kLanes);
         }
-        for_each([&](Vector& sum, int r, int v) { accumulate(sum, splat(a[r][at]), weights[v]); });
+        for_each([&](Vector& sum, int r, int v) {
+          kVectors == 1 ? accumulate(sum, a[r][at], weights[v]) : accumulate(sum, splat(a[r][at]), weights[v]);
+        });
       };
       // Anything but loads and FMAs takes issue slots, which are scarce when another thread shares the core.
       const std::int64_t width = kMayBeThin ? stride : kWidth;

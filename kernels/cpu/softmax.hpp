@@ -59,6 +59,15 @@ ISOBIT_FN Vector exponentiate(float* scores, Vector largest) {
 /// Returns subtrees of the row's sum, as fold_to_vector does. No weight of the first `tame` is subnormal or 0.
 ISOBIT_FN Vector exponentiate_row(float* row, i64 length, i64 tame, Vector largest, float* scratch) {
   i64 done = 0;
+  // With registers for them, twice as many vectors hide more of the latency.
+  for (; kLanes == 16 && tame >= 8 * kLanes; tame -= 8 * kLanes, length -= 8 * kLanes, row += 8 * kLanes) {
+    Vector x[8];
+    ISOBIT_UNROLL for (int i = 0; i < 8; ++i) x[i] = load(row + i * kLanes) - largest;
+    tame_exp(x);
+    ISOBIT_UNROLL for (int i = 0; i < 8; ++i) store(row + i * kLanes, x[i]);
+    ISOBIT_UNROLL for (int i = 0; i < 8; i += 4, done += kLanes)
+        store(scratch + done, pair_up<Sum>(pair_up<Sum>(x[i], x[i + 1]), pair_up<Sum>(x[i + 2], x[i + 3])));
+  }
   for (; tame >= 4 * kLanes; tame -= 4 * kLanes, length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
     store(scratch + done, exponentiate<4, true>(row, largest));
   for (; length >= 4 * kLanes; length -= 4 * kLanes, row += 4 * kLanes, done += kLanes)
@@ -85,7 +94,7 @@ inline void softmax(const Scores& scores) {
   constexpr float kTameRange = 64;
   // So that long rows stay in the first-level cache between the passes.
   const i64 group = scores.stride > 256 && kLanes > 4 ? 4 : kLanes;
-  const i64 stride = scores.stride;
+  const i64 stride = scores.stride, length = (scores.keys + kLanes - 1) / kLanes * kLanes;
   for (i64 first = 0; first < scores.rows; first += group) {
     const i64 count = scores.rows - first < group ? scores.rows - first : group;
     float* block = scores.data + first * stride;
@@ -103,17 +112,17 @@ inline void softmax(const Scores& scores) {
       bool is_empty = largest[row] == Greatest::kNeutral;
       for (i64 key = 0; is_empty && key < scores.keys; ++key) is_empty = !math::is_nan(block[row * stride + key]);
       zeroed[row] = is_empty ? scores.zero_if_empty : scores.zero_if_nan;
-      vectors[row] = exponentiate_row(block + row * stride, stride, tame(row), splat(largest[row]), scores.scratch);
+      vectors[row] = exponentiate_row(block + row * stride, length, tame(row), splat(largest[row]), scores.scratch);
     }
     const Vector inverses = 1 / fold_each<Sum>(vectors, count);
     for (i64 row = 0; row < count; ++row) {
       // A sum is at least 1 or else NaN, so the weights of a row are all NaN or none is.
       const Vector inverse = splat(inverses[row]);
-      float* const end = block + (row + 1) * stride;
+      float* const end = block + row * stride + length;
       if (math::is_nan(inverses[row])) {
-        for (float* x = end - stride; x < end; x += kLanes) store(x, zeroed[row] ? Vector{} : inverse);
+        for (float* x = end - length; x < end; x += kLanes) store(x, zeroed[row] ? Vector{} : inverse);
       } else {
-        float* x = end - stride;
+        float* x = end - length;
         for (const float* stop = x + tame(row); x < stop; x += kLanes) store(x, load(x) * inverse);
         for (; x < end; x += kLanes) store(x, shrunk(load(x), inverse));
       }

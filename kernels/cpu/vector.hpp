@@ -137,6 +137,15 @@ ISOBIT_FN void accumulate(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+/// The same with one number for `a`, which AVX-512 spreads within the instruction.
+ISOBIT_FN void accumulate(Vector& sum, const float& a, Vector b) {
+#ifdef __AVX512F__
+  asm("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(a), "v"(b));
+#else
+  accumulate(sum, splat(a), b);
+#endif
+}
+
 /// The lanes of the vector at `first` that lie below `end`.
 ISOBIT_FN Part part_between(i64 first, i64 end) {
   return Part(end - first >= kLanes ? kLanes : end > first ? end - first : 0);

@@ -66,8 +66,8 @@ class Head {
         q_(matrix_of(attention_.q)),
         v_(matrix_of(attention_.v)) {
     const std::int64_t values = keys_ * round_up(width_, isa_.lanes);
-    packed_keys_ =
-        worker.operands.get<float>(padded_keys_ * (attention_.depth + 2 * kQueries + 1) + values + kWidestVector);
+    packed_keys_ = worker.operands.get<float>(padded_keys_ * (attention_.depth + 2 * kQueries + 1) + values +
+                                              (kQueries + 1) * kWidestVector);
     packed_values_ = packed_keys_ + padded_keys_ * attention_.depth;
     biases_ = packed_values_ + values;
     scores_ = biases_ + kQueries * padded_keys_;
@@ -197,8 +197,11 @@ class Head {
     return {static_cast<const float*>(invocation_.slots[bias.slot]) + next + first, (end - first) * sizeof(float)};
   }
 
-  /// Between the rows of the scores, which start at the place `tree_begin_`.
-  [[nodiscard]] std::int64_t stride() const { return round_up(end_ - tree_begin_, isa_.lanes); }
+  /// Between the rows of the scores, which start at the place `tree_begin_`. A gap keeps them from sharing cache sets.
+  [[nodiscard]] std::int64_t stride() const {
+    const std::int64_t length = round_up(end_ - tree_begin_, isa_.lanes);
+    return length % 512 == 0 ? length + kWidestVector : length;
+  }
 
   void score() {
     std::array<float*, kQueries> results{};
