@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "cpu/kernel.hpp"
+#include "cpu/spare_tensors.hpp"
 
 namespace isobit::cpu {
 namespace {
@@ -144,7 +145,7 @@ class Backend : public schedule::Backend {
   }
 
   [[nodiscard]] Tensor allocate(DType dtype, Ints shape, Stream /*stream*/) const override {
-    return Tensor::allocate(dtype, std::move(shape));
+    return spares_.allocate(dtype, std::move(shape));
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) const override {
@@ -168,6 +169,7 @@ class Backend : public schedule::Backend {
   const Isa& isa_;
   std::shared_ptr<ThreadPool> pool_;
   std::optional<std::uint64_t> seed_;
+  SpareTensors spares_;
 };
 
 }  // namespace

@@ -282,6 +282,20 @@ def test_a_product_of_wide_integers_wraps(build, dtype):
     assert_same_bits(build(g.model(y=g.MatMul(g.input("a", a.shape), b))).run({"a": a})["y"], a @ b)
 
 
+def test_a_large_output_is_reused_only_once_it_is_dropped():
+    g = Graph()
+    engine = isobit.build(g.model(y=g.Neg(g.input("x", [3 << 20]))), target="cpu")
+    x = np.ones(3 << 20, np.float32)
+    kept, dropped = engine.run({"x": x})["y"][1:], engine.run({"x": 2 * x})["y"]
+    address = dropped.ctypes.data
+    del dropped
+    last = engine.run({"x": 3 * x})["y"]
+    assert last.ctypes.data == address
+    del engine
+    assert np.all(kept == -1)
+    assert np.all(last == -3)
+
+
 def test_the_benchmark_prints_its_table(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     command = "-m benchmarks.cpu lenet5 --peer onnxruntime --threads 1 --turns 1 --seconds 0"
