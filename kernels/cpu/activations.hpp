@@ -8,6 +8,7 @@
 
 #include "cpu/isa.hpp"
 #include "cpu/vector.hpp"
+#include "math/ops.hpp"
 
 namespace isobit::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs a copy of its own

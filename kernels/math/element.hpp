@@ -2,8 +2,9 @@
 // from(x) is the cast to that type: its result is a Value that the type can hold.
 #pragma once
 
-#include "math/ops.hpp"
+#include "math/integer.hpp"
 #include "math/quantised.hpp"
+#include "math/saturate.hpp"
 
 namespace isobit::math {
 

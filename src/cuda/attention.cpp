@@ -59,6 +59,10 @@ Variant generate(const Task& task, const Cooperative& config) {
   source.add_constant("kKeyStages", config.stages);
   source.add_constant("kKeyPanel", panel_for(attention.depth));
   source.add_constant("kValuePanel", panel_for(config.tile.width));
+  if (config.by_warpgroups) {
+    source.use_wgmma(attention.order.key_block);
+    source.use_wgmma(panel_for(config.tile.width));
+  }
   const bool small_heads = std::max(attention.depth, config.tile.width) <= 64;
   const int resident_rows = attention.order.key_block == 64 ? 256 : 192;
   return source.finish(config.by_warpgroups ? "attention_wgmma" : "attention_mma",
@@ -134,6 +138,8 @@ Variant generate(const Task& task, const Pipelined& config) {
     source.add_method(format("int {}_start(Index i0)", name),
                       format("return int({} / 8);", source.text(operand->offset)));
   const std::int64_t block = attention.order.key_block;
+  source.use_wgmma(block);
+  source.use_wgmma(round_up(config.tile.width, 32));
   return source.finish(
       "attention_tma",
       {.threads = 2 * config.tile.rows + (config.tile.rows > 64 ? 128 : 32),

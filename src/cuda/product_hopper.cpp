@@ -203,6 +203,7 @@ Variant generate(const Task& task, const Configuration& config, TensorMapSpec in
   add_contraction(source, config.tile, config.stages);
   add_epilogue(source, 8, std::max(config.tile.own_rows / 32, 2), config.spare_registers());
   source.add_constant("kLastDepth", multiplied_depth(task.kernel.as<Contraction>(), config));
+  source.use_wgmma(config.tile.own_columns);
   source.add_constant("kSlices", config.slices);
   source.add_constant("kBoxes", config.boxes());
   source.add_constant("kTapDistance", config.tap_distance);

@@ -72,6 +72,7 @@ Variant generate(const Task& task, const TileShape& tile) {
   Source source(task);
   add_contraction(source, tile, stages);
   add_epilogue(source, 1, 1, 0);
+  source.use_wgmma(tile.rows);
   source.add_constant("kPace", std::llround(wave_bytes / kMemoryBytesPerCycle));
   return source.finish(
       "product_streamed",

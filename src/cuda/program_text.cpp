@@ -177,6 +177,8 @@ std::string ProgramText::map(int position) {
   const DType from = program_[operands.back()].dtype;
   if (fn == Fn::bitcast) return format("reinterpret<{}, {}>(v{})", element, element_name(from), operands[0]);
 
+  source_.use_function(fn);
+
   // Rounding keeps order, so it can wait until after a min, a max or a selection, and a store does it for free.
   // But a quantised integer has no NaN for them to pass on.
   const bool defers =

@@ -129,6 +129,15 @@ void Source::add_method(std::string_view signature, std::string_view body) {
 
 void Source::add_member(std::string_view text) { members_ += format("{}\n", text); }
 
+void Source::use_function(ir::Fn fn) {
+  using enum ir::Fn;
+  if (!ir::is_among(fn, {cast, select, add, sub, mul, div, fma, neg, abs, min, max, sqrt, equal, less, less_equal,
+                         bit_and, bit_or, bit_xor}))
+    directives_.insert("#include \"math/ops.hpp\"\n");
+}
+
+void Source::use_wgmma(std::int64_t columns) { directives_.insert(format("#define ISOBIT_WGMMA_{}\n", columns)); }
+
 Variant Source::finish(std::string_view header, Variant variant, int resident) {
   add_constant("kThreads", variant.threads);
   add_constant("kSharedBytes", variant.shared_bytes);
@@ -141,12 +150,13 @@ Variant Source::finish(std::string_view header, Variant variant, int resident) {
   }
   variant.symbols = symbols_;
   variant.source = format(
-      "using Index = {};\n#include \"cuda/{}.cuh\"\nnamespace isobit {{\nstruct Problem {{\nvoid* buffers[{}];\ni64 "
+      "using Index = {};\n{}#include \"cuda/{}.cuh\"\nnamespace isobit {{\nstruct Problem {{\nvoid* buffers[{}];\ni64 "
       "sizes[{}];\n{}}};\n}}\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {} {}({}) {{ isobit::run({}); }}\n",
-      wide_ ? "long long" : "int", header, task_.kernel.buffers.size(), symbols_.size() + 1, members_, variant.threads,
-      resident, variant.cluster > 1 ? format("__cluster_dims__({}, 1, 1)", variant.cluster) : "", variant.name,
-      parameters, arguments);
+      wide_ ? "long long" : "int", join(directives_, ""), header, task_.kernel.buffers.size(), symbols_.size() + 1,
+      members_, variant.threads, resident,
+      variant.cluster > 1 ? format("__cluster_dims__({}, 1, 1)", variant.cluster) : "", variant.name, parameters,
+      arguments);
   return variant;
 }
 

@@ -1,6 +1,7 @@
 // The text that specialises a kernel template: a struct named Problem. No name from the model reaches it.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,10 @@ class Source {
   void add_size(std::string_view name, const Expr& size);
   void add_method(std::string_view signature, std::string_view body);
   void add_member(std::string_view text);
+  /// NVRTC parses one kernel at a time, so each declares only what it needs: the transcendental functions, and the
+  /// wgmma instructions with this many columns.
+  void use_function(ir::Fn fn);
+  void use_wgmma(std::int64_t columns);
 
   /// Completes `variant`, whose launch is filled in, with a kernel that runs the template in `header`.
   /// It adds kThreads and kSharedBytes, which the template checks against its own needs.
@@ -45,6 +50,7 @@ class Source {
 
   const Task& task_;
   std::string members_;
+  std::set<std::string> directives_;
   std::vector<int> symbols_;
   bool wide_ = false;
 };
