@@ -45,7 +45,10 @@ def run_isobit(name: str, settings: Settings) -> Measurement:
 
 
 def export_open(name: str, row: Row, path: Path) -> dict[str, list[list[int]]]:
-    """Writes a row as PyTorch's exporter does by default. Returns `shapes` that reach twice each open size."""
+    """Writes a row as PyTorch's exporter does by default. Returns `shapes` that reach twice each open size.
+
+    The row must be on the CPU: on a GPU, an RMS norm is traced to an operator that has no ONNX form.
+    """
     module, inputs = row
     names, open_axes = [f"x{i}" for i in range(len(inputs))], models.OPEN_AXES[name]
     # An exporter takes a size of 1 for a constant.
@@ -59,9 +62,11 @@ def export_open(name: str, row: Row, path: Path) -> dict[str, list[list[int]]]:
 
 
 def run_onnx(name: str, settings: Settings) -> Measurement:
-    row, path = _prepare(name, settings), settings.folder / f"{name}.onnx"
-    shapes = export_open(name, row, path)
-    given = dict(zip(shapes, row[1], strict=True))
+    (module, inputs), path = _prepare(name, settings), settings.folder / f"{name}.onnx"
+    on_host = module.cpu(), tuple(x.cpu() for x in inputs)
+    settings.run_beside()
+    shapes = export_open(name, on_host, path)
+    given = dict(zip(shapes, inputs, strict=True))
     turn = Turn(settings)
     cache = settings.folder / f"{name}-onnx"
     engine = isobit.build(path, target="cuda", shapes=shapes, tune=settings.tune, cache=cache, progress=turn.progress)
@@ -72,7 +77,7 @@ def run_onnx(name: str, settings: Settings) -> Measurement:
         engine.run(given, out=results)
         return results[engine.outputs[0].name]
 
-    return time_in_graph(forward, settings) | _profile(engine, row[1], settings)
+    return time_in_graph(forward, settings) | _profile(engine, inputs, settings)
 
 
 def _profile(engine: isobit.Engine, inputs: tuple[torch.Tensor, ...], settings: Settings) -> Measurement:

@@ -69,8 +69,8 @@ def test_the_cpu_replays_the_gpu(hopper, name):
 
 @pytest.mark.parametrize("name", [name for name in REDUCED if name in models.OPEN_AXES])
 def test_an_export_with_open_sizes_has_attention_kernels_and_is_accurate(target, name, tmp_path):
-    module, inputs = row = reduced(name, target)
-    shapes = runners.export_open(name, row, tmp_path / "model.onnx")
+    module, inputs = reduced(name, target)
+    shapes = runners.export_open(name, reduced(name), tmp_path / "model.onnx")
     emulate = None if target == "cuda" else "sm_90"
     engine = isobit.build(tmp_path / "model.onnx", target=target, emulate=emulate, shapes=shapes, tune="none")
     assert "attention" in {kernel["kind"] for kernel in engine.describe()["kernels"]}
