@@ -44,7 +44,7 @@ test: build-tests
 	$(bin)/ctest --test-dir $(BUILD) --output-on-failure
 	$(pytest)
 
-test-full: test $(VENV)/has-ray $(VENV)/has-browser
+test-full: test $(VENV)/has-peers $(VENV)/has-ray $(VENV)/has-browser
 	@tools/install-system-packages chromium
 	$(pytest) -m full
 	$(BUILD)/tests/cpp/isobit_tests --gtest_filter='DISABLED_*' --gtest_also_run_disabled_tests
