@@ -85,7 +85,24 @@ struct Cut {
   Ints axes;
 };
 
+/// By symbol, the node that finds its value during a run, or -1.
+std::vector<Id> symbol_definitions(const ir::Graph& graph) {
+  std::vector<Id> definitions(graph.symbols.size(), -1);
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const std::int64_t symbol : ir::symbols_defined_by(graph[id])) definitions[symbol] = id;
+  }
+  return definitions;
+}
+
+bool is_known_before(const Part& part, Id id, std::span<const Id> definitions) {
+  bool known = true;
+  for (const Expr& expr : {part.start, part.size})
+    expr.for_each_variable([&](const Atom& symbol) { known = known && definitions[symbol.id] < id; });
+  return known;
+}
+
 std::vector<Cut> find_cuts(const ir::Graph& graph) {
+  const std::vector<Id> definitions = symbol_definitions(graph);
   std::vector<std::optional<Part>> read(graph.nodes.size());
   const auto note = [&](Id id, const Part& part) { read[id] = read[id].value_or(part) == part ? part : Part{}; };
   for (const ir::Port& port : graph.outputs) note(port.id, {});
@@ -94,7 +111,8 @@ std::vector<Cut> find_cuts(const ir::Graph& graph) {
     const Node& node = graph[id];
     Cut& cut = cuts[id];
     cut.part = read[id].value_or(Part{});
-    if (cut.part.axis != kWhole) cut.axes = matching_axes(graph, node, cut.part.axis).value_or(Ints{});
+    if (cut.part.axis != kWhole && is_known_before(cut.part, id, definitions))
+      cut.axes = matching_axes(graph, node, cut.part.axis).value_or(Ints{});
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       Part part;
       if (!cut.axes.empty() && cut.axes[i] != kWhole) part = {cut.axes[i], cut.part.start, cut.part.size};

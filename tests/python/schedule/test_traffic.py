@@ -92,6 +92,23 @@ def test_products_skip_the_rows_that_nothing_reads(length, target):
     assert_same_bits(engines[1].run(inputs), engines[0].run(inputs))
 
 
+@pytest.mark.parametrize(
+    "reader",
+    ["row = Squeeze(place) y = Gather(all, row)", "end = Add(place, one) y = Slice(all, zero, end)"],
+    ids=["start", "size"],
+)
+def test_rows_that_are_chosen_after_their_product_are_computed(reader, target):
+    body = f"""
+        all = MatMul(x, w)
+        found = NonZero(mask) count = Shape <start = 1> (found) place = Min(count, three) {reader}"""
+    constants = {"w": seeded.normal("w", (8, 8)), "zero": [0], "one": [1], "three": [3]}
+    models = [parse(f"(float[20,8] x, bool[5] mask) => ({outputs})", body, **constants) for outputs in ("y", "y, all")]
+    few, all_rows = (isobit.build(model, target=target) for model in models)
+    for count in (2, 0, 5):
+        inputs = {"x": seeded.normal("x", (20, 8)), "mask": np.arange(5) < count}
+        assert_same_bits(all_rows.run(inputs), few.run(inputs))
+
+
 def test_a_bias_from_arithmetic_on_constants_hides_no_key():
     """As Swin's shifted windows do, it compares the regions that two tokens lie in."""
     body = """
