@@ -110,7 +110,8 @@ Quantiser::Quantiser(const Graph& graph, Quantize type, const SampleRunner& run)
   if (!run || type == Quantize::int4 || layers_.empty()) return;
   find_skips();
   measure(run);
-  std::erase_if(layers_, [&](Id layer) { return graph_[layer].op == Op::conv && !has_fixed_scale(layer); });
+  const auto lacks_a_scale = [&](Id layer) { return graph_[layer].op == Op::conv && !has_fixed_scale(layer); };
+  uncalibrated_ = static_cast<int>(std::erase_if(layers_, lacks_a_scale));
 }
 
 void Quantiser::find_layers(bool has_samples) {
@@ -248,8 +249,11 @@ Id Quantiser::add(Builder& b, QuantisedBuilder& quantised, Node node, Id old) co
 
 Graph quantise(const Graph& graph, const Types& types, const Evaluator& evaluate, const SampleRunner& run) {
   const Quantiser quantiser(graph, types.quantize, run);
-  if (quantiser.uncalibrated() > std::ssize(quantiser.layers()))
+  if (quantiser.uncalibrated() > std::ssize(quantiser.layers())) {
+    if (run)
+      fail("on the samples of calibrate, most convolutions get only zeros, NaN and infinities. Pass typical inputs.");
     fail(R"(quantize="int8" needs samples to find the scales of convolutions. Pass some typical inputs as calibrate.)");
+  }
   if (quantiser.layers().empty()) return graph;
   std::optional<QuantisedBuilder> quantised;
   Graph result = ir::rewrite(graph, [&](Builder& b, Node node, Id old) {

@@ -31,7 +31,7 @@ class Quantiser {
   /// The products that it quantises.
   [[nodiscard]] const std::vector<ir::Id>& layers() const { return layers_; }
   [[nodiscard]] bool has_fixed_scale(ir::Id layer) const;
-  /// The convolutions that it would quantise if it had samples.
+  /// The convolutions that it would quantise if samples gave their inputs a range.
   [[nodiscard]] int uncalibrated() const { return uncalibrated_; }
 
   /// Adds a node whose inputs are in the new graph, and which was node `old`.

@@ -116,8 +116,10 @@ std::string describe_quantisation(const Quantiser& quantiser, const Graph& quant
   text += type == Quantize::int4
               ? "' weights."
               : format(": {} with a fixed scale, and {} with one for each row.", fixed, std::ssize(layers) - fixed);
-  if (quantiser.uncalibrated() > 0)
-    text += format(" Without calibrate, {} convolutions stay as they are.", quantiser.uncalibrated());
+  if (quantiser.uncalibrated() > 0) {
+    text += format(" Without {}, {} convolutions stay as they are.", run ? "a range in the samples" : "calibrate",
+                   quantiser.uncalibrated());
+  }
   if (run) {
     text += output_error(quantiser.graph(), quantised, run) + " The layers whose own results change most are " +
             blame(quantiser, result_deviations(quantiser, run));

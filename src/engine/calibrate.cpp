@@ -1,6 +1,8 @@
 #include "engine/calibrate.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <ranges>
 
 #include "base/text.hpp"
 #include "engine/assemble.hpp"
@@ -22,6 +24,13 @@ Tensor run_sample(const Engine& engine, Context& context, const Sample& sample) 
   return context.output(engine.outputs()[0].name);
 }
 
+bool shows_a_range(const Sample& sample) {
+  return sample.empty() || std::ranges::any_of(std::views::values(sample), [](const Tensor& x) {
+           const auto is_telling = [&](std::int64_t i) { return std::isnormal(real_at(x, i)); };
+           return std::ranges::any_of(std::views::iota(std::int64_t{0}, x.elements()), is_telling);
+         });
+}
+
 /// On the CPU, whose float32 results are those of every target.
 std::vector<Tensor> run_samples(ir::Graph graph, const Host& host, const BuildOptions& options, std::size_t most) {
   const Engine engine = assemble_on_cpu(std::move(graph), kIeee, host, options.plugins);
@@ -36,6 +45,10 @@ std::vector<Tensor> run_samples(ir::Graph graph, const Host& host, const BuildOp
       fail("calibrate, sample {}: {}", done, error.what());
     }
   }
+  // Biases alone would give the later layers ranges, and real inputs would saturate those.
+  const bool fixes_scales = options.quantize == Quantize::int8 || options.quantize == Quantize::fp8;
+  if (fixes_scales && std::ranges::none_of(options.calibrate, shows_a_range))
+    fail("the samples of calibrate are empty, or hold only zeros, NaN and infinities. Pass typical inputs.");
   if (options.observer.progress) options.observer.progress("calibrating", total, total);
   return results;
 }
