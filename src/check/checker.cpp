@@ -83,7 +83,7 @@ bool fits_float16(const Tensor& tensor) {
 /// The declarations that allow more than `declared`, the likeliest first. `suspect` is a tensor that is wrong.
 std::vector<Numerics> looser_than(Numerics declared, const ir::Graph& graph, const Tensor& suspect) {
   const auto has = [&](const auto& test) { return std::ranges::any_of(graph.nodes, test); };
-  const bool lowered = declared.precision != Precision::model;
+  const bool lowered = declared.precision == Precision::fp16 || declared.precision == Precision::bf16;
   const bool has_float32 = has([](const ir::Node& node) { return node.dtype == DType::f32; });
   std::vector<Numerics> looser;
   if (declared.accumulation == Accumulation::fp32) {

@@ -42,8 +42,8 @@ Format Storage::format(const ir::Graph& graph, ir::Id id) const {
   // Where isobit's formulas choose float64 on their own, as for a Resize's coordinates, others use float32.
   if (node.dtype == DType::f64 && !names_float64_) return kFloat32;
   const bool inside_a_formula = !is_named(graph, id) && (node.keep_fp32 || node.op == Op::reduce);
-  if (node.dtype != DType::f32 || numerics_.precision == Precision::model || inside_a_formula)
-    return format_of(node.dtype);
+  const bool narrows = numerics_.precision == Precision::fp16 || numerics_.precision == Precision::bf16;
+  if (node.dtype != DType::f32 || !narrows || inside_a_formula) return format_of(node.dtype);
   return numerics_.precision == Precision::fp16 ? kFloat16 : kBfloat16;
 }
 

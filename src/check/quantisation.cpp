@@ -35,6 +35,18 @@ Array activation_variance(const Array& x) {
   return reference::broadcast(step_variance(x, axes_from(0, x), 127 / kWiderRange), x.shape);
 }
 
+/// Calibration adds to each column what rounding its weights takes at the channels' means. That errs where the input is
+/// far below them, as in padding or a row of zeros, by no more than rounding the weights does on average.
+Array with_bias_correction(const Array& of_weights) {
+  if (of_weights.elements() == 0) return of_weights;
+  Ints positions = axes_from(0, of_weights);
+  positions.pop_back();
+  const double share = static_cast<double>(of_weights.shape.back()) / static_cast<double>(of_weights.elements());
+  const Array mean =
+      times(reference::reduce(Fn::add, of_weights, positions, DType::f64), number_like(of_weights, share));
+  return reference::map(Fn::max, {of_weights, reference::broadcast(mean, of_weights.shape)}, DType::f64);
+}
+
 }  // namespace
 
 Array quantised_product_variance(const Computed& product, Accumulation accumulation, const Array& squares) {
@@ -44,13 +56,15 @@ Array quantised_product_variance(const Computed& product, Accumulation accumulat
       is_conv ? accumulation == Accumulation::int8 : accumulation >= Accumulation::int8 && weights.shape.size() == 2;
   if (!is_quantised || x.elements() == 0 || weights.elements() == 0) return number_like(squares, 0);
   if (accumulation == Accumulation::fp8)
-    return times(squares, number_like(squares, 2 * kE4M3.relative_error() * kE4M3.relative_error()));
+    return times(with_bias_correction(squares),
+                 number_like(squares, 2 * kE4M3.relative_error() * kE4M3.relative_error()));
   const Array by_column =
       step_variance(weights, is_conv ? axes_from(1, weights) : Ints{0}, accumulation == Accumulation::int4 ? 7.5 : 127);
   const auto multiply = [&](const Array& a, const Array& b) { return product.interpreter.compute(product.id, {a, b}); };
   Array of_weights = multiply(times(x, x), reference::broadcast(by_column, weights.shape));
   if (accumulation == Accumulation::int4) return of_weights;
-  return reference::map(Fn::add, {of_weights, multiply(activation_variance(x), times(weights, weights))}, DType::f64);
+  const Array of_activations = multiply(activation_variance(x), times(weights, weights));
+  return reference::map(Fn::add, {with_bias_correction(of_weights), of_activations}, DType::f64);
 }
 
 std::optional<Array> residual_spread(const Computed& sum, Accumulation accumulation) {

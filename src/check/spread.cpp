@@ -59,8 +59,9 @@ bool is_count(double total, double squares) {
 
 Format operand_format(const ir::Graph& graph, ir::Id product, const Storage& storage) {
   const Format stored = storage.format(graph, product);
-  const bool truncates = stored.dtype == DType::f32 && storage.numerics().accumulation == Accumulation::tf32;
-  return truncates ? kTensorFloat32 : stored;
+  const auto [precision, accumulation] = storage.numerics();
+  const bool truncates = precision == Precision::tf32 || accumulation == Accumulation::tf32;
+  return truncates && stored.dtype == DType::f32 ? kTensorFloat32 : stored;
 }
 
 bool suits_winograd(const Computed& node) {

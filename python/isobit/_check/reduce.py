@@ -111,7 +111,7 @@ def by_verdict(subject: Subject, sample: Arrays, runner: runners.Live, settings:
 
     def findings(model: Subject, inputs: Arrays, chosen: Settings) -> tuple[dict[str, Any], runners.Run]:
         run = next(runner.runs(model, [inputs], model.graph.tensors if chosen.inner else ()))
-        return Judge(model, inputs, chosen).findings(run, runner.precision or chosen.precision, brief=True), run
+        return Judge(model, inputs, chosen).findings(run, *chosen.declared_for(runner), brief=True), run
 
     whole, run = findings(subject, sample, settings)
     if whole["verdict"] == "rounding":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from isobit import _build
+from isobit import _build, _options
 from isobit._check.subject import Arrays, Subject, optional, to_array
 from isobit._core import Error
 from isobit._engine import Engine
@@ -33,6 +33,8 @@ class Live:
     precision: str | None = None
     """None if it is the user's to declare."""
     can_show: bool = True
+    quantize: str = "none"
+    """The setting that it is known to have been built with."""
 
     def runs(self, subject: Subject, samples: Sequence[Arrays], shown: Sequence[str]) -> Iterator[Run]:
         plain = self.prepare(subject, [], 0)
@@ -84,11 +86,12 @@ def of_isobit(precision: str, options: Mapping[str, Any]) -> Live:
             changes = {"outputs": shown, "tune": "none"}
         return _build.build(subject.source, precision=precision, **{**options, **changes}).run
 
-    return Live("isobit", prepare, precision)
+    return Live("isobit", prepare, precision, quantize=_options.quantize(options.get("quantize")).name)
 
 
 def of_engine(engine: Engine) -> Live:
-    return Live("isobit", lambda *_: engine.run, engine.describe()["precision"], can_show=False)
+    settings = engine.describe()
+    return Live("isobit", lambda *_: engine.run, settings["precision"], can_show=False, quantize=settings["quantize"])
 
 
 def of_function(function: Function) -> Live:

@@ -43,6 +43,12 @@ class Settings:
     def threads(self) -> int:
         return _options.integer("threads", self.build.get("threads") or 0, bits=31)
 
+    def declared_for(self, runner: Runner) -> tuple[str, str]:
+        """Its precision and accumulation. What a runner knows of itself goes before the settings."""
+        quantize = runner.quantize if isinstance(runner, runners.Live) else "none"
+        accumulation = self.accumulation if quantize == "none" else quantize
+        return runner.precision or self.precision, accumulation
+
 
 class Judge:
     """One model on one set of inputs."""
@@ -51,22 +57,24 @@ class Judge:
         self.subject, self.sample, self.settings = subject, sample, settings
         self._checker = _core.Checker(subject.graph, to_tensors(sample), settings.threads)
 
-    def findings(self, run: Run, precision: str, *, brief: bool = False) -> dict[str, Any]:
+    def findings(
+        self, run: Run, precision: str, accumulation: str | None = None, *, brief: bool = False
+    ) -> dict[str, Any]:
         tensors = to_tensors(run.outputs), to_tensors(run.shown)
-        return self._checker.check(*tensors, *self._numerics(precision), brief, self.settings.progress)
+        return self._checker.check(*tensors, *self._numerics(precision, accumulation), brief, self.settings.progress)
 
-    def truth(self, precision: str) -> Arrays:
-        return {name: y.numpy() for name, y in self._checker.truth(*self._numerics(precision)).items()}
+    def truth(self, precision: str, accumulation: str | None = None) -> Arrays:
+        return {name: y.numpy() for name, y in self._checker.truth(*self._numerics(precision, accumulation)).items()}
 
     def result(self, runner: Runner, run: Run) -> dict[str, Any]:
         if not run.outputs.keys() & set(self.subject.graph.outputs) and not run.shown:
             raise Error(
                 f"{runner.name} has none of the model's outputs; use its names: {', '.join(self.subject.graph.outputs)}"
             )
-        precision = runner.precision or self.settings.precision
-        result = {"runner": runner.name, "precision": precision, "accumulation": self.settings.accumulation}
-        found = self.findings(run, precision)
-        truth = self.truth(precision)
+        precision, accumulation = self.settings.declared_for(runner)
+        result = {"runner": runner.name, "precision": precision, "accumulation": accumulation}
+        found = self.findings(run, precision, accumulation)
+        truth = self.truth(precision, accumulation)
         for output in found["outputs"]:
             output |= compared(
                 output["name"], run.outputs[output["name"]], truth[output["name"]], self.settings.tolerances
@@ -77,11 +85,11 @@ class Judge:
         remedy = self._try_remedies(remedies, precision) if remedies and precision in ("fp16", "bf16") else None
         return result | found | {"explanation": explanation, "missing": missing, "remedy": remedy}
 
-    def _numerics(self, precision: str) -> tuple[_core.Precision, _core.Accumulation]:
-        if precision == "tf32":
-            own = self.settings.accumulation
-            return _core.Precision.model, _core.Accumulation["tf32" if own == "fp32" else own]
-        return _core.Precision[precision], _core.Accumulation[self.settings.accumulation]
+    def _numerics(self, precision: str, accumulation: str | None) -> tuple[_core.Precision, _core.Accumulation]:
+        accumulation = accumulation or self.settings.accumulation
+        if precision == "tf32" and accumulation in ("fp32", "tf32"):
+            return _core.Precision.model, _core.Accumulation.tf32
+        return _core.Precision[precision], _core.Accumulation[accumulation]
 
     def _try_remedies(self, remedies: Sequence[list[str]], precision: str) -> dict[str, Any]:
         """The first keep_fp32 that helps isobit's own result. It is empty if none does."""
@@ -89,7 +97,8 @@ class Judge:
 
         def attempt(names: list[str]) -> tuple[str, float]:
             runner = runners.of_isobit(precision, {**self.settings.build, "keep_fp32": kept + names, "tune": "none"})
-            found = self.findings(next(runner.runs(self.subject, [self.sample], ())), precision, brief=True)
+            run = next(runner.runs(self.subject, [self.sample], ()))
+            found = self.findings(run, *self.settings.declared_for(runner), brief=True)
             return found["verdict"], max(output["judgement"]["error"] for output in found["outputs"])
 
         verdict_before, before = attempt([])

@@ -89,7 +89,7 @@ class CheckOptions:
     quantize: Annotated[str | None, option("isobit", "int8 or fp8; or int4, for the weights alone.")] = None
     keep_fp32: Annotated[Texts, option("isobit", "A node or operator to leave in float32.", metavar="NAME")] = None
     calibrate: Annotated[
-        Texts, option("isobit", "Typical inputs: what would overflow stays in float32.", metavar="FILE")
+        Texts, option("isobit", "Typical inputs, for --quantize and 16-bit ranges.", metavar="FILE")
     ] = None
     tune: Annotated[str | None, option("isobit", "none, fast (the default) or full.")] = None
     device: Annotated[int | None, option("isobit", "The number of the GPU.")] = None

@@ -63,13 +63,13 @@ _NO_USE = {
     "inputs are always NumPy arrays": "--data-loader-backend-module=",
 }
 _UNSUPPORTED = {
-    "isobit has no such type; use --fp16 or --bf16": "--int8 --fp8 --calibration-cache --use-dla",
+    "use --quantize int8 or fp8, and give typical inputs by --calibrate": "--int8 --fp8 --calibration-cache",
     "isobit finds scales in its own way, in `isobit build`": (
         "--calib-base-cls --calibration-base-class --quantile --regression-cutoff"
     ),
     "isobit has no DLA, no certified runtime and no engines without weights, and runs only on Linux": (
         "--enable-uint8-asymmetric-quantization-dla --dla-workspace-allocation-strategy --trt-safety-restricted "
-        "--strip-plan --runtime-platform"
+        "--strip-plan --runtime-platform --use-dla"
     ),
     "a check keeps the model's types, in row-major order; put a Cast or a Transpose in the model": (
         "--tensor-dtypes --tensor-datatypes --all-tensor-dtypes --all-tensor-datatypes --tensor-formats "

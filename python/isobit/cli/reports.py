@@ -44,8 +44,9 @@ def shape_text(shape: Sequence[int | str]) -> str:
 
 def summary(description: Description) -> str:
     memory = description["memory"]
+    quantize = "" if description["quantize"] == "none" else f"quantize {description['quantize']}, "
     return (
-        f"target {description['target']}, precision {description['precision']}, "
+        f"target {description['target']}, precision {description['precision']}, {quantize}"
         f"arithmetic {description['arithmetic']}, fingerprint {description['fingerprint']}\n"
         f"{len(description['kernels'])} kernels, {size_text(memory['weights'])} of weights, "
         f"{size_text(memory['workspace'])} of workspace"

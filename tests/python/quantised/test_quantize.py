@@ -173,3 +173,50 @@ def test_check_allows_for_it_only_where_it_is_declared(name):
     assert not isobit.check(model, inputs, outputs).passed
     assert isobit.check(model, inputs, outputs, accumulation=options["quantize"]).passed
     assert not isobit.check(model, inputs, {"y": -outputs["y"]}, accumulation=options["quantize"]).passed
+
+
+@pytest.mark.parametrize("settings", [{"precision": "tf32"}, {"accumulation": "tf32"}], ids=str)
+def test_check_allows_for_it_together_with_tf32(settings):
+    """The first layer has too few terms to be quantised."""
+    model = models.perceptron(12, 64, 32)
+    report = isobit.check(model, emulate="sm_90", quantize="int8", **settings)
+    assert report.passed, report
+
+
+def test_check_knows_that_an_engine_is_quantised():
+    model = models.perceptron(64, 32)
+    report = isobit.check(model, None, isobit.build(model, target="cpu", quantize="int8"))
+    assert report.passed, report
+
+
+@pytest.mark.parametrize("kind", ["padding", "int8", "fp8"])
+def test_check_allows_for_the_corrected_bias_where_the_input_is_zero(kind):
+    g = graphs.Graph()
+    if kind == "padding":
+        x = seeded.uniform("x", (2, 16, 5, 5), 0, 1)
+        y = g.Conv(g.input("x", x.shape), g.weights(8, 16, 1, 1, fan_in=16), pads=[1] * 4)
+    else:
+        x = seeded.uniform("x", (20, 64), 0, 1)
+        x[0] = 0
+        y = g.MatMul(g.input("x", x.shape), g.weights(64, 32, fan_in=64))
+    options = {"target": "cpu", "quantize": "fp8" if kind == "fp8" else "int8", "calibrate": {"x": x}}
+    report = isobit.check(g.model(y=y), {"x": x}, **options)
+    assert report.passed, report
+
+
+@pytest.mark.parametrize(("count", "value"), [(0, 1), (2, 0), (2, np.nan), (2, np.inf)])
+def test_samples_without_a_range_are_refused(count, value):
+    """The biases would still give every later layer one."""
+    sample = {"x": np.full((count, 3, 33, 31), value, np.float32)}
+    with pytest.raises(isobit.Error, match=r"hold only zeros, NaN and infinities\. Pass typical inputs"):
+        isobit.build(models.residual_network(), target="cpu", quantize="int8", calibrate=sample)
+    isobit.build(models.residual_network(), target="cpu", quantize="int8", calibrate=[sample, models.images(1)])
+
+
+def test_a_convolution_without_a_range_is_reported(caplog):
+    g = graphs.Graph()
+    x = g.input("x", [1, 16, 3, 3])
+    model = g.model(**{name: g.Conv(v, g.weights(8, 16, 1, 1)) for name, v in {"y": x, "z": g.Relu(x)}.items()})
+    with caplog.at_level(logging.INFO, "isobit"):
+        isobit.build(model, target="cpu", quantize="int8", calibrate={"x": np.full((1, 16, 3, 3), -1, np.float32)})
+    assert "Without a range in the samples, 1 convolutions stay" in caplog.text
