@@ -1,5 +1,6 @@
 #include "check/quantisation.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "ir/builder.hpp"
@@ -47,7 +48,28 @@ Array with_bias_correction(const Array& of_weights) {
   return reference::map(Fn::max, {of_weights, reference::broadcast(mean, of_weights.shape)}, DType::f64);
 }
 
+/// Whether a tensor is float8 codes, perhaps converted, scaled or padded.
+bool holds_float8(const ir::Graph& graph, ir::Id id, int depth = 5) {
+  const ir::Node& node = graph[ir::base_of(graph, id)];
+  if (node.dtype == kFloat8) return true;
+  if (depth == 0 || (!node.is(Fn::cast) && !node.is(Fn::mul) && node.op != Op::pad)) return false;
+  return std::ranges::any_of(node.inputs, [&](ir::Id input) { return holds_float8(graph, input, depth - 1); });
+}
+
 }  // namespace
+
+bool multiplies_float8(const ir::Graph& graph, ir::Id product) {
+  return std::ranges::all_of(graph[product].inputs, [&](ir::Id operand) { return holds_float8(graph, operand); });
+}
+
+double float8_sum_variance(double total, double squares, double terms) {
+  if (squares == 0) return 0;
+  constexpr double kStep = 0x1p-13, kLongestChain = 128;
+  const double chain = std::min(terms, kLongestChain);
+  // Each term is truncated at the size of its chain's sum. As far as the terms have one sign, those losses add up.
+  const double loss = chain * kStep / 4 * total, agreement = total * total / (terms * squares);
+  return chain * kStep * kStep / 12 * squares + loss * loss * agreement;
+}
 
 Array quantised_product_variance(const Computed& product, Accumulation accumulation, const Array& squares) {
   const Array &x = product.operands[0], &weights = product.operands[1];

@@ -83,8 +83,10 @@ Array product_spread(const Computed& node, const Storage& storage, bool with_ope
   const double roundings = narrow ? terms / 4 : terms + kExtraTerms;
   const double operand_variance = with_operands ? 2 * square(operands.relative_error()) : 0;
   const Array squares = node.interpreter.compute(node.id, {squared(node.operands[0]), squared(node.operands[1])});
+  const bool is_float8 = multiplies_float8(graph, node.id);
   const Array variance = combine(node.result, squares, [&](double total, double sum) {
-    return step * chain_variance(total, sum, terms, roundings) + operand_variance * sum;
+    return step * chain_variance(total, sum, terms, roundings) + operand_variance * sum +
+           (is_float8 ? float8_sum_variance(total, sum, terms) : 0);
   });
   const Array more = quantised_product_variance(node, storage.numerics().accumulation, squares);
   return combine(variance, more, [](double first, double second) { return std::sqrt(first + second); });

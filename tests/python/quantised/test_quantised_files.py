@@ -7,6 +7,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import custom_nodes
@@ -219,3 +220,18 @@ def test_narrow_types_are_refused_where_they_would_show():
     g = graphs.Graph(opset=21)
     with pytest.raises(isobit.Error, match="'y' is float8, which no input or output can be"):
         isobit.build(g.model(y=g.QuantizeLinear(g.input("x", [4]), 1.0, np.zeros((), ml_dtypes.float8_e4m3fn))))
+
+
+@pytest.mark.parametrize("terms", [17, 130, 2000])
+@pytest.mark.parametrize("has_one_sign", [False, True])
+def test_check_allows_for_the_short_sums_of_float8(terms, has_one_sign):
+    model, inputs = models.float8_layer(terms, 33), {"x": seeded.normal("x", (8, terms))}
+    if has_one_sign:
+        inputs["x"] = np.abs(inputs["x"])
+        for tensor in model.graph.initializer:
+            if len(tensor.dims) == 2:
+                tensor.CopyFrom(numpy_helper.from_array(np.abs(numpy_helper.to_array(tensor)), tensor.name))
+    report = isobit.check(model, inputs, emulate="sm_90")
+    assert report.passed, report
+    y = isobit.build(model, emulate="sm_90").run(inputs)["y"]
+    assert not isobit.check(model, inputs, {"y": y * np.float32(1.03)}).passed
