@@ -159,6 +159,9 @@ def parse(given: Mapping[str, Any]) -> Settings:
     own = [field.name for field in dataclasses.fields(Settings)]
     _check_names(given, [*own, *_TRANSLATED, *_UNSUPPORTED, *_REASONS])
     given = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(given.get("ir", ""), str):
+        kind = type(given["ir"]).__name__
+        raise Error(f"ir, the second argument of compile, is of type {kind}; pass examples by name, as inputs=[...]")
     for name, choices in (("ir", _IRS), ("output_format", OUTPUT_FORMATS)):
         if given.get(name, choices[0]) not in choices:
             raise Error(f"{name}={given[name]!r} is not known; use one of {', '.join(map(repr, choices))}")

@@ -129,6 +129,7 @@ def test_settings_are_checked():
         ({"enabled_precisions": {torch.int8}}, "precision torch.int8 is not supported"),
         ({"strip_engine_weights": True}, "strip_engine_weights is not supported"),
         ({"ir": "onnx"}, "ir='onnx' is not known"),
+        ({"ir": (x,)}, "is of type tuple; pass examples by name"),
         ({"min_block_size": -1}, "min_block_size has the value -1"),
         ({"torch_executed_ops": [3]}, "torch_executed_ops has the entry 3"),
         ({"arg_inputs": [x]}, "pass only one"),
@@ -140,7 +141,8 @@ def test_settings_are_checked():
     with pytest.warns(UserWarning, match="isobit|model") as caught:
         compile_for(module, x, disable_tf32=True, debug=True, torch_executed_ops=["aten.sin"], optimization_level=5)
     assert [str(warning.message) for warning in caught] == [
-        "isobit has no use for disable_tf32 (float32 never becomes TF32), debug (messages go to the logger 'isobit').",
+        'isobit has no use for disable_tf32 (float32 becomes TF32 only with precision="tf32"), '
+        "debug (messages go to the logger 'isobit').",
         "torch_executed_ops names aten.sin, which the model does not have.",
     ]
 
