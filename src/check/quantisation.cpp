@@ -48,19 +48,32 @@ Array with_bias_correction(const Array& of_weights) {
   return reference::map(Fn::max, {of_weights, reference::broadcast(mean, of_weights.shape)}, DType::f64);
 }
 
-/// Whether a tensor is float8 codes, perhaps converted, scaled or padded.
-bool holds_float8(const ir::Graph& graph, ir::Id id, int depth = 5) {
+/// Whether a tensor is codes of one of these types, perhaps converted, centred, scaled or padded.
+bool holds_codes(const ir::Graph& graph, ir::Id id, std::initializer_list<DType> types, int depth = 6) {
   const ir::Node& node = graph[ir::base_of(graph, id)];
-  if (node.dtype == kFloat8) return true;
-  if (depth == 0 || (!node.is(Fn::cast) && !node.is(Fn::mul) && node.op != Op::pad)) return false;
-  return std::ranges::any_of(node.inputs, [&](ir::Id input) { return holds_float8(graph, input, depth - 1); });
+  if (std::ranges::count(types, node.dtype) != 0) return true;
+  if (depth == 0 || (!node.is(Fn::cast) && !node.is(Fn::sub) && !node.is(Fn::mul) && node.op != Op::pad)) return false;
+  return std::ranges::any_of(node.inputs, [&](ir::Id input) { return holds_codes(graph, input, types, depth - 1); });
+}
+
+bool multiplies_codes(const ir::Graph& graph, ir::Id product, std::initializer_list<DType> types) {
+  return std::ranges::all_of(graph[product].inputs, [&](ir::Id x) { return holds_codes(graph, x, types); });
+}
+
+/// An integer product takes the zero points' share from its sum in float32. That share may be as large as if every
+/// activation were the largest, however small the result is.
+Array zero_point_variance(const Computed& product) {
+  const Array &x = product.operands[0], &weights = product.operands[1];
+  const Array magnitudes = reference::map(Fn::abs, {x}, DType::f64);
+  const Array peak = reference::broadcast(reference::reduce(Fn::max, magnitudes, axes_from(0, x), DType::f64), x.shape);
+  const Array shares = product.interpreter.compute(product.id, {peak, reference::map(Fn::abs, {weights}, DType::f64)});
+  const Array largest = reference::reduce(Fn::max, times(shares, shares), axes_from(0, shares), DType::f64);
+  return times(largest, number_like(largest, kFloat32.relative_error() * kFloat32.relative_error()));
 }
 
 }  // namespace
 
-bool multiplies_float8(const ir::Graph& graph, ir::Id product) {
-  return std::ranges::all_of(graph[product].inputs, [&](ir::Id operand) { return holds_float8(graph, operand); });
-}
+bool multiplies_float8(const ir::Graph& graph, ir::Id product) { return multiplies_codes(graph, product, {kFloat8}); }
 
 double float8_sum_variance(double total, double squares, double terms) {
   if (squares == 0) return 0;
@@ -76,7 +89,11 @@ Array quantised_product_variance(const Computed& product, Accumulation accumulat
   const bool is_conv = product.interpreter.graph()[product.id].op == Op::conv;
   const bool is_quantised =
       is_conv ? accumulation == Accumulation::int8 : accumulation >= Accumulation::int8 && weights.shape.size() == 2;
-  if (!is_quantised || x.elements() == 0 || weights.elements() == 0) return number_like(squares, 0);
+  if (x.elements() == 0 || weights.elements() == 0 || squares.elements() == 0) return number_like(squares, 0);
+  if (!is_quantised) {
+    const bool has_bytes = multiplies_codes(product.interpreter.graph(), product.id, {DType::i8, DType::u8});
+    return has_bytes ? zero_point_variance(product) : number_like(squares, 0);
+  }
   if (accumulation == Accumulation::fp8)
     return times(with_bias_correction(squares),
                  number_like(squares, 2 * kE4M3.relative_error() * kE4M3.relative_error()));

@@ -235,3 +235,14 @@ def test_check_allows_for_the_short_sums_of_float8(terms, has_one_sign):
     assert report.passed, report
     y = isobit.build(model, emulate="sm_90").run(inputs)["y"]
     assert not isobit.check(model, inputs, {"y": y * np.float32(1.03)}).passed
+
+
+def test_check_allows_for_the_share_of_a_zero_point():
+    """In the padding it is all of the sum, and cancels, which leaves a small bias."""
+    g = graphs.Graph()
+    inputs = {"x": seeded.uniform("x", (2, 32, 5, 5), -1, 2)}
+    x = g.input("x", inputs["x"].shape)
+    model = g.model(y=g.Conv(x, g.weights(16, 32, 1, 1, fan_in=32), g.weights(16, fan_in=10000), pads=[1] * 4))
+    quantised = models.quantised_by_onnx_runtime(model, inputs)
+    report = isobit.check(quantised, inputs, target="cpu")
+    assert report.passed, report
