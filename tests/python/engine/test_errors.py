@@ -170,7 +170,7 @@ def test_inputs_that_disagree_on_a_shared_size(target):
         ({"target": None}, "target"),
         ({"precision": "fp8"}, "fp8"),
         ({"tune": "hard"}, "hard"),
-        ({"emulate": "sm_80"}, "sm_80"),
+        ({"emulate": "sm_70"}, "sm_70"),
         ({"arithmetic": "exact"}, "exact"),
         ({"outputs": ["nowhere"]}, "nowhere"),
         ({"precision": "fp16", "keep_fp32": ["nothing"]}, "nothing"),
