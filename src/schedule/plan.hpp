@@ -75,7 +75,7 @@ struct Contraction {
   Operand a;
   /// Packed as schedule/traits.hpp describes.
   int b = -1;
-  /// There is one group and one channel, and each column reads the channel of `a` that has its own number.
+  /// All groups are one batch entry. Each column reads the group of `channels` that holds its own number.
   bool depthwise = false;
   /// If `bits` is not 0, b holds codes of that size. Each block of `length` has a scale and a zero point in the slot
   /// `parameters`. ir/weight_blocks.hpp says what they mean, and schedule/weight_blocks.hpp how they lie.
