@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(isobit VERSION 0.1.0 LANGUAGES CXX)
+project(isobit VERSION 0.2.0 LANGUAGES CXX)
 
 option(ISOBIT_NATIVE "Build libisobit.so, its CMake package and isobit-exec" ON)
 option(ISOBIT_TESTS "Build the C++ tests" OFF)
