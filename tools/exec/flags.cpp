@@ -12,6 +12,8 @@ namespace isobit::exec {
 namespace {
 
 constexpr const char* kBuilding = "Building";
+/// CLI11's own checks print the largest double as their limit.
+constexpr int kLargest = 1'000'000'000;
 
 /// The flags whose values need more work.
 struct Texts {
@@ -27,6 +29,9 @@ void for_each_flag(std::span<const Remark> remarks, const Visit& visit) {
     for (const std::string_view flag : split(remark.flags, ',')) visit(std::string(flag), remark.reason);
   }
 }
+
+/// A switch may be given as --fp16=false.
+bool is_on(const CLI::App& app, const char* flag) { return app.count(flag) != 0 && app[flag]->as<bool>(); }
 
 void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.option_defaults()->group("Model");
@@ -76,9 +81,11 @@ void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.add_option("--loadInputs", texts.inputs, "Files of raw elements, as x:x.bin,y:y.bin; random by default");
   app.add_option("--seed", flags.seed, "The seed of random operators (0)");
   app.add_option("--iterations", schedule.iterations, "The least number of timed runs (10)")
-      ->check(CLI::PositiveNumber);
-  app.add_option("--duration", schedule.seconds, "The least seconds of timed runs (3)")->check(CLI::NonNegativeNumber);
-  app.add_option("--warmUp", schedule.warm_up_ms, "Milliseconds of runs before (200)")->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0, kLargest));
+  app.add_option("--duration", schedule.seconds, "The least seconds of timed runs (3)")
+      ->check(CLI::Range(0.0, 1.0 * kLargest));
+  app.add_option("--warmUp", schedule.warm_up_ms, "Milliseconds of runs before (200)")
+      ->check(CLI::Range(0.0, 1.0 * kLargest));
   app.add_flag("--useCudaGraph")->description("Launch a run as one CUDA graph (always so)");
   app.add_flag("--noDataTransfers")->description("Leave the tensors on the GPU (the default)");
   app.add_flag("--includeDataTransfers", schedule.includes_transfers, "Copy them to and from the GPU in every run")
@@ -96,10 +103,11 @@ void declare(CLI::App& app, Flags& flags, Texts& texts) {
   app.add_flag("--verbose", flags.verbose, "Print the stages of a build, and the tuner's times");
 
   app.option_defaults()->group("System");
-  app.add_option("--device", flags.build.device, "The number of the GPU")->check(CLI::NonNegativeNumber);
+  app.add_option("--device", flags.build.device, "The number of the GPU")->check(CLI::Range(0, kLargest));
   app.add_flag("--noBuilderCache")->description("Neither read nor write the cache folder");
   app.add_option("--target", flags.build.target, "auto, cpu, cuda, or sm_90 and the like to build without a GPU");
-  app.add_option("--cpuThreads", flags.build.threads, "Threads on the CPU; all by default")->check(CLI::PositiveNumber);
+  app.add_option("--cpuThreads", flags.build.threads, "Threads on the CPU; all by default")
+      ->check(CLI::Range(1, kLargest));
 
   app.option_defaults()->group("");
   app.add_option("--sparsity", texts.sparsity)->check(CLI::IsMember({"disable", "enable", "force"}));
@@ -142,13 +150,18 @@ std::vector<ProfileFlags> profiles_of(const CLI::App& app) {
   return profiles;
 }
 
+/// Scripts that pass every flag give these the values with which trtexec leaves them off.
+bool is_turned_off(std::string_view flag, std::string_view value) {
+  return (flag == "--useDLACore" && value == "-1") || (flag == "--weightStreamingBudget" && value == "-2");
+}
+
 void remark_on_flags(const CLI::App& app, const Texts& texts, Flags& flags) {
   const auto has = [&](const std::string& flag) { return app.count(flag) != 0; };
   const auto has_no_effect = [&](const std::string& flag, std::string_view reason) {
     if (has(flag)) flags.warnings.push_back(format("{} has no effect: {}.", flag, reason));
   };
   for_each_flag(refused_flags(), [&](const std::string& flag, std::string_view reason) {
-    if (has(flag)) fail("{} is not supported: {}.", flag, reason);
+    if (has(flag) && !is_turned_off(flag, app[flag]->results().back())) fail("{} is not supported: {}.", flag, reason);
   });
   if (texts.sparsity == "force")
     fail("--sparsity=force is not supported: it overwrites weights with zeros. Prune the model itself.");
@@ -169,7 +182,7 @@ std::pair<std::string, Value> first_given(const CLI::App& app,
                                           std::initializer_list<std::pair<const char*, Value>> choices, Flags& flags) {
   std::pair<std::string, Value> chosen{};
   for (const auto& [flag, value] : choices) {
-    if (app.count(flag) == 0 || flags.onnx.empty()) continue;
+    if (!is_on(app, flag) || flags.onnx.empty()) continue;
     if (chosen.first.empty()) chosen = {flag, value};
     if (value != chosen.second && std::string_view(flag) != "--best")
       flags.warnings.push_back(format("{} has no effect: an engine cannot have it beside {}.", flag, chosen.first));
@@ -212,7 +225,8 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
       {{"--int8", Quantize::int8}, {"--fp8", Quantize::fp8}, {"--int4", Quantize::int4}, {"--best", Quantize::int8}},
       flags);
   build.tune = texts.level == 0 ? Tune::none : texts.level <= 3 ? Tune::fast : Tune::full;
-  build.use_cache = app.count("--noBuilderCache") == 0;
+  build.use_cache = !is_on(app, "--noBuilderCache");
+  flags.schedule.iterations = std::max(flags.schedule.iterations, 1);
   flags.profiles = profiles_of(app);
   flags.input_types = parse_formats("--inputIOFormats", texts.input_formats);
   flags.output_types = parse_formats("--outputIOFormats", texts.output_formats);

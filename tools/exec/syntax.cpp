@@ -28,6 +28,7 @@ std::size_t edits_between(std::string_view a, std::string_view b) {
 std::map<std::string, std::string> parse_pairs(std::string_view flag, std::string_view text,
                                                bool (*is_value)(std::string_view) = nullptr) {
   std::map<std::string, std::string> pairs;
+  if (text.ends_with(',')) text.remove_suffix(1);
   if (text.empty()) return pairs;
   for (const std::string_view pair : split(text, ',')) {
     const std::vector<std::string_view> parts = split(pair, ':');
@@ -105,6 +106,7 @@ std::map<std::string, std::string> parse_layer_types(std::string_view flag, std:
 
 std::vector<DType> parse_formats(std::string_view flag, std::string_view text) {
   std::vector<DType> types;
+  if (text.ends_with(',')) text.remove_suffix(1);
   if (text.empty()) return types;
   for (const std::string_view entry : split(text, ',')) {
     const std::vector<std::string_view> parts = split(entry, ':');

@@ -58,6 +58,8 @@ def described(line):
         ("--bf16", "bf16"),
         ("--tf32", "tf32"),
         ("--noTF32", "model"),
+        ("--fp16=false --int8=0", "model"),
+        ("--fp16=false --bf16=true", "bf16"),
         ("--stronglyTyped", "model"),
     ],
 )
@@ -285,6 +287,13 @@ def test_a_flag_without_effect_gets_one_warning(flag):
     assert warning.startswith(f"[W] {flag.partition('=')[0]} has no effect: ")
 
 
+def test_what_a_script_that_generates_its_flags_writes():
+    lists = "--shapes=x:3x8, --inputIOFormats=fp32:chw,"
+    result = execute(f"--onnx=dense.onnx {lists} --useDLACore=-1 --weightStreamingBudget=-2 --iterations=0")
+    assert "float32 [3, 8]" in result.stdout
+    assert "Timing trace has 1 queries" in result.stdout
+
+
 def test_a_flag_for_building_gets_a_warning_when_loading():
     fingerprint = described("--shapes=x:3x8")["fingerprint"]
     result = execute("--loadEngine=dense.plan --fp16")
@@ -321,7 +330,8 @@ def test_a_flag_for_building_gets_a_warning_when_loading():
         ("--onnx=dense.onnx --loadInputs=z:x.bin", "'z', which is not an input"),
         ("--onnx=dense.onnx --shapes=x:2x8 --loadInputs=x:x.bin", "has 96 bytes.*needs 64"),
         ("--onnx=dense.onnx --memPoolSize=workspace:lots", "like 2G"),
-        ("--onnx=dense.onnx --iterations=0", "--iterations"),
+        ("--onnx=dense.onnx --iterations=-1", "--iterations.* 0 to 1000000000"),
+        ("--onnx=dense.onnx --useDLACore=0", "no back end for the DLA"),
         ("--onnx=dense.onnx --builderOptimizationLevel=6", "--builderOptimizationLevel"),
         ("--onnx=dense.onnx --target=auto --device=99", "no GPU number 99|no NVIDIA driver"),
     ],
