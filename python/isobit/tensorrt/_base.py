@@ -39,6 +39,9 @@ class Object:
     def __exit__(self, *exception: object) -> None:
         """Memory is freed with the last reference."""
 
+    def __del__(self) -> None:
+        """Scripts call it to free memory early."""
+
     def __getattr__(self, name: str) -> Any:
         remedy = next((text for start, text in self._UNSUPPORTED.items() if name.startswith(start)), None)
         raise unknown(type(self).__name__, name, dir(type(self)), remedy)

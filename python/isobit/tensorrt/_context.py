@@ -206,7 +206,9 @@ class IExecutionContext(Object):
     def get_strides(self, binding: int) -> Dims:
         return self.get_tensor_strides(self._ports.binding(binding).name)
 
-    def execute_async_v2(self, bindings: Sequence[int], stream_handle: int) -> bool:
+    def execute_async_v2(self, bindings: Sequence[int], stream_handle: int, input_consumed: None = None) -> bool:
+        if input_consumed is not None:
+            raise Error("input_consumed is not supported: record an event after the run")
         self._take(bindings)
         return self.execute_async_v3(stream_handle)
 
@@ -216,9 +218,11 @@ class IExecutionContext(Object):
         self._context.synchronize()
         return True
 
-    def execute_async(self, batch_size: int = 1, bindings: Sequence[int] = (), stream_handle: int = 0) -> bool:
+    def execute_async(
+        self, batch_size: int = 1, bindings: Sequence[int] = (), stream_handle: int = 0, input_consumed: None = None
+    ) -> bool:
         self._ignore_batch(batch_size)
-        return self.execute_async_v2(bindings, stream_handle)
+        return self.execute_async_v2(bindings, stream_handle, input_consumed)
 
     def execute(self, batch_size: int = 1, bindings: Sequence[int] = ()) -> bool:
         self._ignore_batch(batch_size)

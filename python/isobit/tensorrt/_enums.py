@@ -144,6 +144,8 @@ class ProfilingVerbosity(_Numbered):
     LAYER_NAMES_ONLY = enum.auto()
     NONE = enum.auto()
     DETAILED = enum.auto()
+    DEFAULT = 0
+    VERBOSE = 2
 
 
 class HardwareCompatibilityLevel(_Numbered):
@@ -255,6 +257,9 @@ class EngineCapability(_Numbered):
     STANDARD = enum.auto()
     SAFETY = enum.auto()
     DLA_STANDALONE = enum.auto()
+    DEFAULT = 0
+    SAFE_GPU = 1
+    SAFE_DLA = 2
 
 
 class RuntimePlatform(_Numbered):

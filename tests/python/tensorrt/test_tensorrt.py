@@ -358,6 +358,29 @@ def test_flags_choose_the_precision():
         builder.build_serialized_network(typed, config)
 
 
+def test_the_older_spellings_of_version_8():
+    assert trt.ProfilingVerbosity.VERBOSE is trt.ProfilingVerbosity.DETAILED
+    assert trt.EngineCapability.DEFAULT is trt.EngineCapability.STANDARD
+    context = engine_of(graphs.dense((3, 8))).create_execution_context()
+    with pytest.raises(isobit.Error, match="has no address"):
+        context.execute_async(1, [0, 0], 0, None)
+    with pytest.raises(isobit.Error, match="record an event"):
+        context.execute_async_v2([0, 0], 0, input_consumed=1)
+    context.__del__()
+
+
+@pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]], ids=["file", "module"])
+def test_the_alias_reaches_a_program_s_workers(program, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, sys, tensorrt\n"
+        "def work(): print(tensorrt.__name__, sys.argv[1:])\n"
+        "if __name__ == '__main__': multiprocessing.get_context('spawn').Process(target=work).start()\n"
+    )
+    command = [sys.executable, "-m", "isobit.tensorrt", *program, "-m"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output(command, cwd=tmp_path, env=environment, text=True) == "isobit.tensorrt ['-m']\n"
+
+
 def test_a_flag_may_be_shifted_by_its_value():
     typed = trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED
     builder, network, config = parsed(graphs.dense(), 1 << typed.value)
