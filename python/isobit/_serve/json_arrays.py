@@ -31,7 +31,7 @@ _DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_real)
 
 def read_object(text: bytes) -> dict[str, Any]:
     try:
-        value = _DECODER.decode(text.decode())
+        value = _DECODER.decode(text.decode().removeprefix("\ufeff"))
     except (RecursionError, ValueError) as error:
         raise Error(f"the request cannot be read ({error}); send a JSON object") from None
     if not isinstance(value, dict):

@@ -1,5 +1,6 @@
 """Listens for an application, and drains it on SIGTERM."""
 
+import asyncio
 import ipaddress
 import logging
 import os
@@ -13,6 +14,7 @@ import uvicorn
 
 from isobit._core import Error
 from isobit._serve.application import Application
+from isobit._serve.connection import Connection
 
 # Longer than load balancers keep an idle connection, so that the server is not the one to close it.
 _KEEP_ALIVE_SECONDS = 75
@@ -25,7 +27,8 @@ class _DrainingServer(uvicorn.Server):
 
     def __init__(self, application: Application, drain_s: float) -> None:
         options = {"lifespan": "off", "ws": "none", "access_log": False, "log_config": None, "proxy_headers": False}
-        super().__init__(uvicorn.Config(application, timeout_keep_alive=_KEEP_ALIVE_SECONDS, **options))  # type: ignore[arg-type]
+        config = uvicorn.Config(application, http=Connection, timeout_keep_alive=_KEEP_ALIVE_SECONDS, **options)  # type: ignore[arg-type]
+        super().__init__(config)
         self._application, self._drain_s, self._deadline = application, drain_s, float("inf")
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -33,10 +36,20 @@ class _DrainingServer(uvicorn.Server):
         self._application.is_draining = True
 
     async def on_tick(self, counter: int) -> bool:
-        if time.monotonic() > self._deadline and (left := self._application.open_requests):
-            logging.getLogger("isobit").error("the drain ended, and %d requests got no answer", left)
-            os._exit(1)  # An engine may be in the middle of a run.
+        self._keep_deadline(self._application.open_requests)
         return await super().on_tick(counter) or (self._application.is_draining and not self._application.open_requests)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """It waits for clients to read the answers that are still in its buffers, which some never do."""
+        closing = asyncio.create_task(super().shutdown(sockets))
+        while not (await asyncio.wait([closing], timeout=0.1))[0]:
+            self._keep_deadline(len(self.server_state.connections))
+        await closing
+
+    def _keep_deadline(self, unanswered: int) -> None:
+        if unanswered and time.monotonic() > self._deadline:
+            logging.getLogger("isobit").error("the drain ended, and %d requests got no answer", unanswered)
+            os._exit(1)  # An engine may be in the middle of a run.
 
 
 def bind(host: str, port: int, *, has_key: bool) -> socket.socket:

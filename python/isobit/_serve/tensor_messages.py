@@ -73,7 +73,7 @@ def read_request(body: bytes, header_bytes: int, engine: Engine) -> InferenceReq
             raise Error(f"the model has no output {name!r}; ask for some of {known}")
         own = _parameters(entry)
         outputs[name] = Wanted(field(own, "binary_data", bool, is_binary), field(own, "classification", int, 0))
-    seed = field(parameters, "seed", int) if "seed" in parameters else None
+    seed = None if parameters.get("seed") is None else field(parameters, "seed", int)
     return InferenceRequest(inputs, outputs, field(header, "id", str, "") or None, seed)
 
 

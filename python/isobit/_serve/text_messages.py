@@ -20,14 +20,15 @@ _IGNORED = {
     "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_options",
     "prompt_cache_retention", "prediction", "parallel_tool_calls",
 }  # fmt: skip
-# Any other field must have a false value, or this one.
-_NEUTRAL = {
-    "best_of": 1,
-    "repetition_penalty": 1,
-    "response_format": {"type": "text"},
-    "modalities": ["text"],
-    "tool_choice": "none",
-    "function_call": "none",
+# The values with which these ask for nothing, here and in vLLM. Any other field must have a false value.
+_NEUTRAL: dict[str, Sequence[object]] = {
+    "response_format": [{"type": "text"}, {}],
+    "modalities": [["text"], []],
+    "reasoning_effort": ["none"],
+    "verbosity": ["medium"],
+    **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
+    **dict.fromkeys(("repetition_penalty", "length_penalty", "typical_p"), (1,)),
+    **dict.fromkeys(("skip_special_tokens", "add_generation_prompt", "detokenize", "do_sample"), (True,)),
 }
 # Far above any tokeniser's mean. A longer text cannot fit, and would only keep the tokeniser busy.
 _CHARACTERS_OF_A_TOKEN = 64
@@ -60,11 +61,12 @@ class TextRequest:
 
 def read_request(body: dict[str, Any], llm: LLM, most_choices: int, *, is_chat: bool) -> TextRequest:
     known = _KNOWN | _IGNORED | (_OF_CHAT if is_chat else _OF_COMPLETIONS)
+    count = field(body, "n", int, 1)
+    neutral: dict[str, Sequence[object]] = {**_NEUTRAL, "best_of": [count], "add_special_tokens": [not is_chat]}
     for name, value in body.items():
-        if name not in known and value and value != _NEUTRAL.get(name):
+        if name not in known and (value not in (None, *neutral[name]) if name in neutral else value):
             raise Error(f"the field {name!r} is not supported, and would change the answer; leave it out")
     given = [body.get("messages")] if is_chat else _listed_prompts(body.get("prompt"))
-    count = field(body, "n", int, 1)
     if not 0 < count * len(given) <= most_choices:
         raise Error(f"the request asks for {count * len(given)} choices; ask for 1 to {most_choices}")
     prompts = [_chat_prompt(each, llm) if is_chat else _prompt(each, llm) for each in given]
@@ -84,6 +86,8 @@ def read_request(body: dict[str, Any], llm: LLM, most_choices: int, *, is_chat: 
     }
     if is_chat:
         alternatives = field(body, "top_logprobs", int, 0) if field(body, "logprobs", bool, False) else None
+    elif isinstance(body.get("logprobs"), bool):  # as in a chat
+        alternatives = 0 if body["logprobs"] else None
     else:
         alternatives = None if body.get("logprobs") is None else field(body, "logprobs", int)
     seed = field(body, "seed", int, secrets.randbits(53))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -108,6 +109,15 @@ def test_chat_at_once_and_as_a_stream(client, llm):
     assert streamed.usage.total_tokens == result.prompt_tokens + len(result.tokens)
 
 
+def test_the_defaults_that_frameworks_spell_out_change_nothing(client):
+    defaults = {"tools": [], "tool_choice": "auto", "length_penalty": 1.0, "skip_special_tokens": True, "min_p": 0}
+    chat = functools.partial(client.chat.completions.create, model="tiny", messages=MESSAGES, seed=1, max_tokens=4)
+    assert chat(extra_body=defaults | {"add_special_tokens": False}).choices == chat().choices
+    complete = functools.partial(client.completions.create, model="tiny", prompt="Once", seed=1, n=2)
+    assert complete(best_of=2, logprobs=True).choices == complete(logprobs=0).choices
+    assert complete(logprobs=False).choices == complete().choices
+
+
 def test_a_stream_ends_before_a_stop_string(client, llm):
     whole = llm.generate("Once", 100, seed=1, ignore_end=True)[0].text
     stop = next(whole[i : i + 2] for i in range(10, 100) if whole[i : i + 2].isascii())
@@ -161,6 +171,9 @@ def test_64_clients_get_the_bits_of_their_own_requests(folder, llm, server, targ
         {"stop": [""]},
         {"stop": [1]},
         {"frequency_penalty": 0.5},
+        {"skip_special_tokens": False},
+        {"add_special_tokens": False},
+        {"best_of": 2},
         {"logit_bias": {"5": 100}},
         {"messages": []},
         {"messages": ["Hello"]},

@@ -1,11 +1,14 @@
 """`isobit serve` as a process, with Triton's own client."""
 
 import asyncio
+import contextlib
 import gzip
+import http.client
 import json
 import os
 import signal
 import sys
+import time
 
 import ml_dtypes
 import numpy as np
@@ -222,6 +225,22 @@ def test_a_bad_request_gets_the_protocol_s_error(server, client, case):
     assert client.infer("dense", tensors({"x": X})).as_numpy("y").shape == (3, 5)
 
 
+def test_what_the_clients_of_other_languages_send(server):
+    """Java offers HTTP/2 with each request of a connection, and .NET may start a text with a byte order mark."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    body = b"\xef\xbb\xbf" + infer_json(ROW, id=None, outputs=None, parameters={"seed": None})
+    expected = engine_of("dense").run({"x": np.zeros((1, 8), np.float32)})["y"]
+    with contextlib.closing(http.client.HTTPConnection(HOST, server.port, timeout=60)) as connection:
+        for _ in range(2):
+            connection.request("POST", "/v2/models/dense/infer", body, offer)
+            assert json.load(connection.getresponse())["outputs"][0]["data"] == expected[0].tolist()
+
+
+def test_headers_without_an_end_are_cut_off(server):
+    status, text = answer(send(server.port, b"GET /health HTTP/1.1\r\nname: ".ljust(2**16 + 1, b"a")))
+    assert (status, b"headers exceed" in text) == (400, True)
+
+
 def test_a_body_of_unknown_length_is_cut_off_at_the_limit(server):
     head = f"POST /v2/models/dense/infer HTTP/1.1\r\nhost: {HOST}\r\ntransfer-encoding: chunked\r\n\r\n100001\r\n"
     assert answer(send(server.port, head.encode() + bytes(2**20 + 1)))[0] == 413
@@ -283,6 +302,19 @@ def test_sigterm_drains(serve, finishes):
         else:
             server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(60) == (0 if finishes else 1)
+
+
+@pytest.mark.parametrize(("drain", "status"), [(0.3, 1), (60, 0)])
+def test_the_drain_waits_for_an_unread_answer_until_it_runs_out(serve, drain, status):
+    x = np.zeros((2**20, 8), np.float32)  # Its answer exceeds the kernel's buffers.
+    request = serving_client.inference("dense", {"x": x})
+    with serve(f"dense.onnx --drain {drain}") as server, send(server.port, request) as connection:
+        wait_until(lambda: metric(server.port, "isobit_requests_total") == 1)
+        server.process.send_signal(signal.SIGTERM)
+        if status == 0:
+            time.sleep(0.3)
+            assert len(answer(connection)[1]) > 20 * len(x)
+        assert server.process.wait(60) == status
 
 
 @pytest.mark.parametrize(
