@@ -58,10 +58,27 @@ void create_generator(GeneratorHandle* self, const Engine& engine, std::int64_t 
       engine, llm::GeneratorOptions{vocabulary, length, cache_tokens, chunk, sequences, reuses})};
 }
 
+struct SpellingsHandle {
+  std::shared_ptr<const llm::Spellings> spellings;
+};
+
+std::vector<std::string> strings_of(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> strings;
+  strings.reserve(given.size());
+  for (const nb::bytes& bytes : given) strings.emplace_back(bytes.c_str(), bytes.size());
+  return strings;
+}
+
+void create_spellings(SpellingsHandle* self, const std::vector<nb::bytes>& spellings) {
+  new (self) SpellingsHandle{std::make_shared<const llm::Spellings>(strings_of(spellings))};
+}
+
 Ticket* submit(const GeneratorHandle& self, std::vector<llm::Token> prompt, std::int64_t max_tokens, float temperature,
-               float top_p, std::int64_t top_k, std::uint64_t seed, std::vector<llm::Token> stop) {
+               float top_p, std::int64_t top_k, std::uint64_t seed, std::vector<llm::Token> stop,
+               const std::vector<nb::bytes>& stop_strings, const std::optional<SpellingsHandle>& spellings) {
   return new Ticket(self.generator,
-                    {std::move(prompt), false, max_tokens, temperature, top_p, top_k, seed, std::move(stop)});
+                    {std::move(prompt), false, max_tokens, temperature, top_p, top_k, seed, std::move(stop),
+                     strings_of(stop_strings), spellings ? spellings->spellings : nullptr});
 }
 
 Ticket* score(const GeneratorHandle& self, std::vector<llm::Token> tokens) {
@@ -102,10 +119,11 @@ void bind_llm(nb::module_& module) {
   module.def("refit_llm", &refit_llm);
   module.def("cache_entry", &engine::cache_entry, WithoutGil());
   nb::class_<Ticket>(module, "Ticket").def("read", &Ticket::read).def("cancel", &Ticket::cancel);
+  nb::class_<SpellingsHandle>(module, "Spellings").def("__init__", &create_spellings);
   nb::class_<GeneratorHandle>(module, "Generator")
       .def("__init__", &create_generator, arg(), arg(), arg(), arg().none(), arg(), arg(), arg())
       .def_prop_ro("length", [](const GeneratorHandle& self) { return self.generator->length(); })
-      .def("submit", &submit)
+      .def("submit", &submit, arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg().none())
       .def("score", &score)
       .def("statistics", &statistics_of);
 }

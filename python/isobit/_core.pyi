@@ -225,6 +225,9 @@ class Ticket:
     def read(self, known: int, wanted: int, /) -> tuple[list[int], list[float], str]: ...
     def cancel(self) -> None: ...
 
+class Spellings:
+    def __init__(self, spellings: list[bytes], /) -> None: ...
+
 class Generator:
     length: int
     def __init__(
@@ -247,6 +250,8 @@ class Generator:
         top_k: int,
         seed: int,
         stop: list[int],
+        stop_strings: list[bytes],
+        spellings: Spellings | None,
         /,
     ) -> Ticket: ...
     def score(self, tokens: list[int], /) -> Ticket: ...

@@ -76,17 +76,24 @@ class StepReader {
     return scope_.value(tensor);
   }
 
-  /// A token's keys and values lie together, so that one kernel stores both.
+  /// A token's keys and values lie together, so that one kernel stores both. Zeros give all heads one size that the
+  /// kernels take.
   Value attend(const aten::Call& call, const Paging& paging) {
-    const Value added = ops::stack({call.tensor(1), call.tensor(2)}, 1);
+    constexpr std::int64_t kHeadStep = 8;
+    const Value values = call.tensor(2);
+    const Expr size = ceildiv(max(call.tensor(1).size(2), values.size(2)), kHeadStep) * kHeadStep;
+    const auto padded = [&](Value x) { return x.size(2) == size ? x : pad_axis(x, 2, 0, size - x.size(2), 0); };
+    const Value added = ops::stack({padded(call.tensor(1)), padded(values)}, 1);
     const Value before =
         input(cache_name(caches_.size()), added.dtype(), ops::joined({paging.pages, kPageSize}, added.sizes(1, 4)));
     const Value rows = reshape_axes(before, 0, 2, {paging.pages * kPageSize});
     const Value cache = reshape(scatter(rows, {paging.slots}, added), before.shape());
     caches_.push_back(cache.id());
-    return cache.sibling(builder_.paged_attention(
-        call.tensor(0).id(), pick(cache, 2, 0).id(), pick(cache, 2, 1).id(), paging.table.id(), paging.starts.id(),
-        paging.pasts.id(), call.integer("window"), {.scale = call.real("scale"), .cap = call.real("cap")}));
+    const Value result = cache.sibling(
+        builder_.paged_attention(padded(call.tensor(0)).id(), pick(cache, 2, 0).id(), pick(cache, 2, 1).id(),
+                                 paging.table.id(), paging.starts.id(), paging.pasts.id(), call.integer("window"),
+                                 {.scale = call.real("scale"), .cap = call.real("cap")}));
+    return values.size(2) == size ? result : narrow(result, 2, 0, values.size(2));
   }
 
   const aten::Program& model_;

@@ -45,6 +45,9 @@ void Generator::check(const Request& request) const {
   if (!(request.temperature >= 0 && std::isfinite(request.temperature)))
     fail("temperature is {}. Pass a finite number, or 0 for the likeliest token.", request.temperature);
   if (!(request.top_p >= 0 && request.top_p <= 1)) fail("top_p is {}. Pass a number from 0 to 1.", request.top_p);
+  invariant(
+      request.stop_strings.empty() || (request.spellings && std::ssize(*request.spellings) == options_.vocabulary),
+      "stop strings need the spelling of every token");
 }
 
 std::shared_ptr<Sequence> Generator::submit(Request request) {

@@ -12,13 +12,26 @@ Pages::Tokens tokens_of(const Sequence& sequence, std::int64_t page) {
   return std::span(sequence.tokens).subspan(page * kPageSize).first<kPageSize>();
 }
 
+bool may_share_next_page(const Sequence& sequence) { return sequence.cached + kPageSize <= sequence.first_row(); }
+
+bool completes_stop_string(Sequence& sequence, Token token) {
+  const Request& request = sequence.request;
+  if (request.stop_strings.empty()) return false;
+  const std::size_t known = sequence.text.size();
+  sequence.text += request.spellings->at(token);
+  return std::ranges::any_of(request.stop_strings, [&](const std::string& stop) {
+    return sequence.text.find(stop, known - std::min(known, stop.size())) != std::string::npos;
+  });
+}
+
 }  // namespace
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   if (sequence->request.scores ? sequence->end() == 0 : sequence->request.max_tokens == 0) {
     sequence->finish = Finish::length;
   } else {
-    waiting_.push_back(std::move(sequence));
+    const auto place = waiting_.insert(waiting_.end(), std::move(sequence));
+    (*place)->place = place;
   }
 }
 
@@ -27,7 +40,8 @@ void Scheduler::finish(Sequence& sequence, Finish reason) {
   sequence.finish = reason;
   auto& queue = sequence.pages.empty() ? waiting_ : running_;
   release(sequence);
-  queue.erase(std::ranges::find(queue, &sequence, &std::shared_ptr<Sequence>::get));
+  is_full_ = false;
+  queue.erase(sequence.place);
 }
 
 void Scheduler::release(Sequence& sequence) {
@@ -42,30 +56,41 @@ std::int64_t Scheduler::missing_pages(const Sequence& sequence) {
   return ceil_div(sequence.end(), kPageSize) - std::ssize(sequence.pages);
 }
 
+bool Scheduler::is_being_computed(const Sequence& sequence) const {
+  if (!limits_.reuses_prefixes || !may_share_next_page(sequence)) return false;
+  const std::int64_t page = sequence.cached / kPageSize;
+  return std::ranges::any_of(running_, [&](const std::shared_ptr<Sequence>& other) {
+    return other->prefix == sequence.prefix && other->end() >= (page + 1) * kPageSize &&
+           std::ranges::equal(tokens_of(*other, page), tokens_of(sequence, page));
+  });
+}
+
 bool Scheduler::admit_next() {
-  if (waiting_.empty()) return false;
+  if (waiting_.empty() || is_full_) return false;
   Sequence& sequence = *waiting_.front();
-  while (limits_.reuses_prefixes && sequence.cached + kPageSize <= sequence.first_row()) {
+  while (limits_.reuses_prefixes && may_share_next_page(sequence)) {
     const std::optional<Page> page = pages_.share(sequence.prefix, tokens_of(sequence, std::ssize(sequence.pages)));
     if (!page) break;
     sequence.pages.push_back(*page);
     sequence.cached += kPageSize;
   }
+  // Samples of one prompt arrive together, and a step's wait saves all but the first its computation.
+  const bool gains_by_waiting = is_being_computed(sequence);
   // Without a page to spare for each that runs, it would soon be evicted again.
-  if (missing_pages(sequence) + std::ssize(running_) > pages_.available()) {
+  is_full_ = !gains_by_waiting && missing_pages(sequence) + std::ssize(running_) > pages_.available();
+  if (gains_by_waiting || is_full_) {
     release(sequence);
     return false;
   }
   statistics_.reused_tokens += sequence.cached;
-  running_.push_back(std::move(waiting_.front()));
-  waiting_.pop_front();
+  running_.splice(running_.end(), waiting_, sequence.place);
   return true;
 }
 
 bool Scheduler::make_room(const Sequence& sequence) {
   while (missing_pages(sequence) > pages_.available()) {
-    Sequence& youngest = *waiting_.emplace_front(std::move(running_.back()));
-    running_.pop_back();
+    Sequence& youngest = *running_.back();
+    waiting_.splice(waiting_.begin(), running_, youngest.place);
     release(youngest);
     ++statistics_.evictions;
     if (&youngest == &sequence) return false;
@@ -93,7 +118,8 @@ void Scheduler::plan(Step& step) {
   while (std::ssize(step.parts) < limits_.sequences && std::ssize(step.tokens) < limits_.tokens &&
          std::ssize(step.successors) < kMostRows) {
     if (step.parts.size() == running_.size() && !admit_next()) break;
-    const std::shared_ptr<Sequence> sequence = running_[step.parts.size()];
+    const std::shared_ptr<Sequence> sequence =
+        step.parts.empty() ? running_.front() : *std::next(step.parts.back().sequence->place);
     if (!make_room(*sequence)) break;
     while (missing_pages(*sequence) > 0) sequence->pages.push_back(pages_.take());
     add_part(step, sequence);
@@ -108,7 +134,7 @@ void Scheduler::record(Sequence& sequence, Token successor, float logprob) {
     return;
   }
   sequence.tokens.push_back(successor);
-  if (std::ranges::count(request.stop, successor) != 0) {
+  if (std::ranges::count(request.stop, successor) != 0 || completes_stop_string(sequence, successor)) {
     finish(sequence, Finish::stop);
   } else if (std::ssize(sequence.logprobs) == request.max_tokens || sequence.end() == limits_.length) {
     finish(sequence, Finish::length);

@@ -1,13 +1,17 @@
 // Decides which tokens each step computes, and where their keys lie. No choice made here changes a bit.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "llm/pages.hpp"
 
 namespace isobit::llm {
+
+/// By token, the bytes that it adds to a text.
+using Spellings = std::vector<std::string>;
 
 struct Request {
   std::vector<Token> prompt{};
@@ -22,9 +26,15 @@ struct Request {
   std::uint64_t seed = 0;
   /// One of these is the last token.
   std::vector<Token> stop{};
+  /// So is the token that completes one of these. Only they need `spellings`.
+  std::vector<std::string> stop_strings{};
+  std::shared_ptr<const Spellings> spellings{};
 };
 
 enum class Finish : std::uint8_t { none, stop, length, cancelled };
+
+struct Sequence;
+using Queue = std::list<std::shared_ptr<Sequence>>;
 
 /// A request, and how far it has come.
 struct Sequence {
@@ -33,6 +43,10 @@ struct Sequence {
   std::vector<Token> tokens = request.prompt;
   std::vector<float> logprobs{};
   Finish finish = Finish::none;
+  /// What has been generated, if there are stop strings.
+  std::string text{};
+  /// In the queue of those that run if it has pages, and else of those that wait.
+  Queue::iterator place{};
 
   /// The first `cached` tokens have their keys in `pages`. `prefix` names those in full pages.
   std::vector<Page> pages{};
@@ -90,6 +104,8 @@ class Scheduler {
 
  private:
   [[nodiscard]] static std::int64_t missing_pages(const Sequence& sequence);
+  /// Whether one that runs is about to compute the sequence's next page.
+  [[nodiscard]] bool is_being_computed(const Sequence& sequence) const;
   bool admit_next();
   /// False if the sequence itself had to go.
   bool make_room(const Sequence& sequence);
@@ -100,7 +116,9 @@ class Scheduler {
   Limits limits_;
   Pages pages_;
   /// Each from the oldest, and all that run are older than all that wait.
-  std::deque<std::shared_ptr<Sequence>> running_, waiting_;
+  Queue running_, waiting_;
+  /// The first that waits has found no room, and none has ended since.
+  bool is_full_ = false;
   Statistics statistics_;
 };
 

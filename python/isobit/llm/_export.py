@@ -6,12 +6,13 @@ Nothing here knows an architecture. All but attention treats each token by itsel
 import contextlib
 import copy
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import transformers
 from torch import fx, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
 from isobit import _core, _tensors
 from isobit._core import Error
@@ -22,24 +23,40 @@ from isobit.torch._steps import Step, Steps, dtype_name, is_item, is_tensor
 
 _IMPLEMENTATION = "isobit"
 _UNSTATED_LENGTH = 8192
-_SLIDING = "sliding_attention"
-# Arguments that models hand to every attention, and that change nothing here.
+_PROBED_KEYS = 1 << 20
+# Arguments that models hand to every attention, and that change nothing here or that the mask says too.
 _IGNORED = {"dropout", "position_ids", "cache_position", "use_cache", "output_attentions", "output_hidden_states"}
+_IGNORED |= {"is_causal", "sliding_window"}
 
 _library = torch.library.Library("isobit", "FRAGMENT")
 _library.define("attention(Tensor q, Tensor k, Tensor v, float scale, int window, float cap) -> Tensor")
-torch.library.register_fake("isobit::attention", lambda q, *_: q.new_empty(q.shape), lib=_library)
+torch.library.register_fake(
+    "isobit::attention", lambda q, _, v, *__: q.new_empty(*q.shape[:2], v.shape[2]), lib=_library
+)
 
 
 def _refuse(reason: str) -> Error:
     return Error(f"isobit.llm cannot serve this model: {reason}. Compile it with isobit.torch instead.")
 
 
-def _window_of(module: nn.Module) -> int | None:
-    """Of a layer that leaves it to a mask, which is not built here."""
-    config = module.config
-    kinds = getattr(config, "layer_types", None)
-    return getattr(config, "sliding_window", None) if not kinds or kinds[module.layer_idx] == _SLIDING else None
+def _window_of(mask_function: Callable[..., torch.Tensor]) -> int | None:
+    """How many keys a query sees, or 0 for all before it. None for a mask of another form."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():  # The trace must not see this.
+        keys, queries = torch.arange(_PROBED_KEYS), torch.tensor([[1], [_PROBED_KEYS // 3], [_PROBED_KEYS - 1]])
+        try:
+            seen = mask_function(keys[0], keys[0], queries, keys).expand(len(queries), -1)
+        except (IndexError, RuntimeError):  # It looks into the inputs.
+            return None
+        window = int(seen[-1].sum())
+        is_band = window > 0 and torch.equal(seen, (keys <= queries) & (keys > queries - window))
+    return window % _PROBED_KEYS if is_band else None
+
+
+def _mask(*, mask_function: Callable[..., torch.Tensor], **_: Any) -> torch.Tensor:
+    """Stands for the mask. What a model computes from it has no window, and is refused."""
+    mask = torch.zeros(1, 1, 1, 1)
+    mask.isobit_window = _window_of(mask_function)
+    return mask
 
 
 def _attention(
@@ -47,20 +64,17 @@ def _attention(
 ) -> tuple[torch.Tensor, None]:
     """Tensors come as [1, heads, tokens, size], and the result is [1, tokens, heads, size]."""
     scale, cap = options.pop("scaling", None), options.pop("softcap", None)
-    window = options.pop("sliding_window", None) or _window_of(module)
-    is_causal = options.pop("is_causal", None)
-    if attention_mask is not None or not (getattr(module, "is_causal", True) if is_causal is None else is_causal):
+    if (window := getattr(attention_mask, "isobit_window", None)) is None:
         raise _refuse("its attention is not causal, or has a mask of its own")
     if unknown := [name for name, x in options.items() if name not in _IGNORED and x is not None and x is not False]:
         raise _refuse(f"its attention takes {', '.join(unknown)}")
-    if k.shape != v.shape:
-        raise _refuse("its keys and values differ in size")
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     operands = (x[0].transpose(0, 1).to(v.dtype) for x in (q, k, v))
-    return torch.ops.isobit.attention(*operands, float(scale), window or 0, float(cap or 0))[None], None
+    return torch.ops.isobit.attention(*operands, float(scale), window, float(cap or 0))[None], None
 
 
 transformers.AttentionInterface.register(_IMPLEMENTATION, _attention)
+transformers.AttentionMaskInterface.register(_IMPLEMENTATION, _mask)
 
 
 class _Step(nn.Module):
@@ -70,7 +84,9 @@ class _Step(nn.Module):
 
     def forward(self, tokens: torch.Tensor, positions: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         with self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0][:, rows]):
-            return self.model(input_ids=tokens[None], position_ids=positions[None], use_cache=False).logits[0]
+            # Without a mask, transformers would look for the starts of sequences among the positions.
+            inputs = {"input_ids": tokens, "position_ids": positions, "attention_mask": torch.ones_like(tokens)}
+            return self.model(**{name: x[None] for name, x in inputs.items()}, use_cache=False).logits[0]
 
 
 def _check_architecture(model: Any) -> None:
@@ -79,10 +95,12 @@ def _check_architecture(model: Any) -> None:
         raise _refuse("it is not a causal language model")
     if any(getattr(config, name, 0) for name in ("num_local_experts", "num_experts", "n_routed_experts")):
         raise _refuse("it is a mixture of experts")
-    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", _SLIDING}:
+    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         raise _refuse(f"it has layers of the kind {', '.join(sorted(others))}")
     if getattr(model, "_is_stateful", False) or not model._supports_attention_backend:
         raise _refuse("it is recurrent, or its attention cannot be replaced")
+    if any(hasattr(module, "create_position_ids_from_input_ids") for module in model.modules()):
+        raise _refuse("it numbers its positions by the tokens that are not padding, as RoBERTa does")
 
 
 def _rescaling_modules(model: nn.Module) -> list[nn.Module]:

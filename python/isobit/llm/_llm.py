@@ -1,6 +1,8 @@
 """A compiled language model."""
 
+import contextlib
 import dataclasses
+import functools
 import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +18,7 @@ from isobit._engine import Engine
 from isobit._options import PathLike
 from isobit.llm import _source
 from isobit.llm._description import DESCRIPTION_FILE, ENGINE_FILE, Description
-from isobit.llm._request import ALL, Request, Result
+from isobit.llm._request import ALL, Request, Result, expect_numbers
 from isobit.llm._text import GrowingText, Tokeniser
 
 Prompt = str | Sequence[int]
@@ -75,9 +77,9 @@ class LLM:
     def decode(self, tokens: Sequence[int]) -> str:
         return self._need_tokeniser().decode(self._tokens_of(tokens))
 
-    def chat_prompt(self, messages: Messages) -> list[int]:
-        """The tokens after which the assistant speaks."""
-        return self._need_tokeniser().chat_prompt(messages)
+    def chat_prompt(self, messages: Messages, **variables: Any) -> list[int]:
+        """The tokens after which the assistant speaks. The template gets the variables, such as `tools`."""
+        return self._need_tokeniser().chat_prompt(messages, variables)
 
     def submit(
         self,
@@ -102,12 +104,17 @@ class LLM:
             ignore_end: Go on after the model's own end tokens.
         """
         tokens = self._tokens_of(prompt)
-        stops = [] if stop is None else [stop] if isinstance(stop, str | int) else list(stop)
+        stops = (
+            [] if stop is None else list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
+        )
         strings = [each for each in stops if isinstance(each, str)]
         if "" in strings:
             raise Error("stop holds an empty string, which would end every text at once; leave it out")
         ends = [_options.integer("stop", each, bits=31) for each in stops if not isinstance(each, str)]
         tokeniser = self._need_tokeniser() if strings else self._tokeniser
+        if tokeniser:  # A special token adds no text in which its name could be found.
+            ends += [tokeniser.special_tokens[each] for each in strings if each in tokeniser.special_tokens]
+        encoded = [each.encode(errors="surrogatepass") for each in strings]
         ticket = self._generator.submit(
             tokens,
             _options.integer("max_tokens", max_tokens, bits=62),
@@ -116,9 +123,10 @@ class LLM:
             _options.integer("top_k", top_k, bits=62),
             _options.integer("seed", seed, bits=64),
             ends if ignore_end else ends + self._description.end_tokens,
+            encoded,
+            self._spellings if strings else None,
         )
-        text = GrowingText(tokeniser, tokens, strings) if tokeniser else None
-        return Request(ticket, len(tokens), text, has_stops=bool(strings))
+        return Request(ticket, len(tokens), GrowingText(tokeniser, tokens, encoded) if tokeniser else None)
 
     def generate(
         self,
@@ -148,28 +156,36 @@ class LLM:
 
         submit([0], 0).cancel()  # A fault of the options is not that of one prompt.
         entries: list[Request | Result] = []
-        for position, prompt in enumerate(listed):
-            try:
-                entries.append(submit(prompt, seeds[position % len(seeds)]))
-            except Error as error:
-                warnings.warn(f"prompt {position} is refused: {error}", stacklevel=2)
-                entries.append(Result("", [], [], "refused", 0, str(error)))
-        _watch_for_stop_strings([entry for entry in entries if isinstance(entry, Request)])
-        results = [entry.result() if isinstance(entry, Request) else entry for entry in entries]
+        with _cancelled_at_the_end(entries):
+            for position, prompt in enumerate(listed):
+                try:
+                    entries.append(submit(prompt, seeds[position % len(seeds)]))
+                except Error as error:
+                    warnings.warn(f"prompt {position} is refused: {error}", stacklevel=2)
+                    entries.append(Result("", [], [], "refused", 0, str(error)))
+            results = [entry.result() if isinstance(entry, Request) else entry for entry in entries]
         return results if logprobs else [dataclasses.replace(result, logprobs=None) for result in results]
 
     def stream(self, prompt: Prompt, **options: Any) -> Iterator[str]:
         """The continuation's text as it comes, with the options of `submit`. Dropping the iterator cancels it."""
-        return (piece.text for piece in self.submit(prompt, **options) if piece.text)
+        return _texts_of(self.submit(prompt, **options))
 
     def chat(self, messages: Messages, **options: Any) -> Result:
         """The assistant's answer to dicts with a role and a content, with the options of `submit`."""
-        return self.submit(self.chat_prompt(messages), **options).result()
+        request = self.submit(self.chat_prompt(messages), **options)
+        with _cancelled_at_the_end([request]):
+            return request.result()
 
     def score(self, token_lists: Iterable[Prompt]) -> list[NDArray[np.float32]]:
         """For each list, the log-probability of every token after the first, with the bits that `generate` gives."""
-        tickets = [self._generator.score(self._tokens_of(tokens)) for tokens in _listed(token_lists)]
-        return [np.array(ticket.read(0, ALL)[1], np.float32) for ticket in tickets]
+        tickets: list[_core.Ticket] = []
+        with _cancelled_at_the_end(tickets):
+            for position, tokens in enumerate(_listed(token_lists)):
+                try:
+                    tickets.append(self._generator.score(self._tokens_of(tokens)))
+                except Error as error:
+                    raise Error(f"list {position} cannot be scored: {error}") from None
+            return [np.array(expect_numbers(ticket.read(0, ALL)[1]), np.float32) for ticket in tickets]
 
     def refit(self, model: Any) -> "LLM":
         """Takes the weights of a model with the same architecture, without tuning again. Returns this object.
@@ -188,14 +204,18 @@ class LLM:
         """Writes a folder that `load` opens without PyTorch, on this machine or another."""
         folder = Path(path)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / DESCRIPTION_FILE).unlink(missing_ok=True)  # A folder that is half written must not open.
-        self._engine.save(folder / ENGINE_FILE)
         if self._tokeniser:
             self._tokeniser.save(folder)
+        (folder / DESCRIPTION_FILE).unlink(missing_ok=True)  # A folder that is half written must not open.
+        self._engine.save(folder / ENGINE_FILE)
         (folder / DESCRIPTION_FILE).write_text(self._description.to_json())
 
     def __repr__(self) -> str:
         return f"<isobit.llm.LLM for {self._engine.target}, fingerprint {self.fingerprint}>"
+
+    @functools.cached_property
+    def _spellings(self) -> _core.Spellings:
+        return _core.Spellings(list(map(self._need_tokeniser().spell, range(self.vocabulary_size))))
 
     def _need_tokeniser(self) -> Tokeniser:
         if self._tokeniser is None:
@@ -205,6 +225,8 @@ class LLM:
     def _tokens_of(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str):
             return self.encode(prompt)
+        if isinstance(prompt, bytes):
+            raise Error("the prompt is bytes, and so neither a text nor a list of tokens; decode it")
         try:
             tokens = list(map(operator.index, prompt.tolist() if hasattr(prompt, "tolist") else prompt))
         except TypeError as error:
@@ -213,6 +235,22 @@ class LLM:
             if not 0 <= token < self.vocabulary_size:
                 raise Error(f"the prompt has the token {token}; pass tokens from 0 to {self.vocabulary_size - 1}")
         return tokens
+
+
+@contextlib.contextmanager
+def _cancelled_at_the_end(requests: Sequence[Request | Result | _core.Ticket]) -> Iterator[None]:
+    """A notebook keeps the traceback of a Ctrl-C, and so the requests, which all later ones would wait for."""
+    try:
+        yield
+    finally:
+        for request in requests:
+            if not isinstance(request, Result):
+                request.cancel()
+
+
+def _texts_of(request: Request) -> Iterator[str]:
+    with _cancelled_at_the_end([request]):
+        yield from (piece.text for piece in request if piece.text)
 
 
 def _real(argument: str, value: Any) -> float:
@@ -225,16 +263,7 @@ def _listed(prompts: Any) -> list[Any]:
     """A text or a list of tokens is one prompt."""
     if isinstance(prompts, str):
         return [prompts]
-    if not isinstance(prompts, Iterable):
+    if not isinstance(prompts, Iterable) or isinstance(prompts, Mapping | bytes):
         raise Error(f"the prompts are of type {type(prompts).__name__}; pass a list of texts or of lists of tokens")
     listed = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
     return [listed] if listed and isinstance(listed[0], int | np.integer) else listed
-
-
-def _watch_for_stop_strings(requests: list[Request]) -> None:
-    """Only the text shows them, so those that run are read after each step, or they would run on to their limit."""
-    requests = [request for request in requests if request._has_stops]
-    while requests := [request for request in requests if not request._reason]:
-        requests[0]._advance()
-        for request in requests[1 : _core.LLM_MOST_ROWS]:
-            request._read(0, each=True)

@@ -1,7 +1,9 @@
 """A request that is being served, and what comes of it."""
 
 import dataclasses
+import math
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,11 +32,21 @@ class Result:
     error: str | None = None
 
 
+def expect_numbers(logprobs: list[float]) -> list[float]:
+    if math.isnan(sum(logprobs)):
+        warnings.warn(
+            "the model's logits hold NaN or infinity, so its tokens mean nothing. Check its weights, or load it with a "
+            "precision of a wider range than float16's",
+            stacklevel=4,
+        )
+    return logprobs
+
+
 class Request:
     """From `LLM.submit`. Iterating over it gives a `Piece` for each token. It is cancelled when it is dropped."""
 
-    def __init__(self, ticket: _core.Ticket, prompt_tokens: int, text: GrowingText | None, *, has_stops: bool) -> None:
-        self._ticket, self._prompt_tokens, self._text, self._has_stops = ticket, prompt_tokens, text, has_stops
+    def __init__(self, ticket: _core.Ticket, prompt_tokens: int, text: GrowingText | None) -> None:
+        self._ticket, self._prompt_tokens, self._text = ticket, prompt_tokens, text
         self._texts: list[str] = []
         self._tokens: list[int] = []
         self._logprobs: list[float] = []
@@ -53,8 +65,7 @@ class Request:
 
     def result(self) -> Result:
         """Waits for the end."""
-        while not self._reason:
-            self._advance()
+        self._read(ALL, each=False)
         return Result("".join(self._texts), [*self._tokens], [*self._logprobs], self._reason, self._prompt_tokens)
 
     def cancel(self) -> None:
@@ -67,11 +78,8 @@ class Request:
 
     def _poll(self, known: int) -> tuple[list[Piece], str]:
         """Without waiting: the pieces after the first `known`, and the reason for the end if it has come."""
-        self._read(0, each=self._has_stops)
+        self._read(0, each=False)
         return list(map(Piece, self._texts[known:], self._tokens[known:], self._logprobs[known:])), self._reason
-
-    def _advance(self) -> None:
-        self._read(len(self._tokens) + 1 if self._has_stops else ALL, each=self._has_stops)
 
     def _read(self, wanted: int, *, each: bool) -> None:
         """With `each` every token gets its own text. Otherwise the last gets all, which is faster."""
@@ -82,12 +90,11 @@ class Request:
             size = 1 if each else max(len(tokens), 1)
             for first in range(0, len(tokens), size):
                 part = tokens[first : first + size]
-                is_last = reason in ("stop", "length") and first + size >= len(tokens)
+                is_last = bool(reason) and first + size >= len(tokens)
                 self._texts += [""] * (len(part) - 1) + [self._text.add(part, is_last=is_last) if self._text else ""]
                 self._logprobs += logprobs[first : first + size]
                 self._tokens += part
-                if self._text and self._text.has_stopped:
-                    self._ticket.cancel()
-                    reason = "stop"
-                    break
+            if reason and not tokens and self._text and self._texts:  # It was cancelled, perhaps with text held back.
+                self._texts[-1] += self._text.add([], is_last=True)
             self._reason = reason
+        expect_numbers(logprobs)

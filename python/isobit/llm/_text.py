@@ -1,6 +1,8 @@
 """Between text and tokens."""
 
+import codecs
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,10 @@ from typing import Any
 from isobit._core import Error
 from isobit.llm._source import expect_installed
 
-# Some tokenisers drop a space at the start of what they decode, so a few earlier tokens come along.
-_CONTEXT = 4
+# A byte-level vocabulary writes a byte as itself if that is visible, and the others as the characters from 256 on.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTES = {chr(byte): byte for byte in _VISIBLE}
+_BYTES |= {chr(256 + place): byte for place, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)))}
 
 
 class Tokeniser:
@@ -21,6 +25,10 @@ class Tokeniser:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._chat, self._whole = chat, functools.cache(load_whole)
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.special_tokens: dict[str, int] = {each.content: token for token, each in added.items() if each.special}
+        self.spell = functools.cache(_speller(self._tokenizer))
+        """The bytes that a token adds to a text."""
 
     def encode(self, text: str, *, special: bool = True) -> list[int]:
         try:
@@ -31,7 +39,7 @@ class Tokeniser:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def chat_prompt(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+    def chat_prompt(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> list[int]:
         if self._chat is None:
             raise Error("the model's tokeniser has no chat template; use generate, or a model that is tuned for chat")
         expect_installed("transformers")
@@ -39,7 +47,7 @@ class Tokeniser:
 
         try:
             plain = [{key: value for key, value in message.items() if value is not None} for message in messages]
-            (text,), _ = render_jinja_template([plain], add_generation_prompt=True, **self._chat)
+            (text,), _ = render_jinja_template([plain], **{"add_generation_prompt": True, **self._chat, **variables})
         except Exception as error:
             raise Error(
                 f"the chat template refuses the messages ({error}); pass a list of dicts with a role and a content"
@@ -50,28 +58,48 @@ class Tokeniser:
         self._whole().save_pretrained(folder)
 
 
+def _speller(tokenizer: Any) -> Callable[[int], bytes]:
+    # Tokenisers drop a space at the start or the end of what they decode, so the token goes between two others.
+    word = next(([token] for token in range(tokenizer.get_vocab_size()) if tokenizer.decode([token]).isalnum()), [])
+    before = len(tokenizer.decode(word))
+    after = len(tokenizer.decode(word + word)) - before
+
+    def spell(token: int) -> bytes:
+        whole: str = tokenizer.decode([*word, token, *word])
+        if "\ufffd" in whole:  # Only the vocabulary tells which part of a character it is.
+            entry = tokenizer.id_to_token(token)
+            if byte := re.fullmatch("<0x([0-9A-Fa-f]{2})>", entry):
+                return bytes.fromhex(byte[1])
+            if all(character in _BYTES for character in entry):
+                return bytes(_BYTES[character] for character in entry)
+        return whole[before : len(whole) - after].encode()
+
+    return spell
+
+
 class GrowingText:
     """The text of tokens that arrive in turn, up to the first of some stop strings."""
 
-    def __init__(self, tokeniser: Tokeniser, prompt: Sequence[int], stops: Sequence[str]) -> None:
-        self._tokeniser, self._stops = tokeniser, stops
-        self._context, self._pending = list(prompt[-_CONTEXT:]), list[int]()
-        self._held = ""
-        self.has_stopped = False
+    def __init__(self, tokeniser: Tokeniser, prompt: Sequence[int], stops: Sequence[bytes]) -> None:
+        self._spell, self._stops = tokeniser.spell, stops
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+        self._characters.decode(b"".join(map(self._spell, prompt[-3:])))  # It may end inside a character.
+        self._held = b""
 
     def add(self, tokens: Sequence[int], *, is_last: bool) -> str:
         """Returns what is now certain: neither half a character, nor what may become a stop string."""
-        self._pending += tokens
-        known, text = map(self._tokeniser.decode, (self._context, self._context + self._pending))
-        if text.endswith("\ufffd") and not is_last:
-            return ""
-        self._held += text[len(known if text.startswith(known) else known.rstrip("\ufffd")) :]
-        if len(text) > len(known):
-            self._context, self._pending = self._pending, []
-        if found := [place for stop in self._stops if (place := self._held.find(stop)) >= 0]:
-            self.has_stopped = True
-            return self._held[: min(found)]
-        begun = (size for stop in self._stops for size in range(1, len(stop)) if self._held.endswith(stop[:size]))
-        end = len(self._held) - (0 if is_last else max(begun, default=0))
-        certain, self._held = self._held[:end], self._held[end:]
-        return certain
+        text = self._held + b"".join(map(self._spell, tokens))
+        end = len(text)
+        for stop in self._stops:
+            place = text.find(stop)
+            end = min(end, place if place >= 0 else end if is_last else _start_of_part(stop, text))
+        self._held = text[end:]
+        return self._characters.decode(text[:end], is_last)
+
+
+def _start_of_part(stop: bytes, text: bytes) -> int:
+    """Of the longest end of the text with which `stop` begins."""
+    place = max(len(text) - len(stop), 0)
+    while (place := text.find(stop[0], place)) >= 0 and not stop.startswith(text[place:]):
+        place += 1
+    return len(text) if place < 0 else place

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import isobit
+import isobit.llm
 import isobit.torch
 import stored_engines
 from benchmarks import seeded
@@ -16,13 +17,16 @@ from bits import assert_same_bits
 from custom_nodes import Graph
 from isobit import _engine
 from isobit._check import files
+from isobit.llm import _description
 from isobit.torch import _stored
+from language_models import byte_tokenizer, model_of
 from paths import DATA
 from torch_modules import Function, batches, compile_for
 
 X = seeded.normal("stored files", (3, 20))
 MODULES = {"module_format_1.ep": "exported_program", "module_format_1.ts": "torchscript"}
 MODULE_DIGEST = "9f8856c7cea5bad10ccbcac71b005ff1"
+LLM_DIGEST = "?"
 ARRAYS = {np.dtype(t).name: np.arange(6).reshape(2, 3).astype(t) for t in [*stored_engines.FLOATS, np.int64, bool]}
 
 pytestmark = pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # from torch.export.load
@@ -105,7 +109,15 @@ def test_a_pickle_of_a_later_format_is_refused(monkeypatch):
         pickle.loads(pickled)
 
 
+def test_a_stored_language_model_keeps_its_bits(target):
+    llm = isobit.llm.load(DATA / "llm_format_1", target)
+    prompts = [llm.chat_prompt([{"role": "user", "content": "naïve"}]), "Once"]
+    results = llm.generate(prompts, 40, 0.9, 0.95, 50, seed=[1, 2], ignore_end=True, logprobs=True)
+    assert isobit.digest(np.float32([result.tokens + result.logprobs for result in results])) == LLM_DIGEST
+
+
 def test_the_present_formats_are_stored():
+    assert (DATA / f"llm_format_{_description._FORMAT}").exists()
     assert f"module_format_{_stored.FORMAT}.ep" in MODULES
     assert (DATA / f"engine_pickle_{_engine._PICKLE_FORMAT}.pkl").exists()
 
@@ -134,11 +146,20 @@ def write_module(path):
     print(path.name, isobit.digest(call(compiled_module())))
 
 
+def write_language_model(path):
+    """Without transformers' own files of the tokeniser, which isobit does not read."""
+    isobit.llm.load(model_of("qwen3"), "cpu", tokenizer=byte_tokenizer()).save(path)
+    for file in path.iterdir():
+        if file.name not in (_description.ENGINE_FILE, _description.DESCRIPTION_FILE):
+            file.unlink()
+
+
 def write_missing():
     writers = dict.fromkeys(MODULES, write_module) | {
         f"engine_pickle_{_engine._PICKLE_FORMAT}.pkl": lambda path: path.write_bytes(
             pickle.dumps(engine_with_a_plugin())
         ),
+        f"llm_format_{_description._FORMAT}": write_language_model,
         "saved_inputs.npz": lambda path: files.write_inputs(path, [ARRAYS]),
         "saved_inputs.json": lambda path: files.write_inputs(path, [ARRAYS]),
         "saved_outputs.json": lambda path: files.write_results(path, {"isobit": [ARRAYS]}),

@@ -79,9 +79,46 @@ def test_text_streams_and_stops(llm):
     assert ended.tokens == whole.tokens[: whole.tokens.index(whole.tokens[9]) + 1]
 
 
+def test_a_stop_string_ends_a_request_that_nobody_reads(llm):
+    options = {"max_tokens": 120, "temperature": 3, "ignore_end": True}
+    (whole,) = llm.generate(PROMPT, **options)
+    stop = next(character for character in whole.text if character.isalnum() and character.isascii())
+    unread, before = llm.submit(PROMPT, stop=stop, **options), llm.statistics["computed_tokens"]
+    llm.generate(PROMPT, **options)
+    assert llm.statistics["computed_tokens"] - before == 2 * (len(PROMPT) - 1) + 120 + len(unread.result().tokens)
+    assert unread.result().text == whole.text.partition(stop)[0]
+
+
+def test_a_special_token_stops_by_its_name(llm):
+    options = {"max_tokens": 150, "temperature": 9, "ignore_end": True, "seed": range(8)}
+    results = llm.generate([PROMPT] * 8, stop="<pad>", **options)
+    assert results == llm.generate([PROMPT] * 8, stop=2, **options)
+    assert any(result.finish_reason == "stop" for result in results)
+
+
+def test_samples_of_one_prompt_compute_it_once(llm):
+    llm.generate([list(range(3, 100))] * 8, 1, seed=range(8))
+    assert llm.statistics["computed_tokens"] == 97 + 7
+
+
+def test_an_interrupted_call_leaves_no_request(llm):
+    with pytest.raises(isobit.Error, match="list 1 cannot be scored") as kept:
+        llm.score([PROMPT * 20, []])
+    llm.generate(PROMPT, 1)
+    assert (llm.statistics["computed_tokens"], kept.tb is None) == (len(PROMPT), False)
+
+
+def test_logits_that_are_not_numbers_get_a_warning():
+    model = model_of("qwen3")
+    model.model.norm.weight.data[0] = np.nan
+    with pytest.warns(UserWarning, match="hold NaN"):
+        isobit.llm.load(model, "cpu", tune="none").generate(PROMPT, 3)
+
+
 def test_chat_follows_the_template(llm):
     messages = [{"role": "user", "content": "Hi"}]
     assert llm.chat_prompt(messages) == llm.encode("<s>user: Hi</s><s>assistant: ")
+    assert llm.chat_prompt(messages, lead="So") == llm.encode("<s>user: Hi</s><s>assistant: So")
     assert llm.chat(messages, seed=3) == llm.generate(llm.chat_prompt(messages), seed=3, logprobs=True)[0]
     with pytest.raises(isobit.Error, match="role and a content"):
         llm.chat([{"content": "Hi"}])

@@ -32,11 +32,19 @@ def test_a_seeded_model(kind, target):
         ("mixtral", {"num_local_experts": 2}, "mixture of experts"),
         ("mamba", {}, "recurrent|layers of the kind"),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "layers of the kind conv"),
+        ("roberta", {"is_decoder": True}, "numbers its positions"),
+        ("bert", {"is_decoder": False}, "not causal"),
     ],
 )
 def test_what_is_refused(kind, changes, reason):
     with pytest.raises(isobit.Error, match=reason):
         isobit.llm.load(model_of(kind, **changes), "cpu")
+
+
+def test_a_window_that_the_model_does_not_use():
+    model, tokens = model_of("llama", sliding_window=5, num_hidden_layers=1), list(range(3, 40))
+    scores = isobit.llm.load(model, "cpu", tune="none").score([tokens])[0]
+    np.testing.assert_allclose(scores, scores_of(model, tokens), atol=2e-4)
 
 
 def test_a_model_that_mixes_tokens_elsewhere_is_refused():

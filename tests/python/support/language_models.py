@@ -15,6 +15,8 @@ CONFIGS = {
     "llama": _SHARED | {"head_dim": 64},
     "gpt2": {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": LENGTH},
     "qwen3": _SHARED | {"head_dim": 16, "num_hidden_layers": 1},
+    # Heads of 10.
+    "starcoder2": _SHARED | {"hidden_size": 40, "sliding_window": 7, "num_hidden_layers": 1},
     "gemma3_text": _SHARED
     | {"head_dim": 16, "sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]},
     "mistral": _SHARED | {"sliding_window": 12, "num_hidden_layers": 1},
@@ -39,7 +41,7 @@ def byte_tokenizer():
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({word: i for i, word in enumerate(alphabet)}, []))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
-    template = "{% for m in messages %}<s>{{ m.role + ': ' + m.content }}</s>{% endfor %}<s>assistant: "
+    template = "{% for m in messages %}<s>{{ m.role + ': ' + m.content }}</s>{% endfor %}<s>assistant: {{ lead }}"
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<s>", eos_token="</s>", pad_token="<pad>", chat_template=template
     )
