@@ -26,7 +26,7 @@ from torch_modules import Function, batches, compile_for
 X = seeded.normal("stored files", (3, 20))
 MODULES = {"module_format_1.ep": "exported_program", "module_format_1.ts": "torchscript"}
 MODULE_DIGEST = "9f8856c7cea5bad10ccbcac71b005ff1"
-LLM_DIGEST = "?"
+LLM_DIGEST = "9900a146945f02728afb5b5b226eacd6"
 ARRAYS = {np.dtype(t).name: np.arange(6).reshape(2, 3).astype(t) for t in [*stored_engines.FLOATS, np.int64, bool]}
 
 pytestmark = pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # from torch.export.load
