@@ -18,6 +18,8 @@ using ir::Node;
 using ir::Op;
 
 constexpr int kLongestChain = 10;
+/// A selection of -1e9, as any type rounds it, swallows a score as one of the lowest float does.
+constexpr double kHighestFill = -9e8;
 
 /// Whether two formulas are equal wherever they were tried. Exporters reach one size by several routes, such as a
 /// reshape to -1, and not every such pair can be proved equal.
@@ -50,6 +52,8 @@ struct Step {
   Id id;
   /// The position of the scores among its operands.
   int position = 0;
+  /// Of a selection or a floor.
+  double fill = 0;
 };
 
 /// The way from the second product back to the first, as far as it has been matched.
@@ -59,7 +63,9 @@ struct Path {
   std::vector<Factor> factors{};
   double cap = 0;
   bool has_bias = false;
-  /// Views, additions and selections, last applied first.
+  /// Whether a selection's fill is above what masks as a bias.
+  bool has_mild_fill = false;
+  /// Views, sums, selections and floors, last applied first.
   std::vector<Step> steps{};
 
   void skip_transparent(const Builder& b) {
@@ -94,7 +100,7 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
     whole->cap = 1;
     return whole;
   }
-  if (!node.is(Fn::add) && !node.is(Fn::select)) return std::nullopt;
+  if (node.op != Op::map || !ir::is_among(node.fn, {Fn::add, Fn::sub, Fn::select, Fn::max})) return std::nullopt;
   const int first = node.is(Fn::select) ? 1 : 0;
   const std::size_t own = path.steps.size();
   path.steps.push_back({id});
@@ -102,13 +108,29 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   std::optional<Path> right = follow(node.inputs[first + 1]);
   if (left.has_value() == right.has_value()) return std::nullopt;
   const Id other = node.inputs[left ? first + 1 : first];
-  if (node.is(Fn::select) && !(factors.number(b, other).value_or(0) <= masking_bias(b.dtype(other))))
-    return std::nullopt;
   const int position = left ? first : first + 1;
   std::optional<Path>& whole = left ? left : right;
+  if (node.is(Fn::sub) && position != 0) return std::nullopt;
+  if (node.is(Fn::select) || node.is(Fn::max)) {
+    const double fill = factors.number(b, other).value_or(0);
+    const bool masks = fill <= masking_bias(b.dtype(other));
+    if (node.is(Fn::max) ? !masks || !whole->has_bias : !masks && !(fill <= kHighestFill)) return std::nullopt;
+    whole->steps[own].fill = fill;
+    whole->has_mild_fill = whole->has_mild_fill || !masks;
+  }
   whole->steps[own].position = position;
   whole->has_bias = true;
   return whole;
+}
+
+/// Whether all biases are selections of one number. A row without a visible key then has equal weights, whatever it is.
+bool has_one_fill(const Builder& b, const Path& path) {
+  std::optional<double> fill;
+  return std::ranges::all_of(path.steps, [&](const Step& step) {
+    if (ir::is_view(b[step.id].op)) return true;
+    if (!fill) fill = step.fill;
+    return b[step.id].is(Fn::select) && step.fill == fill;
+  });
 }
 
 const Expr& rows_of(const Shape& shape) { return shape[shape.size() - 2]; }
@@ -190,18 +212,52 @@ struct Operands {
     k = b.broadcast(k, with_matrix(view.shape, rows_of(b.shape(k)), depth));
   }
 
-  void apply_bias(Builder& b, const Node& node, int position) {
+  void apply_bias(Builder& b, const Step& step) {
+    const Node& node = b[step.id];
     if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
-    if (node.is(Fn::add)) return biases.push_back(node.inputs[1 - position]);
-    std::vector<Id> choices = node.inputs;
-    choices[position] = biases.empty() ? b.scalar(DType::f32, 0) : biases[0];
-    // The lowest float16 would not swallow a score, as the selection does.
-    Id& fill = choices[3 - position];
-    if (ir::uniform_value(b, fill) == masking_bias(DType::f16))
-      fill = b.scalar(DType::f32, std::numeric_limits<float>::lowest());
+    if (node.is(Fn::select)) return apply_selection(b, step);
+    const Id other = node.inputs[1 - step.position];
+    if (node.is(Fn::max)) {
+      biases = {b.map(Fn::max, {biases[0], other})};
+    } else {
+      biases.push_back(node.is(Fn::sub) ? b.map(Fn::neg, {other}) : other);
+    }
+  }
+
+  void apply_selection(Builder& b, const Step& step) {
+    std::vector<Id> choices = b[step.id].inputs;
+    choices[step.position] = biases.empty() ? b.scalar(DType::f32, 0) : biases[0];
+    // As a bias, a fill such as the lowest float16 would not swallow a score, as the selection does.
+    Id& fill = choices[3 - step.position];
+    if (std::isinf(step.fill) && ir::uniform_value(b, fill) != step.fill) fill = b.scalar(DType::f32, step.fill);
+    if (step.fill > masking_bias(DType::f32)) fill = b.scalar(DType::f32, std::numeric_limits<float>::lowest());
     biases = {b.map(Fn::select, choices, DType::f32)};
   }
 };
+
+/// A softmax subtracts each row's largest score anyway.
+Id before_shift(const Builder& b, Id scores) {
+  if (!b[scores].is(Fn::sub)) return scores;
+  const Id x = b[scores].inputs[0];
+  const Node& largest = b[before_broadcast(b, b[scores].inputs[1])];
+  const bool shifts = largest.op == Op::reduce && largest.fn == Fn::max && largest.inputs[0] == x &&
+                      largest.as<ir::attr::Reduce>().axes == Ints{largest.rank() - 1};
+  return shifts ? x : scores;
+}
+
+/// If `weights` is a softmax in which the keys that its operand masks are set to 0 again: that softmax.
+std::optional<Id> before_second_masking(const Builder& b, Id weights) {
+  const Node& zeroing = b[weights];
+  for (int kept = 1; zeroing.is(Fn::select) && kept <= 2; ++kept) {
+    const Node& softmax = b[zeroing.inputs[kept]];
+    if (softmax.op != Op::softmax || !is_number(b, zeroing.inputs[3 - kept], 0)) continue;
+    const Node& masking = b[softmax.inputs[0]];
+    if (masking.is(Fn::select) && masking.inputs[0] == zeroing.inputs[0] &&
+        ir::uniform_value(b, masking.inputs[3 - kept]).value_or(0) < 0)
+      return zeroing.inputs[kept];
+  }
+  return std::nullopt;
+}
 
 /// Whether `condition` marks the rows in which the operand of the softmax `weights` is all -inf.
 bool marks_empty_rows(const Builder& b, Id condition, Id weights) {
@@ -230,16 +286,24 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
     start.at = choice[2];
     start.skip_transparent(b);
   }
+  const std::optional<Id> masked_twice = nan_guard || empty_guard ? std::nullopt : before_second_masking(b, start.at);
+  start.at = masked_twice.value_or(start.at);
   const Node& softmax = b[start.at];
   const auto repeats_weights = [&](const Step& step) {
     return b[step.id].op == Op::broadcast && b.shape(step.id).back() != b.shape(b[step.id].inputs[0]).back();
   };
   if (softmax.op != Op::softmax || std::ranges::any_of(start.steps, repeats_weights)) return std::nullopt;
-  start.at = softmax.inputs[0];
+  start.at = empty_guard ? softmax.inputs[0] : before_shift(b, softmax.inputs[0]);
   std::optional<Path> path = match_scores(b, factors, start, kLongestChain);
   const Shape& scores = b.shape(node.inputs[0]);
   if (!path || !keeps_its_rows(b, *path, scores)) return std::nullopt;
-
+  if (path->has_mild_fill && !has_one_fill(b, *path)) return std::nullopt;
+  if (masked_twice) {
+    if (std::ranges::count_if(path->steps, [&](const Step& step) { return b[step.id].op == Op::map; }) != 1)
+      return std::nullopt;
+    // A row without a visible key has zeros, as one of -inf has under a guard.
+    path->steps[start.steps.size()].fill = -std::numeric_limits<double>::infinity();
+  }
   if (path->cap != 0 && !ir::fits_attention_cap(path->cap)) return std::nullopt;
 
   const Node& product = b[path->at];
@@ -253,7 +317,7 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
                                    ir::moved_axis(last + 1, last, last - 1))};
   for (const Step& step : std::views::reverse(path->steps)) {
     const Node& between = b[step.id];
-    ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, between, step.position);
+    ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, step);
   }
   operands.regroup(b, scores);
   // There is one score for each value. So a broadcast can have repeated a single key only if the values are more.
@@ -270,7 +334,7 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   ir::attr::Attention attributes{.scale = static_cast<float>(scale),
                                  .cap = static_cast<float>(path->cap),
                                  .nan_guard = nan_guard,
-                                 .empty_guard = empty_guard};
+                                 .empty_guard = empty_guard || masked_twice};
   attributes.order.key_block = ir::kUndecidedKeyBlock;
   return b.attention(operands.q, operands.k, v, more, attributes);
 }

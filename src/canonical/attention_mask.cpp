@@ -140,13 +140,16 @@ class KeyMasks {
   void add_bias(Id id) {
     id = without_broadcast(id);
     const Node& node = b_[id];
-    if (!seen_.emplace(id, true).second) return;
+    if (!biases_.insert(id).second) return;
     if (node.is(Fn::select) && (masks(node.inputs[1]) || masks(node.inputs[2]))) {
       const bool shows_first = masks(node.inputs[2]);
-      add_condition(node.inputs[0], shows_first);
       add_bias(node.inputs[shows_first ? 1 : 2]);
+      add_condition(node.inputs[0], shows_first);
     } else if (node.is(Fn::add) || node.is(Fn::min) || (node.is(Fn::cast) && is_float(b_.dtype(node.inputs[0])))) {
       for (const Id input : node.inputs) add_bias(input);
+    } else if (const std::optional<int> side = is_mixed(id) ? factor_or_floor(node) : std::nullopt) {
+      const Id other = node.inputs[1 - *side];
+      node.is(Fn::mul) && masks(node.inputs[*side]) ? add_condition(other, false) : add_bias(other);
     } else if (is_mask_of_keys(id)) {
       const Masking masking = masking_of(b_, id);
       if (masking.finite || masking.infinite)
@@ -163,7 +166,51 @@ class KeyMasks {
     return ir::uniform_value(b_, fill).value_or(0) <= masking_bias(b_.dtype(fill));
   }
 
-  /// A visible key has `value` in the bool tensor `id`.
+  /// Which operand of a product or a maximum is the same for all keys.
+  [[nodiscard]] std::optional<int> factor_or_floor(const Node& node) const {
+    for (int side = 0; (node.is(Fn::mul) || node.is(Fn::max)) && side < 2; ++side) {
+      const Id operand = without_broadcast(node.inputs[side]);
+      if (node.is(Fn::mul) ? b_.shape(operand).back() == 1 : masks(operand)) return side;
+    }
+    return std::nullopt;
+  }
+
+  /// Whether `id` is a map of more than masks of keys, so that it must be taken apart to find them.
+  [[nodiscard]] bool is_mixed(Id id) const {
+    if (b_[id].op != Op::map) return false;
+    if (!is_mask_of_keys(id)) return true;
+    std::set<Id> visited;
+    for (std::vector<Id> pending{id}; single_query_ && !pending.empty();) {
+      const Id next = without_broadcast(pending.back());
+      pending.pop_back();
+      if (b_.shape(next).back() == 1 || !visited.insert(next).second) continue;
+      if (!is_mask_of_keys(next)) return true;
+      if (b_[next].op == Op::map) pending.insert(pending.end(), b_[next].inputs.begin(), b_[next].inputs.end());
+    }
+    return false;
+  }
+
+  /// Takes apart logic that is spelt as arithmetic on zeros and ones. Returns whether `node` is such.
+  bool add_arithmetic(const Node& node, bool value) {
+    const auto is = [&](int side, double number) { return ir::uniform_value(b_, node.inputs[side]) == number; };
+    if (node.is(Fn::cast) || (value && (node.is(Fn::mul) || node.is(Fn::bit_and)))) {
+      for (const Id input : node.inputs) add_condition(input, value);
+      return true;
+    }
+    for (int side = 0; side < 2 && node.inputs.size() == 2; ++side) {
+      const Id other = node.inputs[1 - side];
+      const bool negates = (node.is(Fn::equal) && is(side, 0)) || (node.is(Fn::sub) && side == 0 && is(0, 1));
+      // transformers once added the mask of keys to the causal bias, which is 0 where a key is visible.
+      const bool keeps = (node.is(Fn::equal) && is(side, 1)) || (node.is(Fn::less) && side == 0 && is(0, 0)) ||
+                         (value && node.is(Fn::add) && biases_.contains(without_broadcast(node.inputs[side])));
+      if (!negates && !keeps) continue;
+      add_condition(other, value != negates);
+      return true;
+    }
+    return false;
+  }
+
+  /// For a visible key, `value` is whether `id` differs from 0.
   void add_condition(Id id, bool value) {
     id = without_broadcast(id);
     const Node& node = b_[id];
@@ -179,7 +226,8 @@ class KeyMasks {
       if (const std::optional<double> other = ir::uniform_value(b_, node.inputs[1 - side]))
         return add_condition(node.inputs[side], ((*other != 0) == node.is(Fn::equal)) == value);
     }
-    if (is_mask_of_keys(id)) keep(id, value);
+    if (is_mixed(id) && add_arithmetic(node, value)) return;
+    if (is_mask_of_keys(id)) keep(b_.cast(id, DType::boolean), value);
   }
 
   void keep(Id condition, bool value) {
@@ -206,6 +254,7 @@ class KeyMasks {
 
   Builder& b_;
   bool single_query_;
+  std::set<Id> biases_;
   std::set<std::pair<Id, bool>> seen_;
   std::optional<Id> visible_;
 };
