@@ -7,6 +7,7 @@
 #include "canonical/attention_mask.hpp"
 #include "ir/attention.hpp"
 #include "math/element.hpp"
+#include "schedule/positions.hpp"
 #include "schedule/program_writer.hpp"
 
 namespace isobit::schedule {
@@ -41,10 +42,39 @@ class CellBounds {
   Interval of(Id id) {
     if (const auto found = known_.find(id); found != known_.end()) return found->second;
     const std::optional<Interval> derived = derive(b_[id]);
-    return known_[id] = derived ? *derived : Interval{measure(id, Fn::min), measure(id, Fn::max)};
+    if (derived) return known_[id] = *derived;
+    if (const std::optional<Id> table = table_behind(id)) return known_[id] = of_table(id, *table);
+    return known_[id] = Interval{measure(id, Fn::min), measure(id, Fn::max)};
   }
 
  private:
+  /// The floats in which a bias looks up each pair of a query and a key, as relative positions do. Measuring such a
+  /// bias would take four passes over it, and find nothing to skip.
+  [[nodiscard]] std::optional<Id> table_behind(Id id) const {
+    if (!is_float(b_.dtype(id)) || !canonical::spans_queries_and_keys(b_[id])) return std::nullopt;
+    const Node& node = b_[ir::base_of(b_, id)];
+    if (node.op == Op::gather) {
+      const Id table = ir::base_of(b_, node.inputs[0]);
+      const Expr entry = product(std::span(node.shape).subspan(b_.rank(node.inputs[1])));
+      const bool takes_rows_of_a_mask = entry.bounds().high > kMostKeysUnsurveyed;
+      return b_[table].op == Op::input || takes_rows_of_a_mask ? std::nullopt : std::optional(table);
+    }
+    const bool passes = node.op == Op::copy || node.is(Fn::div) || node.is(Fn::add);
+    return passes ? table_behind(node.inputs[0]) : std::nullopt;
+  }
+
+  Interval of_table(Id id, Id table) {
+    Id source = ir::base_of(b_, id);
+    if (b_[source].op == Op::copy) source = ir::base_of(b_, b_[source].inputs[0]);
+    const bool is_known = b_[source].op == Op::gather && b_[table].op == Op::constant && b_[table].data.elements() > 0;
+    const auto bound = [&](Fn extreme) {
+      const Id value = is_known ? b_.reduce(extreme, b_.reshape(table, {product(b_.shape(table))}), {0})
+                                : b_.scalar(b_.dtype(id), std::numeric_limits<double>::quiet_NaN());
+      return b_.reshape(value, Shape(b_.rank(id), 1));
+    };
+    return {bound(Fn::min), bound(Fn::max)};
+  }
+
   Id measure(Id x, Fn extreme) {
     for (const int from_end : {2, 1}) {
       const int axis = b_.rank(x) - from_end;
@@ -171,17 +201,21 @@ Id narrowed(Builder& b, Id x) {
   return ir::replay_views(b, x, ir::base_of(b, x), b.cast(ir::base_of(b, x), DType::f16));
 }
 
-}  // namespace
-
-Id with_computed_positions(Builder& b, Id x) {
-  const Id base = ir::base_of(b, x);
-  if (b[base].op != Op::constant || b.dtype(x) != DType::i64 || b[base].data.elements() < 2) return x;
-  const std::span values(b[base].data.as<std::int64_t>(), b[base].data.elements());
-  const auto jumps = [](std::int64_t before, std::int64_t after) { return before >= after || after - 1 != before; };
-  if (std::ranges::adjacent_find(values, jumps) != values.end()) return x;
-  const Id counted = b.map(Fn::add, {b.iota(std::ssize(values)), b.integer(DType::i64, values[0])});
-  return canonical::unrepeated(b, ir::replay_views(b, x, base, b.reshape(counted, b.shape(base))));
+/// Whether every query certainly sees the first key or its own, as under a causal mask or a window.
+bool shows_each_query_a_key(const Builder& b, Id masked) {
+  const Shape& shape = b.shape(masked);
+  const Index index = index_variables(shape);
+  const Expr& query = index[index.size() - 2];
+  const Expr earlier = shape.back() - shape[shape.size() - 2];
+  const auto shows = [&](const Expr& key) {
+    Index place = index;
+    place.back() = key;
+    return formula_at(b, masked, place) == Expr(0);
+  };
+  return shows(0) || (earlier.is_nonnegative() && shows(query + earlier));
 }
+
+}  // namespace
 
 AttentionMask plan_mask(Builder& b, const Node& attention, std::span<const Id> terms) {
   const ir::AttentionOrder& order = attention.as<ir::attr::Attention>().order;
@@ -200,16 +234,17 @@ AttentionMask plan_mask(Builder& b, const Node& attention, std::span<const Id> t
   }
   AttentionMask mask{.bias = sum.value_or(-1), .hides = masked.has_value()};
   const Id hidden = b.scalar(DType::f32, kMinusInfinity);
-  if (masked && masking.finite) {
+  const bool may_be_empty = masked && masking.finite && !shows_each_query_a_key(b, *masked);
+  if (masked && may_be_empty) {
     // In a row that has no visible key, the finite biases count as they are.
     const Id some_visible = b.copy(negated(b, b.reduce(Fn::min, *masked, {attention.rank() - 1})));
     mask.bias = b.map(Fn::select, {b.map(Fn::bit_and, {*masked, some_visible}), hidden, mask.bias}, DType::f32);
-  } else if (masked && terms.size() > 1) {
+  } else if (masked && (masking.finite || terms.size() > 1)) {
     mask.bias = b.map(Fn::select, {*masked, hidden, mask.bias}, DType::f32);
   }
   if (mask.hides && b.shape(attention.inputs[1])[attention.rank() - 2].bounds().high > kMostKeysUnsurveyed)
     mask.survey = survey_of(b, mask.bias);
-  if (masking.finite && on_tensor_cores) {
+  if (masking.finite && on_tensor_cores && (may_be_empty || terms.size() > 1)) {
     const Id raised = b.map(Fn::max, {mask.bias, b.scalar(DType::f32, kLowestVisibleBias)});
     mask.bias = b.map(Fn::select, {is_at_most(b, mask.bias, kMinusInfinity), hidden, raised});
   }

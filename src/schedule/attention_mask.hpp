@@ -19,9 +19,6 @@ struct AttentionMask {
   std::optional<ir::Id> survey{};
 };
 
-/// A part of a bias. If it is a constant that counts upwards, the result computes that instead.
-ir::Id with_computed_positions(ir::Builder& b, ir::Id x);
-
 /// `terms` are the attention's biases in the form of canonical::unrepeated. There is at least one.
 AttentionMask plan_mask(ir::Builder& b, const ir::Node& attention, std::span<const ir::Id> terms);
 

@@ -100,6 +100,13 @@ class Fuser {
     return readers_[id].mask && (is_plane || node.op == Op::copy || node.op == Op::reduce);
   }
 
+  /// A mask may also depend on a reduction of its own rows, through maps of one number for each query.
+  [[nodiscard]] bool leads_to_mask(Id id) const {
+    const Node& node = graph_[id];
+    return is_part_of_mask(id) ||
+           (readers_[id].mask && node.op == Op::map && node.rank() > 0 && node.shape.back() == 1);
+  }
+
   /// Whether a map makes codes, or reads them, perhaps less their zero point.
   [[nodiscard]] bool meets_codes(const Node& map) const {
     return is_quantised(map.dtype) || std::ranges::any_of(map.inputs, [&](Id input) {
@@ -128,7 +135,7 @@ class Fuser {
         Readers added{.count = 1,
                       .need_memory = reads_memory(node, i),
                       .only_reduce = node.op == Op::reduce && !is_unrolled(graph_, node),
-                      .mask = node.op == Op::attention ? i >= 3 : is_part_of_mask(id)};
+                      .mask = node.op == Op::attention ? i >= 3 : leads_to_mask(id)};
         added.some_reduce = added.only_reduce || (node.op == Op::map && readers_[id].only_reduce);
         added.meet_codes = node.op == Op::map && meets_codes(node);
         if (ir::is_view(node.op)) added = readers_[id];
@@ -305,6 +312,7 @@ class Fuser {
     const Node& node = graph_[id];
     const int group = placements_[id].ready;
     if (!is_open(group) || is_cut(id) || varies_[id] != varies_[groups_[group].root]) return false;
+    if (is_part_of_mask(id) && groups_[group].kind == Kind::reduction) return false;
     const Index* index = nullptr;
     bool narrows = false;
     std::vector<Id> elsewhere;

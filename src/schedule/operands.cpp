@@ -8,6 +8,7 @@
 #include "math/ranking.hpp"
 #include "schedule/attention_mask.hpp"
 #include "schedule/narrow_weights.hpp"
+#include "schedule/positions.hpp"
 #include "schedule/reductions.hpp"
 #include "schedule/weight_blocks.hpp"
 
@@ -341,7 +342,7 @@ class Preparer {
     terms.reserve(given.biases.size());
     for (const Id bias : given.biases)
       terms.push_back(canonical::unrepeated(
-          b_, bias, [&](Id leaf) { return with_adjacent_keys(with_computed_positions(b_, leaf)); }));
+          b_, bias, [&](Id leaf) { return with_adjacent_keys(canonical::unrepeated(b_, as_positions(b_, leaf))); }));
     bool hides = false;
     if (!terms.empty()) {
       const AttentionMask mask = plan_mask(b_, node, terms);

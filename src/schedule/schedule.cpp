@@ -10,6 +10,7 @@
 #include "schedule/joined_updates.hpp"
 #include "schedule/lowering.hpp"
 #include "schedule/operands.hpp"
+#include "schedule/positions.hpp"
 #include "schedule/repeats.hpp"
 #include "schedule/scatters.hpp"
 #include "schedule/siblings.hpp"
@@ -45,6 +46,8 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   const bool merges = folds && (!seed || mix(*seed, 0) % 2 == 0);
   const auto repeats = [&](Graph g) { return without_repeats(std::move(g), options.evaluate); };
   const bool has_blocks = std::ranges::any_of(graph.nodes, ir::has_weight_blocks);
+  const bool has_positions = std::ranges::any_of(
+      graph.nodes, [](const ir::Node& node) { return node.op == ir::Op::iota || node.op == ir::Op::gather; });
   const auto blocks = [&](Graph g) { return expand_weight_blocks(std::move(g), options.traits, options.evaluate); };
   const auto updates = [&](Graph g) { return with_updates_in_place(std::move(g), options.state, options.traits); };
   const auto scramble = [&](Graph g) { return scramble_layouts(std::move(g), options.seed.value_or(0)); };
@@ -59,6 +62,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
                          {
                              {"weight_blocks", blocks, has_blocks},
                              {"repeats", repeats, folds},
+                             {"positions", simplify_positions, has_positions && (!seed || mix(*seed, 2) % 2 == 0)},
                              {"unread_rows", without_unread_rows, !seed || mix(*seed, 1) % 2 == 0},
                              {"gates", split_gated_products, merges},
                              {"siblings", merge_sibling_products, merges},

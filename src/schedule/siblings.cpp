@@ -23,6 +23,9 @@ struct Level {
 };
 using Family = std::vector<Level>;
 
+/// Operands of a sibling's map: the node of the level before, and the bias of a product that has none.
+constexpr Id kSource = -1, kNoBias = -2;
+
 class Merger {
  public:
   explicit Merger(const ir::Graph& graph) : graph_(graph), readers_(graph.nodes.size()), copies_(graph.nodes.size()) {
@@ -85,8 +88,8 @@ class Merger {
   /// Whether an operand of a map is the same for all columns, as the scale of a row is.
   [[nodiscard]] bool is_shared(Id operand, int axis) const { return graph_[operand].shape[axis] == 1; }
 
-  /// The operands of a map of `source`: -1 for that, and otherwise a shared one, or a constant that varies only with
-  /// the column.
+  /// The operands of a map of `source`: kSource for that, and otherwise a shared one, or a constant that varies only
+  /// with the column.
   [[nodiscard]] std::optional<std::vector<Id>> operands_of(Id map, Id source, int axis, bool are_quantised) const {
     std::vector<Id> operands;
     for (const Id input : graph_[map].inputs) {
@@ -94,19 +97,40 @@ class Merger {
       const Shape& shape = graph_[row].shape;
       const bool suits = is_shared(row, axis) ? are_quantised : is_fixed(row) && product(shape) == shape[axis];
       if (input != source && !suits) return std::nullopt;
-      operands.push_back(input == source ? -1 : row);
+      operands.push_back(input == source ? kSource : row);
     }
     if (ir::is_commutative(graph_[map].fn)) std::ranges::sort(operands);
     return operands;
   }
 
+  /// Whether `cast` only rounds a product, where its sibling `sum` adds a bias first. Adding -0 changes no number.
+  [[nodiscard]] bool lacks_bias(Id cast, Id sum) const {
+    const auto is_product = [&](Id id) { return graph_[id].op == Op::matmul && graph_[id].dtype == DType::f32; };
+    const auto is_bias = [&](Id id) {
+      return is_fixed(before_broadcast(id)) && !is_shared(before_broadcast(id), graph_[id].rank() - 1);
+    };
+    return graph_[cast].is(ir::Fn::cast) && is_product(graph_[cast].inputs[0]) && graph_[sum].is(ir::Fn::add) &&
+           graph_[cast].dtype == graph_[sum].dtype && std::ranges::any_of(graph_[sum].inputs, is_bias);
+  }
+
+  /// The node of a level whose operation stands for all.
+  [[nodiscard]] Id model_of(const std::vector<Id>& row) const {
+    const auto found = std::ranges::find_if(row, [&](Id id) { return !graph_[id].is(ir::Fn::cast); });
+    return found == row.end() ? row[0] : *found;
+  }
+
   /// The one node that reads each node of `level`, if those are alike.
   [[nodiscard]] std::optional<Level> next_level(const Level& level, bool are_quantised) const {
     Level next{{}, level.column_axis};
-    Ints first_traits;
     for (const Id source : level.nodes) {
       if (readers_[source].size() != 1 || readers_[source][0] < 0) return std::nullopt;
+      next.nodes.push_back(readers_[source][0]);
+    }
+    const Id model = model_of(next.nodes);
+    Ints first_traits;
+    for (const Id source : level.nodes) {
       const Id id = readers_[source][0];
+      if (lacks_bias(id, model)) continue;
       const Node& reader = graph_[id];
       Ints traits = ir::flatten(reader.attributes).ints;
       traits.insert(traits.end(),
@@ -122,9 +146,8 @@ class Merger {
           traits.push_back(must_be_same ? operand : -2 - static_cast<int>(graph_[operand].dtype));
         }
       }
-      if (next.nodes.empty()) first_traits = traits;
+      if (first_traits.empty()) first_traits = traits;
       if (traits != first_traits) return std::nullopt;
-      next.nodes.push_back(id);
     }
     return next;
   }
@@ -193,16 +216,23 @@ class Merger {
     }
     const Id source = merged_.at({family, level - 1});
     if (first.op == Op::permute) return b.permute(source, first.as<ir::attr::Permute>().order);
-    std::vector<std::vector<Id>> parts(first.inputs.size());
+    const Id model = model_of(row);
+    const auto operands_at = [&](std::size_t i) {
+      if (lacks_bias(row[i], model)) return std::vector{kSource, kNoBias};
+      return operands_of(row[i], families_[family][level - 1].nodes[i], axis, true).value_or(std::vector<Id>{});
+    };
+    const std::vector<Id> model_operands = operands_at(std::ranges::find(row, model) - row.begin());
+    std::vector<std::vector<Id>> parts(model_operands.size());
     std::vector<Id> merged(parts.size(), source);
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::vector<Id> operands =
-          operands_of(row[i], families_[family][level - 1].nodes[i], axis, true).value_or(std::vector<Id>{});
+      const std::vector<Id> operands = operands_at(i);
       Shape columns(first.rank(), 1);
       columns[axis] = graph_[row[i]].shape[axis];
       for (std::size_t j = 0; j < operands.size(); ++j) {
-        if (operands[j] < 0) continue;
-        if (is_shared(operands[j], axis)) {
+        if (operands[j] == kSource) continue;
+        if (operands[j] == kNoBias) {
+          parts[j].push_back(b.broadcast(b.scalar(graph_[model_operands[j]].dtype, -0.0), columns));
+        } else if (is_shared(operands[j], axis)) {
           merged[j] = copies_[operands[j]];
         } else {
           parts[j].push_back(b.broadcast(copy_fixed(b, operands[j]), columns));
@@ -216,7 +246,7 @@ class Merger {
                                  std::ranges::all_of(parts[j], [&](Id piece) { return ir::base_of(b, piece) == base; });
       merged[j] = is_one_number ? b.reshape(base, {}) : joined(b, parts[j], axis);
     }
-    return b.map(first.fn, merged, first.dtype);
+    return b.map(graph_[model].fn, merged, first.dtype);
   }
 
   const ir::Graph& graph_;

@@ -50,6 +50,25 @@ y = %8
     )
 
 
+def test_a_sibling_without_a_bias_gets_one():
+    weights = {name: seeded.normal(name, (4, 8)) for name in ("a", "b")} | {"c": seeded.normal("c", (8,))}
+    body = "m = MatMul(x, a) p = Add(m, c) q = MatMul(x, b) t = Transpose(q) y = MatMul(p, t)"
+    text = after("siblings", parse("(float[2,4] x) => (y)", body, **weights), precision="fp16")
+    assert re.findall(r"= add .* : (.*)", text) == ["float16 [2, 16]"]
+
+
+def test_a_lookup_by_positions_becomes_a_view():
+    body = "s = Shape(x) n = Squeeze(s) r = Range(zero, n, one) g = Gather(x, r) y = Neg(g)"
+    assert_expected_inline(
+        after("positions", parse("(float[n] x) => (y)", body, zero=0, one=1)),
+        """\
+%0 = input position=0 : float32 [n]
+%1 = neg %0 : float32 [n]
+y = %1
+""",
+    )
+
+
 def test_scramble_stores_a_tensor_in_another_order():
     model = parse("(float[2,3] x) => (y)", "a = Neg(x) y = Exp(a)")
     texts = {after("scramble", model, schedule_seed=seed) for seed in range(40)}
