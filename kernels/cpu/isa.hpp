@@ -168,6 +168,8 @@ struct ProductWork {
   /// If not 0, a depthwise product's taps come in lines of this many. Within a group and a line, the next tap of each
   /// row is then this tap of the next row.
   std::int64_t sliding_taps = 0;
+  /// The block's `result` already holds totals, to which its own chains are added.
+  bool has_totals = false;
 };
 
 /// The next terms of a block of a product of float64 or of integers, whose sums are balanced trees. A leaf is a subtree
@@ -202,6 +204,8 @@ constexpr std::int64_t kNoWinner = -1, kSeveralWinners = -2;
 
 /// See narrow_products.hpp.
 struct NarrowProducts;
+/// See sparse_product.hpp.
+struct SparseProduct;
 
 struct Isa {
   const char* name;
@@ -234,6 +238,8 @@ struct Isa {
   /// Replaces scores by attention's weights.
   void (*softmax)(const Scores&);
   const NarrowProducts* narrow;
+  /// Null where it would gain nothing.
+  void (*multiply_sparse)(const SparseProduct&) = nullptr;
 };
 
 extern const Isa kPortable, kAvx2, kAvx512;

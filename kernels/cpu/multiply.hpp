@@ -359,7 +359,7 @@ void multiply_panel(const ProductBlock& block, const ProductWork& work) {
                 .channel = k == 0 ? 0 : k % block.channels,
                 .length = length_at(k),
                 .b = b + k * pitch,
-                .first = k == 0,
+                .first = k == 0 && !work.has_totals,
                 .last = k + length >= depth,
                 .upcoming = nullptr,
                 .pace = 0};

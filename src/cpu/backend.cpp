@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "cpu/kernel.hpp"
 #include "cpu/spare_tensors.hpp"
+#include "cpu/sparse_product.hpp"
 
 namespace isobit::cpu {
 namespace {
@@ -179,7 +180,12 @@ std::vector<const Isa*> supported_isas() {
 #ifdef __x86_64__
   // Every processor with both also has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
-  isas.push_back(&kAvx2);
+  static const Isa kWithSparseProducts = [] {
+    Isa isa = kAvx2;
+    isa.multiply_sparse = multiply_sparse_avx2;
+    return isa;
+  }();
+  isas.push_back(&kWithSparseProducts);
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl"))
     isas.push_back(&kAvx512);
@@ -187,6 +193,8 @@ std::vector<const Isa*> supported_isas() {
     Isa isa = kAvx512;
     isa.name = "avx512vnni";
     isa.narrow = &kAvx512VnniProducts;
+    // Zen 4 takes a vector of 512 bits in two halves.
+    if (__builtin_cpu_is("amdfam19h")) isa.multiply_sparse = multiply_sparse_avx2;
     return isa;
   }();
   if (isas.back() == &kAvx512 && __builtin_cpu_supports("avx512vnni")) isas.push_back(&kWithVnni);

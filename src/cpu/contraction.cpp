@@ -1,11 +1,13 @@
 // Matmul and convolution: how they are cut into blocks of rows and panels of columns.
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include "cpu/backend.hpp"
 #include "cpu/epilogue.hpp"
 #include "cpu/narrow_products.hpp"
 #include "cpu/pixel_table.hpp"
+#include "cpu/sparse_product.hpp"
 
 namespace isobit::cpu {
 namespace {
@@ -23,12 +25,6 @@ bool is_finite(const Tensor& weights) {
   const unsigned exponent = weights.dtype == DType::f16 ? 0x7c00 : 0x7f80;
   return std::none_of(weights.as<std::uint16_t>(), weights.as<std::uint16_t>() + weights.elements(),
                       [=](unsigned bits) { return (bits & exponent) == exponent; });
-}
-
-/// Zero times a finite weight changes no sum but for the sign of a zero, which the sum's last step drops.
-bool may_skip_padding(const schedule::Contraction& product, const Tensor& weights) {
-  return product.order.summation == ir::Summation::fma && !product.depthwise && product.tap_count() > 1 &&
-         weights.data != nullptr && is_finite(weights);
 }
 
 /// Those that lie within one stride of the filter's end along every axis.
@@ -55,9 +51,9 @@ class Contraction : public Kernel {
         taps_(product_.tap_count()),
         size_(static_cast<std::int64_t>(size_of(weights.dtype))),
         leading_taps_(leading_taps_of(product_)),
-        weight_type_(weights.dtype) {
+        weights_(weights) {
     // Fewer rows than these would not keep the FMA units busy.
-    if (may_skip_padding(product_, weights.data)) least_group_ = width_ >= 3 * isa_.lanes ? 4 : 6;
+    if (taps_ > 1 && may_skip_zeros()) least_group_ = width_ >= 3 * isa_.lanes ? 4 : 6;
     if (product_.order.summation == ir::Summation::fma) {
       epilogue_.emplace(kernel, options);
     } else {
@@ -69,8 +65,12 @@ class Contraction : public Kernel {
     const auto size = [&](const Formula& formula) { return formula.evaluate(invocation.symbols, kNoIndex); };
     const std::int64_t batch = size(batch_), rows = size(rows_), columns = size(columns_);
     if (batch * rows * columns == 0) return;
-    const Work work{invocation, Pixels(kernel_, invocation, least_group_), columns, size(channels_),
-                    columns <= width_ ? 1 : ceil_div(columns, width_)};
+    Work work{invocation, Pixels(kernel_, invocation, least_group_), columns, size(channels_),
+              columns <= width_ ? 1 : ceil_div(columns, width_)};
+    if (gains_from_sparsity(work, batch, rows)) {
+      work.is_sparse = true;
+      work.unit = SparseProduct::kColumns / width_;
+    }
     const auto [blocks, bands] = divide(work, batch, rows);
     // The step of a small recurrent layer has no time for more.
     if (batch * bands * blocks == 1)
@@ -82,8 +82,8 @@ class Contraction : public Kernel {
       tile.index[kBatchIndex] = task / blocks / bands;
       tile.index[kRowIndex] = block * rows / blocks;
       tile.rows = (block + 1) * rows / blocks - tile.index[kRowIndex];
-      run_block(work, tile, {band * work.panels / bands, (band + 1) * work.panels / bands, block + 1 == blocks},
-                invocation.workers[worker]);
+      const auto start_of = [&](std::int64_t i) { return std::min(i * work.units() / bands * work.unit, work.panels); };
+      run_block(work, tile, {start_of(band), start_of(band + 1), block + 1 == blocks}, invocation.workers[worker]);
     });
   }
 
@@ -92,6 +92,11 @@ class Contraction : public Kernel {
     const Invocation& invocation;
     Pixels pixels;
     std::int64_t columns, channels, panels;
+    bool is_sparse = false;
+    /// The panels that are multiplied at once.
+    std::int64_t unit = 1;
+
+    [[nodiscard]] std::int64_t units() const { return unit == 1 ? panels : ceil_div(panels, unit); }
   };
   /// Panels that stay in the second-level cache from one block of rows to the next.
   struct Band {
@@ -102,6 +107,30 @@ class Contraction : public Kernel {
     std::int64_t blocks, bands;
   };
 
+  /// Zero times a finite weight changes no sum but for the sign of a zero, which the sum's last step drops. The weights
+  /// are read only when that first matters.
+  [[nodiscard]] bool may_skip_zeros() const {
+    if (product_.order.summation != ir::Summation::fma || product_.depthwise || weights_.data.data == nullptr)
+      return false;
+    std::call_once(weights_read_, [this] { weights_are_finite_ = is_finite(weights_.data); });
+    return weights_are_finite_;
+  }
+
+  [[nodiscard]] bool gains_from_sparsity(const Work& work, std::int64_t batch, std::int64_t rows) const {
+    // Cycles for one row of SparseProduct::kColumns on Zen 3.
+    constexpr double kDenseTerm = 4.2, kSparseTerm = 4.35, kSlice = 50, kFinish = 30;
+    // Fewer rows wait for their weights either way.
+    constexpr std::int64_t kLeastRows = 16;
+    if (isa_.multiply_sparse == nullptr || rows < kLeastRows || work.columns < SparseProduct::kColumns || !epilogue_ ||
+        product_.depthwise || weights_.dtype != DType::f32 || SparseProduct::kColumns % width_ != 0 ||
+        width_ < SparseProduct::kStrip)
+      return false;
+    const auto depth = static_cast<double>(taps_ * work.channels);
+    const auto slices = static_cast<double>(taps_ * ceil_div(work.channels, SparseProduct::kLongestSlice));
+    const double density = work.pixels.density(batch, images_.evaluate(work.invocation.symbols, kNoIndex));
+    return density * depth * kSparseTerm + slices * kSlice + kFinish < depth * kDenseTerm && may_skip_zeros();
+  }
+
   [[nodiscard]] Division divide(const Work& work, std::int64_t batch, std::int64_t rows) const {
     constexpr std::int64_t kTasksPerThread = 4;
     constexpr std::int64_t kLeastTaskProducts = 1 << 16;
@@ -110,11 +139,12 @@ class Contraction : public Kernel {
     constexpr std::int64_t kBlockBytes = 256 << 10;
     if (work.panels == 1 && rows <= std::min(block_rows_, kLeastRows)) return {1, 1};
     const std::int64_t depth = std::max<std::int64_t>(taps_ * work.channels, 1);
-    const std::int64_t band = std::clamp<std::int64_t>(kBandBytes / (depth * width_ * size_), 1, work.panels);
+    const std::int64_t units = work.units(), width = work.unit * width_;
+    const std::int64_t band = std::clamp<std::int64_t>(kBandBytes / (depth * width * size_), 1, units);
     // Neither a block's results nor its table of pixels should push the band out.
-    const std::int64_t row_bytes = std::max<std::int64_t>(band * width_ * sizeof(float), taps_ * sizeof(void*));
+    const std::int64_t row_bytes = std::max<std::int64_t>(band * width * sizeof(float), taps_ * sizeof(void*));
     const std::int64_t most_rows = std::min(block_rows_, std::max(kLeastRows, kBlockBytes / row_bytes));
-    Division division{ceil_div(rows, most_rows), ceil_div(work.panels, band)};
+    Division division{ceil_div(rows, most_rows), ceil_div(units, band)};
 
     const std::int64_t threads = work.invocation.pool.size();
     if (threads == 1) return division;
@@ -126,10 +156,10 @@ class Contraction : public Kernel {
     const auto is_uneven = [&] { return tasks() > threads && tasks() < 4 * wanted && tasks() % threads != 0; };
     while (tasks() < wanted || is_uneven()) {
       const bool may_add_block = rows / (division.blocks + 1) >= kLeastRows;
-      const bool may_add_band = division.bands < work.panels;
-      if (may_add_band && (!may_add_block || (rows < work.columns * taps_ && work.panels >= threads))) {
+      const bool may_add_band = division.bands < units;
+      if (may_add_band && (!may_add_block || (rows < work.columns * taps_ && units >= threads))) {
         do ++division.bands;
-        while (work.panels % division.bands != 0);
+        while (units % division.bands != 0);
       } else if (may_add_block) {
         ++division.blocks;
       } else {
@@ -146,19 +176,31 @@ class Contraction : public Kernel {
                     tile.index[kBatchIndex] * work.panels * panel_bytes;
     const PixelTable table = work.pixels.locate(tile, worker);
     const std::int64_t chain = std::min(depth, product_.order.chain_length);
-    float* widened = weight_type_ == DType::f32 ? nullptr : worker.widened.get<float>(chain * width_);
-    ProductBlock block{.a = table.pixels,
-                       .b = nullptr,
-                       .result = worker.results.get<float>(tile.rows * pitch_),
-                       .rows = tile.rows,
-                       .columns = 0,
-                       .taps = taps_,
-                       .channels = work.channels,
-                       .b_stride = width_,
-                       .result_stride = pitch_};
+    float* widened = weights_.dtype == DType::f32 ? nullptr : worker.widened.get<float>(chain * width_);
+    ProductBlock block{
+        .a = table.pixels,
+        .b = nullptr,
+        .result = worker.results.get<float>(tile.rows * (work.is_sparse ? 2 * SparseProduct::kColumns : pitch_)),
+        .rows = tile.rows,
+        .columns = 0,
+        .taps = taps_,
+        .channels = work.channels,
+        .b_stride = width_,
+        .result_stride = pitch_};
     std::span<const Finish> steps;
     if (epilogue_) steps = epilogue_->steps_for(tile, table.order, work.invocation, worker);
-    for (std::int64_t panel = band.first; panel < band.end; ++panel) {
+    std::int64_t panel = band.first;
+    for (; work.is_sparse && panel < band.end && (panel + work.unit) * width_ <= work.columns; panel += work.unit) {
+      block.b = b + panel * panel_bytes;
+      isa_.multiply_sparse({block, product_.order.chain_length, block.result + tile.rows * SparseProduct::kColumns});
+      for (std::int64_t i = 0; i < work.unit; ++i) {
+        tile.index[kColumnIndex] = (panel + i) * width_;
+        tile.columns = width_;
+        finish_totals(block, block.result + i * tile.rows * width_, tile.index[kColumnIndex], steps);
+        epilogue_->complete(tile, work.invocation, worker);
+      }
+    }
+    for (; panel < band.end; ++panel) {
       tile.index[kColumnIndex] = panel * width_;
       block.columns = tile.columns = std::min(width_, work.columns - panel * width_);
       block.b = b + panel * panel_bytes;
@@ -173,9 +215,26 @@ class Contraction : public Kernel {
       const std::int64_t next_bytes = next < work.panels ? chain * width_ * size_ : 0;
       isa_.multiply(block, {product_.order.chain_length, table.group_ends, product_.depthwise, leading_taps_,
                             panel * width_, steps.data(), std::ssize(steps), b + next * panel_bytes, next_bytes,
-                            weight_type_, widened, sliding_taps_});
+                            weights_.dtype, widened, sliding_taps_});
       epilogue_->complete(tile, work.invocation, worker);
     }
+  }
+
+  /// Takes one panel's totals through the epilogue, as a product with no terms left.
+  void finish_totals(ProductBlock block, float* totals, std::int64_t column, std::span<const Finish> steps) const {
+    block.result = totals;
+    block.columns = width_;
+    block.taps = 0;
+    isa_.multiply(block, {.chain_length = product_.order.chain_length,
+                          .group_ends = &block.rows,
+                          .depthwise = false,
+                          .leading_taps = 0,
+                          .column = column,
+                          .finish = steps.data(),
+                          .steps = std::ssize(steps),
+                          .upcoming = nullptr,
+                          .upcoming_bytes = 0,
+                          .has_totals = true});
   }
 
   const schedule::Kernel& kernel_;
@@ -183,11 +242,13 @@ class Contraction : public Kernel {
   const Isa& isa_;
   std::int64_t block_rows_, width_, taps_, size_, least_group_ = 0;
   Formula batch_{kernel_.extents[kBatchIndex]}, rows_{kernel_.extents[kRowIndex]},
-      columns_{kernel_.extents[kColumnIndex]}, channels_{product_.channels};
+      columns_{kernel_.extents[kColumnIndex]}, channels_{product_.channels}, images_{product_.images};
   std::uint64_t leading_taps_;
   std::int64_t pitch_ = round_up(width_, isa_.lanes);
   std::int64_t sliding_taps_ = sliding_taps_of(product_);
-  DType weight_type_;
+  const schedule::Buffer& weights_;
+  mutable std::once_flag weights_read_;
+  mutable bool weights_are_finite_ = false;
   std::optional<Epilogue> epilogue_;
   std::optional<TileProgram> hopper_epilogue_;
 };

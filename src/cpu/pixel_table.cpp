@@ -195,4 +195,24 @@ PixelTable Pixels::locate(const Tile& block, Worker& worker) const {
   return {table, writer.order, ends};
 }
 
+double Pixels::density(std::int64_t batch, std::int64_t images) const {
+  constexpr std::int64_t kSamples = 24, kSamplesOfDenseInput = 3;
+  const std::int64_t channels = row_bytes_ / size_, length = std::min<std::int64_t>(channels, 32);
+  if (length == 0 || std::count(in_space_.begin(), in_space_.begin() + last_ + 1, 0) != 0) return 1;
+  std::uint64_t draws = 0;
+  const auto below = [&](std::int64_t end) { return static_cast<std::int64_t>(mix(0, draws++) % end); };
+  std::int64_t zeros = 0;
+  for (std::int64_t sample = 0; sample < kSamples && (zeros > 0 || sample < kSamplesOfDenseInput); ++sample) {
+    Tile::Index index{};
+    index[schedule::kBatchIndex] = below(batch);
+    std::int64_t offset = product_.a.offset.evaluate(invocation_.symbols, index) * size_;
+    offset += below(images) * image_stride_;
+    for (int axis = 0; axis <= last_; ++axis) offset += below(in_space_[axis]) * strides_[axis];
+    const float* first = static_cast<const float*>(invocation_.slots[product_.a.slot]) + offset / size_ +
+                         below(channels / length) * length;
+    zeros += std::count(first, first + length, 0.0F);
+  }
+  return 1 - static_cast<double>(zeros) / static_cast<double>(kSamples * length);
+}
+
 }  // namespace isobit::cpu

@@ -31,6 +31,9 @@ class Pixels {
   /// The table lasts until the worker's next one.
   [[nodiscard]] PixelTable locate(const Tile& block, Worker& worker) const;
 
+  /// The share of a float32 input that is not zero, estimated from a few of its pixels.
+  [[nodiscard]] double density(std::int64_t batch, std::int64_t images) const;
+
  private:
   using Sizes = std::array<std::int64_t, ir::kHighestRank>;
   /// Adjacent rows of one line of the output, whose taps fall into the padding alike. Those with equal `kind` do too.

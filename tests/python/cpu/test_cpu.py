@@ -53,6 +53,31 @@ def test_padding_counts_as_zeros(build, seed, special):
     assert_same_bits(run(x, pads), run(padded, [0] * len(pads)))
 
 
+@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("special", [None, np.inf])
+def test_the_zeros_of_an_input_may_be_skipped(build, seed, special, monkeypatch):
+    """The portable product skips none. Tiny terms give sums of -0, and some epilogues cannot stay in registers."""
+    taps, space, pads, geometry = random_geometry(seed)
+    channels, columns = (64, 45, 150)[seed % 3], (64, 80, 128, 200)[seed % 4]
+    weights = seeded.normal("filter", (columns, channels, *taps))
+    weights[2] *= 1e-30
+    if special is not None:
+        weights[1].flat[0] = special
+    x = seeded.normal("x", (2, channels, *space))
+    x[0] *= 1e-30
+    x *= seeded.normal("kept", x.shape) > 1
+    x[1].flat[[5, -1]] = np.nan, np.inf
+    g = Graph()
+    y = g.Conv(g.input("x", x.shape), weights, pads=pads, **geometry)
+    rows = g.input("rows", (x.size // channels, channels))
+    product = g.MatMul(rows, weights.reshape(columns, channels, -1)[..., 0].T.copy())
+    model = g.model(y=g.Div(y, g.Cos(y)) if seed % 2 else y, z=g.Mul(product, g.Sigmoid(product)))
+    inputs = {"x": x, "rows": np.moveaxis(x, 1, -1).reshape(-1, channels)}
+    found = build(model).run(inputs)
+    monkeypatch.setenv("ISOBIT_CPU_ISA", "portable")
+    assert_same_bits(found, isobit.build(model, target="cpu").run(inputs))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_depthwise_convolution_is_a_chain_over_its_taps(build, seed):
     taps, space, pads, geometry = random_geometry(seed)
