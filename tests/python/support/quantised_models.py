@@ -64,6 +64,10 @@ def onnx_runtime(model, inputs):
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if any(node.op_type == "QLinearConv" for node in model.graph.node):
+        # Without VNNI that operator saturates too, unless an optimisation makes its weights unsigned.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return dict(zip((y.name for y in session.get_outputs()), session.run(None, inputs), strict=True))
