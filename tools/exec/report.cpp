@@ -50,7 +50,8 @@ Json kernels_of(const Engine& engine) { return Json::parse(engine.describe())["k
 
 std::string layer_name(const Json& kernel) {
   return kernel["kind"].get<std::string>() + ": " + join(kernel["fused"], " + ", [](const Json& node) {
-           return node[node["name"] == "" ? "type" : "name"].get<std::string>();
+           const auto name = node["name"].get<std::string>();
+           return name.empty() ? node["type"].get<std::string>() : name;
          });
 }
 
