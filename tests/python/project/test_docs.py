@@ -27,6 +27,8 @@ ELSEWHERE = {
     "pip install": "test_packaging.py",
     "isobit_tests ": "ctest, but for the sweeps",
 } | ({} if shutil.which("nvcc") and isobit.gpu_architecture() else {"nvcc ": "a machine with a GPU"})
+if not isobit.gpu_architecture():
+    ELSEWHERE["python tests/python/support/fuzz.py --count 2000 --target cuda"] = "a machine with a GPU"
 # Its snippets need a Ray cluster, which test_ray.py keeps from the network.
 ON_RAY = "production.md"
 SERVE = "isobit serve "
@@ -68,6 +70,12 @@ def write_files(folder):
     onnx.save(classifier(2.0), folder / "model.onnx")
     onnx.save(classifier(3.0), folder / "retrained.onnx")
     np.savez(folder / "inputs.npz", x=X)
+    X.tofile(folder / "typical.bin")
+    g = graphs.Graph()
+    features = g.Conv(g.input("x", ["batch", 3, 224, 224]), g.weights(8, 3, 7, 7, fan_in=147), strides=[7, 7])
+    onnx.save(g.model(y=g.Squeeze(features)), folder / "squeezed.onnx")
+    g = graphs.Graph()
+    onnx.save(g.model(audio=g.RandomNormalLike(g.input("text", ["batch", 5]))), folder / "voice.onnx")
     pool = mxnet_files.node("Pooling", "pool", 0, global_pool=True, pool_type="avg", kernel=(1, 1))
     nodes = [mxnet_files.variable("data"), pool, mxnet_files.node("softmax", "softmax", 1, axis=1)]
     mxnet_files.checkpoint(folder, nodes)
@@ -86,6 +94,8 @@ def names_for(page):
     import torch
 
     names = {"isobit": isobit, "np": np, "torch": torch, "x": X, "x0": X, "x1": -X, "images": X.repeat(8, axis=0)}
+    names |= {"batch_of_1": X, "batch_of_2": X.repeat(2, axis=0)}
+    names["three_texts"] = {"text": np.zeros((3, 5), np.float32)}
     names["engine"] = isobit.build("model.onnx", tune="none")
     layers = torch.nn.Conv2d(3, 8, 8, 8), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
     names["model"] = (
