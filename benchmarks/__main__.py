@@ -75,8 +75,7 @@ def main(
 def _measure(
     rows: list[tuple[str, int]], runners: list[str], settings: Settings, jobs: int, file: Path | None, hardware: str
 ) -> dict[tuple[str, int], dict[str, Any]]:
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, 2 * _CORES // min(jobs, len(rows)))))
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # there are more threads than cores, so none may spin
+    processes.share_cores(min(jobs, len(rows)))
     results: dict[tuple[str, int], dict[str, Any]] = {row: {} for row in rows}
     record: dict[str, Any] = {"hardware": hardware, "settings": vars(settings), "rows": []}
     for (name, batch, runner), result in _run(rows, runners, settings, jobs):

@@ -129,6 +129,7 @@ def main(
 ) -> None:
     """Time generation on a GPU."""
     model = seeded_model("cuda", **SIZES[size]).cpu()
+    torch.cuda.empty_cache()
     weights, start = sum(weight.nbytes for weight in model.parameters()), time.perf_counter()
     llm = isobit.llm.load(model, "cuda", quantize=quantize, tune=tune)
     print(

@@ -65,7 +65,6 @@ def compiled(module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Callabl
     from torch._inductor import config
 
     config.freezing = True
-    config.compile_threads = 1  # the other rows use the other cores
     forward = torch.compile(module, dynamic=False)
     with torch.no_grad():
         forward(*inputs)

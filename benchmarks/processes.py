@@ -1,6 +1,7 @@
 """Runs tasks in processes of their own, so that one that crashes costs only its own result."""
 
 import multiprocessing
+import os
 import signal
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -14,6 +15,14 @@ _Key = TypeVar("_Key", bound=Hashable)
 @dataclass(frozen=True)
 class Failure:
     reason: str
+
+
+def share_cores(rows: int) -> None:
+    """Sizes the thread pools of later tasks, for that many rows at once."""
+    cores = len(os.sched_getaffinity(0))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, cores // rows)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, 2 * cores // rows)))
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # there are more threads than cores, so none may spin
 
 
 def as_completed(tasks: Mapping[_Key, Callable[[], Any]], jobs: int) -> Iterator[tuple[_Key, Any]]:

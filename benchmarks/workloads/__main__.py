@@ -69,7 +69,7 @@ def main(
     if unknown := (set(names) - set(models.ROWS)) | (set(runners) - {*RUNNERS, *PEERS}):
         raise typer.BadParameter(f"{', '.join(sorted(unknown))} is neither a row nor a peer")
     results: dict[str, dict[str, Measurement]] = {name: {} for name in names}
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    processes.share_cores(min(jobs, len(names)))
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(
             target="cuda",

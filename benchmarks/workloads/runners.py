@@ -64,6 +64,7 @@ def export_open(name: str, row: Row, path: Path) -> dict[str, list[list[int]]]:
 def run_onnx(name: str, settings: Settings) -> Measurement:
     (module, inputs), path = _prepare(name, settings), settings.folder / f"{name}.onnx"
     on_host = module.cpu(), tuple(x.cpu() for x in inputs)
+    torch.cuda.empty_cache()
     settings.run_beside()
     shapes = export_open(name, on_host, path)
     given = dict(zip(shapes, inputs, strict=True))
