@@ -76,8 +76,8 @@ class StepReader {
     return scope_.value(tensor);
   }
 
-  /// A token's keys and values lie together, so that one kernel stores both. Zeros give all heads one size that the
-  /// kernels take.
+  /// One kernel stores a token's keys and values. Each head's part of a page lies together, since memory is slow to give
+  /// short pieces. Zeros give all heads one size that the kernels take.
   Value attend(const aten::Call& call, const Paging& paging) {
     constexpr std::int64_t kHeadStep = 8;
     const Value values = call.tensor(2);
@@ -85,10 +85,10 @@ class StepReader {
     const auto padded = [&](Value x) { return x.size(2) == size ? x : pad_axis(x, 2, 0, size - x.size(2), 0); };
     const Value added = ops::stack({padded(call.tensor(1)), padded(values)}, 1);
     const Value before =
-        input(cache_name(caches_.size()), added.dtype(), ops::joined({paging.pages, kPageSize}, added.sizes(1, 4)));
-    const Value rows = reshape_axes(before, 0, 2, {paging.pages * kPageSize});
-    const Value cache = reshape(scatter(rows, {paging.slots}, added), before.shape());
-    caches_.push_back(cache.id());
+        input(cache_name(caches_.size()), added.dtype(), {paging.pages, 2, added.size(2), kPageSize, size});
+    const ops::Values places{paging.slots / kPageSize, paging.slots % kPageSize};
+    const Value cache = scatter(permute(before, {0, 3, 1, 2, 4}), places, added);
+    caches_.push_back(permute(cache, {0, 2, 3, 1, 4}).id());
     const Value result = cache.sibling(
         builder_.paged_attention(padded(call.tensor(0)).id(), pick(cache, 2, 0).id(), pick(cache, 2, 1).id(),
                                  paging.table.id(), paging.starts.id(), paging.pasts.id(), call.integer("window"),
@@ -140,7 +140,7 @@ Engine refit(const Engine& engine, const aten::Program& model, const RefitOption
 std::int64_t longest_sequence(const Engine& engine) {
   const std::vector<schedule::PortPlan>& inputs = engine.state().interface.inputs;
   const auto table = std::ranges::find(inputs, port::kTable, &schedule::PortPlan::name);
-  const auto is_cache = [](const TensorInfo& state) { return state.shape.size() == 5 && state.shape[1] == kPageSize; };
+  const auto is_cache = [](const TensorInfo& state) { return state.shape.size() == 5 && state.shape[3] == kPageSize; };
   if (table == inputs.end() || table->shape.size() != 2 || engine.states().empty() ||
       !std::ranges::all_of(engine.states(), is_cache))
     fail("the engine is not that of a language model. Pass a folder that isobit.llm saved.");

@@ -1,7 +1,7 @@
 // The engine that runs one step of a language model: its inputs, its outputs and their limits.
 //
 // A step has T tokens of S sequences. R of the tokens are rows, whose successors are wanted, and F of the rows are
-// filtered by top-k or top-p. The states are the caches: one [pages, kPageSize, 2, shared heads, size] for each layer.
+// filtered by top-k or top-p. The states are the caches: one [pages, 2, shared heads, kPageSize, size] for each layer.
 #pragma once
 
 #include <cstdint>
