@@ -67,13 +67,13 @@ class Selector {
     for (int step = 0; step < std::ssize(plan_.kernels); ++step)
       problem_of.push_back(plan_.kernels[step].is_host_step() ? 0 : find_problem(step));
     keep_shortlists();
+    const bool tunes =
+        std::ranges::any_of(problems_, [](const Problem& problem) { return problem.candidates.size() > 1; });
+    if (tunes) require_code(Tuner::source());
     for (Problem& problem : problems_) {
       for (const Candidate& candidate : problem.candidates)
         require_code(problem.variants.emplace_back(candidate.generate()).source);
     }
-    const bool tunes =
-        std::ranges::any_of(problems_, [](const Problem& problem) { return problem.candidates.size() > 1; });
-    if (tunes) require_code(Tuner::source());
     compile_missing();
     if (tunes) tune();
     if (has_lost_choices_) report_lost_choices();
