@@ -38,6 +38,14 @@ struct Scores {
   template <bool kWhole, class Present, class Use>
   static ISOBIT_INLINE void each_bias(const Problem& problem, QueryTile warp, Index first, Present present, Use use) {
     constexpr int kLanes = Problem::kBiasLanes;
+    // Within the loop, this test would make each load wait for the one before.
+    if (Problem::kBiased && !kWhole && problem.keys() == 0) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (present(i / 8)) use(i, 0.0F);
+      }
+      return;
+    }
 #pragma unroll
     for (int group = 0; group < kCount / kLanes; ++group) {
       const int i = kLanes == 4 ? group / 2 * 8 + group % 2 * 2 : group * kLanes;
@@ -45,7 +53,7 @@ struct Scores {
       Index vector = (first >> (kLanes / 2)) + key_of(i) / kLanes;
       if (!kWhole) vector = larger(smaller(vector, ceil_quotient(problem.keys(), kLanes) - 1), 0);
       float terms[kLanes] = {};
-      if (Problem::kBiased && problem.keys() > 0)
+      if (Problem::kBiased)
         problem.bias(warp.batch, smaller(warp.row + threadIdx.x % 32 / 4 + half_of(i) * 8, problem.rows() - 1), vector,
                      terms);
 #pragma unroll

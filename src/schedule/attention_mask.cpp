@@ -215,6 +215,40 @@ bool shows_each_query_a_key(const Builder& b, Id masked) {
   return shows(0) || (earlier.is_nonnegative() && shows(query + earlier));
 }
 
+/// A bias where it masks, and where it does not.
+struct Cases {
+  Id masked, fill, shown;
+};
+
+/// If a bias chooses between one masking value and others that never mask. Each score then costs only that choice.
+std::optional<Cases> cases_of_choice(Builder& b, Id bias) {
+  const Node node = b[bias];
+  for (int side = 1; node.is(Fn::select) && side <= 2; ++side) {
+    const Id fill = node.inputs[side], shown = node.inputs[3 - side], condition = node.inputs[0];
+    const double value = ir::uniform_value(b, fill).value_or(0);
+    const canonical::Masking other = canonical::masking_of(b, shown);
+    if (b.dtype(fill) != node.dtype || b.dtype(shown) != node.dtype || b.dtype(condition) != DType::boolean) continue;
+    if (value <= canonical::masking_bias(node.dtype) && !other.finite && !other.infinite)
+      return Cases{side == 1 ? condition : negated(b, condition), b.scalar(DType::f32, value), shown};
+  }
+  return std::nullopt;
+}
+
+/// In a row that has no visible key, the finite biases count as they are.
+Id hiding_bias(Builder& b, const Cases& cases, bool may_be_empty) {
+  Id hidden = b.scalar(DType::f32, kMinusInfinity);
+  if (may_be_empty) {
+    const Id is_empty = b.copy(b.reduce(Fn::min, cases.masked, {b.rank(cases.masked) - 1}));
+    hidden = b.map(Fn::select, {is_empty, cases.fill, hidden}, DType::f32);
+  }
+  return b.map(Fn::select, {cases.masked, hidden, cases.shown}, DType::f32);
+}
+
+Id raised(Builder& b, Id bias) {
+  const Id least = b.map(Fn::max, {bias, b.scalar(DType::f32, kLowestVisibleBias)});
+  return b.map(Fn::select, {is_at_most(b, bias, kMinusInfinity), b.scalar(DType::f32, kMinusInfinity), least});
+}
+
 }  // namespace
 
 AttentionMask plan_mask(Builder& b, const Node& attention, std::span<const Id> terms) {
@@ -233,20 +267,16 @@ AttentionMask plan_mask(Builder& b, const Node& attention, std::span<const Id> t
     masked = masked ? b.map(Fn::bit_or, {*masked, masks}) : masks;
   }
   AttentionMask mask{.bias = sum.value_or(-1), .hides = masked.has_value()};
-  const Id hidden = b.scalar(DType::f32, kMinusInfinity);
-  const bool may_be_empty = masked && masking.finite && !shows_each_query_a_key(b, *masked);
-  if (masked && may_be_empty) {
-    // In a row that has no visible key, the finite biases count as they are.
-    const Id some_visible = b.copy(negated(b, b.reduce(Fn::min, *masked, {attention.rank() - 1})));
-    mask.bias = b.map(Fn::select, {b.map(Fn::bit_and, {*masked, some_visible}), hidden, mask.bias}, DType::f32);
-  } else if (masked && (masking.finite || terms.size() > 1)) {
-    mask.bias = b.map(Fn::select, {*masked, hidden, mask.bias}, DType::f32);
-  }
+  const bool is_sum = terms.size() > 1, is_rewritten = masked && (masking.finite || is_sum);
+  Cases cases{masked.value_or(-1), mask.bias, mask.bias};
+  if (is_rewritten && !is_sum) cases = cases_of_choice(b, mask.bias).value_or(cases);
+  const bool may_be_empty = masking.finite && !shows_each_query_a_key(b, cases.masked);
+  if (is_rewritten) mask.bias = hiding_bias(b, cases, may_be_empty);
   if (mask.hides && b.shape(attention.inputs[1])[attention.rank() - 2].bounds().high > kMostKeysUnsurveyed)
     mask.survey = survey_of(b, mask.bias);
-  if (masking.finite && on_tensor_cores && (may_be_empty || terms.size() > 1)) {
-    const Id raised = b.map(Fn::max, {mask.bias, b.scalar(DType::f32, kLowestVisibleBias)});
-    mask.bias = b.map(Fn::select, {is_at_most(b, mask.bias, kMinusInfinity), hidden, raised});
+  if (masking.finite && on_tensor_cores && (may_be_empty || is_sum)) {
+    cases = {cases.masked, raised(b, cases.fill), is_sum ? raised(b, cases.shown) : cases.shown};
+    mask.bias = hiding_bias(b, cases, may_be_empty);
   }
   if (b[mask.bias].op == Op::map && !canonical::spans_queries_and_keys(b[mask.bias])) mask.bias = b.copy(mask.bias);
   return mask;
