@@ -5,6 +5,8 @@
 
 #include "ir/builder.hpp"
 
+#include "ir/weight_blocks.hpp"
+
 namespace isobit::schedule {
 namespace {
 
@@ -53,7 +55,9 @@ class GateFinder {
     const Node& node = graph_[id];
     const auto varies = [&](Id input) { return !is_weight(graph_, input); };
     if (node.op != Op::matmul && node.op != Op::map) return false;
-    if (node.op == Op::matmul) return node.inputs.size() == 2 && !varies(node.inputs[1]);
+    if (node.op == Op::matmul) 
+      return (node.inputs.size() == 2 || ir::has_weight_blocks(node)) &&
+             std::ranges::none_of(std::span(node.inputs).subspan(1), varies);
     if (std::ranges::count_if(node.inputs, varies) != 1) return false;
     const Id source = *std::ranges::find_if(node.inputs, varies);
     return readers_[source].size() == 1 && ends_a_product(source);

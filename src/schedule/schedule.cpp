@@ -48,7 +48,7 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   const bool has_blocks = std::ranges::any_of(graph.nodes, ir::has_weight_blocks);
   const bool has_positions = std::ranges::any_of(
       graph.nodes, [](const ir::Node& node) { return node.op == ir::Op::iota || node.op == ir::Op::gather; });
-  const auto blocks = [&](Graph g) { return expand_weight_blocks(std::move(g), options.traits, options.evaluate); };
+  const auto blocks = [&](Graph g) { return expand_weight_blocks(std::move(g), options.traits); };
   const auto updates = [&](Graph g) { return with_updates_in_place(std::move(g), options.state, options.traits); };
   const auto scramble = [&](Graph g) { return scramble_layouts(std::move(g), options.seed.value_or(0)); };
   const auto operands = [&](Graph g) { return prepare_operands(std::move(g), options.traits); };
@@ -60,12 +60,12 @@ Plan plan_graph(ir::Graph graph, const Turns& turns, const Options& options, con
   };
   graph = ir::run_passes(std::move(graph),
                          {
-                             {"weight_blocks", blocks, has_blocks},
                              {"repeats", repeats, folds},
                              {"positions", simplify_positions, has_positions && (!seed || mix(*seed, 2) % 2 == 0)},
                              {"unread_rows", without_unread_rows, !seed || mix(*seed, 1) % 2 == 0},
                              {"gates", split_gated_products, merges},
                              {"siblings", merge_sibling_products, merges},
+                             {"weight_blocks", blocks, has_blocks},
                              {"carried_casts", carry_casts},
                              {"updates", updates, !state.empty()},
                              {"scatters", with_sorted_scatters, traits.works_in_stages},

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "canonical/passes.hpp"
 #include "ir/weight_blocks.hpp"
 
 namespace isobit::schedule {
@@ -38,13 +37,12 @@ Id stored_as(Builder& b, Id x, const Expr& rows, const Shape& split, const Ints&
 
 }  // namespace
 
-ir::Graph expand_weight_blocks(ir::Graph graph, const Traits& traits, const canonical::Evaluator& evaluate) {
+ir::Graph expand_weight_blocks(ir::Graph graph, const Traits& traits) {
   if (std::ranges::none_of(graph.nodes, [&](const Node& node) { return is_expanded(graph, node, traits); }))
     return graph;
-  graph = ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
+  return ir::rewrite(std::move(graph), [&](Builder& b, Node node, Id) {
     return b.add(is_expanded(b, node, traits) ? ir::without_weight_blocks(b, node) : std::move(node));
   });
-  return evaluate ? canonical::fold_in_place(std::move(graph), evaluate) : graph;
 }
 
 void pack_weight_blocks(Builder& b, Node& matmul) {

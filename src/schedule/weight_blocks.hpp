@@ -6,7 +6,6 @@
 // So a thread finds side by side the codes that tensor cores want from it.
 #pragma once
 
-#include "canonical/canonical.hpp"
 #include "ir/builder.hpp"
 #include "schedule/traits.hpp"
 
@@ -16,8 +15,8 @@ constexpr std::int64_t kBlockColumns = 8, kBlockChunk = 64;
 /// The terms of one stage of that kernel. The length of a block must divide it.
 constexpr std::int64_t kBlockStage = 256;
 
-/// `evaluate` may be empty.
-ir::Graph expand_weight_blocks(ir::Graph graph, const Traits& traits, const canonical::Evaluator& evaluate);
+/// The expansion is left to be computed when the weights are packed, so that the host never holds it whole.
+ir::Graph expand_weight_blocks(ir::Graph graph, const Traits& traits);
 
 /// Stores the weights of a matmul as above. Its inputs become views of them, with a batch axis.
 void pack_weight_blocks(ir::Builder& b, ir::Node& matmul);

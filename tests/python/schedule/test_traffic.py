@@ -15,8 +15,8 @@ from dumps import dump, parse
 ON_HOPPER = {"target": "sm_90", "precision": "fp16", "tune": "none"}
 
 
-def kernels_of(model):
-    return isobit.build(model, **ON_HOPPER).describe()["kernels"]
+def kernels_of(model, **options):
+    return isobit.build(model, **ON_HOPPER, **options).describe()["kernels"]
 
 
 def test_a_group_norm_finds_its_moments_in_one_pass():
@@ -128,15 +128,17 @@ def test_a_bias_from_arithmetic_on_constants_hides_no_key():
     assert "/ 20" not in source
 
 
-def test_a_gate_joins_the_product_of_its_half(target):
+@pytest.mark.parametrize(("rows", "quantize"), [(70, None), (70, "int4"), (5, "int4")])
+def test_a_gate_joins_the_product_of_its_half(target, rows, quantize):
     body = """
         p = MatMul(x, w) both = Add(p, bias) value, gate = Split <axis = -1, num_outputs = 2> (both)
         open = Gelu(gate) y = Mul(value, open)"""
     weights = {"w": seeded.normal("w", (32, 80)), "bias": seeded.normal("bias", (80,))}
-    models = [parse(f"(float[70,32] x) => ({outputs})", body, **weights) for outputs in ("y", "y, both")]
-    assert [kernel["kind"] for kernel in kernels_of(models[0])] == ["pointwise", "contraction", "contraction"]
-    inputs = {"x": seeded.normal("x", (70, 32))}
-    split, whole = (isobit.build(model, target=target, precision="fp16").run(inputs) for model in models)
+    models = [parse(f"(float[{rows},32] x) => ({outputs})", body, **weights) for outputs in ("y", "y, both")]
+    kinds = [kernel["kind"] for kernel in kernels_of(models[0], quantize=quantize)]
+    assert kinds == ["pointwise", "contraction", "contraction"]
+    inputs, options = {"x": seeded.normal("x", (rows, 32))}, {"precision": "fp16", "quantize": quantize}
+    split, whole = (isobit.build(model, target=target, **options).run(inputs) for model in models)
     assert_same_bits(whole, split)
 
 
