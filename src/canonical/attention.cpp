@@ -20,6 +20,8 @@ using ir::Op;
 constexpr int kLongestChain = 10;
 /// A selection of -1e9, as any type rounds it, swallows a score as one of the lowest float does.
 constexpr double kHighestFill = -9e8;
+/// Of one that follows a bias. What masked before it still does afterwards.
+constexpr double kLeastLateFactor = 0x1p-7;
 
 /// Whether two formulas are equal wherever they were tried. Exporters reach one size by several routes, such as a
 /// reshape to -1, and not every such pair can be proved equal.
@@ -54,6 +56,8 @@ struct Step {
   int position = 0;
   /// Of a selection or a floor.
   double fill = 0;
+  /// Of a factor after a bias, and otherwise 0.
+  double factor = 0;
 };
 
 /// The way from the second product back to the first, as far as it has been matched.
@@ -65,7 +69,7 @@ struct Path {
   bool has_bias = false;
   /// Whether a selection's fill is above what masks as a bias.
   bool has_mild_fill = false;
-  /// Views, sums, selections and floors, last applied first.
+  /// Views, sums, selections, floors and the factors after them, last applied first.
   std::vector<Step> steps{};
 
   void skip_transparent(const Builder& b) {
@@ -82,13 +86,19 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   const Node& node = b[id];
   if (node.op == Op::matmul && b.rank(node.inputs[1]) == node.rank()) return path;
   if (depth == 0) return std::nullopt;
+  const std::ptrdiff_t own = std::ssize(path.steps);
   const auto follow = [&](Id operand) {
     path.at = operand;
     return match_scores(b, factors, path, depth - 1);
   };
   if (const std::optional<Factor> scaled = factors.match(b, id)) {
     std::optional<Path> whole = follow(scaled->x);
-    if (!whole || whole->has_bias) return std::nullopt;
+    if (!whole) return std::nullopt;
+    if (whole->has_bias) {
+      const double factor = scaled->value.value_or(0);
+      if (!(factor >= kLeastLateFactor && factor <= 1)) return std::nullopt;
+      whole->steps.insert(whole->steps.begin() + own, {.id = id, .factor = factor});
+    }
     if (whole->cap != 0 && scaled->value.value_or(0) == 0) return std::nullopt;
     whole->factors.push_back(*scaled);
     whole->cap *= std::abs(scaled->value.value_or(1));
@@ -102,7 +112,6 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   }
   if (node.op != Op::map || !ir::is_among(node.fn, {Fn::add, Fn::sub, Fn::select, Fn::max})) return std::nullopt;
   const int first = node.is(Fn::select) ? 1 : 0;
-  const std::size_t own = path.steps.size();
   path.steps.push_back({id});
   std::optional<Path> left = follow(node.inputs[first]);
   std::optional<Path> right = follow(node.inputs[first + 1]);
@@ -127,7 +136,7 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
 bool has_one_fill(const Builder& b, const Path& path) {
   std::optional<double> fill;
   return std::ranges::all_of(path.steps, [&](const Step& step) {
-    if (ir::is_view(b[step.id].op)) return true;
+    if (ir::is_view(b[step.id].op) || step.factor != 0) return true;
     if (!fill) fill = step.fill;
     return b[step.id].is(Fn::select) && step.fill == fill;
   });
@@ -182,6 +191,13 @@ Shape with_matrix(Shape shape, const Expr& rows, const Expr& columns) {
   return shape;
 }
 
+/// Values that mask stay as they are.
+Id times(Builder& b, Id bias, double factor) {
+  const Id masks = b.map(Fn::less_equal, {bias, b.scalar(DType::f32, masking_bias(b.dtype(bias)))});
+  const Id lowest = b.map(Fn::min, {bias, b.scalar(DType::f32, masking_bias(DType::f32))}, DType::f32);
+  return b.map(Fn::select, {masks, lowest, b.map(Fn::mul, {bias, b.scalar(DType::f32, factor)}, DType::f32)});
+}
+
 /// What the attention takes, as the steps of a path are applied to it in place of the scores.
 struct Operands {
   /// Both have the head's size last.
@@ -214,6 +230,10 @@ struct Operands {
 
   void apply_bias(Builder& b, const Step& step) {
     const Node& node = b[step.id];
+    if (step.factor != 0) {
+      for (Id& bias : biases) bias = times(b, bias, step.factor);
+      return;
+    }
     if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
     if (node.is(Fn::select)) return apply_selection(b, step);
     const Id other = node.inputs[1 - step.position];
@@ -259,6 +279,18 @@ std::optional<Id> before_second_masking(const Builder& b, Id weights) {
   return std::nullopt;
 }
 
+/// No weight is infinite, so the rest of nan_to_num changes none.
+Id before_replacing_infinities(const Builder& b, Id id) {
+  const auto is_infinite = [&](Id x) { return std::isinf(ir::uniform_value(b, x).value_or(0)); };
+  for (Id at = id, tested = -1; b[at].is(Fn::select); at = b[at].inputs[2]) {
+    const auto test = match_either(b, b[at].inputs[0], Fn::equal, is_infinite);
+    if (!test) return b[at].inputs[2] == tested ? at : id;
+    if (tested >= 0 && test->second != tested) break;
+    tested = test->second;
+  }
+  return id;
+}
+
 /// Whether `condition` marks the rows in which the operand of the softmax `weights` is all -inf.
 bool marks_empty_rows(const Builder& b, Id condition, Id weights) {
   const auto unbroadcast = [&](Id id) { return b[id].op == Op::broadcast ? b[id].inputs[0] : id; };
@@ -273,11 +305,24 @@ bool marks_empty_rows(const Builder& b, Id condition, Id weights) {
 
 }  // namespace
 
+std::optional<Id> recognise_softmax(Builder& b, Id id) {
+  if (!b[id].is(Fn::div)) return std::nullopt;
+  const Id weights = b[id].inputs[0];
+  const Node& total = b[before_broadcast(b, b[id].inputs[1])];
+  if (!b[weights].is(Fn::exp) || total.op != Op::reduce || total.fn != Fn::add || total.inputs[0] != weights ||
+      total.as<ir::attr::Reduce>().axes != Ints{total.rank() - 1})
+    return std::nullopt;
+  const Id shifted = b[weights].inputs[0], scores = before_shift(b, shifted);
+  if (scores == shifted || b.dtype(scores) != b.dtype(id)) return std::nullopt;
+  return b.softmax(scores);
+}
+
 std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   const Node& node = b[id];
   if (node.op != Op::matmul || b.rank(node.inputs[1]) != node.rank()) return std::nullopt;
   Path start{node.inputs[0]};
   start.skip_transparent(b);
+  start.at = before_replacing_infinities(b, start.at);
   const std::vector<Id>& choice = b[start.at].inputs;
   const bool zeroes = b[start.at].is(Fn::select) && is_number(b, choice[1], 0);
   const bool nan_guard = zeroes && b[choice[0]].is(Fn::is_nan) && b[choice[0]].inputs[0] == choice[2];

@@ -70,6 +70,7 @@ std::optional<std::pair<ir::Id, ir::Id>> match_either(const ir::Builder& b, ir::
 /// Each takes a node that was just added, and returns the single operation that it spells, if any.
 std::optional<ir::Id> recognise_activation(ir::Builder& b, ir::Id id);
 std::optional<ir::Id> recognise_layer_norm(ir::Builder& b, ir::Id id, InputFree& input_free);
+std::optional<ir::Id> recognise_softmax(ir::Builder& b, ir::Id id);
 std::optional<ir::Id> recognise_attention(ir::Builder& b, ir::Id id, Factors& factors);
 
 }  // namespace isobit::canonical

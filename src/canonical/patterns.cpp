@@ -65,6 +65,7 @@ ir::Graph recognise_patterns(ir::Graph graph, const Evaluator& evaluate) {
     const Id id = b.add(std::move(node));
     if (const std::optional<Id> single = recognise_activation(b, id)) return *single;
     if (const std::optional<Id> single = recognise_layer_norm(b, id, input_free)) return *single;
+    if (const std::optional<Id> single = recognise_softmax(b, id)) return *single;
     return recognise_attention(b, id, factors).value_or(id);
   });
 }

@@ -32,6 +32,10 @@ def less_the_largest(scores):
     return scores - scores.amax(-1, keepdim=True)
 
 
+def normalised(weights):
+    return weights / weights.sum(-1, keepdim=True)
+
+
 # From scores and a mask of [batch, 1, 1, keys] to weights.
 FORMS = {
     "three biases": lambda s, m: (
@@ -45,6 +49,10 @@ FORMS = {
     "empty rows shown": lambda s, m: (s + with_empty_rows_shown(filled_causal_bias(m, s))).softmax(-1),
     "a floor": lambda s, m: (s + filled_causal_bias(m, s)).clamp(min=LOWEST).softmax(-1),
     "the largest subtracted": lambda s, m: less_the_largest(s + lowest_where(1 - m, s)).softmax(-1),
+    "a factor after a fill": lambda s, m: (s.masked_fill(m == 0, -1e20) / 8).softmax(-1),
+    "a factor after a bias": lambda s, m: ((s + lowest_where(1 - m, s) - distances().abs() * 0.125) * 0.5).softmax(-1),
+    "a softmax spelt out": lambda s, m: normalised(less_the_largest(s + lowest_where(1 - m, s)).exp()),
+    "nan_to_num": lambda s, m: s.masked_fill(m == 0, -INFINITY).softmax(-1).nan_to_num(),
     "masked twice": lambda s, m: s.masked_fill(m == 0, LOWEST).softmax(-1).masked_fill(m == 0, 0),
 }
 
