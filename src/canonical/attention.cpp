@@ -69,6 +69,8 @@ struct Path {
   bool has_bias = false;
   /// Whether a selection's fill is above what masks as a bias.
   bool has_mild_fill = false;
+  /// The highest that a selection may have.
+  double highest_fill = kHighestFill;
   /// Views, sums, selections, floors and the factors after them, last applied first.
   std::vector<Step> steps{};
 
@@ -123,7 +125,7 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   if (node.is(Fn::select) || node.is(Fn::max)) {
     const double fill = factors.number(b, other).value_or(0);
     const bool masks = fill <= masking_bias(b.dtype(other));
-    if (node.is(Fn::max) ? !masks || !whole->has_bias : !masks && !(fill <= kHighestFill)) return std::nullopt;
+    if (node.is(Fn::max) ? !masks || !whole->has_bias : !masks && !(fill <= path.highest_fill)) return std::nullopt;
     whole->steps[own].fill = fill;
     whole->has_mild_fill = whole->has_mild_fill || !masks;
   }
@@ -132,13 +134,26 @@ std::optional<Path> match_scores(const Builder& b, Factors& factors, Path path, 
   return whole;
 }
 
-/// Whether all biases are selections of one number. A row without a visible key then has equal weights, whatever it is.
-bool has_one_fill(const Builder& b, const Path& path) {
+/// Of a sum or a difference.
+Id added_by(Builder& b, const Step& step) {
+  const Id other = b[step.id].inputs[1 - step.position];
+  return b[step.id].is(Fn::sub) ? b.map(Fn::neg, {other}) : other;
+}
+
+/// Whether all that masks is selections of one number, and no bias follows one. A row without a visible key then has
+/// equal weights, whatever that number is.
+bool has_one_fill(Builder& b, const Path& path) {
   std::optional<double> fill;
+  bool has_added = false;
   return std::ranges::all_of(path.steps, [&](const Step& step) {
     if (ir::is_view(b[step.id].op) || step.factor != 0) return true;
+    if (b[step.id].is(Fn::add) || b[step.id].is(Fn::sub)) {
+      const Masking masking = masking_of(b, added_by(b, step));
+      has_added = true;
+      return !masking.finite && !masking.infinite;
+    }
     if (!fill) fill = step.fill;
-    return b[step.id].is(Fn::select) && step.fill == fill;
+    return b[step.id].is(Fn::select) && step.fill == fill && !has_added;
   });
 }
 
@@ -173,6 +188,12 @@ Id without_factor(Builder& b, Factors& factors, Id operand, std::vector<Factor>&
   return ir::replay_views(b, operand, base, scaled->x);
 }
 
+/// `operand` in `dtype`, if it was only widened from that. Scores and sums are float32 anyway.
+Id unwidened(Builder& b, Id operand, DType dtype) {
+  const Id base = ir::base_of(b, operand), narrow = before_widening(b, base);
+  return narrow != base && b.dtype(narrow) == dtype ? ir::replay_views(b, operand, base, narrow) : operand;
+}
+
 /// The product of factors that are not all known, rounded as that of known ones is.
 Id open_scale(Builder& b, const std::vector<Factor>& factors) {
   const Id one = b.scalar(DType::f64, 1);
@@ -191,8 +212,20 @@ Shape with_matrix(Shape shape, const Expr& rows, const Expr& columns) {
   return shape;
 }
 
-/// Values that mask stay as they are.
-Id times(Builder& b, Id bias, double factor) {
+/// Values that mask stay as they are. A choice stays one, so that it is still known what it can give.
+Id times(Builder& b, Id bias, double factor, int depth = kLongestChain) {
+  const Node node = b[bias];
+  const auto of = [&](int operand) { return times(b, node.inputs[operand], factor, depth - 1); };
+  if (const std::optional<double> value = ir::uniform_value(b, bias)) {
+    const double scaled =
+        *value <= masking_bias(node.dtype) ? std::min(*value, masking_bias(DType::f32)) : *value * factor;
+    return b.broadcast(b.scalar(DType::f32, scaled), node.shape);
+  }
+  if (depth > 0 && ir::is_view(node.op)) return ir::replay_views(b, bias, node.inputs[0], of(0));
+  if (depth > 0 && node.is(Fn::select)) {
+    const Id first = of(1);
+    return b.map(Fn::select, {node.inputs[0], first, of(2)}, DType::f32);
+  }
   const Id masks = b.map(Fn::less_equal, {bias, b.scalar(DType::f32, masking_bias(b.dtype(bias)))});
   const Id lowest = b.map(Fn::min, {bias, b.scalar(DType::f32, masking_bias(DType::f32))}, DType::f32);
   return b.map(Fn::select, {masks, lowest, b.map(Fn::mul, {bias, b.scalar(DType::f32, factor)}, DType::f32)});
@@ -210,6 +243,11 @@ struct Operands {
     const Expr depth = b.shape(q).back();
     q = b.reshape(q, with_matrix(shape, rows_of(shape), depth));
     k = b.reshape(k, with_matrix(shape, rows_of(b.shape(k)), depth));
+  }
+
+  void apply(Builder& b, const Step& step) {
+    if (step.factor == 0) return ir::is_view(b[step.id].op) ? apply_view(b, b[step.id]) : apply_bias(b, step);
+    for (Id& bias : biases) bias = times(b, bias, step.factor);
   }
 
   void apply_view(Builder& b, const Node& view) {
@@ -230,17 +268,12 @@ struct Operands {
 
   void apply_bias(Builder& b, const Step& step) {
     const Node& node = b[step.id];
-    if (step.factor != 0) {
-      for (Id& bias : biases) bias = times(b, bias, step.factor);
-      return;
-    }
     if (biases.size() == 2) biases = {b.map(Fn::add, biases, DType::f32)};
     if (node.is(Fn::select)) return apply_selection(b, step);
-    const Id other = node.inputs[1 - step.position];
     if (node.is(Fn::max)) {
-      biases = {b.map(Fn::max, {biases[0], other})};
+      biases = {b.map(Fn::max, {biases[0], node.inputs[1 - step.position]})};
     } else {
-      biases.push_back(node.is(Fn::sub) ? b.map(Fn::neg, {other}) : other);
+      biases.push_back(added_by(b, step));
     }
   }
 
@@ -285,8 +318,9 @@ Id before_replacing_infinities(const Builder& b, Id id) {
   for (Id at = id, tested = -1; b[at].is(Fn::select); at = b[at].inputs[2]) {
     const auto test = match_either(b, b[at].inputs[0], Fn::equal, is_infinite);
     if (!test) return b[at].inputs[2] == tested ? at : id;
-    if (tested >= 0 && test->second != tested) break;
-    tested = test->second;
+    const Id x = before_widening(b, test->second);
+    if (tested >= 0 && x != tested) break;
+    tested = x;
   }
   return id;
 }
@@ -321,6 +355,7 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   const Node& node = b[id];
   if (node.op != Op::matmul || b.rank(node.inputs[1]) != node.rank()) return std::nullopt;
   Path start{node.inputs[0]};
+  if (node.dtype == DType::f16) start.highest_fill = masking_bias(DType::f16);
   start.skip_transparent(b);
   start.at = before_replacing_infinities(b, start.at);
   const std::vector<Id>& choice = b[start.at].inputs;
@@ -352,24 +387,27 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
   if (path->cap != 0 && !ir::fits_attention_cap(path->cap)) return std::nullopt;
 
   const Node& product = b[path->at];
-  const Id v = node.inputs[1];
-  if (product.dtype != node.dtype || product.keep_fp32 != node.keep_fp32 || softmax.keep_fp32 != node.keep_fp32)
-    return std::nullopt;
+  const DType dtype = is_half(product.dtype) ? product.dtype : node.dtype;
+  const Id v = unwidened(b, node.inputs[1], dtype);
+  if (product.keep_fp32 != node.keep_fp32 || softmax.keep_fp32 != node.keep_fp32) return std::nullopt;
+  const Id q = unwidened(b, without_factor(b, factors, product.inputs[0], path->factors), dtype);
+  const Id k = unwidened(b, without_factor(b, factors, product.inputs[1], path->factors), dtype);
+  if (b.dtype(q) != dtype || b.dtype(k) != dtype || b.dtype(v) != dtype) return std::nullopt;
 
   const int last = product.rank() - 1;
-  Operands operands{.q = without_factor(b, factors, product.inputs[0], path->factors),
-                    .k = b.permute(without_factor(b, factors, product.inputs[1], path->factors),
-                                   ir::moved_axis(last + 1, last, last - 1))};
+  Operands operands{q, b.permute(k, ir::moved_axis(last + 1, last, last - 1))};
+  // A factor changes no mask, and would hide those of keys.
+  Operands unscaled = operands;
   for (const Step& step : std::views::reverse(path->steps)) {
-    const Node& between = b[step.id];
-    ir::is_view(between.op) ? operands.apply_view(b, between) : operands.apply_bias(b, step);
+    operands.apply(b, step);
+    if (step.factor == 0) unscaled.apply(b, step);
   }
   operands.regroup(b, scores);
   // There is one score for each value. So a broadcast can have repeated a single key only if the values are more.
   if (const Expr& keys = rows_of(b.shape(v)); !seem_equal(b, rows_of(b.shape(operands.k)), keys))
     operands.k = b.broadcast(operands.k, with_matrix(scores, keys, b.shape(operands.k).back()));
   std::vector<Id> more = operands.biases;
-  if (const std::optional<Id> first_key = first_visible_key(b, operands.biases)) more.push_back(*first_key);
+  if (const std::optional<Id> first_key = first_visible_key(b, unscaled.biases)) more.push_back(*first_key);
   double scale = 1;
   if (std::ranges::all_of(path->factors, [](const Factor& factor) { return factor.value.has_value(); })) {
     for (const Factor& factor : path->factors) scale *= factor.value.value_or(1);
@@ -381,7 +419,7 @@ std::optional<Id> recognise_attention(Builder& b, Id id, Factors& factors) {
                                  .nan_guard = nan_guard,
                                  .empty_guard = empty_guard || masked_twice};
   attributes.order.key_block = ir::kUndecidedKeyBlock;
-  return b.attention(operands.q, operands.k, v, more, attributes);
+  return b.cast(b.attention(operands.q, operands.k, v, more, attributes), node.dtype);
 }
 
 }  // namespace isobit::canonical

@@ -259,6 +259,25 @@ class KeyMasks {
   std::optional<Id> visible_;
 };
 
+/// The rows of a mask that is broadcast over the queries, if it is open whether that repeats them.
+std::optional<Expr> open_rows_of(const Builder& b, Id id) {
+  if (b[ir::base_of(b, id)].op == Op::iota) return std::nullopt;
+  const auto rows_of = [&](Id x) { return b.rank(x) < 2 ? Expr(1) : b.shape(x)[b.rank(x) - 2]; };
+  for (; b[id].op == Op::broadcast || b[id].op == Op::reshape; id = b[id].inputs[0]) {
+    const Expr rows = rows_of(b[id].inputs[0]);
+    if (rows == rows_of(id)) continue;
+    return b[id].op == Op::broadcast && !rows.constant() ? std::optional(rows) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+/// Unlike a slice, this does not require that there is one.
+Id first_row(Builder& b, Id x) {
+  Shape after(b.rank(x), 0);
+  after[b.rank(x) - 2] = 1 - b.shape(x)[b.rank(x) - 2];
+  return b.pad(x, Shape(b.rank(x), 0), after, b.scalar(b.dtype(x), 0));
+}
+
 }  // namespace
 
 double masking_bias(DType dtype) { return dtype == DType::f16 ? -65504 : static_cast<double>(-1e30F); }
@@ -278,13 +297,28 @@ std::optional<Id> first_visible_key(Builder& b, std::span<const Id> biases) {
   if (biases.empty()) return std::nullopt;
   Shape shape = b.shape(biases[0]);
   const int last = static_cast<int>(shape.size()) - 1;
-  KeyMasks masks(b, shape[last - 1] == 1);
-  for (const Id bias : biases) masks.add_bias(unrepeated(b, bias));
-  const std::optional<Id> visible = masks.visible();
-  if (!visible) return std::nullopt;
-  const Id keys = b.map(Fn::select, {*visible, b.iota(shape[last]), b.integer(DType::i64, kLargestSize)});
+  const Expr queries = shape[last - 1], keys = shape[last];
   shape[last - 1] = shape[last] = 1;
-  return b.broadcast(b.reduce(Fn::min, keys, {last}), shape);
+  const auto first_of = [&](const std::function<Id(Id)>& leaf) -> std::optional<Id> {
+    KeyMasks masks(b, queries == 1);
+    for (const Id bias : biases) masks.add_bias(unrepeated(b, bias, leaf));
+    const std::optional<Id> visible = masks.visible();
+    if (!visible) return std::nullopt;
+    const Id places = b.map(Fn::select, {*visible, b.iota(keys), b.integer(DType::i64, kLargestSize)});
+    return b.broadcast(b.reduce(Fn::min, places, {last}), shape);
+  };
+  // A mask whose number of rows is open is one of keys whenever it repeats a single row for several queries.
+  std::optional<Expr> most_rows;
+  const std::optional<Id> first = first_of([&](Id leaf) {
+    if (const std::optional<Expr> rows = open_rows_of(b, leaf)) most_rows = max(most_rows.value_or(*rows), *rows);
+    return leaf;
+  });
+  if (!most_rows) return first;
+  const std::optional<Id> of_single_rows =
+      first_of([&](Id leaf) { return open_rows_of(b, leaf) ? first_row(b, leaf) : leaf; });
+  if (!of_single_rows) return first;
+  const Id repeats = b.map(Fn::less, {b.sizes({*most_rows}, {}), b.sizes({min(queries, 2)}, {})});
+  return b.map(Fn::select, {repeats, *of_single_rows, first.value_or(b.integer(DType::i64, 0))});
 }
 
 }  // namespace isobit::canonical

@@ -9,10 +9,6 @@ using ir::Fn;
 using ir::Id;
 using ir::Op;
 
-Id before_widening(const Builder& b, Id id) {
-  return b[id].is(Fn::cast) && b.dtype(id) == DType::f32 && is_half(b.dtype(b[id].inputs[0])) ? b[id].inputs[0] : id;
-}
-
 /// Whether a tensor is the number `count`, as a literal or as a size.
 bool is_count(const Builder& b, Id id, const Expr& count) {
   id = ir::base_of(b, id);

@@ -56,6 +56,11 @@ inline ir::Id before_broadcast(const ir::Builder& b, ir::Id id) {
   return b[id].op == ir::Op::broadcast ? b[id].inputs[0] : id;
 }
 
+inline ir::Id before_widening(const ir::Builder& b, ir::Id id) {
+  const bool widens = b[id].is(ir::Fn::cast) && b.dtype(id) == DType::f32 && is_half(b.dtype(b[id].inputs[0]));
+  return widens ? b[id].inputs[0] : id;
+}
+
 /// If `id` is the commutative `fn` and `accept` holds for exactly one operand: that operand, then the other.
 template <class Accept>
 std::optional<std::pair<ir::Id, ir::Id>> match_either(const ir::Builder& b, ir::Id id, ir::Fn fn, Accept accept) {

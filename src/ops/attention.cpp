@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/text.hpp"
 #include "ops/control.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layout.hpp"
@@ -12,6 +13,9 @@ namespace isobit::ops {
 namespace {
 
 Value with_heads(Value x, const Expr& heads) {
+  if (const std::int64_t shared = x.size(1).constant().value_or(0);
+      shared > 0 && heads.constant().value_or(0) % shared != 0)
+    fail("its {} shared heads do not divide the {} heads", shared, to_string(heads));
   return x.size(1) == heads ? x : repeat_each(x, 1, floordiv(heads, x.size(1)));
 }
 

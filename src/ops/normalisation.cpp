@@ -1,5 +1,6 @@
 #include "ops/normalisation.hpp"
 
+#include "base/text.hpp"
 #include "ops/layout.hpp"
 #include "ops/reduction.hpp"
 
@@ -39,7 +40,9 @@ Value instance_norm(Value x, const Affine& affine, double epsilon) {
 }
 
 Value group_norm(Value x, std::int64_t groups, const Affine& affine, double epsilon) {
-  const Value grouped = reshape_axes(x, 1, 2, {positive(groups, "the number of groups"), -1});
+  if (x.size(1).constant().value_or(0) % positive(groups, "the number of groups") != 0)
+    fail("its {} groups do not divide the {} channels", groups, to_string(x.size(1)));
+  const Value grouped = reshape_axes(x, 1, 2, {groups, -1});
   const Affine parameters = reshaped(affine, joined({groups, -1}, Shape(x.rank() - 2, 1)));
   return reshape(layer_norm(grouped, axis_range(2, grouped.rank()), parameters, epsilon), x.shape());
 }

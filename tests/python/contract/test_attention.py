@@ -7,7 +7,9 @@ import pytest
 
 import isobit
 from attention_cases import ARITHMETICS, CASES, LOWEST, Case, poisoned
+from benchmarks import seeded
 from bits import assert_same_bits, relative_error
+from dumps import parse
 from graphs import Graph
 
 each_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETICS)
@@ -155,3 +157,42 @@ def test_the_gpu_has_the_bits_of_the_cpu(hopper, name, seed):
     on_cpu = isobit.build(case.model(), target="cpu", emulate="sm_90", **options)
     for inputs in case.inputs(), poisoned(case, case.inputs()):
         assert_same_bits(on_gpu.run(inputs), on_cpu.run(inputs), str(on_gpu.describe()["kernels"]))
+
+
+@each_arithmetic
+@pytest.mark.parametrize("rows", [1, 150])
+def test_a_mask_whose_rows_are_open_gives_the_bits_of_a_fixed_one(arithmetic, rows):
+    inputs = {name: seeded.normal(name, (1, 2, 150, 16)) for name in "qkv"}
+    inputs["mask"] = np.tile(np.arange(150) >= 37, (1, 1, rows, 1))
+
+    def result(declared):
+        ports = ", ".join(f"float[1,2,150,16] {name}" for name in "qkv")
+        model = parse(f"({ports}, bool[1,1,{declared},150] mask) => (y)", "y = Attention(q, k, v, mask)", opset=23)
+        return isobit.build(model, target="cpu", **ARITHMETICS[arithmetic]).run(inputs)
+
+    assert_same_bits(result("rows"), result(rows))
+
+
+def test_the_float32_values_of_torchscript_s_float16_attention_are_fused():
+    body = """
+        keys = Transpose <perm = [0, 2, 1]> (k) narrow = MatMul(q, keys) scores = Cast <to = 1> (narrow)
+        weights = Softmax(scores) values = Cast <to = 1> (v) y = MatMul(weights, values)"""
+    inputs = {name: seeded.normal(name, (2, 150, 16), 0.5).astype(np.float16) for name in "qkv"}
+    model = parse(f"({', '.join(f'float16[2,150,16] {name}' for name in inputs)}) => (y)", body)
+    engine = isobit.build(model, target="cpu", emulate="sm_90")
+    assert [kernel["kind"] for kernel in engine.describe()["kernels"]] == ["attention"]
+    q, k, v = (x.astype(np.float64) for x in inputs.values())
+    weights = np.exp(q @ k.transpose(0, 2, 1))
+    assert relative_error(engine.run(inputs)["y"], weights / weights.sum(-1, keepdims=True) @ v) < ERRORS["sm_90 fp16"]
+
+
+@pytest.mark.parametrize(
+    ("ports", "body", "message"),
+    [
+        ("float[1,3,8,4] q, float[1,2,8,4] k", "y = Attention(q, k, k)", "2 shared heads do not divide the 3"),
+        ("float[1,10,4] x, float[10] s", "y = GroupNormalization <num_groups = 3> (x, s, s)", "3 groups do not divide"),
+    ],
+)
+def test_counts_that_do_not_divide_are_named(ports, body, message):
+    with pytest.raises(isobit.Error, match=message):
+        isobit.build(parse(f"({ports}) => (y)", body, opset=23), target="cpu")

@@ -42,6 +42,7 @@ FORMS = {
         s + lowest_where(1 - m, s) + lowest_where(distances() < 0, s) - distances().abs() * 0.125
     ).softmax(-1),
     "a fill of -1e9": lambda s, m: s.masked_fill(m & (distances() >= 0) == 0, -1e9).softmax(-1),
+    "a fill of -1e9 after a bias": lambda s, m: (s - distances().abs() * 0.125).masked_fill(m == 0, -1e9).softmax(-1),
     "a product of masks": lambda s, m: s.masked_fill(m * (distances() >= 0) == 0, -INFINITY).softmax(-1),
     "a mask times itself": lambda s, m: s.masked_fill(~(m * m.mT).bool(), LOWEST).softmax(-1),
     "a product of floats": lambda s, m: (s + (1 - (m * (distances() >= 0)).to(s.dtype)) * LOWEST).softmax(-1),
@@ -49,7 +50,7 @@ FORMS = {
     "empty rows shown": lambda s, m: (s + with_empty_rows_shown(filled_causal_bias(m, s))).softmax(-1),
     "a floor": lambda s, m: (s + filled_causal_bias(m, s)).clamp(min=LOWEST).softmax(-1),
     "the largest subtracted": lambda s, m: less_the_largest(s + lowest_where(1 - m, s)).softmax(-1),
-    "a factor after a fill": lambda s, m: (s.masked_fill(m == 0, -1e20) / 8).softmax(-1),
+    "a factor after a fill": lambda s, m: (s.masked_fill(m * (distances() >= 0) == 0, -1e20) / 8).softmax(-1),
     "a factor after a bias": lambda s, m: ((s + lowest_where(1 - m, s) - distances().abs() * 0.125) * 0.5).softmax(-1),
     "a softmax spelt out": lambda s, m: normalised(less_the_largest(s + lowest_where(1 - m, s)).exp()),
     "nan_to_num": lambda s, m: s.masked_fill(m == 0, -INFINITY).softmax(-1).nan_to_num(),
@@ -79,3 +80,18 @@ def test_a_form_of_mask(form):
     hidden = (mask == 0)[:, None, :, None]
     poisoned = compiled(q, k.masked_fill(hidden, torch.nan), v.masked_fill(hidden, INFINITY), mask)
     assert torch.equal(tokens(poisoned), tokens(y))
+
+
+IN_HALF_MODELS = {
+    "nan_to_num": lambda q, k, v: (q @ k.mT / 8).softmax(-1).nan_to_num() @ v,
+    "float32 scores": lambda q, k, v: (q.float() @ k.float().mT / 8).softmax(-1).to(v.dtype) @ v,
+}
+
+
+@pytest.mark.parametrize("form", IN_HALF_MODELS)
+def test_a_form_in_float16(form):
+    inputs = [torch.from_numpy(seeded.normal(name, (2, LENGTH, HEAD))).half() for name in "qkv"]
+    compiled = compile_for(IN_HALF_MODELS[form], *inputs, emulate="sm_90")
+    assert [kernel["kind"] for kernel in compiled.engines[0].describe()["kernels"]] == ["attention"]
+    exact = IN_HALF_MODELS["nan_to_num"](*(x.double() for x in inputs))
+    torch.testing.assert_close(compiled(*inputs).double(), exact, atol=1e-3, rtol=0)
