@@ -205,12 +205,20 @@ class Assembly:
         result = self.graph.call_function(operator.getitem, (part.call, len(part.outputs) - 1))
         return self._permuted(result, inverse(order))
 
+    def _lasting_value(self, node: fx.Node) -> Any:
+        """A copy, if it lies in memory that a write changes."""
+        base = node
+        while is_item(base) or is_view(base):
+            base = base.args[0]
+        value = self._value(node)
+        return self.graph.call_function(aten.clone.default, (value,)) if base in self._partition.mutated else value
+
     def _write(self, writes: list[fx.Node]) -> None:
         """Comes after every read. An output that views an input's new value then views the input, as in eager PyTorch.
 
         One that views a buffer's new value does not view the buffer, which the next call overwrites.
         """
-        pairs = [fx.map_arg(node.args, self._value) for node in writes]
+        pairs = [(self._value(node.args[0]), self._lasting_value(node.args[1])) for node in writes]
         for node in self._partition.levels if writes else ():
             if node in self._partition.floating or is_view(node.args[0] if is_item(node) else node):
                 self._values.pop(node, None)

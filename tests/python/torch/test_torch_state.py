@@ -22,6 +22,50 @@ class Cache(nn.Module):
         return self.keys if self.returns_it else self.keys.amax(2) + self.calls
 
 
+class Pair(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.register_buffer("now", torch.tensor([1.0, 2, 3, 4]))
+        self.register_buffer("before", torch.tensor([10.0, 20, 30, 40]))
+
+    def forward(self, x):
+        self.step(self.now, self.before, x)
+        return self.now - 2 * self.before
+
+
+def remember(now, before, x):
+    before.copy_(now)
+    now.add_(x)
+
+
+def remember_a_view(now, before, x):
+    before.copy_(now[:1].expand(4))
+    now.add_(x)
+
+
+def swap(now, before, _):
+    old = before.clone()
+    before.copy_(now)
+    now.copy_(old)
+
+
+def trade_with_the_input(now, _, x):
+    old = x.clone()
+    x.copy_(now)
+    now.copy_(old)
+
+
+@pytest.mark.parametrize("step", [remember, remember_a_view, swap, trade_with_the_input])
+def test_a_write_takes_the_old_value_of_what_another_changes(step):
+    module, eager = Pair(step), Pair(step)
+    compiled = isobit.torch.compile(module, inputs=[torch.ones(4)])
+    for turn in range(3):
+        x, same = torch.full((2, 4), turn + 1.0).clone().unbind()
+        assert torch.equal(compiled(x), eager(same))
+        assert torch.equal(torch.cat([module.now, module.before, x]), torch.cat([eager.now, eager.before, same]))
+
+
 def state_of(compiled):
     return sorted(pair["in_place"] for engine in compiled.engines for pair in engine.describe()["state"])
 
