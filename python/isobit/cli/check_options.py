@@ -98,7 +98,7 @@ class CheckOptions:
     def subject(self) -> Subject:
         if self.model is None:
             raise Error("no model is given; name an ONNX file")
-        if self.model.suffix == ".isobit":
+        if self.model.suffix in (".isobit", ".engine", ".plan", ".trt"):
             raise Error(f"{self.model} is an engine; name its ONNX model, and pass --engine {self.model}")
         return Subject(self.model)
 

@@ -118,6 +118,10 @@ def _samples(network: INetworkDefinition, config: IBuilderConfig, flag: BuilderF
         if -1 in shape:
             raise Error(f"the calibrator's batches of {x.name!r} have no known shape; call set_calibration_profile")
         inputs[x.name] = NUMPY_NAMES[x.dtype], shape
+    given, firsts = config.int8_calibrator.get_batch_size(), [shape[0] for _, shape in inputs.values() if len(shape)]
+    if given > 1 and given not in firsts:
+        reason = "batches have the calibration profile's shape; call set_calibration_profile if yours are larger"
+        network._has_no_effect(f"the calibrator's batch size of {given}", reason, depth=_DEPTH)
     if batches := _callbacks.read_batches(config.int8_calibrator, inputs):
         return batches
     raise Error("the calibrator gave no batch, and isobit cannot use TensorRT's cache of scales; give it the data")

@@ -192,7 +192,8 @@ class ILayer(Object):
         self._output_types.pop(index, None)
 
     def _asked_types(self) -> set[DataType]:
-        return {*self._output_types.values(), *([self._precision] if self._precision else [])}
+        inner = [y.dtype for y in self._outputs if y._name in y._model.types and not y.is_network_output]
+        return {*self._output_types.values(), *inner, *([self._precision] if self._precision else [])}
 
     def __dir__(self) -> list[str]:
         """Tools list a layer's own attributes by what it has more than ILayer."""

@@ -75,6 +75,13 @@ def test_a_layer_stays_in_float32(statement):
     assert caught[0].filename == __file__
 
 
+def test_an_inner_tensor_s_type_is_its_layer_s():
+    script = Script(graphs.dense())
+    script.config.set_flag(trt.BuilderFlag.FP16)
+    script.network.get_layer(0).get_output(0).dtype = trt.float32
+    assert script.engine().fingerprint == direct(graphs.dense(), precision="fp16", keep_fp32=["matmul0"]).fingerprint
+
+
 def test_outputs_are_marked_unmarked_and_renamed():
     script = Script(graphs.dense())
     network = script.network
@@ -214,7 +221,8 @@ def test_a_calibrator_s_batches_are_the_samples(memory, flag):
         graphs.convnet(), precision="fp16", quantize=flag.name.lower(), calibrate=[{"x": x} for x in batches]
     )
     assert script.engine().fingerprint == wanted.fingerprint
-    with pytest.raises(isobit.Error, match="gave no batch"):
+    script.config.int8_calibrator.get_batch_size = lambda: 8
+    with pytest.raises(isobit.Error, match="gave no batch"), pytest.warns(UserWarning, match="batch size of 8"):
         script.plan()
 
 
