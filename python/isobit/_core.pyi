@@ -1,9 +1,11 @@
 import enum
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
+
+_Result = TypeVar("_Result")
 
 class Error(RuntimeError): ...
 
@@ -142,6 +144,7 @@ def refit(
     progress: _Progress | None,
 ) -> Engine: ...
 def gpu_architecture(device: int = 0) -> str | None: ...
+def call_interruptibly(work: Callable[[], _Result], check: Callable[[], object], /) -> _Result: ...
 def find_mixing(engine: Engine, /) -> tuple[Literal["apart", "undecided", "mixed"], str]: ...
 def current_gpu() -> int: ...
 

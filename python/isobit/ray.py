@@ -79,6 +79,7 @@ def deployment(
     load_options: Mapping[str, Any] | None = None,
     pad_mask: str | None = None,
     pad_axis: int | str = 1,
+    trust_batching: bool = False,
     api_key: str | None = None,
     **options: Any,
 ) -> Any:
@@ -94,6 +95,7 @@ def deployment(
         load_options: For `isobit.load`, such as `plugins`.
         pad_mask: The input that masks texts, which may then be padded to share a run.
         pad_axis: The mask's axis of tokens, by number or name.
+        trust_batching: Join requests even where it cannot be proved that no sample affects another.
         api_key: What clients over HTTP must send as a bearer token.
         options: For `ray.serve.deployment`. Each replica that loads an `Engine` for a GPU gets one, unless
             `ray_actor_options` says otherwise.
@@ -104,7 +106,7 @@ def deployment(
     options.setdefault("name", "isobit")
     options.setdefault("max_ongoing_requests", 2 * max_batch_size)
     options["ray_actor_options"] = resources | options.get("ray_actor_options", {})
-    batching = {"max_batch_size": max_batch_size, "wait_s": batch_wait_timeout_s}
+    batching = {"max_batch_size": max_batch_size, "wait_s": batch_wait_timeout_s, "trust_batching": trust_batching}
     padding = None if pad_mask is None else (pad_mask, pad_axis)
     return serve.deployment(**options)(_Replica).bind(source, load_options, options["name"], batching, padding, api_key)
 

@@ -76,8 +76,8 @@ class StepReader {
     return scope_.value(tensor);
   }
 
-  /// One kernel stores a token's keys and values. Each head's part of a page lies together, since memory is slow to give
-  /// short pieces. Zeros give all heads one size that the kernels take.
+  /// One kernel stores a token's keys and values. Each head's part of a page lies together, since memory is slow to
+  /// give short pieces. Zeros give all heads one size that the kernels take.
   Value attend(const aten::Call& call, const Paging& paging) {
     constexpr std::int64_t kHeadStep = 8;
     const Value values = call.tensor(2);

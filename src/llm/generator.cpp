@@ -96,9 +96,9 @@ News Generator::read(const Sequence& sequence, std::int64_t known, std::int64_t 
     lock.lock();
   }
   const std::int64_t fresh = std::max<std::int64_t>(std::ssize(sequence.logprobs) - known, 0);
-  return {{sequence.tokens.end() - (sequence.request.scores ? 0 : fresh), sequence.tokens.end()},
-          {sequence.logprobs.end() - fresh, sequence.logprobs.end()},
-          sequence.finish};
+  const auto end =
+      sequence.request.scores ? sequence.tokens.begin() + 1 + std::ssize(sequence.logprobs) : sequence.tokens.end();
+  return {{end - fresh, end}, {sequence.logprobs.end() - fresh, sequence.logprobs.end()}, sequence.finish};
 }
 
 Statistics Generator::statistics() const {

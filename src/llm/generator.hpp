@@ -21,7 +21,7 @@ struct GeneratorOptions {
 
 /// What a sequence has beyond what its reader had.
 struct News {
-  /// None of a sequence that is scored.
+  /// Those that the log-probabilities belong to.
   std::vector<Token> tokens;
   std::vector<float> logprobs;
   Finish finish;

@@ -55,7 +55,7 @@ class GateFinder {
     const Node& node = graph_[id];
     const auto varies = [&](Id input) { return !is_weight(graph_, input); };
     if (node.op != Op::matmul && node.op != Op::map) return false;
-    if (node.op == Op::matmul) 
+    if (node.op == Op::matmul)
       return (node.inputs.size() == 2 || ir::has_weight_blocks(node)) &&
              std::ranges::none_of(std::span(node.inputs).subspan(1), varies);
     if (std::ranges::count_if(node.inputs, varies) != 1) return false;

@@ -14,10 +14,6 @@ using ir::Op;
 
 bool is_integral(DType dtype) { return dtype == DType::i64 || dtype == DType::boolean; }
 
-bool is_inside(const Expr& position, const Expr& size) {
-  return position.is_nonnegative() && (size - 1 - position).is_nonnegative();
-}
-
 bool uses_indices(const Expr& formula) {
   bool uses = false;
   formula.for_each_variable([&](const Atom& variable) { uses = uses || variable.kind == Atom::Kind::index; });
@@ -226,7 +222,25 @@ std::optional<Id> without_neutral_operand(const Builder& b, const Node& node) {
   return std::nullopt;
 }
 
+/// Exporters join the indices of a lookup, and its reader slices them apart again.
+std::optional<Id> joined_part(const Builder& b, const Node& slice) {
+  if (slice.op != Op::slice || slice.dtype != DType::i64 || b[slice.inputs[0]].op != Op::concat) return std::nullopt;
+  if (std::ranges::count(slice.as<ir::attr::Slice>().steps, 1) != slice.rank()) return std::nullopt;
+  const Node& joined = b[slice.inputs[0]];
+  const std::int64_t axis = joined.as<ir::attr::Concat>().axis;
+  Shape starts(slice.rank(), 0);
+  for (const Id part : joined.inputs) {
+    if (slice.exprs == starts && slice.shape == b.shape(part) && b.dtype(part) == slice.dtype) return part;
+    starts[axis] = starts[axis] + b.shape(part)[axis];
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+bool is_inside(const Expr& position, const Expr& size) {
+  return position.is_nonnegative() && (size - 1 - position).is_nonnegative();
+}
 
 std::optional<Expr> formula_at(const Builder& b, Id id, const Index& index) { return Prover(b).integer(id, index); }
 
@@ -246,6 +260,7 @@ Id as_positions(Builder& b, Id x) {
 ir::Graph simplify_positions(ir::Graph graph) {
   return ir::rewrite(std::move(graph), [](Builder& b, Node node, Id) {
     if (const std::optional<Id> rest = without_neutral_operand(b, node)) return *rest;
+    if (const std::optional<Id> part = joined_part(b, node)) return *part;
     const Id id = b.add(std::move(node));
     const Op op = b[id].op;
     if (op != Op::map && op != Op::gather && op != Op::scan) return id;

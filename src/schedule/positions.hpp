@@ -8,6 +8,9 @@
 
 namespace isobit::schedule {
 
+/// Whether that is certain.
+bool is_inside(const Expr& position, const Expr& size);
+
 /// The element of an int64 or bool tensor at `index`, if it certainly is a short formula of that index and the sizes.
 std::optional<Expr> formula_at(const ir::Builder& b, ir::Id id, const Index& index);
 

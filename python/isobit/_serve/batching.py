@@ -37,7 +37,7 @@ class _Evidence:
 class Batcher:
     """A request is a dict of arrays whose first axis is the batch. One thread at a time calls `run`."""
 
-    def __init__(self, engine: Engine, padding: Padding | None = None) -> None:
+    def __init__(self, engine: Engine, padding: Padding | None = None, *, trust_batching: bool = False) -> None:
         self._engine, self._padding = engine, padding
         self._ranks = {tensor.name: len(tensor.shape) for tensor in engine.inputs}
         self._output_shapes = functools.lru_cache(_REMEMBERED_SHAPES)(self._find_output_shapes)
@@ -54,6 +54,11 @@ class Batcher:
             )
         elif engine.describe()["data_dependent"]:
             self._stop_joining("the size of an output depends on the inputs' values")
+        elif verdict == "undecided" and not trust_batching:
+            self._stop_joining(
+                "samples cannot be followed through " + (repr(node) if node else "the model"),
+                ". If none can affect another, pass --trust-batching, or trust_batching=True for Ray",
+            )
 
     def kind(self, request: object) -> Hashable:
         """Requests of one kind can share a run. None if this one cannot."""
@@ -143,9 +148,9 @@ class Batcher:
                     self._of_padding.add(request)
         return True
 
-    def _stop_joining(self, reason: str) -> None:
+    def _stop_joining(self, reason: str, remedy: str = "") -> None:
         self.joins = False
-        warnings.warn(f"{reason}, so each request runs alone", stacklevel=3)
+        warnings.warn(f"{reason}, so each request runs alone{remedy}", stacklevel=3)
 
 
 def _samples(request: Arrays) -> int:

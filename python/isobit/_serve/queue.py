@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 
+from isobit import _core
 from isobit._serve.batching import Arrays, Batcher
 
 
@@ -34,7 +35,7 @@ class BatchQueue:
         return len(self._waiting)
 
     def submit(self, inputs: Arrays, seed: int | None = None) -> "asyncio.Future[Arrays]":
-        """A future that is ended from outside gives up its place, and is not run."""
+        """A future that is ended from outside gives up its place. A run that nobody awaits any more ends."""
         kind = self.batcher.kind(inputs)
         job = _Job(inputs, seed, kind and (kind, seed), time.monotonic(), asyncio.get_running_loop().create_future())
         job.answer.add_done_callback(lambda _: self._withdraw(job))
@@ -68,9 +69,15 @@ class BatchQueue:
             self._run(self._take())
 
     def _run(self, jobs: list[_Job]) -> None:
+        def expect_a_client() -> None:
+            if all(job.answer.done() for job in jobs):
+                raise ConnectionError
+
         answers: Sequence[Arrays | Exception]
         try:
-            answers = self.batcher.run([job.inputs for job in jobs], jobs[0].seed)
+            answers = _core.call_interruptibly(
+                lambda: self.batcher.run([job.inputs for job in jobs], jobs[0].seed), expect_a_client
+            )
         except Exception as error:  # such as MemoryError, which must not end the thread
             answers = [error] * len(jobs)
         self.on_batch(len(jobs))

@@ -24,13 +24,29 @@ _BYTES_OF_A_NUMBER = 20
 
 
 class ServedEngine:
-    def __init__(self, engine: Engine, *, max_batch_size: int, wait_s: float, padding: Padding | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        *,
+        max_batch_size: int,
+        wait_s: float,
+        padding: Padding | None = None,
+        trust_batching: bool = False,
+    ) -> None:
         if engine.states:
             raise Error(
                 "the engine has state, which all clients would share; build it without, and send it as an input"
             )
         self.engine, self.fingerprint = engine, engine.fingerprint
-        self.queue = BatchQueue(Batcher(engine, padding), max_batch_size, wait_s)
+        self.queue = BatchQueue(Batcher(engine, padding, trust_batching=trust_batching), max_batch_size, wait_s)
+
+    def most_samples(self) -> int:
+        """What clients are told that a request of a batched model may hold."""
+        first, most = self.engine.inputs[0].name, self.queue.max_batch_size
+        ends = [
+            profile[first]["max"][0] if first in profile else most for profile in self.engine.describe()["profiles"]
+        ]
+        return min(max(ends, default=most), most)
 
 
 class TensorRoutes:
@@ -109,6 +125,6 @@ class TensorRoutes:
             ]
 
         inputs = [entry | {"format": "FORMAT_NONE"} for entry in listed(model.engine.inputs)]
-        batching = {"max_batch_size": model.queue.max_batch_size, "dynamic_batching": {}} if joins else {}
+        batching = {"max_batch_size": model.most_samples(), "dynamic_batching": {}} if joins else {}
         identity = {"name": name, "platform": "isobit", "backend": "isobit", "max_batch_size": 0}
         return json_response(identity | batching | {"input": inputs, "output": listed(model.engine.outputs)})

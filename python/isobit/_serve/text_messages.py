@@ -1,5 +1,6 @@
 """The requests and the choices of OpenAI's completions and chat."""
 
+import codecs
 import dataclasses
 import secrets
 from collections.abc import Sequence
@@ -157,7 +158,8 @@ class Choice:
         self._index, self._request, self._llm, self._scores = index, request, llm, scores
         self._prompt = request.prompts[index]
         self._is_first, self._offset = True, 0
-        self._previous = [] if request.echoes else self._prompt[-1:]
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+        self._starts_text = request.echoes
 
     def write(self, pieces: Sequence[Piece], reason: str) -> dict[str, Any]:
         request, text = self._request, "".join(piece.text for piece in pieces)
@@ -178,24 +180,29 @@ class Choice:
         self._is_first = False
         return choice | {"finish_reason": reason or None}
 
-    def _text_of(self, token: int) -> str:
-        """After the one before, since some tokenisers drop a space at the start."""
-        before, both = self._llm.decode(self._previous), self._llm.decode([*self._previous, token])
-        self._previous = [token]
-        return both[len(before) :] if both.startswith(before) and "\ufffd" not in both else self._llm.decode([token])
+    def _bytes_of(self, token: int) -> bytes:
+        """Some tokenisers drop a space at the start of a text."""
+        spelt = self._llm._need_tokeniser().spell(token)
+        if spelt and self._starts_text:
+            self._starts_text = False
+            return spelt if self._llm.decode([token]).startswith(" ") else spelt.removeprefix(b" ")
+        return spelt
 
     def _logprobs(self, rated: list[tuple[int, float | None]]) -> dict[str, Any]:
-        texts = [(self._text_of(token), logprob) for token, logprob in rated]
+        spellings = [self._bytes_of(token) for token, _ in rated]
+        texts = [
+            (spelt.decode(errors="replace"), logprob) for spelt, (_, logprob) in zip(spellings, rated, strict=True)
+        ]
         if self._request.is_chat:
             entries = [
-                {"token": text, "logprob": logprob, "bytes": None if "\ufffd" in text else list(text.encode())}
-                for text, logprob in texts
+                {"token": text, "logprob": logprob, "bytes": list(spelt)}
+                for spelt, (text, logprob) in zip(spellings, texts, strict=True)
             ]
             return {"content": [x | {"top_logprobs": [x] if self._request.alternatives else []} for x in entries]}
         offsets = []
-        for text, _ in texts:
+        for spelt in spellings:
             offsets.append(self._offset)
-            self._offset += len(text)
+            self._offset += len(self._characters.decode(spelt))
         tops = [None if logprob is None else {text: logprob} for text, logprob in texts]
         return {
             "tokens": [text for text, _ in texts],

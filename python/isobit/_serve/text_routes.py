@@ -98,10 +98,13 @@ class _Completion(Response):
 
     async def _choices(self) -> list[Choice]:
         asked, llm = self._asked, self._model.llm
-        scores: list[Any] = [None] * len(asked.prompts)
+        scores: dict[int, list[float]] = {}
         if asked.echoes and asked.alternatives is not None:
-            scores = [each.tolist() for each in await asyncio.to_thread(llm.score, asked.prompts)]
-        return [Choice(index, asked, llm, own) for index, own in enumerate(scores)]
+            scorings = list(map(llm._submit_for_scoring, asked.prompts))
+            with self._model.serving(scorings):
+                async for index, new, _ in self._model.follow(scorings):
+                    scores.setdefault(index, []).extend(piece.logprob for piece in new)
+        return [Choice(index, asked, llm, scores.get(index)) for index in range(len(asked.prompts))]
 
     def _usage(self, generated: int) -> dict[str, int]:
         given = self._asked.prompt_tokens
@@ -131,6 +134,9 @@ class _Completion(Response):
         headers[exchange.FINGERPRINT] = self._model.fingerprint
         listed = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": listed})
+        # OpenAI's client takes a choice's first event for its opening, and would count a token there twice.
+        for choice in choices if self._asked.is_chat else ():
+            await send_event(self._head | {"choices": [choice.write([], "")]})
         try:
             async for index, new, reason in self._model.follow(requests):
                 generated += len(new)

@@ -35,6 +35,7 @@ def serve(
     ] = None,
     max_batch_size: Annotated[int, _option("The most requests in one run.", min=1)] = 32,
     batch_wait: Annotated[float, _option("Seconds that a request waits for others.", min=0, max=60)] = 0,
+    trust_batching: Annotated[bool, _option("Join requests even where their samples cannot be followed.")] = False,
     pad_mask: Annotated[str | None, _option("The mask of texts, which may then be padded.", metavar="INPUT")] = None,
     pad_axis: Annotated[str, _option("The mask's axis of tokens, by number or name.", metavar="AXIS")] = "1",
     max_body: Annotated[str, _option("The largest request.", metavar="SIZE")] = "64M",
@@ -65,7 +66,11 @@ def serve(
             with warnings.catch_warnings(record=True) as remarks:
                 warnings.simplefilter("always")
                 served[name] = ServedEngine(
-                    engine, max_batch_size=max_batch_size, wait_s=batch_wait, padding=paddings.get(name)
+                    engine,
+                    max_batch_size=max_batch_size,
+                    wait_s=batch_wait,
+                    padding=paddings.get(name),
+                    trust_batching=trust_batching,
                 )
             facts = [f"{name}: on {engine.target}, fingerprint {engine.fingerprint}", *(r.message for r in remarks)]
             print(printable("; ".join(map(str, facts))))
@@ -82,10 +87,21 @@ def _is_language_model(path: Path) -> bool:
     return path.is_dir() or not (path.exists() or path.suffix in _FILE_SUFFIXES)
 
 
+def _name_of(path: Path) -> str:
+    if path.is_dir():
+        if any(path.glob("*/[0-9]*/model.*")):
+            raise Error(f"{path} is a repository of Triton's; pass its models, as in {path}/*/1/model.onnx")
+        return path.absolute().name
+    if _is_language_model(path):
+        return str(path)
+    is_in_repository = path.stem == "model" and path.parent.name.isdecimal()
+    return path.absolute().parents[1].name if is_in_repository else path.stem
+
+
 def _by_name(paths: list[Path]) -> dict[str, Path]:
     sources: dict[str, Path] = {}
     for path in paths:
-        name = path.absolute().name if path.is_dir() else str(path) if _is_language_model(path) else path.stem
+        name = _name_of(path)
         if name in sources:
             raise Error(f"{sources[name]} and {path} would both be the model {name!r}; rename one")
         sources[name] = path

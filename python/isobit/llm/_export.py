@@ -6,6 +6,7 @@ Nothing here knows an architecture. All but attention treats each token by itsel
 import contextlib
 import copy
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,6 +28,9 @@ _PROBED_KEYS = 1 << 20
 # Arguments that models hand to every attention, and that change nothing here or that the mask says too.
 _IGNORED = {"dropout", "position_ids", "cache_position", "use_cache", "output_attentions", "output_hidden_states"}
 _IGNORED |= {"is_causal", "sliding_window"}
+# What would change even greedy tokens, with the values that do not.
+_LOGIT_SETTINGS: dict[str, object] = {"repetition_penalty": 1, "num_beams": 1}
+_LOGIT_SETTINGS |= dict.fromkeys(("no_repeat_ngram_size", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids"))
 
 _library = torch.library.Library("isobit", "FRAGMENT")
 _library.define("attention(Tensor q, Tensor k, Tensor v, float scale, int window, float cap) -> Tensor")
@@ -97,8 +101,10 @@ def _check_architecture(model: Any) -> None:
         raise _refuse("it is a mixture of experts")
     if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         raise _refuse(f"it has layers of the kind {', '.join(sorted(others))}")
-    if getattr(model, "_is_stateful", False) or not model._supports_attention_backend:
-        raise _refuse("it is recurrent, or its attention cannot be replaced")
+    if getattr(model, "_is_stateful", False):
+        raise _refuse("it is recurrent")
+    if not model._supports_attention_backend:
+        raise _refuse("transformers cannot replace its attention")
     if any(hasattr(module, "create_position_ids_from_input_ids") for module in model.modules()):
         raise _refuse("it numbers its positions by the tokens that are not padding, as RoBERTa does")
 
@@ -168,6 +174,16 @@ def _program_of(source: fx.GraphModule, sizes: Sizes) -> _core.AtenProgram:
     return program
 
 
+def _warn_of_ignored_settings(model: Any) -> None:
+    config = getattr(model, "generation_config", None)
+    if names := [name for name, idle in _LOGIT_SETTINGS.items() if (getattr(config, name, None) or idle) != idle]:
+        warnings.warn(
+            f"isobit.llm does not apply the {', '.join(names)} of the model's generation_config, so its tokens may "
+            "differ from those of transformers' generate",
+            stacklevel=2,
+        )
+
+
 def trace(model: Any, dtype: str | None, max_length: int | None) -> tuple[_core.AtenProgram, Description]:
     """The program shares the weights' memory."""
     _check_architecture(model)
@@ -175,11 +191,16 @@ def trace(model: Any, dtype: str | None, max_length: int | None) -> tuple[_core.
     if max_length and longest and max_length > longest:
         raise Error(f"max_length is {max_length}, and the model takes {longest} tokens; pass no more than that")
     model = _in_type(model, getattr(torch, dtype) if dtype else model.dtype)
+    if model.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        raise Error(
+            f"the model's weights are of type {dtype_name(model.dtype)}; pass precision='fp32', 'fp16' or 'bf16'"
+        )
+    _warn_of_ignored_settings(model)
     examples = tuple(torch.zeros(size, dtype=torch.int64, device=model.device) for size in (5, 5, 3))
     tokens, rows = torch.export.Dim("tokens", max=_core.LLM_MOST_TOKENS), torch.export.Dim("rows")
-    with _prepared(model):
-        exported = _export.export_examples(_Step(model), examples, {}, ({0: tokens}, {0: tokens}, {0: rows}))
-    with _export.quietly():
+    with torch.autocast(model.device.type, enabled=False), _export.quietly():
+        with _prepared(model):
+            exported = _export.export_examples(_Step(model), examples, {}, ({0: tokens}, {0: tokens}, {0: rows}))
         functional = _export.decompose(exported, [])
         source = functional.module(check_guards=False)
     _pipeline.drop_idle_nodes(source.graph)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from isobit._engine import Engine
 from isobit._options import PathLike
 from isobit.llm import _source
 from isobit.llm._description import DESCRIPTION_FILE, ENGINE_FILE, Description
-from isobit.llm._request import ALL, Request, Result, expect_numbers
+from isobit.llm._request import Request, Result
 from isobit.llm._text import GrowingText, Tokeniser
 
 Prompt = str | Sequence[int]
@@ -54,7 +55,7 @@ class LLM:
 
     @property
     def fingerprint(self) -> str:
-        """Models with equal fingerprints give equal tokens and log-probabilities."""
+        """Models with equal fingerprints give equal tokens and log-probabilities, up to their own end tokens."""
         return self._engine.fingerprint
 
     @property
@@ -104,6 +105,9 @@ class LLM:
             ignore_end: Go on after the model's own end tokens.
         """
         tokens = self._tokens_of(prompt)
+        if isinstance(stop, bytes):
+            raise Error("stop is bytes, and so neither a text nor a list of tokens; decode it")
+        stop = _plain(stop)
         stops = (
             [] if stop is None else list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
         )
@@ -168,24 +172,30 @@ class LLM:
 
     def stream(self, prompt: Prompt, **options: Any) -> Iterator[str]:
         """The continuation's text as it comes, with the options of `submit`. Dropping the iterator cancels it."""
+        self._need_tokeniser()
         return _texts_of(self.submit(prompt, **options))
 
     def chat(self, messages: Messages, **options: Any) -> Result:
         """The assistant's answer to dicts with a role and a content, with the options of `submit`."""
+        options.pop("logprobs", None)  # A result has them anyway.
+        if unknown := options.keys() - inspect.signature(self.submit).parameters.keys():
+            raise Error(
+                f"{min(unknown)} is no option; pass a template's variable to chat_prompt, and its result to submit"
+            )
         request = self.submit(self.chat_prompt(messages), **options)
         with _cancelled_at_the_end([request]):
             return request.result()
 
     def score(self, token_lists: Iterable[Prompt]) -> list[NDArray[np.float32]]:
         """For each list, the log-probability of every token after the first, with the bits that `generate` gives."""
-        tickets: list[_core.Ticket] = []
-        with _cancelled_at_the_end(tickets):
+        requests: list[Request] = []
+        with _cancelled_at_the_end(requests):
             for position, tokens in enumerate(_listed(token_lists)):
                 try:
-                    tickets.append(self._generator.score(self._tokens_of(tokens)))
+                    requests.append(self._submit_for_scoring(tokens))
                 except Error as error:
                     raise Error(f"list {position} cannot be scored: {error}") from None
-            return [np.array(expect_numbers(ticket.read(0, ALL)[1]), np.float32) for ticket in tickets]
+            return [np.array(request.result().logprobs, np.float32) for request in requests]
 
     def refit(self, model: Any) -> "LLM":
         """Takes the weights of a model with the same architecture, without tuning again. Returns this object.
@@ -197,15 +207,15 @@ class LLM:
             raise Error("the model has another vocabulary. Refit changes only weights: load the model instead.")
         refitted = _core.refit_llm(self._engine._engine, program, _options.report)
         self._generator = self._serving.start(refitted, self.vocabulary_size)
+        self._description = dataclasses.replace(self._description, end_tokens=description.end_tokens)
         self._engine = Engine(refitted, self._engine._device, **self._engine._load_options)
         return self
 
     def save(self, path: PathLike) -> None:
         """Writes a folder that `load` opens without PyTorch, on this machine or another."""
         folder = Path(path)
+        _source.expect_no_checkpoint(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        if self._tokeniser:
-            self._tokeniser.save(folder)
         (folder / DESCRIPTION_FILE).unlink(missing_ok=True)  # A folder that is half written must not open.
         self._engine.save(folder / ENGINE_FILE)
         (folder / DESCRIPTION_FILE).write_text(self._description.to_json())
@@ -216,6 +226,10 @@ class LLM:
     @functools.cached_property
     def _spellings(self) -> _core.Spellings:
         return _core.Spellings(list(map(self._need_tokeniser().spell, range(self.vocabulary_size))))
+
+    def _submit_for_scoring(self, prompt: Prompt) -> Request:
+        tokens = self._tokens_of(prompt)
+        return Request(self._generator.score(tokens), len(tokens), None)
 
     def _need_tokeniser(self) -> Tokeniser:
         if self._tokeniser is None:
@@ -228,7 +242,7 @@ class LLM:
         if isinstance(prompt, bytes):
             raise Error("the prompt is bytes, and so neither a text nor a list of tokens; decode it")
         try:
-            tokens = list(map(operator.index, prompt.tolist() if hasattr(prompt, "tolist") else prompt))
+            tokens = list(map(operator.index, _plain(prompt)))
         except TypeError as error:
             raise Error(f"the prompt is neither a text nor a list of tokens ({error})") from error
         for token in (min(tokens, default=0), max(tokens, default=0)):
@@ -238,7 +252,7 @@ class LLM:
 
 
 @contextlib.contextmanager
-def _cancelled_at_the_end(requests: Sequence[Request | Result | _core.Ticket]) -> Iterator[None]:
+def _cancelled_at_the_end(requests: Sequence[Request | Result]) -> Iterator[None]:
     """A notebook keeps the traceback of a Ctrl-C, and so the requests, which all later ones would wait for."""
     try:
         yield
@@ -259,11 +273,15 @@ def _real(argument: str, value: Any) -> float:
     return float(value)
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _listed(prompts: Any) -> list[Any]:
     """A text or a list of tokens is one prompt."""
     if isinstance(prompts, str):
         return [prompts]
     if not isinstance(prompts, Iterable) or isinstance(prompts, Mapping | bytes):
         raise Error(f"the prompts are of type {type(prompts).__name__}; pass a list of texts or of lists of tokens")
-    listed = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
-    return [listed] if listed and isinstance(listed[0], int | np.integer) else listed
+    listed = list(map(_plain, _plain(prompts)))
+    return [listed] if listed and isinstance(listed[0], int) else listed

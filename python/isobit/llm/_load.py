@@ -75,6 +75,7 @@ def load(
         return _engine.load(path, arithmetic=emulate or arithmetic, progress=progress, **shared)
 
     if name is not None and is_saved(name):
+        _source.expect_no_checkpoint(Path(name))
         description = Description.read(Path(name, DESCRIPTION_FILE))
         if (
             quantize
@@ -110,9 +111,7 @@ def load(
     tokeniser = None
     if description.tokenizer is not None:
         _source.expect_installed("tokenizers")
-        tokeniser = Tokeniser(
-            description.tokenizer, description.chat, lambda: tokenizer or _source.load_tokenizer(str(name))
-        )
+        tokeniser = Tokeniser(description.tokenizer, description.chat)
     serving = dataclasses.replace(serving, max_length=max_length or description.max_length)
     return LLM(engine, description, tokeniser, serving)
 

@@ -32,14 +32,13 @@ class Result:
     error: str | None = None
 
 
-def expect_numbers(logprobs: list[float]) -> list[float]:
+def _expect_numbers(logprobs: list[float]) -> None:
     if math.isnan(sum(logprobs)):
         warnings.warn(
             "the model's logits hold NaN or infinity, so its tokens mean nothing. Check its weights, or load it with a "
             "precision of a wider range than float16's",
             stacklevel=4,
         )
-    return logprobs
 
 
 class Request:
@@ -83,10 +82,12 @@ class Request:
 
     def _read(self, wanted: int, *, each: bool) -> None:
         """With `each` every token gets its own text. Otherwise the last gets all, which is faster."""
+        if wanted:
+            self._ticket.read(ALL, wanted)  # Other threads may read while this one waits.
         with self._reading:
             if self._reason:
                 return
-            tokens, logprobs, reason = self._ticket.read(len(self._tokens), wanted)
+            tokens, logprobs, reason = self._ticket.read(len(self._tokens), 0)
             size = 1 if each else max(len(tokens), 1)
             for first in range(0, len(tokens), size):
                 part = tokens[first : first + size]
@@ -97,4 +98,4 @@ class Request:
             if reason and not tokens and self._text and self._texts:  # It was cancelled, perhaps with text held back.
                 self._texts[-1] += self._text.add([], is_last=True)
             self._reason = reason
-        expect_numbers(logprobs)
+        _expect_numbers(logprobs)

@@ -8,7 +8,9 @@ from typing import Any
 
 from isobit import _core
 from isobit._core import Error
-from isobit.llm._description import Description
+from isobit.llm._description import DESCRIPTION_FILE, Description
+
+_TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model")
 
 
 def expect_installed(*packages: str) -> None:
@@ -32,20 +34,25 @@ def identity_of(name: str) -> str | None:
     return " ".join([files, *map(importlib.metadata.version, ("torch", "transformers"))])
 
 
-def load_tokenizer(name: str) -> Any:
-    expect_installed("transformers")
-    import transformers
-
-    return transformers.AutoTokenizer.from_pretrained(name)
+def expect_no_checkpoint(folder: Path) -> None:
+    """Beside a compiled model, new weights would be ignored."""
+    if any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin")):
+        raise Error(
+            f"'{folder}' holds a checkpoint of transformers, and cannot hold a compiled model too; save that in a "
+            f"folder of its own, and leave no {DESCRIPTION_FILE} here"
+        )
 
 
 def find_tokenizer(source: Any) -> Any:
     """The one that lies with the model, or None."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else source.name_or_path
-    if not name or (Path(name).is_dir() and not any(Path(name).glob("tokenizer*"))):
+    if not name or (Path(name).is_dir() and not any(any(Path(name).glob(files)) for files in _TOKENIZER_FILES)):
         return None
+    expect_installed("transformers")
+    import transformers
+
     try:
-        return load_tokenizer(name)
+        return transformers.AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError):
         return None
 
@@ -58,6 +65,8 @@ def trace(source: Any, dtype: str | None, max_length: int | None) -> tuple[_core
     from isobit.llm import _export
 
     if isinstance(source, str | os.PathLike):
+        if os.fspath(source).startswith((".", "/", "~")) and not Path(source).is_dir():
+            raise Error(f"there is no folder '{source}'; check the path, or pass a Hugging Face name")
         try:
             source = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype or "auto")
         except (OSError, ValueError) as error:

@@ -4,7 +4,6 @@ import codecs
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from isobit._core import Error
@@ -17,14 +16,13 @@ _BYTES |= {chr(256 + place): byte for place, byte in enumerate(sorted(set(range(
 
 
 class Tokeniser:
-    def __init__(self, stored: str, chat: Mapping[str, Any] | None, load_whole: Callable[[], Any]) -> None:
-        """`load_whole` gives transformers' own object, which takes seconds and which only saving needs."""
+    def __init__(self, stored: str, chat: Mapping[str, Any] | None) -> None:
         import tokenizers
 
         self._tokenizer = tokenizers.Tokenizer.from_str(stored)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._chat, self._whole = chat, functools.cache(load_whole)
+        self._chat = chat
         added = self._tokenizer.get_added_tokens_decoder()
         self.special_tokens: dict[str, int] = {each.content: token for token, each in added.items() if each.special}
         self.spell = functools.cache(_speller(self._tokenizer))
@@ -41,7 +39,7 @@ class Tokeniser:
 
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> list[int]:
         if self._chat is None:
-            raise Error("the model's tokeniser has no chat template; use generate, or a model that is tuned for chat")
+            raise Error("the model's tokeniser has no chat template; complete a text, or take a model tuned for chat")
         expect_installed("transformers")
         from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -53,9 +51,6 @@ class Tokeniser:
                 f"the chat template refuses the messages ({error}); pass a list of dicts with a role and a content"
             ) from error
         return self.encode(text, special=False)
-
-    def save(self, folder: Path) -> None:
-        self._whole().save_pretrained(folder)
 
 
 def _speller(tokenizer: Any) -> Callable[[int], bytes]:

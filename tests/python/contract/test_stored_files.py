@@ -147,11 +147,7 @@ def write_module(path):
 
 
 def write_language_model(path):
-    """Without transformers' own files of the tokeniser, which isobit does not read."""
     isobit.llm.load(model_of("qwen3"), "cpu", tokenizer=byte_tokenizer()).save(path)
-    for file in path.iterdir():
-        if file.name not in (_description.ENGINE_FILE, _description.DESCRIPTION_FILE):
-            file.unlink()
 
 
 def write_missing():

@@ -194,6 +194,41 @@ def test_refit_gives_the_bits_of_a_fresh_load(llm, target):
     assert earlier.result() == old
 
 
+def test_the_callers_autocast_changes_nothing(llm):
+    before = llm.fingerprint
+    with torch.autocast("cpu"):
+        refitted = llm.refit(model_of("qwen3"))
+    assert refitted.fingerprint == before
+
+
+def test_refit_takes_the_new_end_tokens(llm):
+    first = llm.generate(PROMPT, 5, 0)[0].tokens[0]
+    assert llm.refit(model_of("qwen3", eos_token_id=first)).generate(PROMPT, 5, 0)[0].tokens == [first]
+
+
+def test_a_checkpoint_and_a_compiled_model_share_no_folder(original, tmp_path, saved):
+    llm = isobit.llm.load(saved, "cpu")
+    with pytest.raises(isobit.Error, match="folder of its own"):
+        llm.save(original)
+    llm.save(tmp_path)
+    model_of("qwen3", seed="later").save_pretrained(tmp_path)
+    with pytest.raises(isobit.Error, match="folder of its own"):
+        isobit.llm.load(tmp_path, "cpu")
+
+
+def test_a_penalty_of_the_model_gets_a_warning(saved):
+    model = model_of("qwen3")
+    model.generation_config.repetition_penalty = 1.1
+    with pytest.warns(UserWarning, match="does not apply the repetition_penalty"):
+        isobit.llm.load(saved, "cpu").refit(model)
+
+
+def test_tokens_may_be_tensors(llm):
+    (whole,) = llm.generate(PROMPT, 5, 0)
+    (stopped,) = llm.generate(list(torch.tensor(PROMPT)), 5, 0, stop=torch.tensor(whole.tokens[0]))
+    assert stopped.tokens == whole.tokens[:1]
+
+
 def test_a_precision_converts_a_copy_of_the_model():
     model = model_of("qwen3", torch.bfloat16)
     llm = isobit.llm.load(model, "cpu", precision="fp32")

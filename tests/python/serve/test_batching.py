@@ -7,6 +7,7 @@ import graphs
 import isobit
 from benchmarks import seeded
 from bits import assert_same_bits
+from dumps import parse
 from isobit import _core
 from isobit._serve.batching import Batcher
 from isobit._serve.json_arrays import arrays_from_json
@@ -91,16 +92,42 @@ def test_a_model_that_combines_samples_is_known_before_any_request(name):
 
 
 @pytest.mark.parametrize("name", REARRANGING)
-def test_a_model_that_moves_samples_is_found_by_its_answers(name):
+def test_a_model_whose_samples_cannot_be_followed_runs_alone(name):
+    with pytest.warns(UserWarning, match="cannot be followed through.*--trust-batching"):
+        assert not Batcher(engine_of(REARRANGING[name])).joins
+
+
+@pytest.mark.parametrize(
+    ("lookup", "verdict"),
+    [
+        ("at = Unsqueeze(own, one) both = Concat <axis = 1> (at, n) y = GatherND(h, both)", "apart"),
+        ("at = Unsqueeze(own, one) both = Concat <axis = 1> (n, at) y = GatherND(h, both)", "undecided"),
+        ("first = Mul(own, three) at = Add(first, two) y = Gather(rows, at)", "apart"),
+        ("first = Mul(own, three) at = Add(first, three) y = Gather(rows, at)", "undecided"),
+        ("first = Mul(own, two) y = Gather(rows, first)", "undecided"),
+        ("first = Mul(own, three) last = Squeeze(n, one) at = Add(first, last) y = Gather(rows, at)", "undecided"),
+    ],
+)
+def test_a_lookup_is_followed_only_if_it_stays_in_its_sample(lookup, verdict):
+    body = "shape = Shape(h) count = Gather(shape, zero) own = Range(zero, count, unit) rows = Reshape(h, merged) "
+    numbers = {"zero": 0, "unit": 1, "two": 2, "three": 3, "one": [1], "merged": [-1, 2]}
+    model = parse(
+        "(float[batch,3,2] h, int64[batch,1] n) => (y)", body + lookup, **{k: np.array(x) for k, x in numbers.items()}
+    )
+    assert _core.find_mixing(isobit.build(model, target="cpu")._engine)[0] == verdict
+
+
+@pytest.mark.parametrize("name", REARRANGING)
+def test_a_trusted_model_that_moves_samples_is_found_by_its_answers(name):
     engine = engine_of(REARRANGING[name])
-    batcher = Batcher(engine)
+    batcher = Batcher(engine, trust_batching=True)
     with pytest.warns(UserWarning, match="mixes the samples"):
         assert_answers_as_alone(batcher, engine, requests_of((1, 8), (1, 8), (2, 8)))
 
 
 def test_empty_requests_do_not_show_that_samples_stay_apart():
     engine = engine_of(REARRANGING["reversed"])
-    batcher = Batcher(engine)
+    batcher = Batcher(engine, trust_batching=True)
     for request in requests_of(*[(1, 8)] * 10):
         assert_answers_as_alone(batcher, engine, [request, *requests_of((0, 8))])
     with pytest.warns(UserWarning, match="mixes the samples"):
@@ -111,6 +138,11 @@ def test_empty_requests_do_not_show_that_samples_stay_apart():
 @pytest.mark.parametrize("model", [graphs.convnet, graphs.encoder, graphs.dense])
 def test_usual_models_are_proved_to_keep_samples_apart(model, precision):
     assert _core.find_mixing(isobit.build(model(), target="cpu", precision=precision)._engine) == ("apart", "")
+
+
+def test_samples_are_followed_past_quantised_weights():
+    engine = isobit.build(graphs.encoder(), target="cpu", precision="fp16", quantize="int8")
+    assert _core.find_mixing(engine._engine) == ("apart", "")
 
 
 def test_samples_are_followed_through_merged_axes():

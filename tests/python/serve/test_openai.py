@@ -109,6 +109,32 @@ def test_chat_at_once_and_as_a_stream(client, llm):
     assert streamed.usage.total_tokens == result.prompt_tokens + len(result.tokens)
 
 
+def test_each_streamed_choice_has_its_own_tokens_once(client):
+    options = {"model": "tiny", "messages": MESSAGES, "seed": 3, "max_tokens": 6, "logprobs": True, "n": 2}
+    with client.chat.completions.stream(**options) as stream:
+        streamed = stream.until_done().current_completion_snapshot
+    for each, whole in zip(streamed.choices, client.chat.completions.create(**options).choices, strict=True):
+        assert [entry.bytes for entry in each.logprobs.content] == [entry.bytes for entry in whole.logprobs.content]
+        assert bytes(b for entry in whole.logprobs.content for b in entry.bytes).decode(errors="replace") == (
+            whole.message.content
+        )
+
+
+def test_offsets_count_characters(client):
+    (choice,) = client.completions.create(model="tiny", prompt="日é!", echo=True, logprobs=0, max_tokens=0).choices
+    assert choice.logprobs.text_offset == [0, 0, 0, 1, 1, 2]
+
+
+def test_a_client_that_leaves_stops_its_scoring(server):
+    prompts = np.random.default_rng(0).integers(3, 200, (32, LONGEST - 1)).tolist()
+    fields = {"model": "tiny", "prompt": prompts, "echo": True, "logprobs": 0, "max_tokens": 0}
+    with send(server.port, serving_client.post("/v1/completions", json.dumps(fields).encode())):
+        wait_until(lambda: metric(server.port, "isobit_queued_requests") >= 32)
+    wait_until(lambda: metric(server.port, "isobit_queued_requests") == 0)
+    with openai.OpenAI(**options_for(server.port), timeout=20) as client:
+        assert client.completions.create(model="tiny", prompt="Once", max_tokens=1).usage.completion_tokens == 1
+
+
 def test_the_defaults_that_frameworks_spell_out_change_nothing(client):
     defaults = {"tools": [], "tool_choice": "auto", "length_penalty": 1.0, "skip_special_tokens": True, "min_p": 0}
     chat = functools.partial(client.chat.completions.create, model="tiny", messages=MESSAGES, seed=1, max_tokens=4)

@@ -24,6 +24,7 @@ import native
 from benchmarks import seeded, serving_client
 from benchmarks.serving_client import HOST, metric
 from bits import assert_same_bits
+from dumps import parse
 from isobit._serve.tensor_messages import DATATYPES
 from isobit._tensors import numpy_dtype
 from serving import answer, get, send, wait_until
@@ -315,6 +316,26 @@ def test_the_drain_waits_for_an_unread_answer_until_it_runs_out(serve, drain, st
             time.sleep(0.3)
             assert len(answer(connection)[1]) > 20 * len(x)
         assert server.process.wait(60) == status
+
+
+def test_a_run_ends_when_its_client_has_left(serve, tmp_path):
+    body = """y = Loop (turns, , x) <body = step (int64 i, bool go, float[1] before) => (bool on, float[1] after) {
+        on = Identity(go) after = Neg(before) }>"""
+    onnx.save(parse("(int64 turns, float[1] x) => (y)", body), tmp_path / "loop.onnx")
+    endless, short = (serving_client.inference("loop", {"turns": np.array(n), "x": X[0, :1]}) for n in (10**15, 3))
+    with serve(str(tmp_path / "loop.onnx")) as server:
+        with send(server.port, endless):
+            idle = metric(server.port, "process_cpu_seconds_total")
+            wait_until(lambda: metric(server.port, "process_cpu_seconds_total") > idle + 0.3)
+        assert answer(send(server.port, short))[1].endswith((-X[0, :1]).tobytes())
+
+
+def test_models_in_a_repository_of_triton_s_keep_their_names(serve, tmp_path):
+    (tmp_path / "ranker" / "1").mkdir(parents=True)
+    onnx.save(graphs.dense(), file := tmp_path / "ranker" / "1" / "model.onnx")
+    assert "pass its models" in native.run(sys.executable, "-m", "isobit", "serve", tmp_path, status=2).stderr
+    with serve(f"{file} --shapes x=1x8,1x8,4x8") as server:
+        assert json.loads(get(server.port, "/v2/models/ranker/config")[1])["max_batch_size"] == 4
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@
 
 #include "ir/graph.hpp"
 
-namespace isobit::ir {
+namespace isobit::schedule {
 
 struct Mixing {
   enum class Verdict : std::uint8_t {
     /// Proved: entry i of each output's first axis depends on entry i of the inputs alone, and not on their number.
     apart,
-    /// No node combines samples, but one cannot be followed, such as a loop or a lookup along the batch.
+    /// No node combines samples, but one cannot be followed, such as a loop or a lookup in other samples.
     undecided,
     /// A node combines samples, or a sample's random numbers depend on its place.
     mixed,
@@ -22,6 +22,6 @@ struct Mixing {
 };
 
 /// Of a canonical graph. The samples lie along the first axis of every input and output.
-Mixing find_mixing(const Graph& graph);
+Mixing find_mixing(const ir::Graph& graph);
 
-}  // namespace isobit::ir
+}  // namespace isobit::schedule
