@@ -28,7 +28,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*by emulating")
 def test_a_stored_engine_keeps_its_bits(name, target):
     if target == "cuda" and isobit.gpu_architecture() != "sm_90":
         pytest.skip("some of the engines have the arithmetic of sm_90")
-    assert facts_of(isobit.load(DATA / name, target=target, plugins=SHIFT)) == RECORDED[name]
+    if target == "cuda" and "sm_80" in name:
+        with pytest.raises(isobit.Error, match='arithmetic "sm_80", which the target sm_90 cannot'):
+            isobit.load(DATA / name, target=target)
+    else:
+        assert facts_of(isobit.load(DATA / name, target=target, plugins=SHIFT)) == RECORDED[name]
 
 
 @pytest.mark.parametrize("name", RECORDED)
