@@ -1,5 +1,7 @@
 #include "llm/generator.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -67,7 +69,7 @@ void Generator::cancel(Sequence& sequence) {
 
 void Generator::take_step(std::unique_lock<std::mutex>& lock) {
   scheduler_.plan(step_);
-  is_stepping_ = true;
+  stepping_process_ = getpid();
   lock.unlock();
   std::exception_ptr failure;
   try {
@@ -76,7 +78,7 @@ void Generator::take_step(std::unique_lock<std::mutex>& lock) {
     failure = std::current_exception();
   }
   lock.lock();
-  is_stepping_ = false;
+  stepping_process_ = 0;
   changed_.notify_all();
   if (failure) std::rethrow_exception(failure);
   scheduler_.commit(step_);
@@ -86,10 +88,13 @@ News Generator::read(const Sequence& sequence, std::int64_t known, std::int64_t 
   constexpr std::chrono::milliseconds kBetweenPolls{50};
   std::unique_lock lock(mutex_);
   while (sequence.finish == Finish::none && std::ssize(sequence.logprobs) < wanted) {
-    if (!is_stepping_) {
+    if (stepping_process_ == 0) {
       take_step(lock);
       continue;
     }
+    if (stepping_process_ != getpid())
+      fail(
+          "this process was forked while another thread was generating. Load the model again, or start it with spawn.");
     changed_.wait_for(lock, kBetweenPolls);
     lock.unlock();
     poll_interrupt();

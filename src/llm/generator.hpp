@@ -54,7 +54,8 @@ class Generator {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Scheduler scheduler_;
-  bool is_stepping_ = false;
+  /// 0 unless one of its threads runs a step.
+  int stepping_process_ = 0;
 };
 
 }  // namespace isobit::llm

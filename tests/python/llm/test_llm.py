@@ -1,7 +1,9 @@
 """Sampling, text, limits and the ways in and out."""
 
 import os
+import signal
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 import isobit.llm
 import native
 from language_models import LENGTH, WORDS, byte_tokenizer, crowd, model_of
+from serving import wait_until
 
 PROMPT = [5, 200, 17, 99]
 
@@ -171,6 +174,31 @@ def test_cancelling(llm):
     assert (list(pieces), cancelled.result().finish_reason) == ([], "cancelled")
     assert cancelled.result().tokens == seen == expected.tokens[:5]
     assert (kept.result().tokens, unstarted.result().tokens) == (expected.tokens, [])
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_child_that_was_forked_during_a_step_gets_an_error():
+    llm = isobit.llm.load(model_of("qwen3", max_position_embeddings=1 << 16), "cpu", threads=1)
+    long = llm.submit([5] * 60000)
+    thread = threading.Thread(target=long.result)
+    thread.start()
+    wait_until(lambda: llm.statistics["steps"] > 1)
+
+    def child_gets_it():
+        if (child := os.fork()) == 0:
+            signal.alarm(10)
+            try:
+                llm.generate(PROMPT)
+            except isobit.Error as error:
+                os._exit("forked while" not in str(error))
+            os._exit(2)
+        return os.waitpid(child, 0)[1] == 0
+
+    # A fork may fall between two steps.
+    outcome = child_gets_it() or child_gets_it()
+    long.cancel()
+    thread.join()
+    assert outcome
 
 
 def test_memory_is_flat(saved):
