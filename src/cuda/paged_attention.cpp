@@ -90,9 +90,13 @@ Variant on_tensor_cores(const Task& task, Tiling tiling) {
   source.add_constant("kTeam", tiling.team);
   source.add_constant("kSegmentKeys", paged.order.segment);
   source.add_constant("kSplits", paged.stage == Stage::segments ? 1 : 0);
-  return source.finish("paged_mma", {.threads = 2 * tiling.rows * tiling.team + (tiling.rows < 64 ? kCopiers : 0),
-                                     .shared_bytes = shared_bytes(paged, tiling),
-                                     .blocks = block_count(task.kernel, tiling)});
+  // Without this bound, the registers of one block of a decoding step would keep a second out.
+  const bool pairs = paged.stage == Stage::segments && shared_bytes(paged, tiling) <= task.target.shared_bytes_each(2);
+  return source.finish("paged_mma",
+                       {.threads = 2 * tiling.rows * tiling.team + (tiling.rows < 64 ? kCopiers : 0),
+                        .shared_bytes = shared_bytes(paged, tiling),
+                        .blocks = block_count(task.kernel, tiling)},
+                       pairs ? 2 : 1);
 }
 
 /// The time of a wave falls with the keys that are on their way, and a block's with its warps.
@@ -126,14 +130,12 @@ std::vector<Candidate> paged_attention_candidates(const Task& task) {
                           cost_of(task, tiling), [=] { return on_tensor_cores(task, tiling); }});
   };
   if (paged.stage == Stage::segments) {
-    // Where blocks are fewer than multiprocessors, one warp's arithmetic would be all of the time.
-    const bool has_team =
-        paged.heads <= 8 * paged.shared_heads && paged.depth % 64 == 0 &&
-        task.estimate(task.kernel.extents[0]) * static_cast<double>(paged.shared_heads) <= task.target.multiprocessors;
-    // A block leaves half of the shared memory to a product, if it can.
+    const int team = paged.heads <= 8 * paged.shared_heads && paged.depth % 64 == 0 ? 4 : 1;
+    // Two blocks on a multiprocessor keep enough keys on their way without a third stage, and start sooner.
+    const bool pairs = task.estimate(block_count(task.kernel, {fewest, 2})) > task.target.multiprocessors &&
+                       shared_bytes(paged, {fewest, 2, team}) <= task.target.shared_bytes_each(2);
     for (const int stages : {2, 3, 1}) {
-      if (stages < 3 || shared_bytes(paged, {fewest, stages}) <= task.target.shared_bytes_each(2))
-        consider({fewest, stages, has_team ? 4 : 1});
+      if (stages < 3 || !pairs) consider({fewest, stages, team});
     }
   } else {
     for (const Tiling tiling : {Tiling{64, 2}, {128, 2}, {64, 1}, {128, 1}}) consider(tiling);

@@ -34,13 +34,13 @@ std::int64_t packed_lines(const Task& task) {
   return round_up(task.kernel.extents[kColumnIndex].bounds().high, schedule::kRowGroup);
 }
 
-/// The narrowest that gives each multiprocessor one tile at most. But the rows should not outweigh the weights.
+/// The narrowest that gives each multiprocessor one tile at most.
 TileShape tile_for(const Task& task) {
   const std::int64_t most = task.kernel.extents[kRowIndex].bounds().high;
   const int rows = most <= 8 ? 8 : most <= 16 ? 16 : 32;
   const std::int64_t share = round_up(ceil_div(packed_lines(task), std::int64_t{task.target.multiprocessors}), 16);
-  const auto columns = static_cast<int>(std::clamp<std::int64_t>(share, rows, 64));
-  return {rows, columns, (rows + columns <= 48 ? 4 : 2) * kSlice, rows, columns};
+  const auto columns = static_cast<int>(std::clamp<std::int64_t>(share, most > rows ? 32 : 16, 64));
+  return {rows, columns, (rows <= 16 && columns <= 32 ? 4 : 2) * kSlice, rows, columns};
 }
 
 /// TMA takes the slices of a line as a third axis, so that one copy fills a stage.

@@ -32,11 +32,13 @@ ProgramText::ProgramText(Source& source, const schedule::Kernel& kernel, std::ve
       lane_index_(static_cast<int>(kernel.extents.size())),
       extent_(kernel.extents[vector_index]),
       index_masks_(schedule::index_masks(kernel)),
-      has_unrounded_(program_.size()) {
+      has_unrounded_(program_.size()),
+      is_uniform_(program_.size()) {
   const std::vector<bool> needed = schedule::needed_for(program_, roots);
   for (int i = 0; i < std::ssize(program_); ++i) {
     const Instruction& instruction = program_[i];
     if (!needed[i]) continue;
+    is_uniform_[i] = (index_masks_[i] >> vector_index_ & 1U) == 0 || has_equal_lanes(instruction);
     if (instruction.kind == Kind::store) {
       store(i);
     } else if (instruction.kind == Kind::reduce && roots[0] == i) {
@@ -103,6 +105,11 @@ ProgramText::Access ProgramText::access_of(const Instruction& instruction) const
   return access;
 }
 
+bool ProgramText::has_equal_lanes(const Instruction& instruction) const {
+  if (!std::ranges::all_of(instruction.operands, [&](int operand) { return is_uniform_[operand]; })) return false;
+  return instruction.kind == Kind::map || (instruction.kind == Kind::load && access_of(instruction).uniform);
+}
+
 int ProgramText::sharing_lanes(const Access& access) const {
   if (std::ranges::any_of(access.guards, [&](const Expr& guard) { return guard.uses_index(lane_index_); })) return 1;
   for (int run = lanes_ / 2; run > 1; run /= 2) {
@@ -142,8 +149,7 @@ std::string ProgramText::load(int position) {
     const int gathered = instruction.operands[0];
     const std::string extra = format(" + Index(v{})", gathered);
     // The first lane then loads the vector for all.
-    if (access.packed && (index_masks_[gathered] >> vector_index_ & 1U) == 0 &&
-        is_multiple(program_, gathered, lanes_)) {
+    if (access.packed && is_uniform_[gathered] && is_multiple(program_, gathered, lanes_)) {
       const std::string type = format("Packed<{}, {}>", element_name(instruction.dtype), lanes_);
       declarations_ += format("{} g{};\n", type, position);
       body_ += format("if (i{} == 0) g{} = {}::load({});\n", lane_index_, position, type,
@@ -213,8 +219,7 @@ void ProgramText::store(int position) {
     body_ += format("o{} = Index(v{});\n", position, computed);
     extra = format(" + o{}", position);
     condition = format(" && o{} >= 0", position);
-    if (access.packed &&
-        ((index_masks_[computed] >> vector_index_ & 1U) != 0 || !is_multiple(program_, computed, lanes_))) {
+    if (access.packed && (!is_uniform_[computed] || !is_multiple(program_, computed, lanes_))) {
       access.packed = false;
       access.offset = access.offset + Expr::index(lane_index_, lanes_);
     }

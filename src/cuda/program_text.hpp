@@ -51,6 +51,7 @@ class ProgramText {
   [[nodiscard]] Expr lane_position() const;
   [[nodiscard]] Expr in_lanes(const Expr& expr) const;
   [[nodiscard]] Access access_of(const schedule::Instruction& instruction) const;
+  [[nodiscard]] bool has_equal_lanes(const schedule::Instruction& instruction) const;
   /// How many neighbouring lanes read the same element, as those of one group of channels do.
   [[nodiscard]] int sharing_lanes(const Access& access) const;
   std::string arguments(const schedule::Instruction& instruction, const Access& access, const std::string& extra = "");
@@ -68,6 +69,8 @@ class ProgramText {
   std::string members_, finish_, declarations_, body_, stores_;
   /// By instruction: whether u<n> exists, a value that rounds to v<n>.
   std::vector<bool> has_unrounded_;
+  /// By instruction: whether all lanes of a vector have the same value.
+  std::vector<bool> is_uniform_;
   std::vector<Fetch> fetched_;
 };
 

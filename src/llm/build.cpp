@@ -109,7 +109,7 @@ engine::Reader reader_of(const aten::Program& model, std::int64_t longest, bool 
   };
 }
 
-/// A GPU wants other kernels for a few sequences, for a batch, and for prompts.
+/// A GPU wants other kernels for a few sequences, for batches of two sizes, and for prompts.
 std::vector<Profile> gpu_profiles() {
   static constexpr std::int64_t kFew = 8, kBatch = 32, kMany = 64, kChunk = 512;
   const auto profile = [](std::int64_t least, std::int64_t usual, std::int64_t most) {
@@ -119,7 +119,8 @@ std::vector<Profile> gpu_profiles() {
                    {std::string(port::kStarts), {{1}, {rows + 1}, {most_rows + 1}}},
                    {std::string(port::kFiltered), {{0}, {rows}, {most_rows}}}};
   };
-  return {profile(1, 1, kFew), profile(kFew + 1, kBatch, kMany), profile(kMany + 1, kChunk, kMostTokens)};
+  return {profile(1, 1, kFew), profile(kFew + 1, kBatch, kBatch), profile(kBatch + 1, kMany, kMany),
+          profile(kMany + 1, kChunk, kMostTokens)};
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ def build_streamed(model, target, rows, terms, columns):
 
 # A stage beyond the terms; half a group of columns; a ring that wraps; two tiles of rows; several tiles for a block.
 @pytest.mark.parametrize(
-    ("rows", "terms", "columns"), [(3, 64, 8), (8, 4160, 72), (13, 576, 104), (50, 2112, 40), (32, 192, 9000)]
+    ("rows", "terms", "columns"),
+    [(3, 64, 8), (8, 4160, 72), (13, 576, 104), (24, 1088, 40), (50, 2112, 40), (32, 192, 9000)],
 )
 def test_streamed_weights_give_the_bits_of_the_emulation(hopper, rows, terms, columns):
     model = residual_layer(terms, columns)
