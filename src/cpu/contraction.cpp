@@ -71,19 +71,21 @@ class Contraction : public Kernel {
       work.is_sparse = true;
       work.unit = SparseProduct::kColumns / width_;
     }
-    const auto [blocks, bands] = divide(work, batch, rows);
+    const auto [blocks, bands, parts] = divide(work, batch, rows);
     // The step of a small recurrent layer has no time for more.
     if (batch * bands * blocks == 1)
       return run_block(work, {.rows = rows}, {0, work.panels, true}, invocation.workers[0]);
+    const std::int64_t together = blocks / parts;
     invocation.pool.run(batch * bands * blocks, [&, blocks = blocks, bands = bands](std::int64_t task, int worker) {
-      const std::int64_t block = task % blocks;
-      const std::int64_t band = task / blocks % bands;
+      const std::int64_t block = task % (blocks * bands) / (together * bands) * together + task % together;
+      const std::int64_t band = task / together % bands;
       Tile tile;
       tile.index[kBatchIndex] = task / blocks / bands;
       tile.index[kRowIndex] = block * rows / blocks;
       tile.rows = (block + 1) * rows / blocks - tile.index[kRowIndex];
       const auto start_of = [&](std::int64_t i) { return std::min(i * work.units() / bands * work.unit, work.panels); };
-      run_block(work, tile, {start_of(band), start_of(band + 1), block + 1 == blocks}, invocation.workers[worker]);
+      run_block(work, tile, {start_of(band), start_of(band + 1), (block + 1) % together == 0},
+                invocation.workers[worker]);
     });
   }
 
@@ -105,6 +107,8 @@ class Contraction : public Kernel {
   };
   struct Division {
     std::int64_t blocks, bands;
+    /// Of the blocks. Tasks go through all bands for one part before the next.
+    std::int64_t parts = 1;
   };
 
   /// Zero times a finite weight changes no sum but for the sign of a zero, which the sum's last step drops. The weights
@@ -131,6 +135,14 @@ class Contraction : public Kernel {
     return density * depth * kSparseTerm + slices * kSlice + kFinish < depth * kDenseTerm && may_skip_zeros();
   }
 
+  /// Whether each thread should keep its rows from layer to layer, although all must then read all the weights. Results
+  /// that cross between the cores' caches cost several times as much as weights.
+  [[nodiscard]] bool keeps_rows(const Work& work, std::int64_t rows, std::int64_t threads) const {
+    constexpr std::int64_t kCrossingCost = 6;
+    const std::int64_t weights = taps_ * work.channels * work.columns * size_;
+    return threads * weights <= kCrossingCost * rows * (work.channels + work.columns) * std::int64_t{sizeof(float)};
+  }
+
   [[nodiscard]] Division divide(const Work& work, std::int64_t batch, std::int64_t rows) const {
     constexpr std::int64_t kTasksPerThread = 4;
     constexpr std::int64_t kLeastTaskProducts = 1 << 16;
@@ -151,8 +163,14 @@ class Contraction : public Kernel {
     const double products = static_cast<double>(batch * rows * work.columns) * static_cast<double>(depth);
     const auto wanted = static_cast<std::int64_t>(
         std::min(static_cast<double>(kTasksPerThread * threads), products / kLeastTaskProducts));
-    // Threads that share rows all read the input, and those that share panels all read the weights.
     const auto tasks = [&] { return batch * division.blocks * division.bands; };
+    if (batch == 1 && wanted >= threads && rows / threads >= kLeastRows && keeps_rows(work, rows, threads)) {
+      division = {round_up(division.blocks, threads), division.bands, threads};
+      while (tasks() < wanted && rows / (division.blocks + threads) >= 2 * kLeastRows) division.blocks += threads;
+      while (tasks() < wanted && division.bands < units) ++division.bands;
+      return division;
+    }
+    // Threads that share rows all read the input, and those that share panels all read the weights.
     const auto is_uneven = [&] { return tasks() > threads && tasks() < 4 * wanted && tasks() % threads != 0; };
     while (tasks() < wanted || is_uneven()) {
       const bool may_add_block = rows / (division.blocks + 1) >= kLeastRows;
